@@ -1,0 +1,1 @@
+"""The built-in components: thin adapters over the pure packages of `dense`."""

@@ -1,0 +1,61 @@
+"""DENSE finds real-world events in a crowd's GPS streams.
+
+    fixes → presence → clusters → events → representatives → requests → readings → estimates
+
+The names below load on first use, so that importing `dense` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dense.errors import DenseError, InputError
+
+if TYPE_CHECKING:
+    from dense.clustering.dbscan import DBSCAN
+    from dense.clustering.dynamic import DynamicClustering
+    from dense.clustering.optics import OPTICS
+    from dense.clustering.static import cluster
+    from dense.online.denstream import DenStream
+    from dense.online.dstream import DStream
+    from dense.online.rtdbstream import RTDBStream
+    from dense.replay.detect import detect
+    from dense.sampling.sample import sample
+
+__all__ = [
+    "DBSCAN",
+    "OPTICS",
+    "DStream",
+    "DenStream",
+    "DenseError",
+    "DynamicClustering",
+    "InputError",
+    "RTDBStream",
+    "cluster",
+    "detect",
+    "sample",
+]
+
+_HOMES = {
+    "DBSCAN": "clustering.dbscan",
+    "OPTICS": "clustering.optics",
+    "DStream": "online.dstream",
+    "DenStream": "online.denstream",
+    "DynamicClustering": "clustering.dynamic",
+    "RTDBStream": "online.rtdbstream",
+    "cluster": "clustering.static",
+    "detect": "replay.detect",
+    "sample": "sampling.sample",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dense' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"dense.{_HOMES[name]}"), name)
+        return globals()[name]

@@ -1,0 +1,37 @@
+"""The `dense` command."""
+
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from dense.cli import commands
+from dense.errors import DenseError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("dense-events"))
+        raise typer.Exit
+
+
+@app.callback()
+def _dense(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find real-world events in a crowd's GPS streams. Start with: dense demo"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="dense")
+    except (DenseError, OSError) as error:
+        sys.exit(f"Error: {error}")

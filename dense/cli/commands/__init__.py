@@ -1,0 +1,1 @@
+"""One module per group of commands. Each has a Typer `app`, and imports heavy code only when a command runs."""

@@ -1,0 +1,23 @@
+"""The errors that users meet. Each says what was wrong, where, and what to type instead."""
+
+import importlib
+from types import ModuleType
+
+
+class DenseError(Exception):
+    """A failure that the user can act on. The command prints it without a traceback."""
+
+
+class InputError(DenseError, ValueError):
+    """A file, setting or argument that cannot be used as given."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise DenseError(
+            f"This needs {module}, which comes with the '{extra}' extra. "
+            f"In a checkout of DENSE, run: pip install '.[{extra}]'"
+        ) from None

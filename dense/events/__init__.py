@@ -1,0 +1,1 @@
+"""Gatherings followed across periods, and told from the routine."""

@@ -1,0 +1,78 @@
+"""What one period publishes. Files, the report, the dashboard and notifications are all made from these."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.arrays import Floats, Ints
+from dense.codec import storable
+from dense.columns import Columns
+
+NO_EVENT = -1
+
+
+class Kind(IntEnum):
+    UNKNOWN = 0
+    ROUTINE = 1
+    UNUSUAL = 2
+
+
+def event_name(event: int) -> str:
+    """An event's id as users see it. The letters keep a spreadsheet from reading it as a number."""
+    return f"ev{event:013x}"
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Clusters(Columns):
+    """Every density cluster of a period. A cluster's number is its row."""
+
+    event: Ints
+    size: Ints
+    lat: Floats
+    lon: Floats
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Sightings(Columns):
+    """Every event seen in a period, one row each."""
+
+    event: Ints  # 52 bits
+    kind: NDArray[np.int8]
+    start_us: Ints  # the end of the event's first period
+    size: Ints
+    expected: Floats  # the size that the routine predicts; NaN with too little history
+    score: Floats
+    lat: Floats
+    lon: Floats
+    area_m2: Floats
+    median_fix_age_s: Floats
+    outline: Floats  # (rows, corners, 2): a convex ring of (lat, lon), anticlockwise; corners may repeat
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Period:
+    end_us: int
+    online: int  # devices present
+    partial: bool  # a region was missing, so no event ended and the routine learnt nothing
+    clusters: Clusters
+    sightings: Sightings
+    ended: Ints  # events that will not be seen again
+    merges: Ints  # (rows, 2): an event, and the one that absorbed it
+    splits: Ints  # (rows, 2): a new event, and the one that it left
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Samples(Columns):
+    """A period's representatives."""
+
+    event: Ints
+    device: Ints
+    weight: Floats
+    lat: Floats
+    lon: Floats

@@ -1,0 +1,90 @@
+"""How regions cooperate without knowing of sockets.
+
+A stage is a generator that every region runs at once. Each `yield` is one round: it hands over parcels by
+recipient, and gets back the parcels addressed to it, by sender. All regions must make the same rounds. A file replay
+drives one region, a test drives several in lockstep, and a node drives its own over the network.
+
+Parcels are values that `dense.codec` can pack, and belong to their recipients once sent. A stage must be
+deterministic, since recovery runs it again on the parcels that it received.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from dense import codec
+from dense.arrays import Floats, Ints
+from dense.regions.plan import Plan
+
+T = TypeVar("T")
+
+Stage = Generator[Mapping[int, Any], dict[int, Any], T]
+
+COORDINATOR = 0
+
+
+@dataclass(frozen=True)
+class Region:
+    """One participant in closing a period. It holds the plan's tiles that bear its index, which may be none."""
+
+    index: int = COORDINATOR
+    count: int = 1
+    plan: Plan = field(default_factory=Plan.whole)
+    replanned: bool = False  # tiles changed hands since the last period, so state that is tied to places must move
+    partial: bool = False  # some region's devices are missing from this period
+
+    @property
+    def coordinates(self) -> bool:
+        return self.index == COORDINATOR
+
+    def exchange(self, parcels: Mapping[int, T]) -> Stage[dict[int, T]]:
+        """Send each parcel to its region, and return those received, in the order of their senders."""
+        return (yield parcels)
+
+    def gather(self, parcel: T) -> Stage[list[T]]:
+        """The coordinator gets every region's parcel, in order. The others get an empty list."""
+        return list((yield {COORDINATOR: parcel}).values())
+
+    def broadcast(self, parcel: T | None) -> Stage[T]:
+        """Everyone gets the coordinator's parcel. The others' argument is ignored."""
+        received: dict[int, T] = yield dict.fromkeys(range(self.count), parcel) if self.coordinates else {}
+        return received[COORDINATOR]
+
+    def share(self, parcel: T) -> Stage[list[T]]:
+        """Everyone gets everyone's parcel, in order. For small values only."""
+        return list((yield dict.fromkeys(range(self.count), parcel)).values())
+
+    def border(self, *, lat: Floats, lon: Floats, reach_m: float) -> dict[int, Ints]:
+        """For each other region, the rows that may lie within `reach_m` of its tiles: its halo."""
+        return self.plan.near(lat=lat, lon=lon, reach_m=reach_m, skip=self.index)
+
+
+def run_alone(stage: Stage[T]) -> T:
+    """Run a stage for a region that is the whole map and its own coordinator."""
+    try:
+        parcels = next(stage)
+        while True:
+            parcels = stage.send(dict(parcels))
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+
+
+def run_together(stages: Sequence[Stage[T]]) -> list[T]:
+    """Run one stage per region in lockstep, packing parcels as a link would."""
+    inboxes: list[Any] = [None] * len(stages)
+    while True:
+        sent, results = [], []
+        for stage, inbox in zip(stages, inboxes, strict=True):
+            try:
+                sent.append(stage.send(inbox))
+            except StopIteration as finished:
+                results.append(finished.value)
+        if results and sent:
+            raise RuntimeError("The regions disagree on the number of rounds")
+        if results:
+            return results
+        inboxes = [
+            {sender: codec.unpack(codec.pack(parcels[to])) for sender, parcels in enumerate(sent) if to in parcels}
+            for to in range(len(stages))
+        ]

@@ -1,0 +1,99 @@
+"""The map as quadtree tiles, each with an owner.
+
+A position's code interleaves the bits of its latitude and longitude, so a tile is one run of codes, and a plan is a
+sorted list of where the tiles start.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Floats, Ints
+from dense.codec import storable
+from dense.units import METRES_PER_DEGREE
+
+DEPTH = 22  # the smallest tile is about 5 by 10 m
+CODES = 4**DEPTH
+
+
+def codes(*, lat: Floats, lon: Floats) -> Ints:
+    return _spread(_step(lat, 90)) << 1 | _spread(_step(lon, 180))
+
+
+def _step(degrees: Floats, limit: float) -> Ints:
+    return np.clip(((degrees + limit) * (2**DEPTH / (2 * limit))).astype(np.int64), 0, 2**DEPTH - 1)
+
+
+def _spread(bits: Ints) -> Ints:
+    """Put a zero before each bit."""
+    for shift in (16, 8, 4, 2, 1):
+        bits = (bits | bits << shift) & (2**64 - 1) // (2**shift + 1)
+    return bits
+
+
+def corners(code: Ints) -> tuple[Floats, Floats]:
+    """The latitude and longitude at which each code starts."""
+    bit = np.arange(DEPTH)
+    north, east = (((code[:, None] >> (2 * bit + odd) & 1) << bit).sum(axis=1) / 2**DEPTH for odd in (1, 0))
+    return north * 180 - 90, east * 360 - 180
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Plan:
+    starts: Ints  # each tile's first code, rising from 0
+    owners: Ints  # each tile's region
+
+    @classmethod
+    def whole(cls, owner: int = 0) -> "Plan":
+        return cls(np.zeros(1, np.int64), np.full(1, owner, np.int64))
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts, append=CODES)
+
+    @property
+    def sole_owner(self) -> int | None:
+        """The region that holds the whole map, if one does."""
+        return int(self.owners[0]) if len(self.owners) == 1 or np.ptp(self.owners) == 0 else None
+
+    def tile(self, *, lat: Floats, lon: Floats) -> Ints:
+        if len(self.starts) == 1:
+            return np.zeros(len(lat), np.int64)
+        return np.searchsorted(self.starts, codes(lat=lat, lon=lon), side="right") - 1
+
+    def owner(self, *, lat: Floats, lon: Floats) -> Ints:
+        return self.owners[self.tile(lat=lat, lon=lon)]
+
+    def bounds(self) -> Floats:
+        """West, south, east and north of each tile."""
+        south, west = corners(self.starts)
+        side = np.sqrt(self.sizes / CODES)
+        return np.column_stack([west, south, west + 360 * side, south + 180 * side])
+
+    def split(self, tiles: Ints) -> "Plan":
+        """Cut these tiles in four. The quarters keep their owner."""
+        quarters = self.starts[tiles, None] + self.sizes[tiles, None] // 4 * np.arange(1, 4)
+        starts = np.union1d(self.starts, quarters)
+        return Plan(starts, self.owners[np.searchsorted(self.starts, starts, side="right") - 1])
+
+    def near(self, *, lat: Floats, lon: Floats, reach_m: float, skip: int) -> dict[int, Ints]:
+        """For each region but `skip`, rising rows that include all those within `reach_m` of its tiles."""
+        if self.sole_owner == skip or not len(lat):
+            return {}
+        rise = reach_m / METRES_PER_DEGREE * (1 + 1e-9) + 1e-9
+        west, south, east, north = self.bounds().T
+        steepest = np.cos(np.radians(np.maximum(np.abs(south), np.abs(north))))
+        spread = math.sin(math.radians(min(rise, 90))) / steepest
+        half_width = (east - west) / 2 + np.where(spread < 1, np.degrees(np.arcsin(np.minimum(spread, 1))), 180)
+        by_lat = np.argsort(lat)
+        first, last = np.searchsorted(lat[by_lat], [south - rise, north + rise])
+        found: dict[int, list[Ints]] = {}
+        for tile in np.flatnonzero((self.owners != skip) & (first < last)):
+            rows = by_lat[first[tile] : last[tile]]
+            apart = np.abs(lon[rows] - (west[tile] + east[tile]) / 2)
+            rows = rows[np.minimum(apart, 360 - apart) <= half_width[tile]]
+            if len(rows):
+                found.setdefault(int(self.owners[tile]), []).append(rows)
+        return {region: np.unique(np.concatenate(parts)) for region, parts in sorted(found.items())}
