@@ -1,0 +1,55 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dense.fixes import Fixes
+from dense.presence import advance, greatest_rows, period_end
+
+DEVICES = st.sampled_from([0, 1, 2, -(2**63), 2**63 - 1, 2**40])
+SMALL = st.sampled_from([1.0, 2.0])
+ROWS = st.lists(st.tuples(DEVICES, st.integers(-25, 25), SMALL, SMALL, st.sampled_from([math.nan, 0.0, 3.0])))
+
+
+def fixes_of(rows):
+    names = ["device", "time_us", "lat", "lon", "speed"]
+    return Fixes.of(**dict(zip(names, zip(*rows, strict=True), strict=False)))
+
+
+def ranked(row):
+    return (*row[:4], -1 if math.isnan(row[4]) else row[4])
+
+
+@given(ROWS, st.sampled_from([0, 1, 10]))
+def test_greatest_rows_match_a_dictionary(rows, period):
+    best = {}
+    for row in map(ranked, rows):
+        group = row[0], period and row[1] // period
+        best[group] = max(best.get(group, row), row)
+    assert [ranked(rows[row]) for row in greatest_rows(fixes_of(rows), period)] == list(best.values())
+
+
+def test_a_period_holds_its_start_but_not_its_end():
+    assert period_end(np.array([-1, 0, 9, 10]), 10).tolist() == [0, 10, 10, 20]
+
+
+def test_a_stale_or_repeated_fix_changes_nothing():
+    present = Fixes.of()
+    for row in [(7, 100, 2.0, 2.0), (7, 40, 1.0, 1.0), (7, 100, 2.0, 2.0)]:
+        present = advance(present, fixes_of([row]), end_us=120, ttl_us=120)
+        assert (present.time_us.tolist(), present.lat.tolist()) == ([100], [2.0])
+
+
+def test_presence_lapses_after_ttl():
+    present = fixes_of([(1, 9, 1.0, 1.0), (2, 10, 1.0, 1.0)])
+    assert advance(present, Fixes.of(), end_us=40, ttl_us=30).device.tolist() == [2]
+
+
+def test_speed_is_reported_or_else_measured_from_the_fix_replaced():
+    present = fixes_of([(1, 0, 60.0, 10.0), (2, 0, 60.0, 10.0)])
+    nan, later = math.nan, 10_000_000
+    arrived = fixes_of([(1, 5, 0.0, 5.0, nan), (1, later, 60.0, 10.001, nan), (2, later, 61, 10, 3), (3, 5, 1, 1, nan)])
+    speeds = advance(present, arrived, end_us=2 * later, ttl_us=2 * later).speed
+    assert speeds.tolist() == pytest.approx([5.56, 3, nan], abs=0.01, nan_ok=True)
