@@ -1,0 +1,1 @@
+"""Applications as graphs of components."""
