@@ -1,0 +1,1 @@
+"""Choosing whom to ask, and turning their readings into estimates."""
