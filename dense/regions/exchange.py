@@ -18,9 +18,19 @@ from dense.regions.plan import Plan
 
 T = TypeVar("T")
 
-Stage = Generator[Mapping[int, Any], dict[int, Any], T]
-
 COORDINATOR = 0
+
+
+@dataclass(frozen=True)
+class Round:
+    """One region's parcels by recipient, and which regions take part, so that nobody waits for a silent one."""
+
+    parcels: Mapping[int, Any]
+    senders: range
+    recipients: range
+
+
+Stage = Generator[Round, dict[int, Any], T]
 
 
 @dataclass(frozen=True)
@@ -39,20 +49,22 @@ class Region:
 
     def exchange(self, parcels: Mapping[int, T]) -> Stage[dict[int, T]]:
         """Send each parcel to its region, and return those received, in the order of their senders."""
-        return (yield parcels)
+        return (yield Round(parcels, range(self.count), range(self.count)))
 
     def gather(self, parcel: T) -> Stage[list[T]]:
         """The coordinator gets every region's parcel, in order. The others get an empty list."""
-        return list((yield {COORDINATOR: parcel}).values())
+        return list((yield Round({COORDINATOR: parcel}, range(self.count), range(1))).values())
 
     def broadcast(self, parcel: T | None) -> Stage[T]:
         """Everyone gets the coordinator's parcel. The others' argument is ignored."""
-        received: dict[int, T] = yield dict.fromkeys(range(self.count), parcel) if self.coordinates else {}
+        everyone = range(self.count)
+        parcels = dict.fromkeys(everyone, parcel) if self.coordinates else {}
+        received: dict[int, T] = yield Round(parcels, range(1), everyone)
         return received[COORDINATOR]
 
     def share(self, parcel: T) -> Stage[list[T]]:
         """Everyone gets everyone's parcel, in order. For small values only."""
-        return list((yield dict.fromkeys(range(self.count), parcel)).values())
+        return list((yield from self.exchange(dict.fromkeys(range(self.count), parcel))).values())
 
     def border(self, *, lat: Floats, lon: Floats, reach_m: float) -> dict[int, Ints]:
         """For each other region, the rows that may lie within `reach_m` of its tiles: its halo."""
@@ -62,9 +74,9 @@ class Region:
 def run_alone(stage: Stage[T]) -> T:
     """Run a stage for a region that is the whole map and its own coordinator."""
     try:
-        parcels = next(stage)
+        turn = next(stage)
         while True:
-            parcels = stage.send(dict(parcels))
+            turn = stage.send(dict(turn.parcels))
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -77,7 +89,7 @@ def run_together(stages: Sequence[Stage[T]]) -> list[T]:
         sent, results = [], []
         for stage, inbox in zip(stages, inboxes, strict=True):
             try:
-                sent.append(stage.send(inbox))
+                sent.append(stage.send(inbox).parcels)
             except StopIteration as finished:
                 results.append(finished.value)
         if results and sent:

@@ -61,7 +61,10 @@ class Plan:
     def tile(self, *, lat: Floats, lon: Floats) -> Ints:
         if len(self.starts) == 1:
             return np.zeros(len(lat), np.int64)
-        return np.searchsorted(self.starts, codes(lat=lat, lon=lon), side="right") - 1
+        return self.tile_of(codes(lat=lat, lon=lon))
+
+    def tile_of(self, code: Ints) -> Ints:
+        return np.searchsorted(self.starts, code, side="right") - 1
 
     def owner(self, *, lat: Floats, lon: Floats) -> Ints:
         return self.owners[self.tile(lat=lat, lon=lon)]
@@ -76,7 +79,15 @@ class Plan:
         """Cut these tiles in four. The quarters keep their owner."""
         quarters = self.starts[tiles, None] + self.sizes[tiles, None] // 4 * np.arange(1, 4)
         starts = np.union1d(self.starts, quarters)
-        return Plan(starts, self.owners[np.searchsorted(self.starts, starts, side="right") - 1])
+        return Plan(starts, self.owners[self.tile_of(starts)])
+
+    def merged(self) -> "Plan":
+        """The same map in the fewest tiles: four quarters with one owner become one tile."""
+        sizes, first = self.sizes, np.arange(len(self.starts) - 3)
+        quarters = first[:, None] + np.arange(1, 4)
+        alike = (sizes[quarters] == sizes[first, None]) & (self.owners[quarters] == self.owners[first, None])
+        spare = quarters[alike.all(axis=1) & (self.starts[first] % (4 * sizes[first]) == 0)].ravel()
+        return Plan(np.delete(self.starts, spare), np.delete(self.owners, spare)).merged() if len(spare) else self
 
     def near(self, *, lat: Floats, lon: Floats, reach_m: float, skip: int) -> dict[int, Ints]:
         """For each region but `skip`, rising rows that include all those within `reach_m` of its tiles."""

@@ -9,10 +9,11 @@ Keys in the replicated table:
     p/APP/END          a period's `Result`
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dense.codec import storable
+from dense.runtime.tally import Tally
 
 FLOWS = "c/flow/"
 REVISION = "c/revision"
@@ -67,3 +68,4 @@ class Result:
     end_us: int
     sealed_at: float  # the coordinator's wall clock when it first tried to close the period
     outputs: dict[str, Any]  # by component name, for the steps that published something
+    tally: Tally = field(default_factory=Tally)  # of the flow's fixes, since it began
