@@ -1,0 +1,1 @@
+"""Exact density clustering: from scratch, across regions, incrementally, and as an OPTICS ordering."""

@@ -1,0 +1,98 @@
+"""Distance tests on eight points at once.
+
+A neighbourhood is a few short runs of points. Compilers vectorise only long loops, so the vector instructions are spelt
+out here, in portable LLVM. A set of lanes is an integer with one bit per lane.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, register_jitable
+
+from dense.compiled import F
+
+LANES = 8
+
+_BIT, _INT32, _INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+_LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def lean_kernel(function: F) -> F:
+    """A `kernel` that allocates nothing, and so pays for no reference counts on the arrays that it passes around."""
+    return cast(F, numba.njit(cache=True, nogil=True, **_LEAN)(function))
+
+
+def step(function: F) -> F:
+    """A part of a `lean_kernel`, compiled once and inlined into each caller."""
+    return cast(F, register_jitable(forceinline=True, **_LEAN)(function))
+
+
+def routine(function: F) -> F:
+    """A part of a `lean_kernel` that is too large to inline."""
+    return cast(F, register_jitable(**_LEAN)(function))
+
+
+def _instruction(define: Callable[..., Any]) -> Callable[..., int]:
+    return cast(Callable[..., int], intrinsic(define))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, LANES), None)
+    first = builder.insert_element(blank, value, _INT32(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT32, LANES), None))
+
+
+def _ramp(builder: Any, start: Any) -> Any:
+    """start, start + 1, ... as 32-bit lanes."""
+    offsets = ir.Constant(ir.VectorType(_INT32, LANES), list(range(LANES)))
+    return builder.add(_splat(builder, builder.trunc(start, _INT32)), offsets)
+
+
+@_instruction
+def within(_: Any, points: Any, start: Any, stop: Any, centre: Any, limit: Any) -> Any:
+    """The lanes from `start`, and before `stop`, whose squared distance from `centre` is at most `limit`.
+
+    `points` has a row per axis, readable for `LANES` places from `start`. The sum has the same bits as `squared`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(points)(context, builder, values[0])
+        length, total = builder.extract_value(array.shape, 1), None
+        for axis, coordinate in enumerate(cgutils.unpack_tuple(builder, values[3])):
+            address = builder.gep(array.data, [builder.add(builder.mul(length, _INT64(axis)), values[1])])
+            row = builder.load(builder.bitcast(address, ir.VectorType(coordinate.type, LANES).as_pointer()), align=8)
+            gap = builder.fsub(row, _splat(builder, coordinate))
+            total = builder.fmul(gap, gap) if total is None else builder.fadd(total, builder.fmul(gap, gap))
+        close = builder.fcmp_ordered("<=", total, _splat(builder, values[4]))
+        inside = builder.icmp_signed("<", _ramp(builder, values[1]), _splat(builder, builder.trunc(values[2], _INT32)))
+        return builder.zext(builder.bitcast(builder.and_(close, inside), ir.IntType(LANES)), _INT64)
+
+    if points.layout != "C" or points.dtype != types.float64:
+        return None
+    return types.int64(points, types.int64, types.int64, centre, types.float64), emit
+
+
+@_instruction
+def how_many(_: Any, lanes: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@_instruction
+def append(_: Any, found: Any, size: Any, start: Any, lanes: Any) -> Any:
+    """Write `start + lane` for each lane after the first `size` entries of `found`, and return the new size."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.gep(context.make_array(found)(context, builder, values[0]).data, [values[1]])
+        mask = builder.bitcast(builder.trunc(values[3], ir.IntType(LANES)), ir.VectorType(_BIT, LANES))
+        arguments = [_ramp(builder, values[2]), address, mask]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        name = f"llvm.masked.compressstore.v{LANES}i32"
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        return builder.add(values[1], builder.ctpop(values[3]))
+
+    if found.layout != "C" or found.dtype != types.int32:
+        return None
+    return types.int64(found, types.int64, types.int64, types.int64), emit

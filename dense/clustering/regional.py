@@ -1,0 +1,88 @@
+"""Clustering across regions in three rounds: swap halos, gather the seams, and broadcast the stitched labels.
+
+With every device within 2ε of its tiles, a region knows which devices within ε are cores, so it anchors its own devices
+correctly. Further out it may miss a core but never invents one, so each of its local clusters is part of a true one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Bools, Floats, Ints
+from dense.clustering.lanes import lean_kernel
+from dense.clustering.partition import Partition, partition
+from dense.clustering.space import NOISE, Int32s, Space, embed, numbers, root, space_of
+from dense.clustering.static import cluster
+from dense.codec import storable
+from dense.regions.exchange import Region, Stage
+from dense.units import Radius
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Seam:
+    """What the coordinator needs to know of a region's local clusters."""
+
+    region: int
+    tops: Floats  # (3, local clusters)
+    cubes: Ints  # (3, n): the cubes of side ε/2 that hold cores near a border. Cores in one cube are neighbours
+    labels: Ints  # each cube's local cluster
+
+
+def cluster_region(region: Region, *, lat: Floats, lon: Floats, eps: Radius, min_points: int) -> Stage[Ints]:
+    """For this region's devices, which lie in its tiles, the labels that `cluster` gives on all regions' devices."""
+    if region.plan.sole_owner is not None:
+        return cluster(lat=lat, lon=lon, eps=eps, min_points=min_points)
+    border = region.border(lat=lat, lon=lon, reach_m=2 * eps.reach_m + 1e-3)
+    halos = yield from region.exchange({to: np.stack([lat[rows], lon[rows]]) for to, rows in border.items()})
+    known = np.concatenate([np.stack([lat, lon]), *halos.values()], axis=1)
+    space = space_of(eps)
+    local = partition(space, known[0], known[1], min_points)
+    shared = np.arange(known.shape[1]) >= len(lat)
+    for rows in border.values():
+        shared[rows] = True
+    seam = _seam(region.index, space, known, local, local.core_rows[shared[local.core_rows]])
+    seams = yield from region.gather(seam)
+    final = yield from region.broadcast(_stitch(seams) if region.coordinates else None)
+    labels: Ints = np.append(final[region.index], NOISE)[local.labels[: len(lat)]]
+    return labels
+
+
+def _seam(region: int, space: Space, known: Floats, local: Partition, rows: Int32s) -> Seam:
+    points = np.empty((3, len(rows)))
+    points[:2] = known[:, rows]
+    embed(space.curved, points, 0, len(rows))
+    cubes = np.floor(points * (2 / space.reach)).astype(np.int64)
+    order, repeats = _sort_cubes(cubes)
+    kept = order[~repeats]
+    return Seam(region, local.tops, cubes[:, kept], local.labels[rows[kept]])
+
+
+def _sort_cubes(cubes: Ints) -> tuple[Ints, Bools]:
+    """An order that brings equal cubes together, and which of them then repeat the one before."""
+    order = np.lexsort(cubes)
+    repeats = np.zeros(len(order), np.bool_)
+    repeats[1:] = ~np.diff(cubes[:, order]).any(axis=0)
+    return order, repeats
+
+
+def _stitch(seams: list[Seam]) -> dict[int, Ints]:
+    """For each region, the final label of each of its local clusters."""
+    offsets = np.cumsum([0, *(seam.tops.shape[1] for seam in seams)])
+    pieces = np.concatenate([seam.labels + offset for seam, offset in zip(seams, offsets[:-1], strict=True)])
+    order, repeats = _sort_cubes(np.concatenate([seam.cubes for seam in seams], axis=1))
+    height = numbers(np.concatenate([seam.tops for seam in seams], axis=1))
+    highest, joined = np.arange(len(height), dtype=np.int32), np.flatnonzero(repeats)
+    _join(highest, height[pieces[order[joined]]], height[pieces[order[joined - 1]]])
+    labels = np.unique(highest, return_inverse=True)[1][height]
+    return dict(zip((seam.region for seam in seams), np.split(labels, offsets[1:-1]), strict=True))
+
+
+@lean_kernel
+def _join(parent: Int32s, these: Ints, those: Ints) -> None:
+    """Unite the pairs, and point every member at the greatest of its set."""
+    for pair in range(len(these)):
+        this, that = root(parent, these[pair]), root(parent, those[pair])
+        parent[min(this, that)] = max(this, that)
+    for member in range(len(parent)):
+        parent[member] = root(parent, member)

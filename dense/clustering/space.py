@@ -1,0 +1,109 @@
+"""What "near" means. The sphere and the plane both become points in 3-D, where a straight distance decides.
+
+Every way of clustering takes its distances, its tie rule and its numbering from here, so all agree to the last bit.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.arrays import Floats, Ints
+from dense.clustering.lanes import lean_kernel, step
+from dense.geo.sphere import chord, unit_vector
+from dense.units import METRES_PER_DEGREE, Radius
+
+Int32s = NDArray[np.int32]
+Point = tuple[float, float, float]
+
+NOISE = -1
+NONE = -1
+
+_FINEST_M = 1e-6  # rounding would decide below this
+_TIE_RADIANS = 1e-14  # 64 nm: wider than rounding, so that mirror images tie
+
+
+class Space(NamedTuple):
+    """A position is (first, second): (lat, lon) in degrees if `curved`, else any two plane coordinates."""
+
+    curved: bool
+    reach: float  # neighbours lie at most this far apart, in a straight line
+    tie: float  # distances that differ by no more than this are equal
+
+
+def space_of(eps: Radius) -> Space:
+    if eps.flat:
+        return Space(False, min(max(eps.value, _FINEST_M / METRES_PER_DEGREE), 720.0), math.degrees(_TIE_RADIANS))
+    reach = chord(max(eps.value, _FINEST_M))
+    return Space(True, reach if reach < 2 else 3.0, _TIE_RADIANS)
+
+
+def plane(eps: float) -> Space:
+    return Space(False, eps, eps * 1e-12)
+
+
+@lean_kernel
+def embed(curved: bool, points: Floats, start: int, stop: int) -> None:
+    """Turn the positions in the first two rows of `points` into points, in place."""
+    xs, ys, zs = points[0, start:stop], points[1, start:stop], points[2, start:stop]
+    if curved:
+        for at in range(len(xs)):
+            xs[at], ys[at], zs[at] = unit_vector(xs[at], ys[at])
+    else:
+        for at in range(len(zs)):
+            zs[at] = 0.0
+
+
+@step
+def point_at(points: Floats, at: int) -> Point:
+    return points[0, at], points[1, at], points[2, at]
+
+
+@step
+def squared(here: Point, there: Point) -> float:
+    x, y, z = here[0] - there[0], here[1] - there[1], here[2] - there[2]
+    return x * x + y * y + z * z
+
+
+@step
+def nearest(
+    centre: Point, found: Int32s, size: int, points: Floats, rows: Int32s, first: Floats, second: Floats, tie: float
+) -> int:
+    """The nearest of the points `found[:size]`, and on a tie the one with the greater position; NONE if none."""
+    best, least, next_least = NONE, math.inf, math.inf
+    for entry in range(size):
+        apart = squared(centre, point_at(points, found[entry]))
+        best = found[entry] if apart < least else best
+        least, next_least = min(least, apart), min(next_least, max(least, apart))
+    tied = max(least, (math.sqrt(least) + tie) ** 2)
+    if next_least <= tied:
+        for entry in range(size):
+            other = found[entry]
+            if squared(centre, point_at(points, other)) <= tied:
+                row, held = rows[other], rows[best]
+                if first[row] > first[held] or (first[row] == first[held] and second[row] > second[held]):
+                    best = other
+    return best
+
+
+@step
+def above(here: Point, there: Point) -> bool:
+    """The order of `numbers`. On the globe, further north is above."""
+    if here[2] != there[2]:
+        return here[2] > there[2]
+    return here[0] > there[0] or (here[0] == there[0] and here[1] > there[1])
+
+
+def numbers(tops: Floats) -> Ints:
+    """Number clusters by their topmost cores (a row per axis), so that labels depend on positions alone."""
+    return np.argsort(np.lexsort((tops[1], tops[0], tops[2])))
+
+
+@step
+def root(parent: Int32s, member: int) -> int:
+    """Union-find's representative, halving the path on the way."""
+    while parent[member] != member:
+        parent[member] = parent[parent[member]]
+        member = parent[member]
+    return member
