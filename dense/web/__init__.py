@@ -1,0 +1,1 @@
+"""A node's HTTP and WebSocket face, and the client for it."""

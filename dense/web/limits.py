@@ -1,0 +1,12 @@
+"""What a node takes over HTTP and WebSocket. Past these it refuses at once."""
+
+BODY_BYTES = 16 << 20  # a batch of fixes or readings, or one WebSocket message from a gateway
+SMALL_BODY_BYTES = 2 << 20  # anything else, and whatever a single device sends
+BYTES_IN_FLIGHT = 96 << 20  # all bodies that are being read or stored
+BODY_WAIT_S = 120.0
+BATCH_FIXES = 250_000
+PHONE_FIXES = 2_000
+ID_CHARS = 256
+SOCKETS = 20_000
+SOCKET_WINDOW = 16  # messages of one WebSocket that may await their answers; then reading pauses
+DEVICE_REQUESTS_PER_S = 200  # for one device's token

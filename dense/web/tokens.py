@@ -1,0 +1,76 @@
+"""Tokens. Each is a signed statement of what its bearer may do, so any node can check it without asking another."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import msgpack
+
+from dense.errors import DenseError
+
+_PREFIX = "dense1_"
+_SIGNATURE_BYTES = 16
+
+
+class Role(StrEnum):
+    OPERATOR = "operator"  # everything
+    VIEWER = "viewer"  # reads results and status; writes nothing
+    GATEWAY = "gateway"  # writes any device's data to one stream; reads no results
+    DEVICE = "device"  # writes one device's data to one stream; reads no results
+
+
+class BadToken(DenseError):
+    """A token that is not, or is no longer, one of this cluster's."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Whom a token is for."""
+
+    role: Role
+    stream: str | None = None
+    device: int | None = None  # the salted key, so that a token does not give the id away
+
+    def __str__(self) -> str:
+        return "/".join(str(part) for part in (self.role, self.stream, self.device) if part is not None)
+
+    @property
+    def may_read(self) -> bool:
+        return self.role in (Role.OPERATOR, Role.VIEWER)
+
+    def may_write(self, stream: str) -> bool:
+        return self.role is Role.OPERATOR or (self.role is not Role.VIEWER and self.stream == stream)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a genuine token says."""
+
+    holder: Holder
+    issued_us: int
+    expires_us: int | None
+    serial: str
+
+
+def mint(holder: Holder, secret: bytes, *, now_us: int, expires_us: int | None = None) -> str:
+    claims: bytes = msgpack.packb([holder.role.value, holder.stream, holder.device, now_us, expires_us])
+    return _PREFIX + base64.urlsafe_b64encode(claims + _signature(claims, secret)).decode().rstrip("=")
+
+
+def verify(token: str, secrets: Sequence[bytes]) -> Grant:
+    """Check the signature against each secret still in use. Expiry and revocation are for the caller to check."""
+    try:
+        signed = base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "==")
+    except ValueError:
+        signed = b""
+    claims, signature = signed[:-_SIGNATURE_BYTES], signed[-_SIGNATURE_BYTES:]
+    if not any(hmac.compare_digest(signature, _signature(claims, secret)) for secret in secrets):
+        raise BadToken("This token was not signed with this cluster's key. Make one with: dense token")
+    role, stream, device, issued_us, expires_us = msgpack.unpackb(claims)
+    return Grant(Holder(Role(role), stream, device), issued_us, expires_us, signature.hex())
+
+
+def _signature(claims: bytes, secret: bytes) -> bytes:
+    return hmac.digest(secret, _PREFIX.encode() + claims, "sha256")[:_SIGNATURE_BYTES]
