@@ -29,7 +29,7 @@ def event_name(event: int) -> str:
 class Clusters(Columns):
     """Every density cluster of a period. A cluster's number is its row."""
 
-    event: Ints
+    event: Ints  # NO_EVENT in an ignored zone
     size: Ints
     lat: Floats
     lon: Floats
@@ -38,7 +38,7 @@ class Clusters(Columns):
 @storable
 @dataclass(frozen=True, eq=False)
 class Sightings(Columns):
-    """Every event seen in a period, one row each."""
+    """Every event seen in a period, one row each, by rising id. A cluster's size includes any surge inside it."""
 
     event: Ints  # 52 bits
     kind: NDArray[np.int8]
@@ -64,6 +64,7 @@ class Period:
     ended: Ints  # events that will not be seen again
     merges: Ints  # (rows, 2): an event, and the one that absorbed it
     splits: Ints  # (rows, 2): a new event, and the one that it left
+    history_needed_us: int = 0  # how much more history the routine needs before kinds are known
 
 
 @storable

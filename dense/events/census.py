@@ -1,0 +1,75 @@
+"""Devices counted by cell, across regions. A cell belongs to the region that owns its centre."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Floats, Ints
+from dense.codec import storable
+from dense.columns import Columns
+from dense.events.grid import Grid, find
+from dense.events.pieces import add_up
+from dense.regions.exchange import Region
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Counts(Columns):
+    """Occupied cells, in order."""
+
+    cell: Ints
+    devices: Ints
+    strays: Ints  # those in no cluster
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Verdicts(Columns):
+    """What the owner of each cell makes of the block around it, in order."""
+
+    cell: Ints
+    devices: Ints
+    expected: Floats
+    score: Floats
+
+
+def count(cells: Ints, labels: Ints) -> tuple[Counts, Ints]:
+    """The counts, and each device's row in them."""
+    distinct, rows, devices = np.unique(cells, return_inverse=True, return_counts=True)
+    return Counts(distinct, devices, devices - np.bincount(rows[labels >= 0], minlength=len(distinct))), rows
+
+
+def halos(region: Region, grid: Grid, counts: Counts, steps: int) -> dict[int, Counts]:
+    """For each region, this one included, the counts that windows about its cells may hold."""
+    if region.plan.sole_owner == region.index:
+        return {region.index: counts}
+    lat, lon = grid.centres(counts.cell)
+    near = region.border(lat=lat, lon=lon, reach_m=grid.reach_m(steps))
+    return {region.index: counts, **{other: counts.take(rows) for other, rows in near.items()}}
+
+
+def total(parts: list[Counts]) -> Counts:
+    if len(parts) == 1:
+        return parts[0]
+    counts = Counts.concat(parts)
+    cells, rows = np.unique(counts.cell, return_inverse=True)
+    return Counts(cells, add_up(rows, counts.devices, len(cells)), add_up(rows, counts.strays, len(cells)))
+
+
+def owned(region: Region, grid: Grid, cells: Ints) -> Ints:
+    if region.plan.sole_owner == region.index:
+        return cells
+    lat, lon = grid.centres(cells)
+    mine: Ints = cells[region.plan.owner(lat=lat, lon=lon) == region.index]
+    return mine
+
+
+def replies(verdicts: Verdicts, asked: dict[int, Counts]) -> dict[int, Verdicts]:
+    """For each region that sent counts, the verdicts on those cells."""
+    rows = {other: find(verdicts.cell, counts.cell) for other, counts in asked.items()}
+    return {other: verdicts.take(found[found >= 0]) for other, found in rows.items()}
+
+
+def collate(parts: list[Verdicts]) -> Verdicts:
+    verdicts = Verdicts.concat(parts)
+    return verdicts if len(parts) == 1 else verdicts.take(np.argsort(verdicts.cell))

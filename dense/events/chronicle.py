@@ -1,0 +1,170 @@
+"""Periods folded into events."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.arrays import Bools, Floats, Ints
+from dense.codec import storable
+from dense.columns import Columns
+from dense.events.grid import find
+from dense.events.outline import CORNERS
+from dense.events.period import NO_EVENT, Kind, Period, Sightings
+
+SMALLEST_AREA_M2 = 1.0  # for members that stand on one point or line
+
+_RANK = np.argsort([Kind.UNUSUAL, Kind.UNKNOWN, Kind.ROUTINE])
+_BATCH = 256  # periods folded at a time
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Events(Columns):
+    """One row per event. Its peak is the first period of its greatest size."""
+
+    event: Ints
+    kind: NDArray[np.int8]  # unusual if it ever was; else routine if it ever was
+    start_us: Ints
+    peak_us: Ints
+    end_us: Ints
+    peak_size: Ints
+    expected: Floats  # at the peak; NaN with too little history
+    score: Floats  # the highest while it was of its kind
+    lat: Floats
+    lon: Floats
+    area_m2: Floats
+    peak_density: Floats  # devices per km²
+    median_fix_age_s: Floats
+    outline: Floats
+    history_needed_us: Ints  # when it was last seen
+    ended: Bools
+    merged_into: Ints  # or NO_EVENT
+    split_from: Ints
+
+    @classmethod
+    def of(cls, period: Period) -> "Events":
+        """The period's sightings, as events that were seen only then."""
+        events = cls._seen(period.sightings, [period.end_us], [period.history_needed_us], [len(period.sightings)])
+        return events._with_kin(period.ended, period.merges, period.splits)
+
+    @classmethod
+    def _seen(cls, seen: Sightings, ends_us: list[int], needed_us: list[int], rows: list[int]) -> "Events":
+        end_us = np.repeat(np.array(ends_us, np.int64), rows)
+        area_m2 = np.maximum(seen.area_m2, SMALLEST_AREA_M2)
+        return cls(
+            event=seen.event,
+            kind=seen.kind,
+            start_us=seen.start_us,
+            peak_us=end_us,
+            end_us=end_us,
+            peak_size=seen.size,
+            expected=seen.expected,
+            score=seen.score,
+            lat=seen.lat,
+            lon=seen.lon,
+            area_m2=area_m2,
+            peak_density=seen.size / area_m2 * 1e6,
+            median_fix_age_s=seen.median_fix_age_s,
+            outline=seen.outline,
+            history_needed_us=np.repeat(np.array(needed_us, np.int64), rows),
+            ended=np.zeros(len(seen), np.bool_),
+            merged_into=np.full(len(seen), NO_EVENT),
+            split_from=np.full(len(seen), NO_EVENT),
+        )
+
+    def _with_kin(self, ended: Ints, merges: Ints, splits: Ints) -> "Events":
+        """The rows must be by rising id."""
+
+        def filled(column: Ints, pairs: Ints) -> Ints:
+            padded = np.append(column, NO_EVENT)
+            padded[find(self.event, pairs[:, 0])] = pairs[:, 1]
+            return padded[:-1]
+
+        return replace(
+            self,
+            ended=self.ended | np.isin(self.event, ended),
+            merged_into=filled(self.merged_into, merges),
+            split_from=filled(self.split_from, splits),
+        )
+
+    def _folded(self) -> "Events":
+        """One row for each id, rising. An id's rows must be in order of time."""
+        by_size = np.lexsort((-self.peak_size, self.event))
+        firsts = np.flatnonzero(np.diff(self.event[by_size], prepend=NO_EVENT))
+        lasts = np.append(firsts, len(self))[1:] - 1
+        highest = np.lexsort((self.score, self.kind, self.event))[lasts]
+        by_time = np.argsort(self.event, kind="stable")
+        earliest, latest = by_time[firsts], by_time[lasts]
+        return replace(
+            self.take(by_size[firsts]),
+            kind=self.kind[highest],
+            score=self.score[highest],
+            end_us=self.end_us[latest],
+            history_needed_us=self.history_needed_us[latest],
+            ended=self.ended[latest],
+            merged_into=self.merged_into[latest],
+            split_from=self.split_from[earliest],
+        )
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Series(Columns):
+    """Each event's size against its routine: one row for each period in which it was seen."""
+
+    event: Ints
+    end_us: Ints
+    size: Ints
+    expected: Floats
+    score: Floats
+
+
+class Chronicle:
+    """Add periods in order, and ask for the events so far at any time. Only each peak's outline is kept."""
+
+    def __init__(self) -> None:
+        self.history_needed_us = 0  # as of the last period
+        self._waiting: list[Period] = []
+        ints, floats = np.zeros(0, np.int64), np.zeros(0)
+        outline = np.zeros((0, CORNERS, 2))
+        nothing = Sightings(
+            ints, np.zeros(0, np.int8), ints, ints, floats, floats, floats, floats, floats, floats, outline
+        )
+        self._open = Events._seen(nothing, [0], [0], [0])
+        self._ended: list[Events] = []
+        self._series = [Series(ints, ints, ints, floats, floats)]
+
+    def add(self, period: Period) -> None:
+        self.history_needed_us = period.history_needed_us
+        self._waiting.append(period)
+        if len(self._waiting) >= _BATCH or len(period.sightings) >= _BATCH:
+            self._fold()
+
+    def events(self) -> Events:
+        """Unusual events first, then unknown, then routine; each kind by falling score."""
+        self._fold()
+        events = Events.concat([self._open, *self._ended])
+        return events.take(np.lexsort((events.event, -events.peak_size, -events.score, _RANK[events.kind])))
+
+    def series(self) -> Series:
+        """By event, then time."""
+        self._fold()
+        series = Series.concat(self._series)
+        return series.take(np.argsort(series.event, kind="stable"))
+
+    def _fold(self) -> None:
+        periods, self._waiting = self._waiting, []
+        if not periods:
+            return
+        seen = Events._seen(
+            Sightings.concat([period.sightings for period in periods]),
+            [period.end_us for period in periods],
+            [period.history_needed_us for period in periods],
+            [len(period.sightings) for period in periods],
+        )
+        self._series.append(Series(seen.event, seen.end_us, seen.peak_size, seen.expected, seen.score))
+        kin = (np.concatenate([getattr(period, name) for period in periods]) for name in ("ended", "merges", "splits"))
+        events = Events.concat([self._open, seen])._folded()._with_kin(*kin)
+        self._open = events.take(~events.ended)
+        self._ended.append(events.take(events.ended))

@@ -1,0 +1,145 @@
+"""A fixed grid over the whole sphere, and sums over windows of its cells.
+
+Rows are `cell_m` high. Each is cut into as many cells as keep them at most that wide, and the rows within one degree
+of latitude are cut alike, so cells are nearly square except within a few degrees of a pole. A cell's key is its row
+and then its column, so sorted keys run along rows.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Floats, Ints
+from dense.compiled import inline, kernel
+from dense.units import METRES_PER_DEGREE
+
+BLOCK = 1  # a block is a cell and those up to this many steps from it
+SURROUNDINGS = 4
+
+_ROW = 32  # bits
+_COLUMN_MASK = (1 << _ROW) - 1
+_WIDEST = np.array([math.cos(math.radians(degree)) for degree in range(91)]).round(6)
+
+
+@dataclass(frozen=True)
+class Grid:
+    cell_m: float
+
+    @property
+    def _step(self) -> float:
+        return min(self.cell_m / METRES_PER_DEGREE, 90.0)
+
+    def cells(self, *, lat: Floats, lon: Floats) -> Ints:
+        cells = np.empty(len(lat), np.int64)
+        _locate(lat, lon, self._step, cells)
+        return cells
+
+    def centres(self, cells: Ints) -> tuple[Floats, Floats]:
+        lat, lon = np.empty(len(cells)), np.empty(len(cells))
+        _centre(cells, self._step, lat, lon)
+        return lat, lon
+
+    def reach_m(self, steps: int) -> float:
+        """No two cells in one window have centres further apart than this."""
+        return (2 * steps + 2) * self.cell_m
+
+    def sums(self, cells: Ints, counts: Ints, *, at: Ints, steps: int) -> Ints:
+        """For each cell of `at`, the sum of the counts within `steps` of it. Both lists of cells must be sorted."""
+        changes = np.zeros(len(at) + 1, np.int64)
+        _spread(cells, counts, at, steps, self._step, changes)
+        return np.cumsum(changes[:-1])
+
+    def around(self, cells: Ints, steps: int) -> Ints:
+        """For each cell, a row of the cells within `steps` of it. Near a pole some repeat."""
+        found = np.empty((len(cells), 2 * steps + 1, 2 * steps + 1), np.int64)
+        _list_around(cells, steps, self._step, found)
+        return found.reshape(len(cells), (2 * steps + 1) ** 2)
+
+
+def find(keys: Ints, wanted: Ints) -> Ints:
+    """Where each wanted key is among sorted `keys`, or -1."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    rows = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
+@inline
+def _columns(row: int, step: float) -> int:
+    nearest_equator = max(abs((row + 0.5) * step - 90) - step / 2, 0.0)
+    return int(_WIDEST[min(int(nearest_equator), 90)] * 360 / step) + 1
+
+
+@inline
+def _facing(column: int, columns: int, others: int) -> int:
+    """The column that holds this one's centre, in a row of `others` columns."""
+    return column if columns == others else (2 * column + 1) * others // (2 * columns)
+
+
+@kernel
+def _locate(lat: Floats, lon: Floats, step: float, cells: Ints) -> None:
+    top = math.ceil(180 / step) - 1
+    for index in range(len(lat)):
+        row = min(int((lat[index] + 90) / step), top)
+        columns = _columns(row, step)
+        column = int((lon[index] + 180) * (1 / 360) * columns)
+        cells[index] = row << _ROW | (column if column < columns else 0)
+
+
+@kernel
+def _centre(cells: Ints, step: float, lat: Floats, lon: Floats) -> None:
+    for index in range(len(cells)):
+        row, column = cells[index] >> _ROW, cells[index] & _COLUMN_MASK
+        lat[index] = min((row + 0.5) * step - 90, 90.0)
+        lon[index] = (column + 0.5) / _columns(row, step) * 360 - 180
+
+
+@kernel
+def _first_from(keys: Ints, key: int) -> int:
+    low, high = 0, len(keys)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
+    return low
+
+
+@kernel
+def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, changes: Ints) -> None:
+    """Add each count where its window starts in a row of `at`, and take it away where the window stops.
+
+    Windows move east with the cells, so two cursors find them in one pass. Only a window's part across the
+    antimeridian is searched for.
+    """
+    for rise in range(-steps, steps + 1):
+        start = stop = columns = others = 0
+        row = -1
+        for index in range(len(cells)):
+            if cells[index] >> _ROW != row:
+                row = cells[index] >> _ROW
+                columns, others = _columns(row, step), _columns(row + rise, step)
+            middle = _facing(cells[index] & _COLUMN_MASK, columns, others)
+            west, east = (middle - steps, middle + steps + 1) if others > 2 * steps else (0, others)
+            base, count = (row + rise) << _ROW, counts[index]
+            while start < len(at) and at[start] < base + max(west, 0):
+                start += 1
+            stop = max(start, stop)
+            while stop < len(at) and at[stop] < base + min(east, others):
+                stop += 1
+            changes[start] += count
+            changes[stop] -= count
+            if west < 0 or east > others:
+                west, east = (west + others, others) if west < 0 else (0, east - others)
+                changes[_first_from(at, base + west)] += count
+                changes[_first_from(at, base + east)] -= count
+
+
+@kernel
+def _list_around(cells: Ints, steps: int, step: float, found: Ints) -> None:
+    for index in range(len(cells)):
+        row, column = cells[index] >> _ROW, cells[index] & _COLUMN_MASK
+        for rise in range(-steps, steps + 1):
+            others = _columns(row + rise, step)
+            middle = _facing(column, _columns(row, step), others)
+            for shift in range(-steps, steps + 1):
+                found[index, rise + steps, shift + steps] = ((row + rise) << _ROW) + (middle + shift) % others

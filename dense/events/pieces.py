@@ -1,0 +1,147 @@
+"""What a region tells the coordinator of its devices: one summary per piece of a cluster or surge.
+
+A piece is the devices of one region that share a cluster and a surge. Every column merges exactly, so the result does
+not depend on where the borders run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Floats, Ints
+from dense.codec import storable
+from dense.columns import Columns
+from dense.events.outline import extreme_points
+from dense.fixes import Fixes
+from dense.geo.sphere import vector_sums
+from dense.units import SECOND_US
+
+NO_SURGE = -1
+IGNORED = -2  # in place of a surge: the device is in an ignored zone
+ONE_DEVICE = 1 << 20  # expected devices are summed in fixed point
+VALUE_BITS = 37
+
+_VALUE_MASK = (1 << VALUE_BITS) - 1
+_AGE_SHIFT = 17  # keeps 7 significant bits of a float32: whole seconds up to 128, and within 0.8% beyond
+
+
+def add_up(groups: Ints, values: Ints, count: int) -> Ints:
+    """Each group's sum of rows."""
+    sums = np.zeros((count, *values.shape[1:]), np.int64)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Histograms(Columns):
+    """How often each group holds each value, as a sparse table."""
+
+    key: Ints  # the group, then VALUE_BITS of value
+    count: Ints
+
+    @classmethod
+    def of(cls, groups: Ints, values: Ints) -> "Histograms":
+        return cls(*np.unique(groups << VALUE_BITS | values, return_counts=True))
+
+    @property
+    def group(self) -> Ints:
+        return self.key >> VALUE_BITS
+
+    @property
+    def value(self) -> Ints:
+        return self.key & _VALUE_MASK
+
+    def regroup(self, *maps: Ints) -> "Histograms":
+        """Add each group to the one that each map names for it, unless that is negative. The result is sorted."""
+        group, value = self.group, self.value
+        keys = np.concatenate([to[group] << VALUE_BITS | value for to in maps])
+        kept = np.flatnonzero(keys >= 0)
+        kept = kept[np.argsort(keys[kept], kind="stable")]
+        keys = keys[kept]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        return Histograms(keys[firsts], np.add.reduceat(np.tile(self.count, len(maps))[kept], firsts))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Pieces(Columns):
+    label: Ints
+    surge: Ints
+    size: Ints
+    vectors: Ints  # (rows, 3): the sum of unit vectors
+    expected: Ints  # in units of ONE_DEVICE
+    score: Floats  # of the highest cell
+    extremes: Floats
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Account:
+    """All that a region, or the whole map, has to say of a period's gatherings."""
+
+    online: int
+    pieces: Pieces
+    ages: Histograms  # by piece
+    votes: Histograms  # by piece: the tags of the events that its devices come from
+
+    @classmethod
+    def join(cls, accounts: Sequence["Account"]) -> "Account":
+        """The pieces keep their order."""
+        starts = np.cumsum([0] + [len(account.pieces) for account in accounts[:-1]]) << VALUE_BITS
+
+        def shifted(tables: list[Histograms]) -> Histograms:
+            return Histograms.concat([Histograms(t.key + at, t.count) for t, at in zip(tables, starts, strict=True)])
+
+        return cls(
+            sum(account.online for account in accounts),
+            Pieces.concat([account.pieces for account in accounts]),
+            shifted([account.ages for account in accounts]),
+            shifted([account.votes for account in accounts]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Members(Columns):
+    """A region's devices that are in a cluster or a surge."""
+
+    row: Ints  # among those present
+    label: Ints
+    surge: Ints
+    tag: Ints  # of the event that the device comes from, or -1
+    expected: Ints  # its share of the devices expected around it, in units of ONE_DEVICE
+    score: Floats  # of its cell
+
+
+def summarise(present: Fixes, members: Members, end_us: int) -> tuple[Account, Ints]:
+    """A region's account, and each member's piece in it."""
+    keys, piece, size = np.unique(
+        members.label << 32 | (members.surge - IGNORED), return_inverse=True, return_counts=True
+    )
+    count, lat, lon = len(keys), present.lat[members.row], present.lon[members.row]
+    score = np.zeros(count)
+    np.maximum.at(score, piece, members.score)
+    pieces = Pieces(
+        label=keys >> 32,
+        surge=(keys & 0xFFFFFFFF) + IGNORED,
+        size=size,
+        vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
+        expected=add_up(piece, members.expected, count),
+        score=score,
+        extremes=extreme_points(lat=lat, lon=lon, groups=piece, count=count),
+    )
+    age_s = (np.maximum(end_us - present.time_us[members.row], 0) / SECOND_US).astype(np.float32)
+    age_bins = (age_s.view(np.int32) + (1 << _AGE_SHIFT - 1)) >> _AGE_SHIFT
+    voters = np.flatnonzero(members.tag >= 0)
+    votes = Histograms.of(piece[voters], members.tag[voters])
+    return Account(len(present), pieces, Histograms.of(piece, age_bins.astype(np.int64)), votes), piece
+
+
+def median_ages_s(ages: Histograms, sizes: Ints) -> Floats:
+    """Each group's median, from sorted histograms."""
+    before = np.cumsum(sizes) - sizes
+    middles = np.searchsorted(np.cumsum(ages.count), [before + (sizes - 1) // 2, before + sizes // 2], side="right")
+    lower, upper = ((ages.key[middles] & _VALUE_MASK) << _AGE_SHIFT).astype(np.int32).view(np.float32)
+    medians: Floats = (lower.astype(np.float64) + upper) / 2
+    return medians

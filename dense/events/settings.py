@@ -1,0 +1,36 @@
+"""What event tracking can be told."""
+
+import math
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from dense.errors import InputError
+from dense.events.grid import Grid
+from dense.events.zones import Zones
+from dense.units import Radius
+
+_CELLS_PER_EPS = 2.5  # so a block of three by three is a little wider than eps
+_SMALLEST_CELL_M = 1.0
+
+
+@dataclass(frozen=True)
+class Tracking:
+    eps: Radius
+    min_points: int
+    period_us: int
+    tz: str = "UTC"  # of the routine's time of day
+    routine: bool = True  # if not, every event is a cluster of unknown kind
+    sensitivity: float = 1.0  # 2 lets about twice as many chance surges pass for unusual
+    zones: Zones | None = None  # where nothing is an event
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.sensitivity) and 0.01 <= self.sensitivity <= 100):
+            raise InputError(f"The sensitivity {self.sensitivity} is out of range. Give 0.01 to 100; the default is 1.")
+        try:
+            ZoneInfo(self.tz)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise InputError(f"{self.tz!r} is not a time zone. Give a name such as Europe/Athens or UTC.") from None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(max(self.eps.reach_m / _CELLS_PER_EPS, _SMALLEST_CELL_M))

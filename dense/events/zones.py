@@ -1,0 +1,33 @@
+"""Areas in which nothing is an event, such as a fleet's own yards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dense.arrays import Bools, Floats
+from dense.codec import storable
+
+
+@storable
+@dataclass(frozen=True)
+class Zones:
+    wkb: bytes  # one valid shape in (lon, lat), as well-known binary
+
+    @cached_property
+    def _shape(self) -> Any:
+        import shapely
+
+        return shapely.from_wkb(self.wkb)
+
+    def hold(self, *, lat: Floats, lon: Floats) -> Bools:
+        """Which positions lie in a zone or on its edge."""
+        import shapely
+
+        shapely.prepare(self._shape)
+        west, south, east, north = self._shape.bounds
+        held = (lat >= south) & (lat <= north) & (lon >= west) & (lon <= east)
+        rows = np.flatnonzero(held)
+        held[rows] = shapely.intersects_xy(self._shape, lon[rows], lat[rows])
+        return held
