@@ -103,7 +103,7 @@ def _find(wanted: Ints, rising: Ints) -> Ints:
 def _assign(
     counts: list[list[Ints]], period: Period, budget: Budget, all_events: bool, spare: Sequence[float] | None
 ) -> list[Ints]:
-    """The events that get a share of the budget, in rising order, with their quotas and the regions that sample them."""
+    """The events that get some budget, in rising order, with their quotas and the regions that sample them."""
     seen = period.sightings
     rows = np.flatnonzero((seen.kind != Kind.ROUTINE) | all_events)
     rows = rows[np.argsort(seen.event[rows])]

@@ -1,0 +1,182 @@
+"""From the readings of an event's representatives to an estimate of what asking everyone would have given."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+from scipy.special import stdtrit
+
+from dense.arrays import Floats, Ints
+from dense.codec import storable
+from dense.errors import InputError
+from dense.geo.sphere import project
+from dense.sampling.methods import Method
+
+Statistic = Literal["mean", "energy_mean", "quantile", "share"]
+
+_HEIRS = 3  # answers that share a silent representative's weight
+_PATCH = 7  # answers through which a local plane is fitted
+
+
+@storable
+@dataclass(frozen=True)
+class Estimate:
+    """`low` to `high` is a 95% interval. Either is None if the answers are too few to give that bound."""
+
+    value: float
+    low: float | None
+    high: float | None
+    answered: int
+    asked: int
+
+
+def estimate(
+    statistic: Statistic,
+    *,
+    values: ArrayLike,
+    weights: ArrayLike,
+    lat: ArrayLike,
+    lon: ArrayLike,
+    quantile: float = 0.5,
+    above: float = 0.0,
+    method: Method = "balanced",
+) -> Estimate | None:
+    """Estimate a statistic over all of one event's devices. Returns None if nobody answered.
+
+    Args:
+        statistic: `mean`; `energy_mean`, for decibels; `quantile`; or `share`, of devices that read more than `above`.
+        values: One reading per representative, NaN if it stayed silent. Its weight then passes to the nearest
+            representatives that answered.
+        method: How the representatives were chosen, which decides how the uncertainty is judged.
+    """
+    if statistic not in get_args(Statistic):
+        raise InputError(f"{statistic!r} is not a statistic. Choose mean, energy_mean, quantile or share.")
+    if not 0 <= quantile <= 1:
+        raise InputError(f"The quantile {quantile} is out of range. Give one from 0 to 1, such as 0.9.")
+    values, weights, lat, lon = (np.asarray(column, np.float64) for column in (values, weights, lat, lon))
+    if values.ndim != 1 or not values.shape == weights.shape == lat.shape == lon.shape:
+        raise InputError("values, weights, lat and lon must each have one number per representative.")
+    if not (np.isfinite(weights + lat + lon) & (weights > 0)).all():
+        raise InputError("Every representative needs a position and a positive weight.")
+    if not np.isfinite(values).any():
+        return None
+    order = np.lexsort((weights, values, lon, lat))  # so that the order of arrival decides no tie
+    places = project(lat=lat[order], lon=lon[order], origin_lat=lat[order[0]], origin_lon=lon[order[0]])
+    answers = _Answers.of(values[order], weights[order], np.column_stack(places), method)
+    match statistic:
+        case "mean":
+            bounded = answers.mean()
+        case "energy_mean":
+            bounded = answers.energy_mean()
+        case "quantile":
+            bounded = answers.quantile(quantile)
+        case "share":
+            bounded = answers.share(above)
+    low, high = (float(bound) if math.isfinite(bound) else None for bound in bounded[1:])
+    return Estimate(float(bounded[0]), low, high, answered=len(answers.values), asked=len(values))
+
+
+Bounded = tuple[float, float, float]  # a value, and the ends of its interval
+
+
+@dataclass(frozen=True, eq=False)
+class _Answers:
+    values: Floats
+    shares: Floats  # weights, adding up to one
+    exposure: Floats  # the variance that a unit of scatter at each answer adds to the mean; 0 if it stands for itself
+    borrowed: Floats  # the part of that which comes from standing in for the silent
+    patches: Ints  # each answer's nearest answers; no rows unless the sample was spread out
+    trends: Floats  # per patch, an orthonormal basis of the readings that lie on a plane
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, places: Floats, method: Method) -> "_Answers":
+        heard = np.isfinite(values)
+        count, tree = int(heard.sum()), KDTree(places[heard])
+        nearest = list(range(1, min(_HEIRS, count) + 1))
+        heirs = tree.query(places[~heard], nearest)[1]
+        inherited = np.repeat(weights[~heard] / len(nearest), len(nearest))
+        own = weights[heard]
+        weights = own + np.bincount(heirs.ravel(), inherited, count)
+        spread_out = method == "balanced" and count >= _PATCH
+        patches = tree.query(places[heard], _PATCH)[1] if spread_out else np.empty((0, _PATCH), np.int64)
+        trends = np.linalg.qr(np.insert(places[heard][patches], 0, 1.0, axis=2)).Q
+        exposure, before = (part * np.maximum(part - 1, 0) / weights.sum() ** 2 for part in (weights, own))
+        return cls(values[heard], weights / weights.sum(), exposure, exposure - before, patches, trends)
+
+    def variance(self, values: Floats) -> float:
+        """The variance of the weighted mean of `values`.
+
+        A balanced sample gets any steady trend across the event right, and errs only by how far readings stray from
+        the plane through their neighbours. Where some stayed silent that balance is lost, and the whole local scatter
+        counts. Any other sample errs by the scatter of all the answers.
+        """
+        if not len(self.patches):
+            count = len(values)
+            return float(self.exposure @ (values - self.shares @ values) ** 2) * count / max(count - 1, 1)
+        near = values[self.patches]
+        strays = near - np.matvec(self.trends, np.vecmat(near, self.trends))
+        off_plane = (strays**2).sum(axis=1) / (_PATCH - 3)
+        return float((self.exposure - self.borrowed) @ off_plane + self.borrowed @ near.var(axis=1, ddof=1))
+
+    def t(self, freedom: float = math.inf) -> float:
+        """Student's factor for a 95% interval. NaN if a lone answer stands for others."""
+        if not self.exposure.any():
+            return 0.0
+        if len(self.values) == 1:
+            return math.nan
+        even = self.exposure.sum() ** 2 / (self.exposure**2).sum() * (0.6 if len(self.patches) else 1)
+        return float(stdtrit(max(min(even - 1, freedom), 1), 0.975))
+
+    def margin(self, values: Floats) -> float:
+        return self.t() * math.sqrt(self.variance(values))
+
+    def mean(self) -> Bounded:
+        scale = max(float(np.abs(self.values).max()), 1e-300)  # keeps squares finite whatever a device sends
+        mean, margin = float(self.shares @ self.values), self.margin(self.values / scale) * scale
+        return mean, mean - margin, mean + margin
+
+    def energy_mean(self) -> Bounded:
+        """A few loud readings carry most of the energy, so only they count toward the degrees of freedom."""
+        loudest = self.values.max()
+        energy = 10 ** (np.maximum(self.values - loudest, -3000) / 10)
+        mean, parts = self.shares @ energy, self.exposure * energy**2
+        freedom = parts.sum() ** 2 / (parts**2).sum() if (parts**2).any() else math.inf
+        level = loudest + 10 * math.log10(mean)
+        margin = 10 / math.log(10) * self.t(freedom) * math.sqrt(self.variance(energy)) / mean
+        return level, level - margin, level + margin
+
+    def share(self, above: float) -> Bounded:
+        hits = (self.values > above).astype(np.float64)
+        share = min(float(self.shares @ hits), 1.0)
+        return share, *self._wilson(share, hits)
+
+    def quantile(self, level: float) -> Bounded:
+        """Woodruff's interval: that of the share of readings below the quantile, turned back into readings."""
+        order = np.argsort(self.values, kind="stable")
+        rising, reached = self.values[order], np.cumsum(self.shares[order])
+
+        def at(share: float) -> float:
+            return float(rising[min(np.searchsorted(reached, share - 1e-12), len(rising) - 1)])
+
+        value = at(level)
+        if not self.exposure.any():
+            return value, value, value
+        low, high = self._wilson(level, (self.values <= value).astype(np.float64), around_truth=True)
+        return value, at(low) if low > 0 else math.nan, at(high + self.shares.mean() / 2) if high < 1 else math.nan
+
+    def _wilson(self, share: float, hits: Floats, *, around_truth: bool = False) -> tuple[float, float]:
+        """Wilson's interval, which stays open when every answer agrees, for a sample of the equivalent plain size."""
+        if not self.exposure.any():
+            return share, share
+        plain, seen = float(self.exposure.sum()), float(self.shares @ hits)
+        doubt = 4 * plain  # as if a few more answers had come, scattered at random
+        per_answer = (self.variance(hits) + doubt * plain) / (max(seen * (1 - seen), 0) + doubt)
+        spread = max(self.t(), 1.96) ** 2 * per_answer if len(hits) > 1 else 3.84 * plain
+        if around_truth:
+            half = math.sqrt(spread * share * (1 - share))
+            return share - half, share + half
+        half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+        return max((share + spread / 2 - half) / (1 + spread), 0), min((share + spread / 2 + half) / (1 + spread), 1)

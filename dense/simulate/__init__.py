@@ -1,0 +1,1 @@
+"""Invented crowds with a known truth, for the demo and the tests."""
