@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+BENCHMARKS ?= $(filter-out __init__ measure,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint simulate bench pin clean
+
+demo: .venv/installed
+	$(BIN)/dense demo
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+simulate: .venv/installed-test
+	DENSE_SEEDS=1000 $(BIN)/pytest --numprocesses auto --quiet tests/runtime/test_faults.py
+
+bench: .venv/installed-bench
+	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done
+
+# Rewrites constraints.txt after a change of dependencies. Needs uv.
+pin:
+	uv pip compile pyproject.toml --extra bench --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file constraints.txt
+
+clean:
+	find dense overlay components -name __pycache__ -prune -exec rm -r {} +
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "DENSE needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/installed

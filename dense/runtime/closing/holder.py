@@ -1,0 +1,185 @@
+"""A node's side of closing: it holds shards, runs them when ordered, and keeps their journals."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from sqlite3 import Connection
+
+from dense import codec
+from dense.regions.placement import Spots
+from dense.regions.settle import Presence, nobody
+from dense.runtime import batches
+from dense.runtime.catalog import Catalog, Program
+from dense.runtime.closing import journal
+from dense.runtime.closing.journal import CHECKPOINT, Entry, Loaded
+from dense.runtime.closing.orders import Closed, Order, Outlook, Published, Shard
+from dense.runtime.closing.period import Desk, close_period
+from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
+from dense.runtime.intake import Intake
+from dense.runtime.store import Store
+from dense_overlay.errors import Refused
+from dense_overlay.peer import Peer
+
+# A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
+CHECKPOINT_PERIODS = 64
+CHECKPOINT_DEVICES = 3_000_000
+
+
+@dataclass
+class Holding:
+    """What a node has in memory for one flow."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while `shards` is in use
+    shards: dict[str, Loaded] = field(default_factory=dict)
+    order: Order | None = None  # the latest
+    answer: bytes | None = None  # to that order
+    borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
+    published: Published | None = None  # the latest
+
+
+class Holder:
+    def __init__(self, peer: Peer, store: Store, catalog: Catalog, intake: Intake, post: Post) -> None:
+        self._peer, self._store, self._catalog, self._intake, self._post = peer, store, catalog, intake, post
+        self.holdings: defaultdict[str, Holding] = defaultdict(Holding)  # by flow
+        self.news = asyncio.Event()  # set at each commit that this node hears of
+        peer.handle("close.survey", self._survey)
+        peer.handle("close.run", self._run)
+        peer.handle("close.published", self._published)
+        peer.handle("journal.keep", self._keep)
+        peer.handle("journal.copy", self._copy)
+
+    async def _survey(self, sender: str, body: bytes) -> bytes:
+        flow, version, nodes, shards, end_us = codec.unpack(body)
+        self._post.open(flow, version)  # ends an abandoned attempt, which may hold the lock
+        me, holding = self._peer.id, self.holdings[flow]
+        others = [node for node in nodes if node != me]
+        earliest_us = await self._store.run(batches.earliest_due, flow, others)
+        held = arriving = nobody()
+        if others and earliest_us is not None:
+            until_us = earliest_us if end_us is None else max(earliest_us, end_us)
+            arriving = (await self._store.run(batches.seal, flow, until_us, me, others)).arrived
+        async with holding.lock:
+            if others:
+                states = [(await self._load(flow, shard)).state for shard in shards]
+                held = Presence.concat(state.presence for state in states)
+            spots = (Spots.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
+            return codec.pack(Outlook(earliest_us, *spots))
+
+    async def _run(self, sender: str, body: bytes) -> bytes:
+        order: Order = codec.unpack(body)
+        me, holding = self._peer.id, self.holdings[order.flow]
+        if order.incarnations[me] != self._peer.incarnation:
+            raise Refused("this node has restarted since the order was given")
+        self._post.open(order.flow, order.version)
+        async with holding.lock:
+            if holding.order is None or holding.order.version < order.version:
+                holding.order, holding.answer = order, None
+                holding.answer = codec.pack(await self._close(order, holding))
+            if holding.order.version != order.version or holding.answer is None:
+                raise Refused("this order has failed or been replaced")
+            return holding.answer
+
+    async def _close(self, order: Order, holding: Holding) -> Closed:
+        me, program = self._peer.id, await self._program(order)
+        self._intake.sealed_us[order.flow] = order.end_us
+        others = [node for node in order.incarnations if node != me]
+        sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others)
+        holding.borrowed = sealed.borrowed
+        home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
+        arrivals = {home: sealed.arrived} | {index: nobody() for index in orphans}
+        runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
+        held, *_ = await together(runs)
+        return Closed(held, sealed.accounts)
+
+    async def _program(self, order: Order) -> Program:
+        """The order may arrive before this node's table has caught up with it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while (program := self._catalog.programs.get(order.flow)) is None or program.digest != order.digest:
+                    await self._peer.changed()
+                return program
+        raise Refused("the order is for another version of the flow")
+
+    async def _run_shard(self, program: Program, order: Order, index: int, arrived: Presence) -> int:
+        shard, shards = order.shards[index - 1], self.holdings[order.flow].shards
+        loaded = await self._load(order.flow, shard)
+        del shards[shard.name]  # a failed attempt leaves the state half changed
+        stage = close_period(program, order, index, loaded.state, arrived, Desk())
+        inboxes = await self._post.drive(stage, order, index)
+        if index <= order.homes:
+            record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
+            await self._write(Entry(order.flow, shard.name, order.version, shard.version, order.version, record), shard)
+            loaded.advanced(order.version, program)
+            shards[shard.name] = loaded
+        return len(loaded.state.presence)
+
+    async def _load(self, flow: str, shard: Shard) -> Loaded:
+        shards = self.holdings[flow].shards
+        if shard.name not in shards or shards[shard.name].version != shard.version:
+            shards.pop(shard.name, None)
+            shards[shard.name] = await self._peer.offload(journal.replay, await self._chain(flow, shard))
+        return shards[shard.name]
+
+    async def _chain(self, flow: str, shard: Shard) -> list[Entry]:
+        entries = await self._store.run(journal.chain, flow, shard)
+        if entries is None:
+            raise Refused(f"this node lacks version {shard.version} of shard {shard.name}")
+        return entries
+
+    async def _write(self, entry: Entry, shard: Shard) -> None:
+        await asyncio.gather(
+            self._store.run(journal.write, entry), *(self._send(entry, node) for node in shard.keepers[1:])
+        )
+
+    async def _send(self, entry: Entry, node: str) -> None:
+        await self._peer.call(node, "journal.keep", codec.pack(entry), timeout=CLOSE_TIMEOUT_S)
+
+    async def _keep(self, sender: str, body: bytes) -> bytes:
+        await self._store.run(journal.write, codec.unpack(body))
+        return b""
+
+    async def _copy(self, sender: str, body: bytes) -> bytes:
+        flow, shard, node, stamp = codec.unpack(body)
+        await asyncio.gather(*(self._send(replace(e, stamp=stamp), node) for e in await self._chain(flow, shard)))
+        return b""
+
+    async def _published(self, sender: str, body: bytes) -> bytes:
+        notice: Published = codec.unpack(body)
+        flow, holding = notice.flow, self.holdings[notice.flow]
+        if holding.published and holding.published.version >= notice.version:
+            return b""
+        holding.published = notice
+        self.news.set()
+        borrowed = holding.borrowed if holding.order and holding.order.version == notice.version else []
+        kept = [shard.name for shard in notice.shards if self._peer.id in shard.keepers]
+        if notice.end_us is not None:
+            self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
+
+        def tidy(database: Connection) -> int:
+            if notice.end_us is not None:
+                batches.release(database, flow, notice.end_us, notice.seals, borrowed)
+            journal.prune(database, flow, notice.version, kept)
+            return batches.backlog(database, flow)
+
+        self._intake.backlog[flow] = await self._store.run(tidy)
+        await self.checkpoint(flow, periods=CHECKPOINT_PERIODS)
+        return b""
+
+    async def checkpoint(self, flow: str, *, periods: int) -> None:
+        """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
+        holding, entries = self.holdings[flow], []
+        async with holding.lock:
+            notice = holding.published
+            if notice is None:
+                return
+            mine = {shard.name: shard for shard in notice.shards if shard.keepers[0] == self._peer.id}
+            for name, loaded in list(holding.shards.items()):
+                if name not in mine and loaded.version <= notice.version:
+                    del holding.shards[name]
+                elif name in mine and loaded.version == mine[name].version:
+                    if loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES:
+                        body = await self._peer.offload(loaded.checkpoint)
+                        entries.append(Entry(flow, name, loaded.version, CHECKPOINT, loaded.version, body))
+        for entry in entries:
+            await self._write(entry, mine[entry.shard])

@@ -1,0 +1,65 @@
+"""One period in one region: the pure heart of a live node."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dense.codec import storable
+from dense.graph.component import Turn
+from dense.regions.exchange import Stage
+from dense.regions.settle import Directory, Presence, nobody, send_home, settle
+from dense.runtime.catalog import Program
+from dense.runtime.closing.orders import Order
+from dense.runtime.flow import SOURCE
+
+
+@storable
+@dataclass
+class ShardState:
+    presence: Presence = field(default_factory=nobody)
+    directory: Directory = field(default_factory=Directory)
+    local: dict[str, Any] = field(default_factory=dict)  # by step
+
+
+@dataclass
+class Desk:
+    """What only the coordinator knows and learns. Each dictionary is by step."""
+
+    shared: dict[str, Any] = field(default_factory=dict)
+    allowances: dict[str, int] = field(default_factory=dict)
+    spare: list[float] = field(default_factory=list)  # cores, by region
+    published: dict[str, Any] = field(default_factory=dict)
+
+
+def close_period(
+    program: Program, order: Order, index: int, state: ShardState, arrived: Presence, desk: Desk
+) -> Stage[None]:
+    """Advance `state` and `desk` to the end of the order's period, as region `index`."""
+    flow, region, homes = program.flow, order.region(index), range(1, order.homes + 1)
+    if order.regrouped:
+        state.presence, state.directory = yield from send_home(region, state.presence, homes=homes)
+    presence, state.directory = yield from settle(
+        region, state.presence, state.directory, arrived, homes=homes, since_us=order.end_us - flow.ttl_us
+    )
+
+    outputs: dict[str, Any] = {SOURCE: presence}
+    turns = {}
+    for spec, step in program.steps:
+        turn = turns[spec.key] = Turn(
+            region,
+            order.end_us,
+            flow.period_us,
+            spec.tz,
+            presence,
+            allowance=desk.allowances.get(spec.key),
+            spare=desk.spare,
+            marks=presence.marks_of(spec.key),
+            local=state.local.get(spec.key),
+            shared=desk.shared.get(spec.key),
+        )
+        outputs[spec.key] = yield from step.run(turn, *(outputs[key] for key in spec.inputs))
+
+    marks = {key: turn.marks for key, turn in turns.items() if (turn.marks != -1).any()}
+    state.presence = Presence(presence.fixes, presence.reach, presence.fresh, marks)
+    state.local = {key: turn.local for key, turn in turns.items()}
+    desk.shared = {key: turn.shared for key, turn in turns.items()}
+    desk.published = {key: turn.published for key, turn in turns.items() if turn.published is not None}

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from dense.fixes import Fixes
+from dense.regions.exchange import Region, run_alone, run_together
+from dense.regions.plan import Plan
+from dense.regions.settle import Directory, Presence, Reach, nobody, send_home, settle
+
+PERIOD, TTL = 10, 25
+
+
+def random_plan(rng, homes):
+    plan = Plan.whole().split(np.array([0])).split(np.arange(4))
+    return Plan(plan.starts, rng.choice(homes, len(plan.starts)))
+
+
+def random_fixes(rng, end):
+    count = rng.integers(0, 40)
+    return Fixes.of(
+        device=rng.integers(-12, 12, count) * 0x9E3779B97F4A7C,
+        time_us=end - rng.integers(1, 3 * PERIOD, count),
+        lat=rng.choice([-60.0, -10, 10, 60], count),
+        lon=rng.choice([-170.0, -10, 10, 170], count),
+    )
+
+
+def rows(fixes):
+    return list(zip(*(column.tolist() for column in (fixes.device, fixes.time_us, fixes.lat, fixes.lon)), strict=True))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
+    rng = np.random.default_rng(seed)
+    count = 5
+    states = [(nobody(), Directory()) for _ in range(count)]
+    latest, marked, homes, plan = {}, set(), None, None
+    for end in range(PERIOD, 15 * PERIOD, PERIOD):
+        regrouped = homes is None or rng.random() < 0.2
+        homes = range(1, rng.integers(2, count + 1)) if regrouped else homes
+        replanned = regrouped or rng.random() < 0.2
+        plan = random_plan(rng, homes) if replanned else plan
+        regions = [Region(index, count, plan, replanned) for index in range(count)]
+        arrivals = [random_fixes(rng, end) if index in homes else Fixes.of() for index in range(count)]
+        if regrouped:
+            states = run_together([send_home(r, s[0], homes=homes) for r, s in zip(regions, states, strict=True)])
+        states = run_together(
+            [
+                settle(region, *state, Presence.arriving(fixes), homes=homes, since_us=end - TTL)
+                for region, state, fixes in zip(regions, states, arrivals, strict=True)
+            ]
+        )
+
+        before = dict(latest)
+        for row in rows(Fixes.concat(arrivals)):
+            latest[row[0]] = max(row, latest.get(row[0], row))
+        latest = {device: row for device, row in latest.items() if row[1] >= end - TTL}
+        assert sorted(row for held, _ in states for row in rows(held.fixes)) == sorted(latest.values())
+        for index, (held, _) in enumerate(states):
+            devices = held.fixes.device.tolist()
+            assert devices == sorted(devices)
+            assert (plan.owner(lat=held.fixes.lat, lon=held.fixes.lon) == index).all()
+            assert held.fresh.tolist() == [before.get(device) != latest[device] for device in devices]
+            assert held.marks_of("step").tolist() == [device if device in marked else -1 for device in devices]
+            held.marks["step"] = held.fixes.device.copy()
+        marked = set(latest)
+        assert sum(len(directory) for _, directory in states) <= len(latest)
+
+
+def test_a_heartbeat_renews_a_held_position_and_nothing_else():
+    def close(held, since_us, **columns):
+        arrived = Presence.arriving(Fixes.of(**columns), Reach.POLLED)
+        return run_alone(settle(Region(), held, Directory(), arrived, homes=range(1), since_us=since_us))[0]
+
+    held = close(nobody(), 0, device=[1, 2], time_us=[5, 5], lat=[52, 53], lon=[13, 14])
+    held = close(held, 50, device=[1, 3], time_us=[60, 60], lat=[np.nan, np.nan], lon=[np.nan, np.nan])
+    assert rows(held.fixes) == [(1, 60, 52, 13)]
