@@ -4,32 +4,39 @@ The `@inline` steps take one point and serve kernels. The other functions take c
 """
 
 import math
+from typing import cast
 
+import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
+from dense.compiled import F, inline, kernel
 from dense.units import EARTH_RADIUS_M
 
 RADIANS = math.pi / 180
 FIXED_ONE = 2.0**36  # steps of 0.1 mm, which leaves room to add 134 million vectors
 
 # Taylor's series in the square of the angle, highest term first. Within 90° it is exact to the last bit or two.
-_SINE = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(10, -1, -1))
+_SINE = np.array([(-1) ** term / math.factorial(2 * term + 1) for term in range(10, -1, -1)])
 
 
-@inline
+def _vectorisable(function: F) -> F:
+    """Compile once, and merge into each calling loop, which can then handle several points at a time."""
+    return cast(F, numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")(function))
+
+
+@_vectorisable
 def _sine(degrees: float) -> float:
     """For angles within ±90°. Unlike the system's sine it vectorises, and gives the same bits on every machine."""
     angle = degrees * RADIANS
     square, total = angle * angle, 0.0
-    for coefficient in _SINE:
-        total = total * square + coefficient
+    for term in range(len(_SINE)):
+        total = total * square + _SINE[term]
     return total * angle
 
 
-@kernel
+@_vectorisable
 def unit_vector(lat: float, lon: float) -> tuple[float, float, float]:
     """For a latitude within ±90° and a longitude within ±180°."""
     across, turn = _sine(90.0 - abs(lat)), abs(lon)

@@ -1,0 +1,108 @@
+"""Device ids, and the slot in which each device's state is kept."""
+
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.arrays import Ints
+from dense.clustering.lanes import lean_kernel
+from dense.clustering.table import VACANT, probe, table_of
+from dense.errors import InputError
+
+Ids = Ints | list[str]
+
+
+def read_ids(ids: Any) -> Ids:
+    """Whole numbers if all the ids are, and text otherwise. A lone id counts as a column of one."""
+    if isinstance(ids, str) or not np.iterable(ids):
+        ids = [ids]
+    if not hasattr(ids, "__array__"):
+        ids = list(ids)
+        if set(map(type, ids)) == {str}:
+            return ids  # type: ignore[no-any-return]
+        ids = np.array(ids, object)
+    column: NDArray[Any] = np.asarray(ids)
+    if column.ndim != 1:
+        raise InputError(f"ids has the shape {column.shape}. Give one id per device.")
+    if not len(column) or column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63):
+        return np.require(column, np.int64, "CAW")
+    values = column.tolist()
+    kinds = set(map(type, values))
+    if odd := [kind.__name__ for kind in kinds if kind is bool or not issubclass(kind, str | int | np.integer)]:
+        raise InputError(f"ids holds a {min(odd)}. Give every device an id that is a whole number or text.")
+    if not any(issubclass(kind, str) for kind in kinds) and min(values) >= -(2**63) and max(values) < 2**63:
+        return np.array(values, np.int64)
+    return values if kinds == {str} else list(map(str, values))
+
+
+class Roster:
+    """Gives ids the slots 0, 1, 2 and so on. Ids are text, so 7 and "7" are one device.
+
+    While all ids are numbers they live in a compiled table, and from the first text on in a dict.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._numbers = np.empty(0, np.int64)  # by slot, with room to grow
+        self._table = table_of(self._numbers, self._numbers, 0)
+        self._names: dict[str, int] | None = None
+
+    def find(self, ids: Ids) -> Ints:
+        """Each id's slot, or VACANT."""
+        if self._names is None and isinstance(ids, np.ndarray):
+            slots = np.empty(len(ids), np.int64)
+            _find(self._table, self._numbers[: self.size], ids, slots)
+            return slots
+        if self._names is None:
+            self._names = {str(number): slot for slot, number in enumerate(self._numbers[: self.size].tolist())}
+        names = ids if isinstance(ids, list) else map(str, ids.tolist())
+        return np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
+
+    def enrol(self, ids: Ids) -> Ints:
+        """Each id's slot, after giving one to those that had none."""
+        slots = self.find(ids)
+        if not len(slots) or slots.min() != VACANT:
+            return slots
+        new = np.flatnonzero(slots == VACANT)
+        if self._names is not None:
+            slots[new] = [self._names.setdefault(str(ids[row]), len(self._names)) for row in new.tolist()]
+            self.size = len(self._names)
+            return slots
+        if self.size + len(new) > len(self._numbers):
+            self._hold(self._numbers[: self.size], self.size + len(new))
+        self.size = _enrol(self._table, self._numbers, self.size, np.asarray(ids), new, slots)
+        return slots
+
+    def keep(self, slots: Ints) -> None:
+        """Forget all but these slots, which become 0, 1, 2 and so on."""
+        self.size = len(slots)
+        if self._names is None:
+            self._hold(self._numbers[slots], len(slots))
+        else:
+            names = list(self._names)
+            self._names = {names[old]: new for new, old in enumerate(slots.tolist())}
+
+    def _hold(self, numbers: Ints, size: int) -> None:
+        self._numbers = np.pad(numbers, (0, size + size // 4 - len(numbers)))
+        self._table = table_of(numbers, np.arange(len(numbers)), len(self._numbers))
+
+
+@lean_kernel
+def _find(table: Ints, numbers: Ints, ids: Ints, slots: Ints) -> None:
+    """Callers mostly repeat the order in which they enrolled their ids, which needs no hashing."""
+    for row in range(len(ids)):
+        slots[row] = row if row < len(numbers) and numbers[row] == ids[row] else table[probe(table, ids[row]), 1]
+
+
+@lean_kernel
+def _enrol(table: Ints, numbers: Ints, size: int, ids: Ints, new: Ints, slots: Ints) -> int:
+    for entry in range(len(new)):
+        number = ids[new[entry]]
+        row = probe(table, number)
+        if table[row, 1] == VACANT:
+            table[row, 0], table[row, 1], numbers[size] = number, size, number
+            size += 1
+        slots[new[entry]] = table[row, 1]
+    return size
