@@ -1,0 +1,278 @@
+"""One node of the overlay, as an application sees it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+from dense_overlay.calls import Calls, Handler
+from dense_overlay.commits import Commits, checked_command
+from dense_overlay.configuration import Configuration
+from dense_overlay.errors import Refused, Unreachable
+from dense_overlay.joining import Joining
+from dense_overlay.machine import TICK_S, Machine, Signal
+from dense_overlay.members import MEMBERS, RETIRED, Member
+from dense_overlay.monitoring import Link, Load, Monitor
+from dense_overlay.replica import Replica
+from dense_overlay.routing import Router
+from dense_overlay.snapshots import Snapshots
+from dense_overlay.steward import Steward
+from dense_overlay.store import Store
+from dense_overlay.table import Row
+from dense_overlay.transport import Transport
+
+T = TypeVar("T")
+
+TIMEOUT_S = 10.0
+
+
+class Directory(Protocol):
+    """Where nodes say what they offer."""
+
+    async def run(self) -> None: ...
+
+    async def publish(self, names: Iterable[str], *, offered: bool) -> None: ...
+
+    async def lookup(self, name: str) -> Mapping[str, int]:
+        """The nodes that offer a name, each with the incarnation that said so."""
+
+
+class Peer:
+    """Built by `real.build_peer` or by a simulated host. It serves one start: build another to start again."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        transport: Transport,
+        directory: Callable[["Peer"], Directory],
+        *,
+        join: Sequence[str],
+        info: Mapping[str, Any],
+    ) -> None:
+        store = Store(machine.disk, machine.random)
+        if store.cluster is None and not join:
+            store.found(machine.random)
+        self.id, self.incarnation = store.id, store.incarnation
+        self.info = dict(info)
+        """What the other members will know of this node. It may be changed until `start`."""
+        self.random, self.disk, self.traffic = machine.random, machine.disk, transport.traffic
+        self.members: dict[str, Member] = {}
+        """In order of id, dead ones included."""
+        self._machine, self._transport, self._join = machine, transport, tuple(join)
+        self._router = Router(self.id, machine, transport)
+        self._calls = Calls(self.incarnation, machine, self._router)
+        self.replica = Replica(machine, store, self._router)
+        self._snapshots = Snapshots(machine, self._calls, self.replica)
+        self._configuration = Configuration(self._calls, self.replica, self._snapshots)
+        self._commits = Commits(self._calls, self.replica, self._configuration)
+        self._joining = Joining(machine, transport, self._router, self._calls, self.replica, self._commits)
+        self._steward = Steward(self.replica, self.members)
+        self._monitor = Monitor(machine, self._router, self.traffic)
+        self.table, self.ready = self.replica.table, self._joining.ready
+        self._changes = Signal()
+        self._changes_seen: WeakKeyDictionary[asyncio.Task[Any], int] = WeakKeyDictionary()
+        self._view: tuple[object, ...] = ()
+        self._followed: str | None = None
+        self._stopped = False
+        self._directory = directory(self)
+        self._router.is_dead = self._is_dead
+        self.replica.on_progress = self._on_progress
+        self.table.watch(MEMBERS, self._on_member)
+        self._joining.watch_own_entry()
+        for key, value in self.table.scan(MEMBERS):
+            self._on_member(key, value)
+
+    async def start(self) -> None:
+        """Listen, and join in the background; `ready` or `joined` tells when that is done."""
+        await self._transport.start(self.id, self._router)
+        self._router.learn(self.id, self.incarnation, self.address)
+        self.spawn(self.replica.run())
+        self.spawn(self._tick())
+        self.spawn(self._configuration.follow())
+        self.spawn(self._joining.seek_leader([target for target in self._join if target != self.address]))
+        self.spawn(self._joining.register(self.info))
+        self.spawn(self._directory.run())
+
+    async def joined(self) -> None:
+        """Wait for `ready`, however late the join targets start. Raises Refused if they will not have this node."""
+        await self._joining.settled.until(lambda: self.ready.is_set() or self._joining.refusal)
+        if self._joining.refusal:
+            raise Refused(self._joining.refusal)
+
+    async def stop(self) -> None:
+        """Cancel every spawned task, and close the links and the table."""
+        if self._stopped:
+            return
+        self._stopped = True
+        self.ready.clear()
+        self._calls.close()
+        await self._transport.stop()
+        await self._machine.cancel_tasks()
+        await self._machine.release()
+        self._snapshots.close()
+        self.replica.store.close()
+
+    @property
+    def address(self) -> str:
+        return self._transport.address
+
+    @property
+    def leader(self) -> str | None:
+        return self.replica.raft.leader
+
+    @property
+    def leading(self) -> bool:
+        """Whether this node leads, and has applied all that earlier leaders committed."""
+        return self.replica.leading
+
+    @property
+    def term(self) -> int:
+        return self.replica.raft.term
+
+    @property
+    def voters(self) -> tuple[str, ...]:
+        return self.replica.position.seats.voters
+
+    @property
+    def holds_all(self) -> bool:
+        """Whether `table` has every key, or only those that start with "c/"."""
+        return self.replica.holds_all
+
+    @property
+    def loads(self) -> dict[str, Load]:
+        """Every live member's load at the leader; elsewhere only this node's."""
+        return self._monitor.loads
+
+    def now(self) -> float:
+        return self._machine.wall_clock()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task that is logged if it raises, and cancelled by `stop`."""
+        return self._machine.spawn(work)
+
+    async def offload(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run blocking work off the event loop."""
+        result: T = await self._machine.offload(partial(work, *arguments))
+        return result
+
+    def handle(self, method: str, handler: Handler) -> None:
+        """Serve a method. Its handler may run concurrently, and more than once for one call."""
+        self._calls.handle(method, handler)
+
+    async def call(self, node_id: str, method: str, body: bytes, timeout: float = TIMEOUT_S) -> bytes:
+        if self._is_dead(node_id):
+            await asyncio.sleep(0)
+            raise Unreachable(f"node {node_id} is down ({method})")
+        return await self._calls.call(node_id, method, body, timeout)
+
+    async def commit(
+        self,
+        puts: Mapping[str, bytes],
+        *,
+        deletes: Iterable[str] = (),
+        delete_ranges: Iterable[tuple[str, str]] = (),
+        expect: Mapping[str, bytes | None] | None = None,
+        timeout: float = TIMEOUT_S,
+    ) -> None:
+        """Delete, then put, atomically and at most once; return when the local table shows it.
+
+        A range includes its start and not its end. Raises Conflict unless each key of `expect` has that value
+        (None: is absent), and Unreachable when the outcome is unknown.
+        """
+        await self._commits.commit(checked_command(puts, deletes, delete_ranges, expect or {}), timeout)
+
+    async def read(self, prefix: str, *, after: str = "", limit: int | None = None, reverse: bool = False) -> list[Row]:
+        """`table.scan` on any node. It shows this node's own commits, and may lag behind others'."""
+        return await self._commits.read(prefix, after, limit, reverse, TIMEOUT_S)
+
+    async def changed(self) -> None:
+        """Wait for a change of leader, voters, members or "c/" keys since the calling task's last wait ended."""
+        task = asyncio.current_task()
+        assert task is not None
+        seen = self._changes_seen.setdefault(task, self._changes.count)
+        await self._changes.until(lambda: self._changes.count != seen)
+        self._changes_seen[task] = self._changes.count
+
+    async def retire(self, node_id: str) -> None:
+        """Remove a member for good. Its data folder can never join again."""
+        if node_id not in self.members and self.table.get(RETIRED + node_id) is None:
+            raise Refused(f"no member has the id {node_id!r}")
+        if node_id == self.leader or self.voters == (node_id,):
+            raise Refused(f"node {node_id} leads the cluster; stop it first")
+        await self.commit({RETIRED + node_id: b""}, deletes=[MEMBERS + node_id])
+
+    async def leave(self, timeout: float = TIMEOUT_S) -> bool:
+        """Hand leadership and the vote to nodes that stay, if there are any. False if that took too long."""
+        self._joining.leaving = True
+        self._joining.settled.fire()
+
+        def handed_over() -> bool:
+            me = self.members.get(self.id)
+            heirs = any(member.alive and not member.leaving for member in self.members.values())
+            return me is None or (me.leaving and not (heirs and self.id in self.voters))
+
+        return await self._changes.until(handed_over, timeout)
+
+    def report(self, **gauges: float) -> None:
+        """Add the application's figures to this node's load."""
+        self._monitor.gauges.update({name: float(value) for name, value in gauges.items()})
+
+    def link(self, node_id: str) -> Link:
+        if node_id == self.id:
+            return Link(0.0, None, None)
+        route = self._router.route(node_id)
+        delay_s = None if route.round_trip_s is None else route.round_trip_s / 2
+        return Link(delay_s, self._transport.bandwidth(route.relay or node_id), route.relay)
+
+    async def advertise(self, names: Iterable[str]) -> None:
+        """Offer these names too, until they are withdrawn or the node stops."""
+        await self._directory.publish(names, offered=True)
+
+    async def withdraw(self, names: Iterable[str]) -> None:
+        await self._directory.publish(names, offered=False)
+
+    async def find(self, name: str) -> list[str]:
+        """The live members that offer a name, in order of id."""
+        offers = await self._directory.lookup(name)
+        return [node.id for node in self.members.values() if node.alive and offers.get(node.id) == node.incarnation]
+
+    async def _tick(self) -> None:
+        while True:
+            now = self._machine.awake()
+            self._router.tick(now)
+            self._calls.tick()
+            self._steward.tick(now)
+            self.replica.tick(now)
+            self._snapshots.tick(now)
+            self._monitor.tick(now, self.leader)
+            await asyncio.sleep(TICK_S)
+
+    def _is_dead(self, node_id: str) -> bool:
+        return node_id != self.id and node_id in self.members and not self.members[node_id].alive
+
+    def _on_member(self, key: str, value: bytes | None) -> None:
+        node_id = key.removeprefix(MEMBERS)
+        if value is None:
+            self.members.pop(node_id, None)
+            self._calls.abandon(node_id, "was retired")
+            return
+        is_new = node_id not in self.members
+        member = self.members[node_id] = Member.decode(value)
+        if is_new:
+            for other in sorted(self.members):
+                self.members[other] = self.members.pop(other)
+        self._router.learn(node_id, member.incarnation, member.address)
+        if self._is_dead(node_id) and node_id != self.leader:
+            self._calls.abandon(node_id, "is down")
+
+    def _on_progress(self) -> None:
+        self._configuration.note_seats()
+        if self._followed != self.leader:
+            if self._followed:
+                self._calls.abandon(self._followed, "no longer leads", prefix="overlay.leader.")
+            self._followed = self.leader
+        view = (self.replica.leadership, self._configuration.version, self.holds_all)
+        if view != self._view:
+            self._view = view
+            self._changes.fire()

@@ -1,0 +1,208 @@
+"""The shell around Raft: it carries messages, writes to disk off the event loop, and applies entries to the table."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import msgpack
+
+from dense_overlay.machine import Machine, Signal
+from dense_overlay.raft import messages
+from dense_overlay.raft.core import Raft, Role
+from dense_overlay.raft.log import Position
+from dense_overlay.raft.messages import Alive, Append, Heartbeat, Message
+from dense_overlay.raft.state import Write
+from dense_overlay.routing import Origin, Router
+from dense_overlay.store import ConfigUpdate, Effects, Staged, Store
+from dense_overlay.table import Outcome, Table
+from dense_overlay.transport import Lane
+
+T = TypeVar("T")
+
+KEPT_ENTRIES = 4096
+KEPT_BYTES = 32 << 20
+HELD_BYTES = 512 << 20
+"""The most log that is kept for the sake of a node that is fetching a snapshot."""
+BACKLOG_BYTES = 128 << 20
+RETRY_DISK_S = 0.25
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, machine: Machine, store: Store, router: Router) -> None:
+        self.store = store
+        state, entries = store.load()
+        self.raft = Raft(store.id, state, entries, machine.random, 0.0)
+        self.position = state.applied
+        """Where the table stands."""
+        self.holds_all = state.whole
+        self.seated = True
+        """Whether the leader last said that this node holds the log."""
+        self.table = Table(store.reader, state.applied.at)
+        self.heard: dict[str, tuple[int, float]] = {}
+        """The incarnation and awake time of each node's last heartbeat, or answer to one."""
+        self.holds: dict[str, int] = {}
+        """The index after which each node that is fetching a snapshot will need the log."""
+        self.disk_error: str | None = None
+        self.disk_failures = 0
+        self.kept_entries = KEPT_ENTRIES
+        self.progressed = Signal()
+        """Fires after each write, and when `leadership` or `seated` changes."""
+        self.on_progress: Callable[[], None] = lambda: None
+        self._machine = machine
+        self._router = router
+        self._updates: list[ConfigUpdate | Staged] = []
+        self._proposals: dict[int, asyncio.Future[Outcome | None]] = {}
+        self._last_view = (self.leadership, self.seated)
+        self._dirty = asyncio.Event()
+        self._disk_lock = asyncio.Lock()
+        self._flush_due = False
+        router.listen("raft", self._on_message)
+
+    @property
+    def leading(self) -> bool:
+        return self.raft.role is Role.LEADER and self.position.term == self.raft.term
+
+    @property
+    def leadership(self) -> tuple[int, str | None, bool]:
+        return self.raft.term, self.raft.leader, self.leading
+
+    def tick(self, now: float) -> None:
+        self.raft.tick(now)
+        self.flush()
+
+    def propose(self, command: bytes) -> asyncio.Future[Outcome | None] | None:
+        """The command's outcome, which is None if leadership ends first. No future if it was not taken."""
+        backlog = self.raft.log.bytes_between(self.raft.applied, self.raft.log.last)
+        if backlog > BACKLOG_BYTES or (index := self.raft.propose(command)) is None:
+            return None
+        loop = asyncio.get_running_loop()
+        outcome = self._proposals[index] = loop.create_future()
+        if not self._flush_due:
+            self._flush_due = True
+            loop.call_soon(self.flush, context=self._machine.context.copy())
+        return outcome
+
+    def greet(self, node_id: str) -> None:
+        """As leader, send a heartbeat to a node that Raft does not send any."""
+        if self.leading and node_id not in self.raft.followers and node_id != self.raft.id:
+            self._send(node_id, Heartbeat(self.raft.term, 0, seated=False))
+
+    async def adopt(self, position: Position, update: ConfigUpdate | Staged) -> bool:
+        """Move the table to a committed position by other means than the log, if Raft allows it."""
+        staged, failures = isinstance(update, Staged), self.disk_failures
+        if not staged and position == self.position and not self.holds_all:
+            return True
+        if accepted := self.raft.restore(position) if staged else self.raft.stand_by(position):
+            self._updates.append(update)
+        self.flush()
+        if accepted:
+            done = (position.at, staged)
+            await self.progressed.until(
+                lambda: self.disk_failures > failures or (self.position.at >= done[0] and self.holds_all == done[1])
+            )
+        return accepted
+
+    async def on_disk(self, work: Callable[[], T]) -> T:
+        """Run one of the store's writing methods."""
+        async with self._disk_lock:
+            with self.store.reader_held():
+                result: T = await self._machine.offload(work)
+        self._dirty.set()
+        return result
+
+    def flush(self) -> None:
+        """Act on whatever Raft was last told."""
+        self._flush_due = False
+        self._dirty.set()
+        self._send_messages()
+        if (self.leadership, self.seated) != self._last_view:
+            self._progress()
+
+    async def run(self) -> None:
+        while True:
+            await self._dirty.wait()
+            self._dirty.clear()
+            if write := self.raft.write(self._compaction_point()):
+                await self._carry_out(write)
+            self._send_messages()
+            if self.store.checkpoint_due:
+                async with self._disk_lock:
+                    await self._machine.offload(self.store.checkpoint)
+
+    async def _carry_out(self, write: Write) -> None:
+        updates, self._updates = self._updates, []
+        try:
+            effects = await self.on_disk(partial(self.store.write, write, updates, self.table.watched))
+        except sqlite3.Error as error:
+            await self._start_again(str(error))
+            return
+        self.disk_error = None
+        self.raft.written(write)
+        self.position, self.holds_all = write.state.applied, write.state.whole
+        self.table.version = self.position.at
+        self._announce(write, effects)
+        self._progress()
+
+    def _announce(self, write: Write, effects: Effects) -> None:
+        self.table.announce(effects.changes)
+        self.table.announce((key, self.table.get(key)) for key in effects.replaced)
+        first = self.position.at - len(write.committed) + 1
+        for index, (entry, outcome) in enumerate(zip(write.committed, effects.outcomes, strict=True), first):
+            if (waiting := self._proposals.pop(index, None)) and not waiting.done():
+                waiting.set_result(outcome if entry.term == self.raft.term else None)
+
+    async def _start_again(self, error: str) -> None:
+        """Forget what the disk did not take, exactly as a crash would."""
+        if self.disk_error != error:
+            log.error("Cannot write the cluster's log: %s", error)
+        self.disk_error, self.disk_failures, self._updates = error, self.disk_failures + 1, []
+        self.raft = Raft(self.store.id, *self.store.load(), self._machine.random, self._machine.awake())
+        self._progress()
+        async with self._disk_lock:
+            await self._machine.offload(self.store.checkpoint)
+        await asyncio.sleep(RETRY_DISK_S)
+
+    def _progress(self) -> None:
+        self._last_view = (self.leadership, self.seated)
+        if self.raft.role is not Role.LEADER:
+            proposals, self._proposals = self._proposals, {}
+            for waiting in proposals.values():
+                if not waiting.done():
+                    waiting.set_result(None)
+        self.on_progress()
+        self.progressed.fire()
+
+    def _compaction_point(self) -> int:
+        """The table is the snapshot, so entries are kept only to spare a lagging holder from fetching it."""
+        entries, commit = self.raft.log, self.raft.commit
+        if entries.seats.holders == (self.raft.id,):
+            return commit
+        size = entries.bytes_between(entries.base.at, commit)
+        if commit - entries.base.at <= self.kept_entries and size <= KEPT_BYTES:
+            return 0
+        point = (entries.base.at + commit + 1) // 2
+        return point if size > HELD_BYTES else min([point, *self.holds.values()])
+
+    def _send_messages(self) -> None:
+        for node_id, message in self.raft.messages():
+            self._send(node_id, message)
+
+    def _send(self, node_id: str, message: Message) -> None:
+        if isinstance(message, Alive) and self.disk_error:
+            return  # a node that can store nothing should be judged dead, so that its work moves
+        lane = Lane.LOG if isinstance(message, Append) else Lane.URGENT
+        self._router.send(node_id, "raft", (self.store.incarnation,), msgpack.packb(messages.encode(message)), lane)
+
+    def _on_message(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
+        message, now = messages.decode(msgpack.unpackb(body, use_list=False)), self._machine.awake()
+        if isinstance(message, Heartbeat | Alive):
+            self.heard[origin.node_id] = (fields[0], now)
+        self.raft.step(origin.node_id, message, now)
+        if isinstance(message, Heartbeat) and message.term == self.raft.term:
+            self.seated = message.seated
+        self.flush()

@@ -1,0 +1,5 @@
+"""A whole cluster in one thread, on virtual time: the same seed gives the same run."""
+
+from dense_overlay.simulation.world import Host, World
+
+__all__ = ["Host", "World"]

@@ -1,0 +1,93 @@
+"""An event loop on virtual time, whose processes can be frozen and killed."""
+
+import asyncio
+import heapq
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+
+@dataclass(eq=False)
+class Process:
+    """Owns every task and callback that starts in its context."""
+
+    killed: bool = False
+    parked: list[asyncio.Handle] | None = None
+    """While frozen, the callbacks that have come due."""
+    context: Context = field(default_factory=Context)
+
+    def __post_init__(self) -> None:
+        self.context.run(PROCESS.set, self)
+
+
+PROCESS: ContextVar[Process] = ContextVar("process")
+
+
+class VirtualLoop(asyncio.BaseEventLoop):
+    """Time jumps to the next timer whenever nothing is ready. Timers that tie run in the order they were set."""
+
+    _ready: deque[asyncio.Handle]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tasks: dict[asyncio.Task[Any], None] = {}
+        """Unfinished tasks. Holding a killed process's keeps the collector from running their `finally` blocks."""
+        self.limit_s = float("inf")
+        self._now = 0.0
+        self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
+        self._order = count()
+        self._sweep_at = 1024
+
+    def time(self) -> float:
+        return self._now
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        heapq.heappush(self._timers, (when, next(self._order), timer))
+        return timer
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = super().create_task(coro, **options)
+        self.tasks[task] = None
+        if len(self.tasks) >= self._sweep_at:
+            self.tasks = {task: None for task in self.tasks if not task.done()}
+            self._sweep_at = 2 * len(self.tasks) + 1024
+        return task
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        async def inline() -> Any:
+            return func(*args)
+
+        return self.create_task(inline())
+
+    def thaw(self, process: Process) -> None:
+        self._ready.extend(process.parked or ())
+        process.parked = None
+
+    def _run_once(self) -> None:
+        ready, timers = self._ready, self._timers
+        if not ready:
+            if not timers:
+                raise RuntimeError("the simulation is stuck: every task waits, and no timer is set")
+            self._now = max(self._now, timers[0][0])
+            if self._now > self.limit_s:
+                raise RuntimeError(f"the simulation is still running after {self.limit_s:g} virtual seconds")
+        while timers and timers[0][0] <= self._now:
+            ready.append(heapq.heappop(timers)[2])
+        for _ in range(len(ready)):
+            handle: Any = ready.popleft()
+            if handle._cancelled:
+                continue
+            process = handle._context.get(PROCESS)
+            if process is None or not (process.killed or process.parked is not None):
+                handle._run()
+            elif not process.killed:
+                process.parked.append(handle)
+
+    def _write_to_self(self) -> None:
+        """There is no selector to wake."""

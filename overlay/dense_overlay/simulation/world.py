@@ -1,0 +1,168 @@
+"""Hosts that boot, freeze and die."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import suppress
+from random import Random
+from typing import Any, TypeVar
+
+from dense_overlay.errors import Unreachable
+from dense_overlay.machine import Machine
+from dense_overlay.peer import Directory, Peer
+from dense_overlay.simulation.disk import MemoryDisk
+from dense_overlay.simulation.loop import Process, VirtualLoop
+from dense_overlay.simulation.network import Endpoint, Network
+
+T = TypeVar("T")
+
+
+class World:
+    def __init__(self, seed: int, *, epoch: float = 1_700_000_000.0) -> None:
+        self.random = Random(seed)
+        self.epoch = epoch
+        """The wall clock at virtual time zero."""
+        self.offload_s = 0.002
+        """Offloaded work waits up to this long, and then runs inline."""
+        self.loop = VirtualLoop()
+        self.network = Network(self.loop, Random(self.random.getrandbits(64)))
+        self.hosts: dict[str, Host] = {}
+        offers: dict[str, dict[str, int]] = {}
+        self.directory: Callable[[Peer], Directory] = lambda peer: SharedDirectory(peer, offers)
+
+    def host(self, name: str) -> "Host":
+        """The host with this address, made on first use."""
+        if name not in self.hosts:
+            self.hosts[name] = Host(self, name)
+        return self.hosts[name]
+
+    def now(self) -> float:
+        return self.epoch + self.loop.time()
+
+    def run(self, scenario: Coroutine[Any, Any, T], *, limit_s: float = 86_400.0) -> T:
+        """Play a scenario, and end the world. It fails if it takes longer than `limit_s` of virtual time."""
+        self.loop.limit_s = limit_s
+        try:
+            return self.loop.run_until_complete(scenario)
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        """Unwind what is left now, rather than at some later collection."""
+        for host in self.hosts.values():
+            host.kill()
+        self.loop.set_exception_handler(lambda loop, context: None)
+        for task in list(self.loop.tasks):
+            with suppress(Exception):
+                task.get_coro().close()  # type: ignore[union-attr]
+        for host in self.hosts.values():
+            host.disk.erase()
+        self.loop.close()
+
+
+class Host:
+    """A machine with an address, a disk and a clock, which runs one process at a time."""
+
+    def __init__(self, world: World, name: str) -> None:
+        self.name = name
+        self.disk = MemoryDisk(name)
+        self.skew_s = 0.0
+        """How far ahead the wall clock is."""
+        self.cpu = 0.0
+        """The cores that the node reports to be using."""
+        self.peer: Peer | None = None
+        self._world = world
+        self._process = Process(killed=True)
+        self._endpoint: Endpoint | None = None
+        self._awaited: dict[asyncio.Future[Any], None] = {}
+
+    @property
+    def up(self) -> bool:
+        return not self._process.killed
+
+    @property
+    def frozen(self) -> bool:
+        return self.up and self._process.parked is not None
+
+    def boot(self, *, join: Sequence[str] = (), info: Mapping[str, Any] | None = None) -> Peer:
+        """Start a new process in place of the last one. Its peer is not started yet."""
+        self.kill()
+        world, process = self._world, Process()
+        random = Random(world.random.getrandbits(64))
+
+        async def offload(work: Callable[[], Any]) -> Any:
+            await asyncio.sleep(world.offload_s * random.random())
+            return work()
+
+        machine = Machine(
+            self.disk,
+            random,
+            wall_clock=lambda: world.now() + self.skew_s,
+            offload=offload,
+            release=lambda: asyncio.sleep(0),
+            usage=lambda: (self.cpu, 0),
+            context=process.context,
+        )
+        self._endpoint = Endpoint(world.network, self.name, process)
+        self.peer = Peer(machine, self._endpoint, world.directory, join=join, info=info or {})
+        self._process = process
+        return self.peer
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run code as this host's process, so that it freezes and dies with it."""
+        return self._world.loop.create_task(work, context=self._process.context.copy())
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Spawn and wait. Raises Unreachable if the host is down, or is killed meanwhile."""
+        if not self.up:
+            work.close()
+            raise Unreachable(f"{self.name} is down")
+        task, killed = self.spawn(work), self._world.loop.create_future()
+        self._awaited[killed] = None
+        try:
+            await asyncio.wait([task, killed], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        finally:
+            self._awaited.pop(killed, None)
+        if not task.done():
+            raise Unreachable(f"{self.name} was killed")
+        return task.result()
+
+    def kill(self, *, wipe: bool = False) -> None:
+        """Like SIGKILL: none of the process's code runs again, and its open transactions are undone."""
+        self._process.killed, self.peer = True, None
+        if self._endpoint:
+            self._endpoint.unplug()
+        awaited, self._awaited = self._awaited, {}
+        for killed in awaited:
+            killed.set_result(None)
+        self.disk.crash()
+        if wipe:
+            self.disk.erase()
+
+    def freeze(self) -> None:
+        """Like SIGSTOP: links stay open, and timers and messages wait for `thaw`."""
+        if self._process.parked is None:
+            self._process.parked = []
+
+    def thaw(self) -> None:
+        self._world.loop.thaw(self._process)
+
+
+class SharedDirectory:
+    """Stands in for the DHT with one dictionary, which costs no messages."""
+
+    def __init__(self, peer: Peer, offers: dict[str, dict[str, int]]) -> None:
+        self._peer = peer
+        self._offers = offers
+
+    async def run(self) -> None:
+        """Nothing needs upkeep."""
+
+    async def publish(self, names: Iterable[str], *, offered: bool) -> None:
+        for name in names:
+            self._offers.setdefault(name, {})[self._peer.id] = self._peer.incarnation if offered else 0
+
+    async def lookup(self, name: str) -> Mapping[str, int]:
+        return self._offers.get(name, {})

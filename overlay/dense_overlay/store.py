@@ -1,0 +1,192 @@
+"""A node's identity, log and table in one SQLite database, so that one transaction covers them all."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple
+
+import msgpack
+
+from dense_overlay.database import Disk, open_database, pin, transaction
+from dense_overlay.errors import SetupError
+from dense_overlay.raft.log import Entry, Position, Seats
+from dense_overlay.raft.state import Stored, Write
+from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Editor, Outcome, Row
+
+DATABASE = "overlay"
+FORMAT = 1
+COLUMNS = "(key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+SCHEMA = (
+    f"CREATE TABLE meta {COLUMNS}; CREATE TABLE rows {COLUMNS}; CREATE TABLE log (at INTEGER PRIMARY KEY, entry BLOB)"
+)
+CHECKPOINT_BYTES = 4 << 20
+CHECKPOINT_WRITES = 200
+
+
+class ConfigUpdate(NamedTuple):
+    """Configuration for a node that holds no log: what changed, or all of it if `complete`."""
+
+    changes: Sequence[Change]
+    complete: bool
+
+
+class Staged:
+    """The snapshot that was staged replaces the table."""
+
+
+@dataclass
+class Effects:
+    outcomes: list[Outcome] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    """Watched keys that a snapshot changed. Their values may not fit in memory together."""
+
+
+class Store:
+    """`reader` belongs to the event loop. The methods that write may run in a thread, one at a time."""
+
+    def __init__(self, disk: Disk, random: Random) -> None:
+        self._disk = disk
+        self._writer = open_database(disk, DATABASE, version=FORMAT, schema=SCHEMA)
+        self._writer.execute("PRAGMA wal_autocheckpoint = 0")
+        self._synced = True
+        self._unchecked_bytes = 0
+        self.reader = disk.connect(DATABASE)
+        self.id: str = _read(self.reader, "id") or f"{random.getrandbits(48):012x}"
+        self.incarnation: int = (_read(self.reader, "incarnation") or 0) + 1
+        self.cluster: str | None = _read(self.reader, "cluster")
+        try:
+            with self._transaction():
+                self._set(id=self.id, incarnation=self.incarnation)
+                self._writer.execute("DROP TABLE IF EXISTS staged")
+        except sqlite3.Error as error:
+            raise SetupError(f"Cannot write in {disk}: {error}.") from None
+
+    def found(self, random: Random, rows: Iterable[Row] = ()) -> None:
+        """Become the only voter of a new cluster."""
+        start, cluster = Position(1, 1, Seats((self.id,))), f"{random.getrandbits(64):016x}"
+        with self._transaction():
+            self._writer.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
+            self._set(cluster=cluster, raft=Stored(1, None, start, start, whole=True))
+        self.cluster = cluster
+
+    def enter(self, cluster: str) -> None:
+        with self._transaction():
+            self._set(cluster=cluster)
+        self.cluster = cluster
+
+    def load(self) -> tuple[Stored, list[Entry]]:
+        stored = self.reader.execute("SELECT entry FROM log ORDER BY at")
+        entries = [Entry.decode(msgpack.unpackb(entry, use_list=False)) for (entry,) in stored]
+        return _raft_state(self.reader), entries
+
+    def write(self, write: Write, updates: Sequence[ConfigUpdate | Staged], watched: list[str]) -> Effects:
+        editor, effects = Editor(self._writer, "rows"), Effects()
+        base = write.state.base.at
+        with self._transaction(sync=write.sync):
+            for update in updates:
+                if isinstance(update, Staged):
+                    effects.replaced += self._adopt_staged(watched)
+                else:
+                    self._update_config(editor, update)
+            self._writer.execute("DELETE FROM log WHERE at <= ? OR at > ?", (base, write.keep_through))
+            if write.entries:
+                numbered = enumerate(map(msgpack.packb, write.entries), max(write.keep_through, base) + 1)
+                self._writer.executemany("INSERT INTO log VALUES (?, ?)", numbered)
+            effects.outcomes = [editor.apply(entry.command) for entry in write.committed]
+            self._set(raft=write.state)
+        self._unchecked_bytes += sum(len(entry.command) for entry in write.entries + write.committed)
+        effects.changes = editor.changes
+        return effects
+
+    def begin_staging(self) -> None:
+        with self._transaction(sync=False):
+            self._writer.execute("DROP TABLE IF EXISTS staged")
+            self._writer.execute(f"CREATE TABLE staged {COLUMNS}")
+
+    def stage(self, rows: Sequence[Row], entries: Sequence[Entry]) -> None:
+        with self._transaction(sync=False):
+            editor = Editor(self._writer, "staged")
+            editor.insert(rows)
+            for entry in entries:
+                editor.apply(entry.command)
+        self._unchecked_bytes += CHECKPOINT_BYTES
+
+    def snapshot(self) -> tuple[Position, sqlite3.Connection]:
+        connection = self._disk.snapshot(DATABASE)
+        return _raft_state(connection).applied, connection
+
+    @contextmanager
+    def reader_held(self) -> Iterator[None]:
+        """Keep a write in another thread out of the reader's sight until the event loop has heard of it."""
+        separate = self.reader is not self._writer
+        if separate:
+            pin(self.reader)
+        try:
+            yield
+        finally:
+            if separate:
+                self.reader.rollback()
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return self._unchecked_bytes >= CHECKPOINT_BYTES
+
+    def checkpoint(self) -> None:
+        """Empty the WAL. SQLite's own checkpoints would never finish, since they run while the reader is held."""
+        self._unchecked_bytes = 0
+        with suppress(sqlite3.OperationalError):  # on a full disk the WAL stays, and the next write reports it
+            self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def close(self) -> None:
+        self.reader.close()
+        self._writer.close()
+
+    @contextmanager
+    def _transaction(self, *, sync: bool = True) -> Iterator[None]:
+        if sync != self._synced:
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synced = sync
+        self._unchecked_bytes += CHECKPOINT_BYTES // CHECKPOINT_WRITES
+        with transaction(self._writer):
+            yield
+
+    def _set(self, **values: object) -> None:
+        Editor(self._writer, "meta").insert([(key, msgpack.packb(value)) for key, value in values.items()])
+
+    def _update_config(self, editor: Editor, update: ConfigUpdate) -> None:
+        if update.complete:
+            self._writer.execute("DELETE FROM rows WHERE key < ? OR key >= ?", (CONFIG, CONFIG + LAST_CHARACTER))
+            kept = dict(update.changes)
+            held = self._writer.execute("SELECT key FROM rows ORDER BY key").fetchall()
+            editor.change((key, None) for (key,) in held if key not in kept)
+        editor.change(update.changes)
+
+    def _adopt_staged(self, watched: list[str]) -> list[str]:
+        query = (
+            "SELECT key FROM {} AS one LEFT JOIN {} AS other USING (key) "
+            "WHERE one.key >= ? AND one.key < ? AND one.value IS NOT other.value"
+        )
+        differing = {
+            key
+            for prefix in watched
+            for tables in (("rows", "staged"), ("staged", "rows"))
+            for (key,) in self._writer.execute(query.format(*tables), (max(prefix, FIRST_KEY), prefix + LAST_CHARACTER))
+        }
+        self._writer.execute("DROP TABLE rows")
+        self._writer.execute("ALTER TABLE staged RENAME TO rows")
+        return sorted(differing)
+
+
+def _read(connection: sqlite3.Connection, key: str) -> Any:
+    found = connection.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchall()
+    return msgpack.unpackb(found[0][0], use_list=False) if found else None
+
+
+def _raft_state(connection: sqlite3.Connection) -> Stored:
+    if not (fields := _read(connection, "raft")):
+        return Stored()
+    term, vote, base, applied, whole = fields
+    return Stored(term, vote, Position.decode(base), Position.decode(applied), whole)
