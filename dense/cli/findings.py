@@ -1,0 +1,40 @@
+"""A replay's findings on the console."""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from dense.cli.console import print_table, say
+
+if TYPE_CHECKING:
+    from dense.replay.detection import Detection
+
+TOP = 10
+
+
+def print_findings(found: "Detection") -> None:
+    """What was read, the settings, the notes, and a table of the top events."""
+    from dense.events.period import Kind, event_name
+    from dense.units import format_duration
+
+    read, settings, totals = found.overview()
+    say(read, settings, *(f"  {note}" for note in found.notes), totals)
+    top, tz = found.results.chronicle.events().take(slice(TOP)), found.settings.tracking.tz
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    rows = [
+        [
+            event_name(top.event[row]),
+            Kind(top.kind[row]).name.lower(),
+            f"{(epoch + timedelta(microseconds=int(top.peak_us[row]))).astimezone(ZoneInfo(tz)):%Y-%m-%d %H:%M}",
+            format_duration(int(top.end_us[row] - top.start_us[row]) + found.settings.period_us),
+            f"{top.peak_size[row]:,}",
+            f"{top.expected[row]:,.0f}".replace("nan", "-"),
+            f"{top.score[row]:.1f}",
+            f"{top.lat[row]:.4f}, {top.lon[row]:.4f}",
+        ]
+        for row in range(len(top))
+    ]
+    if rows:
+        say("")
+        print_table(["Event", "Kind", f"Peak ({tz})", "Lasted", "Size", "Expected", "Score", "Lat, lon"], rows)
+        say("")

@@ -1,0 +1,68 @@
+"""The options of every command that reads a trace."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from dense.files.trace import Trace
+
+_PANEL = "Reading"
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PATH...", help="Files, folders or globs of CSV, TSV, text, Parquet, JSON Lines, GeoJSON or GPX."
+    ),
+]
+ColumnsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--columns",
+        metavar="NAMES",
+        help="By position, with - to skip one (id,time,lon,lat), or by header (id=MMSI). Common headers need neither.",
+        rich_help_panel=_PANEL,
+    ),
+]
+TzOption = Annotated[
+    str | None,
+    typer.Option(
+        "--tz",
+        metavar="ZONE",
+        help="The zone of times that carry none, and of the routine, such as Asia/Shanghai. UTC unless given.",
+        rich_help_panel=_PANEL,
+    ),
+]
+WhereOption = Annotated[
+    str | None,
+    typer.Option("--where", metavar="SQL", help='Keep matching rows, as in "SOG > 0.5".', rich_help_panel=_PANEL),
+]
+TimeFormatOption = Annotated[
+    str | None,
+    typer.Option(
+        "--time-format",
+        metavar="FORMAT",
+        help="For ambiguous times: day-first, month-first, s, ms, us, ns, spreadsheet, or a strftime pattern.",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+
+def open_trace(
+    paths: list[str],
+    *,
+    columns: str | None = None,
+    tz: str | None = None,
+    where: str | None = None,
+    time_format: str | None = None,
+) -> "Trace":
+    """Read a trace behind a progress bar, and say what was read. Use the result in a `with` block."""
+    from dense.cli.console import progress_bar, say
+    from dense.files.options import Reading
+    from dense.files.trace import read_trace
+
+    with progress_bar() as progress:
+        reading = Reading(columns, tz or "UTC", where, time_format)
+        trace = read_trace(paths, reading, progress=lambda share: progress("Reading", share))
+    say(trace.tally.sentence(len(trace.names.table())), *trace.tally.notes)
+    return trace

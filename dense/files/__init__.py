@@ -1,0 +1,1 @@
+"""Reading traces as people save them, and writing results."""

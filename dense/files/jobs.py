@@ -1,0 +1,205 @@
+"""Reading, cut into jobs. Making a job reads bytes in order; running it parses them, on any thread."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import groupby
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from dense.errors import InputError
+from dense.files import documents, frames
+from dense.files.batch import Batch, from_columns, wanted_columns
+from dense.files.layout import HEAD_BYTES, Layout, sniff
+from dense.files.lines import line_blocks
+from dense.files.options import Reading
+from dense.files.roles import Roles, find_roles, guess_columns, listed
+from dense.files.sources import TASK_BYTES, Format, Part, opened
+from dense.files.tally import Tally
+from dense.files.text import all_columns, read_text
+from dense.fixes import Drop, Fixes
+from dense.presence import greatest_rows
+
+_FILES_TO_GUESS_FROM = 20
+
+_Convert = Callable[[Tally], Iterable[Batch]]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What one job found."""
+
+    fixes: Fixes  # in time order
+    ids: pl.DataFrame
+    tally: Tally
+    stored_bytes: int
+
+
+@dataclass(frozen=True)
+class Reader:
+    reading: Reading
+    period_us: int = 0  # if set, only each device's greatest fix in each period need be kept
+    several_files: bool = False
+
+    def jobs(self, task: Sequence[Part]) -> Iterator[Callable[[], Parsed]]:
+        """The same task always gives the same jobs, each of a few megabytes."""
+        load, layout = _Load(), None
+        for part in task:
+            with opened(part) as (file, stored):
+                counted = part.start
+                if part.format is Format.TEXT:
+                    head = file.read(HEAD_BYTES)
+                    layout = layout if layout and layout.fits(head) else self._layout(head, part, load.tally)
+                    pieces = self._text(file, part, head, layout) if layout else iter(())
+                else:
+                    pieces = self._tables(file, part)
+                for size, piece in pieces:
+                    if load.size and load.size + size > TASK_BYTES * 1.1:
+                        reached = min(stored.tell(), part.stop) if part.gzipped else counted
+                        load.stored_bytes, counted = load.stored_bytes + reached - counted, reached
+                        yield partial(self._run, load)
+                        load = _Load()
+                    load.size += size
+                    load.pieces.append(piece)
+            load.stored_bytes += part.stop - counted
+        yield partial(self._run, load)
+
+    def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], Parsed]]:
+        for _, piece in self._typed(frame, "the frame", None):
+            yield partial(self._run, _Load([piece]))
+
+    def _run(self, load: "_Load") -> Parsed:
+        batches: list[Batch] = []
+        for shape, group in groupby(load.pieces, lambda piece: piece[:2] if isinstance(piece, tuple) else None):
+            pieces = list(group)
+            if shape is not None:
+                blocks = [piece[2:] for piece in pieces if isinstance(piece, tuple)]
+                batches += read_text(blocks, *shape, self.reading, load.tally, self.period_us)
+            batches += [batch for piece in pieces if callable(piece) for batch in piece(load.tally)]
+        fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
+        if self.period_us:
+            fixes = fixes.take(greatest_rows(fixes, self.period_us))
+        ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
+        return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes)
+
+    def _layout(self, head: bytes, part: Part, tally: Tally) -> Layout | None:
+        given = self.reading.by_position(has_header=False)
+        layout = sniff(head, part.path, split_clock="date" in given)
+        if layout is None:
+            if len(head) >= HEAD_BYTES:
+                raise InputError(f"{part.path} does not start with a table of times and positions.")
+            lines = [line for line in head.splitlines() if line.strip()]
+            tally.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
+        elif layout.header is None and len(given) > layout.width:
+            tally.note(f"--columns names {len(given)} columns, but the rows of {part.path} have {layout.width}.")
+            return replace(layout, width=len(given))
+        return layout
+
+    def _text(self, file: BinaryIO, part: Part, head: bytes, layout: Layout) -> Iterator[tuple[int, "_Piece"]]:
+        roles = self._roles(layout.header, layout.width, part.path, part.device)
+        for block in line_blocks(file, part, head, layout):
+            yield len(block), (layout, roles, part, block)
+
+    def _tables(self, file: BinaryIO, part: Part) -> Iterator[tuple[int, "_Piece"]]:
+        if not part.size:
+            return
+        if part.format is Format.PARQUET:
+            try:
+                yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
+            except pl.exceptions.PolarsError as error:
+                raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+            return
+        named = replace(self, reading=replace(self.reading, columns=None)) if not self.reading.by_name else self
+        head = b"" if part.format is Format.GPX else file.read(4 * HEAD_BYTES)
+        if part.format is Format.JSON_LINES or documents.is_json_lines(head):
+            keys, flat = documents.line_keys(head)
+            if not keys and head.strip():
+                raise InputError(f"{part.path} does not start with JSON objects, one to a line.")
+            for block in line_blocks(file, part, head, None) if keys else ():
+                yield len(block), partial(named._json_lines, block, keys, flat, part)
+            return
+        tally = Tally()
+        if part.format is Format.GPX:
+            tables = documents.gpx_tables(file, part.device, part.path)
+        else:
+            tables = documents.json_tables(head + file.read(documents.LARGEST_JSON), part.path, tally)
+        for table in tables:
+            yield from named._typed(table.lazy(), part.path, part.device)
+        yield 0, lambda total: total.add(tally) or ()
+
+    def _json_lines(self, block: bytes, keys: list[str], flat: bool, part: Part, tally: Tally) -> Iterable[Batch]:
+        roles = self._roles(tuple(keys), len(keys), part.path, part.device)
+        wanted = wanted_columns(roles, self.reading, part.path)
+        table = documents.json_lines_table(block, [keys[column] for column in wanted], flat, tally)
+        return self._convert(table, wanted, roles, part.path, part.device, tally)
+
+    def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, "_Piece"]]:
+        names = tuple(table.collect_schema().names())
+        roles = self._roles(names, len(names), where, device)
+        wanted = wanted_columns(roles, self.reading, where)
+        for rows in frames.slices(table, wanted):
+            yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
+
+    def _convert(
+        self, rows: pl.DataFrame, wanted: list[int], roles: Roles, where: str, device: str | None, tally: Tally
+    ) -> Iterable[Batch]:
+        columns = dict(zip(wanted, rows.get_columns(), strict=True))
+        devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device, len(rows), eager=True)
+        return [from_columns(columns, roles, devices, self.reading, tally, where)]
+
+    def _roles(self, header: tuple[str, ...] | None, width: int, where: str, device: str | None) -> Roles:
+        known = _known_roles(header, width, self.reading)
+        roles = known or find_roles(header, width, self.reading, where)
+        if "id" not in roles.at and (device is None or (roles.doubtful_id and not self.several_files)):
+            alone = ", or --columns id=- if the file is one device" if device else ""
+            raise InputError(
+                f"No column of {where} is named like a device id. It has {listed(roles.names)}. "
+                f"Point one out with --columns id=NAME{alone}."
+            )
+        return roles
+
+
+_Piece = tuple[Layout, Roles, Part, bytes] | _Convert
+
+
+@dataclass
+class _Load:
+    pieces: list[_Piece] = field(default_factory=list)
+    size: int = 0
+    stored_bytes: int = 0
+    tally: Tally = field(default_factory=Tally)
+
+
+@lru_cache(64)
+def _known_roles(header: tuple[str, ...] | None, width: int, reading: Reading) -> Roles | None:
+    try:
+        return find_roles(header, width, reading, "")
+    except InputError:
+        return None
+
+
+def with_guessed_columns(files: Sequence[Part], reading: Reading, tally: Tally) -> Reading:
+    """If the first text files have no header and --columns is not given, work it out from their values."""
+    doubts = []
+    for part in [file for file in files if file.size and file.format is Format.TEXT][:_FILES_TO_GUESS_FROM]:
+        if reading.columns:
+            break
+        with opened(part) as (file, _):
+            head = file.read(HEAD_BYTES)
+        layout = sniff(head, part.path)
+        if layout and layout.header:
+            break
+        if layout:
+            sample, _ = all_columns(head[layout.start :], layout)
+            try:
+                guess = guess_columns(sample, reading, part.path, several_files=len(files) > 1)
+            except InputError as doubt:
+                doubts.append(doubt)
+                continue
+            tally.note(f"There is no header, so the columns were read as --columns {guess}")
+            return replace(reading, guessed_columns=guess)
+    if doubts:
+        raise doubts[0]
+    return reading

@@ -1,0 +1,52 @@
+"""What reading came across: rows received and dropped, and the evidence on which a whole trace is judged."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from dense.fixes import Drop
+
+_MOST_NOTES = 12
+
+
+@dataclass
+class Tally:
+    accepted: int = 0
+    dropped: Counter[Drop] = field(default_factory=Counter)
+    swappable: int = 0  # rows out of range that would be in range with latitude and longitude exchanged
+    day_first: int = 0  # dates such as 20/03/2021
+    month_first: int = 0  # dates such as 03/20/2021
+    either_first: int = 0  # dates such as 03/04/2021
+    examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
+    notes: list[str] = field(default_factory=list)  # what was assumed or skipped, for the user to check
+
+    @property
+    def received(self) -> int:
+        return self.accepted + self.dropped.total()
+
+    def drop(self, reason: Drop, rows: int) -> None:
+        if rows:
+            self.dropped[reason] += int(rows)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < _MOST_NOTES:
+            self.notes.append(text)
+
+    def add(self, other: "Tally") -> None:
+        self.accepted += other.accepted
+        self.dropped += other.dropped
+        self.swappable += other.swappable
+        self.day_first += other.day_first
+        self.month_first += other.month_first
+        self.either_first += other.either_first
+        self.examples = other.examples | self.examples
+        for text in other.notes:
+            self.note(text)
+
+    def reasons(self) -> dict[str, int]:
+        """The drops, commonest first."""
+        return {str(reason): rows for reason, rows in sorted(self.dropped.items(), key=lambda item: (-item[1], item))}
+
+    def sentence(self, devices: int) -> str:
+        dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in self.reasons().items())
+        read = f"Read {self.received:,} rows: {self.accepted:,} fixes of {devices:,} device{'s' * (devices != 1)}"
+        return f"{read}; dropped {dropped}." if dropped else f"{read}."

@@ -1,0 +1,109 @@
+"""Delimited text: CSV, TSV and space-separated."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from dense.arrays import Ints
+from dense.errors import InputError
+from dense.files import plain
+from dense.files.batch import Batch, fixes_of, from_columns, sound_rows, wanted_columns
+from dense.files.ids import id_table
+from dense.files.layout import HEAD_BYTES, Layout, join_clocks, sniff
+from dense.files.lines import line_blocks
+from dense.files.options import DAY_FIRST, MONTH_FIRST, Reading
+from dense.files.records import split_records
+from dense.files.roles import Roles
+from dense.files.sources import Part, opened
+from dense.files.tally import Tally
+from dense.files.times import from_local
+from dense.fixes import Drop
+from dense.presence import greatest_rows
+
+
+def text_tables(path: str | Path) -> Iterator[pl.DataFrame]:
+    """Any text table as String columns, block by block. A malformed row becomes a row of nulls at its block's end."""
+    size = Path(path).stat().st_size
+    part = Part(str(path), size, 0, size)
+    with opened(part) as (file, _):
+        head = file.read(HEAD_BYTES)
+        layout = sniff(head, part.path)
+        if layout is None:
+            raise InputError(f"{path} does not start with a table of numbers.")
+        given = layout.header or [""] * layout.width
+        names = [name if name and given.count(name) == 1 else f"column_{at + 1}" for at, name in enumerate(given)]
+        for block in line_blocks(file, part, head, layout):
+            columns, malformed = all_columns(block, layout)
+            table = pl.DataFrame(dict(zip(names, columns, strict=True)))
+            yield pl.concat([table, table.clear(malformed)])
+
+
+def all_columns(block: bytes, layout: Layout) -> tuple[list[pl.Series], int]:
+    """Every column of a block, and the number of malformed rows."""
+    columns, _, malformed = split_records(_joined([block], layout), layout, range(layout.width), 1)
+    return columns, malformed
+
+
+def read_text(
+    blocks: Sequence[tuple[Part, bytes]], layout: Layout, roles: Roles, reading: Reading, tally: Tally, period_us: int
+) -> Iterator[Batch]:
+    """Convert blocks from one or more files of one layout. Given a period, lesser fixes may be left out."""
+    where = blocks[0][0].path + (" or the files after it" if len(blocks) > 1 else "")
+    text = _joined([block for _, block in blocks], layout)
+    files = None if "id" in roles.at else id_table(pl.Series([part.device for part, _ in blocks]))
+    ends = np.cumsum([len(block) + 1 for _, block in blocks])
+    rest = None
+    if _may_be_plain(text, roles, reading):
+        rows = plain.read_plain(text, layout.separator, layout.width, roles.at)
+        keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
+        time_us, timed = _instants(rows, reading.tz, tally)
+        fixes, offsets = fixes_of(keys, time_us, rows.numbers, roles), rows.offset
+        if timed is not None:
+            fixes, offsets = fixes.take(timed), offsets[timed]
+        sound = sound_rows(fixes, tally)
+        tally.accepted += len(sound)
+        if len(sound) < len(fixes):
+            fixes, offsets = fixes.take(sound), offsets[sound]
+        if period_us:
+            greatest = greatest_rows(fixes, period_us)
+            fixes, offsets = fixes.take(greatest), offsets[greatest]
+        if files is None:
+            each = greatest_rows(fixes)
+            names = plain.ids_at(text, layout.separator, offsets[each])
+            yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}))
+        else:
+            yield Batch(fixes, files)
+        rest = rows.rest
+    if rest is None or len(rest):
+        wanted = wanted_columns(roles, reading, where)
+        found, offsets, malformed = split_records(text, layout, wanted, roles.needed, rest)
+        tally.drop(Drop.MALFORMED, malformed)
+        columns = dict(zip(wanted, found, strict=True))
+        devices = columns[roles.at["id"]] if files is None else files["name"][np.searchsorted(ends, offsets, "right")]
+        yield from_columns(columns, roles, devices, reading, tally, where)
+
+
+def _joined(blocks: list[bytes], layout: Layout) -> bytes:
+    text = b"\n".join([*blocks, plain.PADDING])
+    return join_clocks(text) if layout.joins_clock else text
+
+
+def _may_be_plain(text: bytes, roles: Roles, reading: Reading) -> bool:
+    usual_times = reading.time_format in (None, DAY_FIRST, MONTH_FIRST)
+    return usual_times and reading.where is None and not {"date", "point"} & {*roles.at} and b'"' not in text
+
+
+def _instants(rows: plain.PlainRows, tz: str, tally: Tally) -> tuple[Ints, Ints | None]:
+    """The rows' times in UTC and, if the clock skipped some of them, the rows that remain."""
+    if tz == "UTC" or rows.zoned.all():
+        return rows.time_us, None
+    if rows.zoned.any():
+        naive = np.flatnonzero(~rows.zoned)
+        times = pl.Series(rows.time_us).scatter(naive, from_local(rows.time_us[naive], tz, tally))
+    else:
+        times = from_local(rows.time_us, tz, tally)
+    tally.drop(Drop.NO_TIME, times.null_count())
+    timed = np.flatnonzero(times.is_not_null().to_numpy()) if times.has_nulls() else None
+    return times.fill_null(0).to_numpy(writable=True), timed

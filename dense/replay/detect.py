@@ -1,0 +1,169 @@
+"""`dense.detect`: from a recorded trace to clusters, events and representatives."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from dense.clustering.inputs import whole_number
+from dense.errors import InputError
+from dense.events.features import history_note
+from dense.files.frames import is_frame
+from dense.files.ids import Names
+from dense.files.options import Reading
+from dense.files.results import Results
+from dense.files.tally import Tally
+from dense.files.trace import Progress, paths_of, read_trace
+from dense.replay.detection import Detection, count_kinds
+from dense.replay.local import LocalReplay
+from dense.replay.periods import Closed, Fold
+from dense.replay.settings import Request, Settings
+from dense.sampling.methods import parse_method
+from dense.units import Budget, Radius, parse_duration_us
+
+PathName = str | os.PathLike[str]
+
+
+class Replay(Protocol):
+    """A trace that has been read, here or on a Dask cluster."""
+
+    tally: Tally
+    names: Names
+    fold: Fold  # as of the last period, once `periods` is exhausted
+
+    def choose(self, request: Request) -> Settings: ...
+    def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]: ...
+    def explain(self, settings: Settings) -> list[str]: ...
+    def close(self) -> None: ...
+
+
+def detect(
+    source: Any,
+    *,
+    eps: str | Radius | None = None,
+    min_points: int | None = None,
+    period: str | timedelta | None = None,
+    ttl: str | timedelta | None = None,
+    columns: str | Sequence[str] | Mapping[str, str] | None = None,
+    tz: str | None = None,
+    time_format: str | None = None,
+    where: str | None = None,
+    routine: bool = True,
+    load_routine: PathName | None = None,
+    sensitivity: float = 1.0,
+    ignore: PathName | None = None,
+    budget: str | int = "10%",
+    method: str = "balanced",
+    sample_all: bool = False,
+    members: bool = False,
+    client: Any = None,
+    progress: Callable[[str, float], None] = lambda step, share: None,
+) -> Detection:
+    """Find the gatherings in a trace. The result has `.clusters`, `.events`, `.samples` and `.write(folder)`.
+
+    source: a pandas, GeoPandas or Polars frame; or a file, folder, glob or URL, or a list of them.
+    eps, min_points: a cluster's core has `min_points` devices within `eps`, such as "300m".
+    period, ttl: how often to look, and how long a fix counts. Any of these four that is left out is chosen.
+    columns: "id,time,lon,lat" by position, or {"id": "MMSI"} by name. Common headers need neither.
+    tz: the zone of times that carry none, and of the routine. UTC, or the loaded routine's, unless given.
+    time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet" or a strftime pattern.
+    where: an SQL condition that rows must meet.
+    routine, load_routine, sensitivity: whether to tell unusual from routine, a saved start, and how readily.
+    ignore: a GeoJSON file of zones in which nothing is an event.
+    budget, method, sample_all: representatives per period (200 or "10%"), how to pick them, and whether routine
+        events get some too.
+    members: keep every member of every cluster, as `.members`.
+    client: a `dask.distributed.Client`, to run on its cluster.
+    progress: called with the name of a step and the share of it that is done.
+    """
+    saved = zones = None
+    if load_routine is not None:
+        from dense.files.routine import read_routine
+
+        if not routine:
+            raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
+        saved = read_routine(Path(load_routine))
+        eps, min_points, tz = eps or saved.eps, min_points or saved.min_points, tz or saved.tz
+    if ignore is not None:
+        from dense.files.zones import read_zones
+
+        zones = read_zones(Path(ignore))
+    reading = Reading(_spelt(columns), tz or "UTC", where, time_format)
+    request = Request(
+        eps=None if eps is None else Radius.parse(eps),
+        min_points=None if min_points is None else whole_number(min_points, "min_points"),
+        period_us=None if period is None else parse_duration_us(period),
+        ttl_us=None if ttl is None else parse_duration_us(ttl),
+        tz=reading.tz,
+        routine=routine,
+        sensitivity=sensitivity,
+        zones=zones,
+        budget=Budget.parse(budget),
+        method=parse_method(method),
+        sample_all=sample_all,
+        members=members,
+    )
+    source = source if is_frame(source) else paths_of(source)
+    with closing(_read(source, reading, request, client, partial(progress, "Reading"))) as replay:
+        progress("Choosing settings", 0)
+        settings = request.complete() or replay.choose(request)
+        if saved is not None:
+            from dense.events.state import import_routine
+
+            replay.fold = Fold(*import_routine(settings.tracking, saved))
+        results = Results(replay.names)
+        for closed in replay.periods(settings, partial(progress, "Finding events")):
+            results.add(closed.period, closed.samples, closed.members)
+        results.backdrop = replay.fold.backdrop
+        summary = _summary(replay, reading, settings, results)
+        notes = [*replay.tally.notes, *settings.chosen.values()]
+        if any(summary["events"].values()):
+            notes.append(history_note(results.chronicle.history_needed_us))
+        elif summary["clusters"]:
+            notes.append("Nothing was found: every cluster lies in a zone to ignore.")
+        else:
+            notes += replay.explain(settings)
+    return Detection(summary, [*filter(None, notes)], _title(source), replay.tally, results, settings, replay.fold)
+
+
+def _read(source: Any, reading: Reading, request: Request, client: Any, progress: Progress) -> Replay:
+    """Lesser fixes are shed while reading, unless the gaps between them are needed to choose a period or `ttl`."""
+    period_us = request.period_us if request.period_us and request.ttl_us else 0
+    if client is None:
+        return LocalReplay(read_trace(source, reading, period_us=period_us, progress=progress), Fold())
+    if is_frame(source):
+        raise InputError("On Dask, give paths that the workers can read. A frame in memory is faster without a client.")
+    from dense.replay.archive import DaskReplay
+
+    return DaskReplay(client, source, reading, period_us, progress)
+
+
+def _spelt(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | None:
+    if isinstance(columns, Mapping):
+        return ",".join(f"{role}={name}" for role, name in columns.items())
+    return columns if columns is None or isinstance(columns, str) else ",".join(columns)
+
+
+def _summary(replay: Replay, reading: Reading, settings: Settings, results: Results) -> dict[str, Any]:
+    given = {"columns": reading.columns, "where": reading.where, "time_format": reading.time_format}
+    return {
+        "received": replay.tally.received,
+        "accepted": replay.tally.accepted,
+        "dropped": replay.tally.reasons(),
+        "settings": settings.described() | {name: value for name, value in given.items() if value},
+        "chosen": list(settings.chosen),
+        "devices": len(replay.names.table()),
+        "periods": len(results.periods),
+        "clusters": sum(len(period.clusters) for period in results.periods),
+        "events": count_kinds(results),
+    }
+
+
+def _title(source: Any) -> str:
+    if is_frame(source):
+        return "Events"
+    first = os.fsencode(Path(source[0]).absolute().name).decode(errors="backslashreplace")
+    return first if len(source) == 1 else f"{first} and {len(source) - 1:,} more"

@@ -1,0 +1,91 @@
+"""What a replay found."""
+
+import html
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dense.errors import InputError
+from dense.events.period import Kind
+from dense.files.results import Results
+from dense.files.tally import Tally
+from dense.replay.periods import Fold
+from dense.replay.settings import Settings
+
+_SHOWN = ("id", "kind", "peak", "peak_size", "expected", "score", "lat", "lon")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Detection:
+    """The tables are Polars frames with the columns of the files of the same names. `write` saves those files."""
+
+    summary: dict[str, Any]  # the content of summary.json
+    notes: list[str]  # what was assumed or chosen, how much history is needed, and why nothing was found
+    title: str
+    tally: Tally
+    results: Results
+    settings: Settings
+    fold: Fold
+
+    @cached_property
+    def clusters(self) -> pl.DataFrame:
+        return self.results.clusters()
+
+    @cached_property
+    def events(self) -> pl.DataFrame:
+        """Unusual events first, each kind by falling score. `geometry` is the outline as GeoJSON text."""
+        return self.results.events()
+
+    @cached_property
+    def samples(self) -> pl.DataFrame:
+        return pl.concat(self.results.samples())
+
+    @cached_property
+    def members(self) -> pl.DataFrame | None:
+        """None, unless members were asked for."""
+        tables = list(self.results.members())
+        return pl.concat(tables) if tables else None
+
+    def write(self, out: str | os.PathLike[str]) -> Path:
+        """Write the result files into a folder, and return the report's path."""
+        folder = Path(out).expanduser()
+        self.results.write(folder, summary=self.summary, title=self.title, notes=self.notes)
+        return folder / "report.html"
+
+    def save_routine(self, path: str | os.PathLike[str]) -> None:
+        """Save what was learnt of the routine, for `load_routine` in a later replay or for a live application."""
+        from dense.events.state import export_routine
+        from dense.files.routine import write_routine
+
+        if not self.settings.tracking.routine:
+            raise InputError("There is no routine to save, since it was switched off.")
+        write_routine(Path(path), export_routine(self.settings.tracking, [self.fold.local], self.fold.shared))
+
+    def overview(self) -> list[str]:
+        """The input, the settings and the findings, a line each."""
+        summary, settings = self.summary, self.summary["settings"]
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in summary["events"].items() if count)
+        options = (f"--{name.replace('_', '-')} {settings[name]}" for name in ("eps", "min_points", "period", "ttl"))
+        return [
+            self.tally.sentence(summary["devices"]),
+            f"Settings: {' '.join(options)}" + (" (chosen from the data where not given)" * bool(summary["chosen"])),
+            f"Found {summary['clusters']:,} clusters in {summary['periods']:,} periods. Events: {kinds or 'none'}.",
+        ]
+
+    def __repr__(self) -> str:
+        top = [str(self.events.select(_SHOWN).head(5))] if len(self.events) else []
+        return "\n".join([*self.overview(), *self.notes, *top])
+
+    def _repr_html_(self) -> str:
+        top = self.events.select(*_SHOWN, "description").head(10)._repr_html_() if len(self.events) else ""
+        return "".join(f"<p>{html.escape(line)}</p>" for line in [*self.overview(), *self.notes]) + top
+
+
+def count_kinds(results: Results) -> dict[str, int]:
+    counts = np.bincount(results.chronicle.events().kind, minlength=len(Kind))
+    return {kind.name.lower(): int(counts[kind]) for kind in (Kind.UNUSUAL, Kind.ROUTINE, Kind.UNKNOWN)}

@@ -1,0 +1,96 @@
+"""Why a replay found nothing, and what to try."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from dense.files.jobs import Parsed
+from dense.fixes import Fixes
+from dense.geo.sphere import chord, unit_vectors
+from dense.presence import period_end
+from dense.replay.periods import presences
+from dense.replay.settings import Settings
+from dense.units import EARTH_RADIUS_M, SECOND_US, Radius, format_duration
+
+_MOST_ROWS = 400_000  # positions examined
+
+
+@dataclass(frozen=True)
+class _Spot:
+    devices: int
+    end_us: int
+    lat: float
+    lon: float
+
+
+def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: Settings) -> list[str]:
+    """Sentences on the usual gap between fixes, the densest spot, and settings that would find something.
+
+    `sample` may have lost its lesser fixes, so gaps are measured on what `first_job` reads, where that has any.
+    """
+    eps, min_points = settings.tracking.eps, settings.tracking.min_points
+    gap_us, ttl = _usual_gap_us(first_job().fixes) or _usual_gap_us(sample), format_duration(settings.ttl_us)
+    online, spot, needed = _survey(sample, settings)
+    found = [f"Nothing was found: a cluster needs {min_points} devices within {eps} of one of them."]
+    options = []
+    if gap_us is None:
+        found.append("No device reports twice, so there is no usual gap between fixes. Check the id column.")
+    else:
+        found.append(f"The usual gap between a device's fixes is {_rounded(gap_us)}, and a fix counts for {ttl}.")
+    wanted_us = max(2 * (gap_us or 0), settings.period_us)
+    if settings.ttl_us < wanted_us:
+        options.append(f"--ttl {_rounded(wanted_us)}")
+    found.append(f"The most devices present at once were {online:,}.")
+    if spot:
+        when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=spot.end_us)
+        found.append(
+            f"The densest spot seen had {spot.devices} within {eps}, "
+            f"at {spot.lat:.5f}, {spot.lon:.5f} on {when:%Y-%m-%d %H:%M} UTC."
+        )
+        if spot.devices > 1:
+            options.append(f"--min-points {spot.devices}")
+    if needed < math.inf:
+        step = 10 ** (math.floor(math.log10(needed)) - 1)
+        options.append(f"--eps {Radius(math.ceil(needed / step + 1e-6) * step, eps.flat)}")
+    found.append(f"Try {' or '.join([*options, 'leaving the settings out, to have them chosen from the data'])}.")
+    return found
+
+
+def _usual_gap_us(fixes: Fixes) -> int | None:
+    order = np.lexsort((fixes.time_us, fixes.device))
+    gaps = np.diff(fixes.time_us[order])[np.diff(fixes.device[order]) == 0]
+    return int(np.median(gaps[gaps > 0])) if gaps.any() else None
+
+
+def _rounded(us: int) -> str:
+    unit = next((s * SECOND_US for s in (86_400, 3600, 60, 1) if us >= 2 * s * SECOND_US), 1000)
+    return format_duration(max(1, round(us / unit)) * unit)
+
+
+def _survey(fixes: Fixes, settings: Settings) -> tuple[int, _Spot | None, float]:
+    """The most devices present, the densest spot, and the least radius that would make a core."""
+    from scipy.spatial import KDTree
+
+    eps, min_points = settings.tracking.eps, settings.tracking.min_points
+    first_us, stop_us = period_end(fixes.time_us[[0, -1]], settings.period_us).tolist()
+    window = first_us - settings.period_us, stop_us
+    online = [len(present) for _, present in presences(Fixes.of(), fixes, window, settings)]
+    stride = 1 + sum(devices + 100 for devices in online) // _MOST_ROWS
+    spot, needed = None, math.inf
+    for index, (end_us, present) in enumerate(presences(Fixes.of(), fixes, window, settings)):
+        if index % stride == 0:
+            lat, lon = present.lat, present.lon
+            points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
+            tree, probes = KDTree(points), points[:: 1 + len(points) * min(min_points, len(points)) // 10**7]
+            near = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
+            if spot is None or near.max() > spot.devices:
+                row = tree.query(probes[near.argmax()])[1]
+                spot = _Spot(int(near.max()), end_us, lat[row], lon[row])
+            if len(points) >= min_points:
+                needed = min(needed, tree.query(probes, [min_points])[0].min())
+    if not eps.flat and needed < math.inf:
+        needed = 2 * EARTH_RADIUS_M * math.asin(min(1, needed / 2))
+    return max(online, default=0), spot, max(needed, eps.value)

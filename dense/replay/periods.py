@@ -1,0 +1,120 @@
+"""A replay's two passes over the periods: presence and clusters, which any stretch of time can have apart, and then
+events and representatives, which fold in order."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dense.arrays import Ints
+from dense.clustering.static import cluster
+from dense.events.follow import NO_MARK, follow
+from dense.events.period import Period, Samples
+from dense.events.state import Local, Shared
+from dense.files.results import Membership
+from dense.fixes import Fixes
+from dense.presence import advance, period_end
+from dense.regions.exchange import Region, run_alone
+from dense.replay.settings import Settings
+from dense.report.backdrop import Backdrop
+from dense.sampling.stage import sample_events
+
+Window = tuple[int, int]  # a span of whole periods
+
+
+def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) -> Iterator[tuple[int, Fixes]]:
+    """Each period's end and presence, by rising device, skipping periods in which nobody is present.
+
+    `present` is the last presence before the window, and `fixes` are the window's, in time order.
+    """
+    (end_us, stop_us), row = window, 0
+    while end_us < stop_us and (len(present) or row < len(fixes)):
+        end_us = (
+            end_us + settings.period_us if len(present) else period_end(int(fixes.time_us[row]), settings.period_us)
+        )
+        following = int(fixes.time_us.searchsorted(end_us))
+        present = advance(present, fixes.take(slice(row, following)), end_us=end_us, ttl_us=settings.ttl_us)
+        present, row = present.take(np.argsort(present.device)), following
+        if len(present):
+            yield end_us, present
+
+
+def history_start(start_us: int, settings: Settings) -> int:
+    """Fixes before this time cannot affect presence after `start_us`: one `ttl` for positions, and one for speeds."""
+    return start_us - 2 * period_end(settings.ttl_us - 1, settings.period_us)
+
+
+def labels_of(present: Fixes, settings: Settings) -> Ints:
+    return cluster(lat=present.lat, lon=present.lon, eps=settings.tracking.eps, min_points=settings.tracking.min_points)
+
+
+@dataclass(frozen=True)
+class Closed:
+    period: Period
+    samples: Samples | None
+    members: Membership | None
+
+
+@dataclass
+class Fold:
+    """Everything that one period hands to the next."""
+
+    local: Local = field(default_factory=Local)
+    shared: Shared = field(default_factory=Shared)
+    backdrop: Backdrop = field(default_factory=Backdrop)
+    end_us: int | None = None
+    present: Fixes = field(default_factory=Fixes.of)
+    marks: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of `present`
+
+    def close(self, end_us: int, present: Fixes, labels: Ints, settings: Settings) -> Closed:
+        """Follow the period's clusters as events, and choose their representatives."""
+        request, region = settings.request, Region(replanned=self.end_us is None)
+        marks = (
+            self._marks_of(present) if self.end_us == end_us - settings.period_us else np.full(len(present), NO_MARK)
+        )
+        following = follow(
+            region,
+            settings.tracking,
+            self.local,
+            self.shared,
+            end_us=end_us,
+            present=present,
+            labels=labels,
+            marks=marks,
+        )
+        followed = run_alone(following)
+        assert followed.period is not None
+        self.local, self.shared, self.marks = followed.local, followed.shared, followed.marks
+        self.end_us, self.present = end_us, present
+        self.backdrop.add(lat=present.lat, lon=present.lon)
+
+        samples = members = None
+        if request.budget.amount and len(followed.period.sightings):
+            sampling = sample_events(
+                region,
+                period=followed.period,
+                present=present,
+                event=followed.events,
+                budget=request.budget,
+                method=request.method,
+                all_events=request.sample_all,
+                eps_m=settings.tracking.eps.reach_m,
+            )
+            samples = run_alone(sampling).samples
+        if request.members:
+            rows = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
+            event = followed.period.clusters.event[labels[rows]]
+            members = Membership(labels[rows], event, present.device[rows], present.lat[rows], present.lon[rows])
+        return Closed(followed.period, samples, members)
+
+    def _marks_of(self, present: Fixes) -> Ints:
+        rows = np.minimum(self.present.device.searchsorted(present.device), len(self.present) - 1)
+        return np.where(self.present.device[rows] == present.device, self.marks[rows], NO_MARK)
+
+
+def all_presences(blocks: Iterable[tuple[Window, Fixes]], settings: Settings) -> Iterator[tuple[int, Fixes]]:
+    """`presences` over adjoining windows."""
+    present = Fixes.of()
+    for window, fixes in blocks:
+        for end_us, present in presences(present, fixes, window, settings):  # noqa: B020
+            yield end_us, present
