@@ -1,30 +1,94 @@
-"""What a component is. Its fields are its settings, and its ports say where it fits in a graph."""
+"""What a component is. Its fields are its settings, its ports say where it fits in a graph, and its base class says
+where it runs."""
 
+import os
 from abc import abstractmethod
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from dense.regions.exchange import Region, Stage
-from dense.regions.settle import Presence
+from dense.errors import DenseError, InputError
+from dense.graph.graph import Port, Role
+from dense.graph.settings import Duration, Name
+
+if TYPE_CHECKING:
+    from dense.arrays import Floats
+    from dense.regions.exchange import Region, Stage
+    from dense.regions.settle import Presence
+
+__all__ = ["Aggregate", "Component", "Context", "Port", "RetryLater", "Sink", "Source", "Step", "Transform", "Turn"]
+
+Reading = dict[str, Any]  # fields by name: numbers, text or bytes
+Notice = dict[str, Any]  # a CloudEvent
 
 
-class Port(StrEnum):
-    FIXES = "fixes"  # carries the region's `Presence`
-    CLUSTERS = "clusters"  # carries one label per present device, numbered alike in all regions
-    EVENTS = "events"
-    BUDGET = "budget"
-    READINGS = "readings"
-    ESTIMATES = "estimates"
+@dataclass(frozen=True)
+class Context:
+    """Where a component is running."""
+
+    app: str
+    component: str
+    stream: str
+    folder: Path  # the node's data folder
+    inlet: Any = None  # for a source: takes fixes
+    devices: Any = None  # for a source: hands out requests and takes readings
+
+    def secret(self, name: str) -> str:
+        """The value of an environment variable that the node's operator has set aside for graphs."""
+        listed = os.environ.get("DENSE_SECRETS", "").replace(",", " ").split()
+        if not (name == "HOOK_SECRET" or name.startswith("DENSE_SECRET_") or name in listed):
+            raise InputError(
+                f"Graphs may not read the variable {name}. Call it DENSE_SECRET_{name}, "
+                f"or start the node with DENSE_SECRETS={name}."
+            )
+        if not os.environ.get(name):
+            raise InputError(f"The variable {name} is not set where the node runs. Set it, and start the node again.")
+        return os.environ[name]
+
+
+class RetryLater(DenseError):
+    """Raised by a sink whose receiver has said when to come back."""
+
+    def __init__(self, seconds: float, reason: str = "The receiver asked for a pause") -> None:
+        super().__init__(reason)
+        self.seconds = seconds
 
 
 class Component(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    role: ClassVar[Role]
     inputs: ClassVar[tuple[Port, ...]] = ()
+    optional_inputs: ClassVar[tuple[Port, ...]] = ()
     output: ClassVar[Port | None] = None
+
+    def check(self, context: Context) -> None:
+        """Raise a `DenseError` if this node cannot run the component, for want of a secret or a library."""
+
+    async def close(self) -> None:
+        """Let go of connections and files."""
+
+
+class Ingest(Component):
+    """Where a graph starts: the presence of one stream's devices."""
+
+    role = Role.INGEST
+    output = Port.FIXES
+
+    stream: Name | None = Field(None, description="The application's name, if absent")
+    ttl: Duration = Field("30m", description="How long a silent device stays where it was")
+
+
+class Source(Ingest):
+    """An ingest that also fetches fixes for its stream. It runs on one node at a time."""
+
+    role = Role.SOURCE
+
+    @abstractmethod
+    async def run(self, context: Context) -> None:
+        """Hand fixes to `context.inlet` until cancelled. It is started again if it returns or raises."""
 
 
 @dataclass
@@ -35,11 +99,11 @@ class Turn:
     They also outlast a change of the step's settings, so the step checks that they still apply.
     """
 
-    region: Region
+    region: "Region"
     end_us: int
     period_us: int
     tz: str
-    presence: Presence
+    presence: "Presence"
     allowance: int | None  # on the coordinator: the k that rate allocation gave this step, if any
     spare: list[float]  # on the coordinator: the spare CPU of each region's node, in cores
     marks: Any  # one int64 per present device, which travels with it between regions; -1 at first
@@ -51,6 +115,76 @@ class Turn:
 class Step(Component):
     """A component that takes part in closing each period, in every region at once."""
 
+    role = Role.STEP
+    local_time: ClassVar[bool] = False  # whether it reads `turn.tz`
+
     @abstractmethod
-    def run(self, turn: Turn, *inputs: Any) -> Stage[Any]:
+    def run(self, turn: Turn, *inputs: Any) -> "Stage[Any]":
         """Return the output for this region, given the outputs of the inputs."""
+
+
+class Allocation(Component):
+    """What an application asks of rate allocation, in readings per period."""
+
+    role = Role.BUDGET
+    output = Port.BUDGET
+
+    min: int = Field(1, ge=0, le=10**7, description="The application is refused if the nodes cannot process this many")
+    max: int = Field(1000, ge=1, le=10**7, description="More would be of no use")
+    priority: float = Field(1.0, ge=0.001, le=1000, description="Its weight when applications compete")
+    deadline: Duration | None = Field(None, description="The application's deadline, if absent")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Allocation":
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}). Lower min, or raise max.")
+        return self
+
+
+class Transform(Component):
+    """A function of one reading. It keeps no state that matters, since any node that has it may get the next."""
+
+    role = Role.TRANSFORM
+    inputs = (Port.READINGS,)
+    output = Port.READINGS
+
+    @abstractmethod
+    def apply(self, reading: Reading) -> Reading | None:
+        """Return the fields to pass on, or None to count the device as silent."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """One field's values from one event's representatives."""
+
+    values: "Floats"  # NaN where a representative has not answered
+    weights: "Floats"
+    lat: "Floats"
+    lon: "Floats"
+    method: str  # how they were chosen
+
+
+class Aggregate(Component):
+    """A function of one event's readings."""
+
+    role = Role.AGGREGATE
+    inputs = (Port.READINGS,)
+    output = Port.ESTIMATES
+
+    field: str = Field(max_length=100, description="The field of the readings to estimate")
+
+    @abstractmethod
+    def estimate(self, answers: Answers) -> dict[str, Any]:
+        """Return `value` and, if known, its bounds `low` and `high`. At least one representative has answered."""
+
+
+class Sink(Component):
+    """A receiver of notices about any number of inputs. It runs on one node at a time."""
+
+    role = Role.SINK
+    inputs = (Port.EVENTS, Port.ESTIMATES)
+    batch: ClassVar[int] = 100  # the most notices in one call
+
+    @abstractmethod
+    async def deliver(self, notices: list[Notice], context: Context) -> None:
+        """Return once the notices are safe with the receiver. After a failure they come again, with the same ids."""

@@ -1,0 +1,33 @@
+"""dynamic-clustering"""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from dense.graph.component import Port, Step, Turn
+from dense.graph.ports import Clustered
+from dense.graph.settings import Length
+from dense.regions.exchange import Stage
+from dense.units import Radius
+
+if TYPE_CHECKING:
+    from dense.regions.settle import Presence
+
+
+class DynamicClustering(Step):
+    """Each period's dense groups of devices, exactly as DBSCAN finds them."""
+
+    inputs = (Port.FIXES,)
+    output = Port.CLUSTERS
+
+    eps: Length = Field(description="How far apart neighbours may be, such as 100m; `dense tune` suggests one")
+    min_points: int = Field(ge=1, le=10**9, description="How many neighbours, itself included, make a device a core")
+
+    def run(self, turn: Turn, presence: "Presence") -> Stage[Clustered]:  # type: ignore[override]
+        from dense.clustering.regional import cluster_region
+
+        fixes, eps = presence.fixes, Radius.parse(self.eps)
+        labels = yield from cluster_region(
+            turn.region, lat=fixes.lat, lon=fixes.lon, eps=eps, min_points=self.min_points
+        )
+        return Clustered(labels, eps, self.min_points)

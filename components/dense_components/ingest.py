@@ -1,0 +1,7 @@
+"""gps-ingest"""
+
+from dense.graph.component import Ingest
+
+
+class GpsIngest(Ingest):
+    """The latest position of each device that reports to a stream, over HTTP, a WebSocket or `dense send`."""

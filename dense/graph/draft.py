@@ -1,0 +1,196 @@
+"""From a graph's text to a `Graph`: first its form, then, once its components are known, its wiring."""
+
+import graphlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, ValidationError
+
+from dense.errors import InputError
+from dense.graph.document import Document, read_document
+from dense.graph.graph import Card, Graph, Part, Port, Role
+from dense.graph.problems import Problem, explain, suggest
+from dense.graph.registry import Examined
+from dense.graph.settings import Duration, Name, check_name
+from dense.units import parse_duration_us
+
+MAX_COMPONENTS = 64
+
+
+def _check_zone(name: str) -> str:
+    try:
+        if re.fullmatch(r"[\w/+-]{1,64}", name):
+            return str(ZoneInfo(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        pass
+    raise InputError(f"{name!r} is not a time zone. Give a name such as Europe/Athens or UTC.")
+
+
+def _check_grace(text: str) -> str:
+    spelt = "0s" if text == "0" else text
+    parse_duration_us(spelt, allow_zero=True)
+    return spelt
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    name: Name = Field(description="It names the application in every command")
+    period: Duration = "1m"
+    tz: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    grace: Annotated[str, AfterValidator(_check_grace)] = "2s"
+    clock: Literal["wall", "replay"] = "wall"
+    deadline: Duration = "2s"
+    keep: Duration = "30d"
+    keep_size: ByteSize = Field(ByteSize(256 * 10**6), ge=10**4, le=10**10)
+    components: dict[str, Any] = Field(description="Start with one such as `gps: {use: gps-ingest}`")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One component as it was typed."""
+
+    use: str
+    inputs: list[str]
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Draft:
+    document: Document
+    header: Header
+    entries: dict[str, Entry]  # inputs first
+
+    def stream(self) -> str:
+        """The stream that the graph names, before its components are checked."""
+        starts = [entry.settings.get("stream") for entry in self.entries.values() if not entry.inputs]
+        return str(next(filter(None, starts), self.header.name))
+
+    def wire(self, examined: Mapping[str, Examined]) -> Graph:
+        """Check each component's settings and ports, given what a node that has it said."""
+        problems: list[Problem] = []
+        parts = []
+        for name, entry in self.entries.items():
+            card, found = examined[name].card, list(examined[name].problems)
+            if card is not None:
+                cards = {source: examined[source].card for source in entry.inputs}
+                inputs, faults = _connect(card, {source: given for source, given in cards.items() if given})
+                found += [(["input"], fault) for fault in faults if all(cards.values())]
+                settings = examined[name].settings
+                parts.append(
+                    Part(name, card.use, card.role, inputs, card.output, settings, card.local_time, card.batch)
+                )
+            problems += [(["components", name, *place], message) for place, message in found]
+        if problems or (problems := self._conflicts(parts)):
+            raise self.document.refuse(problems)
+        header = self.header
+        return Graph(
+            name=header.name,
+            stream=self.stream(),
+            period_us=parse_duration_us(header.period),
+            ttl_us=parse_duration_us(self._agreed(parts, "ttl")[0][1]),
+            grace_us=parse_duration_us(header.grace, allow_zero=True),
+            deadline_us=parse_duration_us(header.deadline),
+            replay=header.clock == "replay",
+            tz=header.tz,
+            keep_us=parse_duration_us(header.keep),
+            keep_bytes=int(header.keep_size),
+            parts=[_with_stream(part, self.stream()) for part in parts],
+        )
+
+    def _agreed(self, parts: list[Part], setting: str) -> list[tuple[str, Any]]:
+        """The values that the graph's ingests were given for a setting or, if none was, the default."""
+        values = [(part.name, part.settings[setting]) for part in parts if part.output == Port.FIXES]
+        return [(name, value) for name, value in values if setting in self.entries[name].settings] or values[:1]
+
+    def _conflicts(self, parts: list[Part]) -> list[Problem]:
+        problems: list[Problem] = []
+        for setting in ("stream", "ttl"):
+            (first, value), *others = self._agreed(parts, setting)
+            message = f"An application has one {setting}, and {first} has set it to {value}."
+            problems += [(["components", name, setting], message) for name, other in others if other != value]
+        for budget in (part.name for part in parts if part.role == Role.BUDGET):
+            users = [part.name for part in parts if budget in part.inputs]
+            if len(users) != 1:
+                message = f"A budget is the input of exactly one k-sampling, and {budget} is the input of {len(users)}."
+                problems.append((["components", budget], message))
+            elif "k" in self.entries[users[0]].settings:
+                problems.append((["components", users[0], "k"], f"{budget} decides k here. Remove one of the two."))
+        return problems
+
+
+def read_draft(text: str, source: str) -> Draft:
+    document = read_document(text, source)
+    if not isinstance(document.value, dict):
+        raise document.refuse([([], "This is not a graph. A graph has a `name:` and `components:`.")])
+    try:
+        header = Header.model_validate(_given(document.value))
+    except ValidationError as error:
+        raise document.refuse(explain(error, Header, "A graph")) from None
+    if not 1 <= len(header.components) <= MAX_COMPONENTS:
+        raise document.refuse([(["components"], f"A graph has between 1 and {MAX_COMPONENTS} components.")])
+    if header.clock == "wall" and parse_duration_us(header.period) < 100_000:
+        raise document.refuse([(["period"], "Under the wall clock, a period is at least 100ms.")])
+    entries = {name: _entry(document, name, header.components) for name in header.components}
+    try:
+        order = list(graphlib.TopologicalSorter({name: entry.inputs for name, entry in entries.items()}).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        message = f"The inputs form a cycle: {' → '.join(cycle)}."
+        raise document.refuse([(["components", cycle[0], "input"], message)]) from None
+    return Draft(document, header, {name: entries[name] for name in order})
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    """A setting with nothing after its colon is absent."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _entry(document: Document, name: str, components: dict[str, Any]) -> Entry:
+    def refuse(message: str, *inner: str) -> InputError:
+        return document.refuse([(["components", name, *inner], message)])
+
+    try:
+        check_name(name)
+    except InputError as error:
+        raise refuse(str(error)) from None
+    settings = _given(components[name]) if isinstance(components[name], dict) else {}
+    use, inputs = settings.pop("use", None), settings.pop("input", [])
+    if not isinstance(use, str) or len(use) > 100:
+        raise refuse(f"Say which component {name} is, as in `{name}: {{use: gps-ingest}}`.", "use")
+    inputs = [str(source) for source in (inputs if isinstance(inputs, list) else [inputs])]
+    for source in inputs:
+        if source not in components:
+            raise refuse(f"No component is named {source[:80]!r}. {suggest(source, set(components) - {name})}", "input")
+    if len(set(inputs)) < len(inputs):
+        raise refuse("An input is listed twice.", "input")
+    return Entry(use, inputs, settings)
+
+
+def _connect(card: Card, given: Mapping[str, Card]) -> tuple[list[str], list[str]]:
+    """The inputs in the order of the component's ports, and what is wrong with them."""
+    ports = card.inputs + card.optional_inputs
+    takes = (" or " if card.role == Role.SINK else " and ").join(ports) or "no input"
+    faults = [
+        f"{card.use} takes {takes}, but {name} gives {source.output or 'nothing'}."
+        for name, source in given.items()
+        if source.output not in ports
+    ]
+    if faults:
+        return [], faults
+    by_port = {port: [name for name, source in given.items() if source.output == port] for port in ports}
+    if card.role == Role.SINK:
+        return list(given), [] if given else [f"{card.use} needs an input that gives {takes}."]
+    for port, names in by_port.items():
+        if len(names) > 1:
+            faults.append(f"{card.use} takes one input of {port}, not {' and '.join(names)}.")
+        elif not names and port in card.inputs:
+            faults.append(f"{card.use} needs an input that gives {port}.")
+    return [name for names in by_port.values() for name in names], faults
+
+
+def _with_stream(part: Part, stream: str) -> Part:
+    return Part(**vars(part) | {"settings": part.settings | {"stream": stream}}) if part.output == Port.FIXES else part

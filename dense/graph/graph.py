@@ -1,0 +1,100 @@
+"""An application's graph, once it has been checked."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from dense.codec import storable
+
+
+class Port(StrEnum):
+    FIXES = "fixes"  # carries the region's `Presence`
+    CLUSTERS = "clusters"  # carries `Clustered`
+    EVENTS = "events"  # carries `Tracked`
+    BUDGET = "budget"
+    READINGS = "readings"
+    ESTIMATES = "estimates"
+
+
+class Role(StrEnum):
+    """Which base class a component has, and so where it runs."""
+
+    INGEST = "ingest"
+    SOURCE = "source"
+    STEP = "step"
+    BUDGET = "budget"
+    TRANSFORM = "transform"
+    AGGREGATE = "aggregate"
+    SINK = "sink"
+
+
+@storable
+@dataclass(frozen=True)
+class Card:
+    """What a node can tell others about a component that it has."""
+
+    use: str
+    role: str
+    inputs: list[str]
+    optional_inputs: list[str]
+    output: str | None
+    local_time: bool
+    batch: int
+    summary: str
+    package: str
+    settings: dict[str, dict[str, Any]]  # by name: its description, whether it is required, and its default
+
+
+@storable
+@dataclass(frozen=True)
+class Part:
+    """One component of one graph."""
+
+    name: str
+    use: str
+    role: str
+    inputs: list[str]  # names of earlier parts, in the order of the component's ports
+    output: str | None
+    settings: dict[str, Any]  # JSON, with every default filled in and one spelling for each value
+    local_time: bool = False
+    batch: int = 1
+
+
+@storable
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    stream: str
+    period_us: int
+    ttl_us: int
+    grace_us: int
+    deadline_us: int
+    replay: bool
+    tz: str
+    keep_us: int  # history older than this is deleted, under the wall clock
+    keep_bytes: int  # and so is the oldest history beyond this size
+    parts: list[Part]  # inputs first
+
+    def part(self, name: str) -> Part:
+        return next(part for part in self.parts if part.name == name)
+
+    def having(self, role: Role) -> list[Part]:
+        return [part for part in self.parts if part.role == role]
+
+    def giving(self, port: Port) -> list[Part]:
+        return [part for part in self.parts if part.output == port]
+
+    @property
+    def samplers(self) -> list[Part]:
+        return [part for part in self.having(Role.STEP) if part.output == Port.READINGS]
+
+    def budget_of(self, sampler: Part) -> Part | None:
+        return next((part for part in self.having(Role.BUDGET) if part.name in sampler.inputs), None)
+
+    def fed_by(self, sampler: Part) -> list[Part]:
+        """The transforms and aggregates that a sampler's readings pass through, inputs first."""
+        reached = {sampler.name: sampler}
+        for part in self.parts:
+            if part.role in (Role.TRANSFORM, Role.AGGREGATE) and part.inputs[0] in reached:
+                reached[part.name] = part
+        return list(reached.values())[1:]

@@ -1,0 +1,36 @@
+"""What steps hand to one another within a period, and what a sampler publishes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.arrays import Ints
+from dense.codec import storable
+from dense.events.period import Period, Samples
+from dense.units import Radius
+
+
+@dataclass(frozen=True, eq=False)
+class Clustered:
+    labels: Ints  # per present device, numbered alike in all regions; -1 is noise
+    eps: Radius
+    min_points: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    events: Ints  # per present device
+    kinds: NDArray[np.int8]
+    period: Period | None  # on the coordinator
+    eps: Radius
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """A period's representatives."""
+
+    samples: Samples  # in order of event
+    stand_in: Ints  # per sample, whom to ask if it stays silent, or itself. Empty if no device takes requests
+    members: int  # of the events that could be sampled: the readings that asking everyone would take

@@ -1,0 +1,1 @@
+"""Rate allocation: sharing CPUs and links among applications, so that readings meet their deadlines."""

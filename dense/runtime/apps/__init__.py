@@ -1,0 +1,1 @@
+"""Running applications: composing them into flows, and everything that follows a published period."""
