@@ -34,13 +34,14 @@ _COURIERS = 0.3  # the share of devices that roam all day; the others commute
 
 @dataclass(frozen=True)
 class Gathering:
-    """What really happens. Members arrive and leave within ten minutes of `start_us` and `end_us`."""
+    """What really happens. From `start_us` to `end_us` all its members are there, give or take ten minutes."""
 
     name: str
     daily: bool  # it recurs every day, so it is routine; the times are those of its last full turn
     start_us: int
     end_us: int
     members: range  # of devices
+    trickle_s: float  # members arrive over this long before the start, and leave over this long after the end
     origin: complex  # its centre at the start, on the street plan
     extent: complex  # its length and width in metres
     speed: float  # m/s along the street
@@ -54,7 +55,7 @@ class Gathering:
         elapsed_s = (np.clip(time_us, self.start_us, self.end_us) - self.start_us) / SECOND_US
         return np.asarray(self.origin + self.speed * elapsed_s, np.complex128)
 
-    def active(self, time_us: ArrayLike, margin_s: float = 0) -> Bools:
+    def active(self, time_us: ArrayLike, margin_s: float | Floats = 0) -> Bools:
         since_s = (np.asarray(time_us) - self.start_us) / SECOND_US + margin_s
         since_s = since_s % DAY_S if self.daily else since_s
         during: Bools = (since_s >= 0) & (since_s < (self.end_us - self.start_us) / SECOND_US + 2 * margin_s)
@@ -87,16 +88,17 @@ class City:
     def truth(self) -> dict[str, Gathering]:
         """The depot, the jam, the parade and the concert, by name."""
         found, first = {}, 0
-        for name, share, start_h, end_h, origin, extent, speed, loudness_db in (
-            ("depot", 0.04, -4.0, 6.5, -1.3 - 0.9j, 110 + 70j, 0.0, 85.0),
-            ("jam", 0.03, 8.0, 9.5, 0.8 - 0.7j, 360 + 10j, 0.04, 108.0),
-            ("parade", 0.06, 12.0, 14.0, -0.6 + 0.2j, 260 + 18j, 0.2, 115.0),
-            ("concert", 0.2, 19.5, 22.5, 0.9 + 0.8j, 130 + 90j, 0.0, 132.0),
+        for name, share, start_h, end_h, trickle_h, origin, extent, speed, loudness_db in (
+            ("depot", 0.04, -2.0, 5.5, 1.0, -1.3 - 0.9j, 110 + 70j, 0.0, 85.0),
+            ("jam", 0.03, 8.0, 9.5, 0.4, 0.8 - 0.7j, 360 + 10j, 0.04, 108.0),
+            ("parade", 0.06, 12.0, 14.0, 0.4, -0.6 + 0.2j, 260 + 18j, 0.2, 115.0),
+            ("concert", 0.2, 19.5, 21.5, 1.3, 0.9 + 0.8j, 130 + 90j, 0.0, 132.0),
         ):
             start_us, end_us = (self.end_us + round((hour - 24) * HOUR_S) * SECOND_US for hour in (start_h, end_h))
             members = range(first, first := first + round(share * self.devices))
             place = complex(on_street(np.asarray(origin * self._radius_m))) + (0 if speed else 0.5j * BLOCK_M)
-            found[name] = Gathering(name, name == "depot", start_us, end_us, members, place, extent, speed, loudness_db)
+            when = name == "depot", start_us, end_us
+            found[name] = Gathering(name, *when, members, trickle_h * HOUR_S, place, extent, speed, loudness_db)
         return found
 
     def positions(self, time_us: ArrayLike, device: ArrayLike | None = None) -> Fixes:
@@ -168,7 +170,8 @@ class City:
         waypoint = on_street(spot * self._radius_m * np.where(on_errand | at_work, 1.0, 1.25))
         for gathering in self.truth.values():
             rows = np.flatnonzero((device >= gathering.members.start) & (device < gathering.members.stop))
-            rows = rows[gathering.active(time_us[rows], margin_s=LEG_S / 2)]
+            keenness_s = gathering.trickle_s * self._chance("keenness", device[rows])
+            rows = rows[gathering.active(time_us[rows], margin_s=LEG_S / 2 + keenness_s)]
             ahead, aside = self._chance("ahead", device[rows]) - 0.5, self._chance("aside", device[rows]) - 0.5
             aside = aside * np.sqrt(1 - 3 * ahead**2)
             own = ahead * gathering.extent.real + 1j * aside * gathering.extent.imag

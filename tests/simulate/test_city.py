@@ -31,10 +31,10 @@ def test_devices_move_at_the_speed_that_they_report():
 def test_gatherings_are_whole_clusters_and_nothing_else_is(name, devices):
     city = City(devices)
     gathering = city.truth[name]
-    time_us = gathering.end_us - HOUR_US // 2
+    time_us = gathering.end_us - HOUR_US
     present = city.positions(time_us)
     labels = dense.cluster(lat=present.lat, lon=present.lon, eps="100m", min_points=30)
-    assert labels.max() + 1 == sum(other.active(time_us) for other in city.truth.values())
+    assert labels.max() + 1 == sum(other.active(time_us, other.trickle_s) for other in city.truth.values())
     assert labels[gathering.members].min() == labels[gathering.members].max() >= 0
     lat, lon = gathering.centre(time_us)
     members = present.take(np.array(gathering.members))

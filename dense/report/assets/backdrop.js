@@ -1,0 +1,124 @@
+// The fixes' own density as a map layer. Cells come from backdrop.py in quadtree order, so neighbours in the arrays
+// are neighbours on the map, and a tile can skip whole runs of them.
+Dense.backdropLayer = async (packed) => {
+  const [TILE, RUN] = [256, 128];
+  const { depth, steps, counts } = await Dense.unpack(packed);
+  const levels = new Map([[depth, decode()]]);
+
+  function decode() {
+    const [x, y] = [new Uint32Array(counts.length), new Uint32Array(counts.length)];
+    const halves = new Uint32Array(steps.buffer);
+    const evenBits = (bits) => {
+      bits = ((bits &= 0x155555) | (bits >> 1)) & 0x333333;
+      bits = (bits | (bits >> 2)) & 0x0f0f0f;
+      bits = (bits | (bits >> 4)) & 0xff00ff;
+      return (bits | (bits >> 8)) & 0xffff;
+    };
+    for (let i = 0, code = 0; i < counts.length; i++) {
+      code += halves[2 * i] + halves[2 * i + 1] * 2 ** 32;
+      const high = Math.floor(code / 2 ** 22);
+      const low = code - high * 2 ** 22;
+      x[i] = (evenBits(high) << 11) | evenBits(low);
+      y[i] = (evenBits(high >> 1) << 11) | evenBits(low >> 1);
+    }
+    return indexed(x, y, counts);
+  }
+
+  // The cells of a coarser grid, made on first use.
+  function level(wanted) {
+    if (!levels.has(wanted)) {
+      const fine = levels.get(depth);
+      const shift = depth - wanted;
+      const [x, y, count] = [0, 0, 0].map(() => new Uint32Array(counts.length));
+      let last = -1;
+      for (let i = 0; i < counts.length; i++) {
+        if (last < 0 || fine.x[i] >> shift !== x[last] || fine.y[i] >> shift !== y[last]) {
+          x[++last] = fine.x[i] >> shift;
+          y[last] = fine.y[i] >> shift;
+        }
+        count[last] += counts[i];
+      }
+      levels.set(wanted, indexed(...[x, y, count].map((column) => column.slice(0, last + 1))));
+    }
+    return levels.get(wanted);
+  }
+
+  // Add each run's bounding box, and the count that gets full ink.
+  function indexed(x, y, count) {
+    const boxes = [];
+    for (let first = 0; first < x.length; first += RUN) {
+      const box = { first, end: Math.min(first + RUN, x.length), west: 2 ** 30, east: 0, south: 2 ** 30, north: 0 };
+      for (let i = first; i < box.end; i++) {
+        box.west = Math.min(box.west, x[i]);
+        box.east = Math.max(box.east, x[i]);
+        box.south = Math.min(box.south, y[i]);
+        box.north = Math.max(box.north, y[i]);
+      }
+      boxes.push(box);
+    }
+    const some = boxes.flatMap(({ first, end }) => [count[first], count[end - 1]]).sort((a, b) => a - b);
+    return { x, y, count, boxes, busy: Math.max(some[Math.floor(some.length * 0.97)] ?? 0, 2) };
+  }
+
+  const latitude = (row, at) => ((row + 0.5) / 2 ** at) * 180 - 90;
+  const longitude = (column, at) => ((column + 0.5) / 2 ** at) * 360 - 180;
+
+  // Each cell is a soft dot about as wide as the cell, up to a few pixels.
+  function inkOf(tile, size) {
+    const world = size * 2 ** tile.z;
+    const at = Math.min(depth, Math.round(Math.log2(world)));
+    const { x, y, count, boxes, busy } = level(at);
+    const cell = world / 2 ** at;
+    const reach = Math.min(Math.max(cell, 1), (3 * size) / TILE);
+    const left = (column) => (column + 0.5) * cell - tile.x * size;
+    const top = (row) => {
+      const mercator = Math.asinh(Math.tan((latitude(row, at) * Math.PI) / 180));
+      return (0.5 - mercator / (2 * Math.PI)) * world - tile.y * size;
+    };
+    const ink = new Float32Array(size * size);
+    for (const box of boxes) {
+      if (left(box.east) < -reach || left(box.west) > size + reach) continue;
+      if (top(box.south) < -reach || top(box.north) > size + reach) continue;
+      for (let i = box.first; i < box.end; i++) {
+        const [across, down] = [left(x[i]) - 0.5, top(y[i]) - 0.5];
+        const strength = Math.min(count[i] / busy, 2) ** 0.6;
+        for (let row = Math.max(Math.ceil(down - reach), 0); row < down + reach && row < size; row++) {
+          const share = strength * (1 - Math.abs(row - down) / reach);
+          for (let dot = Math.max(Math.ceil(across - reach), 0); dot < across + reach && dot < size; dot++) {
+            ink[row * size + dot] += share * (1 - Math.abs(dot - across) / reach);
+          }
+        }
+      }
+    }
+    return ink;
+  }
+
+  const layer = L.gridLayer({ className: "backdrop", maxZoom: 20, updateWhenZooming: false });
+  layer.createTile = (tile) => {
+    const size = devicePixelRatio > 1.4 ? 2 * TILE : TILE;
+    const canvas = Dense.el("canvas", { width: size, height: size });
+    const [ink, image, context] = [inkOf(tile, size), new ImageData(size, size), canvas.getContext("2d")];
+    for (let i = 0; i < ink.length; i++) if (ink[i]) image.data[4 * i + 3] = 255 * (1 - Math.exp(-1.3 * ink[i]));
+    context.putImageData(image, 0, 0);
+    context.globalCompositeOperation = "source-in";
+    context.fillStyle = Dense.colour("streets");
+    context.fillRect(0, 0, size, size);
+    return canvas;
+  };
+
+  // About a thousand [lat, lon] pairs, spread as the fixes are, with crowded spots counting for less.
+  layer.typicalPlaces = () => {
+    const { x, y } = levels.get(depth);
+    const weight = (i) => Math.min(counts[i], 30);
+    let total = 0;
+    for (let i = 0; i < x.length; i++) total += weight(i);
+    const places = [];
+    for (let i = 0, sum = 0; i < x.length; i++) {
+      sum += weight(i);
+      while (sum > ((places.length + 0.5) * total) / 1000) places.push([latitude(y[i], depth), longitude(x[i], depth)]);
+    }
+    return places;
+  };
+  Dense.onThemeChange(() => layer.redraw());
+  return layer;
+};
