@@ -49,21 +49,34 @@ class Joining:
         self._targets: Sequence[str] = ()
         calls.serve("overlay.hail", self._on_hail)
 
-    async def seek_leader(self, targets: Sequence[str]) -> None:
+    async def run(self, targets: Sequence[str], info: dict[str, Any]) -> None:
         self._targets = targets
+        self._replica.table.watch(MEMBERS + self._store.id, lambda key, value: self.settled.fire())
+        if self._is_alone() and targets:  # it needs no leader, but must not pass for part of the targets' cluster
+            await asyncio.gather(*map(self._try, targets))
+            if self.refusal:
+                return
+        self._machine.spawn(self._seek_leader())
+        await self._register(info)
+
+    def _is_alone(self) -> bool:
+        others = [key for key, _ in self._replica.table.scan(MEMBERS, limit=2) if key != MEMBERS + self._store.id]
+        return self._replica.holds_all and not others
+
+    async def _seek_leader(self) -> None:
         replica = self._replica
         while self.refusal != RETIRED_REASON:
             await replica.progressed.until(lambda: replica.raft.leader is None)
             known = [node_id for node_id in self._router.addresses if node_id != self._store.id]
             voters = [node_id for node_id in replica.raft.log.seats.voters if node_id in known]
             some = self._machine.random.sample(known, min(HAILED_MEMBERS, len(known)))
-            for name in dict.fromkeys([*targets, *voters, *some]):
+            for name in dict.fromkeys([*self._targets, *voters, *some]):
                 if name not in self._hailing:
                     self._hailing.add(name)
                     self._machine.spawn(self._try(name))
             await asyncio.sleep(HAIL_EVERY_S)
 
-    async def register(self, info: dict[str, Any]) -> None:
+    async def _register(self, info: dict[str, Any]) -> None:
         """The node is ready once it sees this start's entry: its copy is then no older than the start."""
         replica, store = self._replica, self._store
         fresh = Member(store.id, self._transport.address, store.incarnation, alive=True, leaving=False, info=info)
@@ -90,9 +103,6 @@ class Joining:
                 await asyncio.sleep(HAIL_EVERY_S / 5)
         self._give_up(RETIRED_REASON)
 
-    def watch_own_entry(self) -> None:
-        self._replica.table.watch(MEMBERS + self._store.id, lambda key, value: self.settled.fire())
-
     async def _try(self, name: str) -> None:
         """Hail a join target by its address, or a known node by its id."""
         try:
@@ -117,7 +127,7 @@ class Joining:
                 log.warning("Cannot join through %s yet: %s", name, error)
             self._problems[name] = error
             all_refuse = all(isinstance(self._problems.get(target), Refused) for target in self._targets)
-            if all_refuse and self._store.cluster is None:
+            if all_refuse and (self._store.cluster is None or self._is_alone()):
                 self._give_up(f"{name} refused this node: {error}")
 
     def _give_up(self, reason: str) -> None:

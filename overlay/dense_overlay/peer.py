@@ -79,7 +79,6 @@ class Peer:
         self._router.is_dead = self._is_dead
         self.replica.on_progress = self._on_progress
         self.table.watch(MEMBERS, self._on_member)
-        self._joining.watch_own_entry()
         for key, value in self.table.scan(MEMBERS):
             self._on_member(key, value)
 
@@ -90,8 +89,7 @@ class Peer:
         self.spawn(self.replica.run())
         self.spawn(self._tick())
         self.spawn(self._configuration.follow())
-        self.spawn(self._joining.seek_leader([target for target in self._join if target != self.address]))
-        self.spawn(self._joining.register(self.info))
+        self.spawn(self._joining.run(self._join, self.info))
         self.spawn(self._directory.run())
 
     async def joined(self) -> None:
