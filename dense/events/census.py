@@ -1,6 +1,8 @@
 """Devices counted by cell, across regions. A cell belongs to the region that owns its centre."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from dense.codec import storable
 from dense.columns import Columns
 from dense.events.grid import Grid, find
 from dense.events.pieces import add_up
+from dense.events.surges import Warm
 from dense.regions.exchange import Region
 
 
@@ -31,6 +34,9 @@ class Verdicts(Columns):
     devices: Ints
     expected: Floats
     score: Floats
+
+
+Table = TypeVar("Table", Verdicts, Warm)
 
 
 def count(cells: Ints, labels: Ints) -> tuple[Counts, Ints]:
@@ -66,10 +72,28 @@ def owned(region: Region, grid: Grid, cells: Ints) -> Ints:
 
 def replies(verdicts: Verdicts, asked: dict[int, Counts]) -> dict[int, Verdicts]:
     """For each region that sent counts, the verdicts on those cells."""
+    if len(asked) == 1:
+        return dict.fromkeys(asked, verdicts)
     rows = {other: find(verdicts.cell, counts.cell) for other, counts in asked.items()}
     return {other: verdicts.take(found[found >= 0]) for other, found in rows.items()}
 
 
-def collate(parts: list[Verdicts]) -> Verdicts:
-    verdicts = Verdicts.concat(parts)
-    return verdicts if len(parts) == 1 else verdicts.take(np.argsort(verdicts.cell))
+def collate(parts: Iterable[Table]) -> Table:
+    """Tables by cell from several owners, as one in order."""
+    tables = list(parts)
+    table = type(tables[0]).concat(tables)
+    return table if len(tables) == 1 else table.take(np.argsort(table.cell))
+
+
+def align(verdicts: Verdicts, cells: Ints) -> Verdicts:
+    """A verdict for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
+    if np.array_equal(verdicts.cell, cells):
+        return verdicts
+    rows, aligned = (
+        find(cells, verdicts.cell),
+        Verdicts(cells, np.ones(len(cells), np.int64), *np.zeros((2, len(cells)))),
+    )
+    given = verdicts.take(rows >= 0)
+    rows = rows[rows >= 0]
+    aligned.devices[rows], aligned.expected[rows], aligned.score[rows] = given.devices, given.expected, given.score
+    return aligned

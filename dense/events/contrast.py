@@ -5,11 +5,12 @@ import numpy as np
 from dense.arrays import Ints
 from dense.events.census import Counts, Verdicts
 from dense.events.grid import BLOCK, SURROUNDINGS, Grid
-from dense.events.significance import excess_score, least_expected
+from dense.events.significance import excess_score
 
 CRUSH_SCORE = 8.0
 
 _CRUSH_RATIO = 2.5
+_LEAST = 0.05  # of min_points: what an empty place is taken to hold, so that its score is finite
 _BLOCKS_AROUND = (2 * SURROUNDINGS + 1) ** 2 / (2 * BLOCK + 1) ** 2
 
 
@@ -25,4 +26,4 @@ def against_surroundings(grid: Grid, counts: Counts, cells: Ints, *, min_points:
         around = (grid.sums(counts.cell, counts.devices, at=cells, steps=SURROUNDINGS) - devices) / (_BLOCKS_AROUND - 1)
         packed = np.flatnonzero((devices >= _CRUSH_RATIO * around) & (4 * around >= min_points))
         score[packed] = excess_score(devices[packed], around[packed])
-    return Verdicts(cells, devices, np.maximum(strays / _BLOCKS_AROUND, least_expected(min_points)), score)
+    return Verdicts(cells, devices, np.maximum(strays / _BLOCKS_AROUND, _LEAST * min_points), score)

@@ -1,34 +1,41 @@
-"""One period's step from clusters to events, as a stage that every region runs."""
+"""One period's step from clusters to events, as a stage that every region runs.
 
-from dataclasses import dataclass
+    count by cell → judge each cell → join surges → summarise pieces → track → tell each device its event
+
+A replay, a lone node and a cluster all run this, and get the same periods bit for bit, whatever the plan, the order of
+the rows or the devices' keys. It takes six rounds, or four with no routine, and one more after a new plan.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Ints
 from dense.events import census, gatherings
-from dense.events.contrast import against_surroundings
-from dense.events.grid import SURROUNDINGS
-from dense.events.period import NO_EVENT, Clusters, Period, Sightings
-from dense.events.pieces import ONE_DEVICE, Account, Members, add_up, summarise
+from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
+from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Members, Pieces, add_up, summarise
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
+from dense.events.survey import Survey, move_places, survey_routine, survey_surroundings
 from dense.events.tracker import tags, track
 from dense.fixes import Fixes
 from dense.geo.sphere import directions
-from dense.regions.exchange import Region, Stage
+from dense.regions.exchange import COORDINATOR, Region, Stage
 
 NO_MARK = -1
+
+Kinds = NDArray[np.int8]
 
 
 @dataclass(frozen=True, eq=False)
 class Followed:
     local: Local
     shared: Shared
-    marks: Ints
-    events: Ints
-    kinds: NDArray[np.int8]
-    period: Period | None
+    marks: Ints  # for each own device, to be passed with it next period
+    events: Ints  # each own device's event, or NO_EVENT; a surge's members belong to the surge
+    kinds: Kinds  # of those events
+    period: Period | None  # on the coordinator
 
 
 def follow(
@@ -42,67 +49,90 @@ def follow(
     labels: Ints,
     marks: Ints,
 ) -> Stage[Followed]:
-    grid = settings.grid
-    counts, rows = census.count(grid.cells(lat=present.lat, lon=present.lon), labels)
-    asked = yield from region.exchange(census.halos(region, grid, counts, SURROUNDINGS))
-    near = census.total(list(asked.values()))
-    verdicts = against_surroundings(
-        grid, near, census.owned(region, grid, near.cell), min_points=settings.min_points, crushes=False
-    )
-    verdicts = census.collate(list((yield from region.exchange(census.replies(verdicts, asked))).values()))
-    row = np.flatnonzero(labels >= 0)
-    share = (verdicts.expected / verdicts.devices * ONE_DEVICE).astype(np.int64)
-    members = Members(
-        row, labels[row], np.full(len(row), -1), marks[row] >> 1, share[rows[row]], verdicts.score[rows[row]]
-    )
-    mine, piece = summarise(present, members, end_us)
-    accounts = yield from region.gather(mine)
+    """Turn a period's clusters into events.
+
+    `present` are this region's own devices. `labels` are their clusters, numbered from 0 across all regions, or -1.
+    `marks` are what the last period returned for them, in whichever region, or NO_MARK. A period in which nobody is
+    present may be skipped.
+    """
+    if region.replanned:
+        local = Local((yield from move_places(region, settings.grid, local.places)))
+    counts, cells = census.count(settings.grid.cells(lat=present.lat, lon=present.lon), labels)
+    if settings.routine:
+        survey = yield from survey_routine(region, settings, local, shared, counts, end_us)
+    else:
+        survey = yield from survey_surroundings(region, settings, local, shared, counts)
+
+    members = _members(settings, survey, present, cells=cells, labels=labels, marks=marks)
+    account, piece = summarise(present, members, end_us)
+    accounts = yield from region.exchange({COORDINATOR: account})
     period, answers = None, {}
     if region.coordinates:
-        account = Account.join(accounts)
-        grouping = gatherings.group(account.pieces, 0, min_points=settings.min_points, known=False)
-        now = gatherings.describe(account, grouping, np.zeros(0), known=False)
-        tracked = track(
-            shared.open, now, gatherings.votes(account, grouping), settings, end_us=end_us, partial=region.partial
-        )
-        shared, seen, pieces = Shared(tracked.still_open), tracked.seen, account.pieces
-        count = len(grouping.of_cluster)
-        clusters = Clusters(
-            seen.event[grouping.of_cluster],
-            add_up(pieces.label, pieces.size, count),
-            *directions(add_up(pieces.label, pieces.vectors, count)),
-        )
-        sightings = Sightings(
-            seen.event,
-            np.zeros(len(now), np.int8),
-            seen.start_us,
-            now.size,
-            now.expected,
-            now.score,
-            now.lat,
-            now.lon,
-            now.area_m2,
-            now.median_fix_age_s,
-            now.outline,
-        )
-        period = Period(
-            end_us,
-            account.online,
-            region.partial,
-            clusters,
-            sightings.take(np.argsort(seen.event)),
-            tracked.ended,
-            tracked.merges,
-            tracked.splits,
-        )
-        answers = dict(
-            enumerate(
-                np.split(
-                    seen.event[grouping.of_piece], np.cumsum([len(a.pieces) for a in accounts[:-1]], dtype=np.int64)
-                )
-            )
-        )
-    events = np.full(len(present), NO_EVENT)
-    events[row] = (yield from region.exchange(answers))[0][piece]
-    marks = np.where(events >= 0, tags(events) << 1, np.where(marks & 1, NO_MARK, marks | 1))
-    return Followed(local, shared, marks, events, np.zeros(len(present), np.int8), period)
+        shared, period, answers = _publish(settings, survey, accounts, end_us=end_us, partial=region.partial)
+    piece_events, piece_kinds = (yield from region.exchange(answers))[COORDINATOR]
+
+    events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
+    events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
+    return Followed(survey.local, shared, _marks(events, marks), events, kinds, period)
+
+
+def _members(settings: Tracking, survey: Survey, present: Fixes, *, cells: Ints, labels: Ints, marks: Ints) -> Members:
+    """`cells` are the devices' rows in the survey."""
+    rows = np.flatnonzero(np.maximum(labels, survey.surge[cells]) >= 0)
+    cells, verdicts = cells[rows], survey.verdicts
+    surge = survey.surge[cells]
+    if settings.zones:
+        surge[settings.zones.hold(lat=present.lat[rows], lon=present.lon[rows])] = IGNORED
+    share = (verdicts.expected * ONE_DEVICE / verdicts.devices).astype(np.int64)
+    return Members(rows, labels[rows], surge, marks[rows] >> 1, share[cells], verdicts.score[cells])
+
+
+def _marks(events: Ints, marks: Ints) -> Ints:
+    """A mark is an event's tag, then a bit that is set once the device has been out of it for a period."""
+    return np.where(events >= 0, tags(events) << 1, (marks | 1) | -(marks & 1))
+
+
+def _publish(
+    settings: Tracking, survey: Survey, accounts: dict[int, Account], *, end_us: int, partial: bool
+) -> tuple[Shared, Period, dict[int, tuple[Ints, Kinds]]]:
+    """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
+    account, scores = Account.join(list(accounts.values())), survey.surges.score
+    grouping = gatherings.group(account.pieces, len(scores), min_points=settings.min_points, known=survey.known)
+    now = gatherings.describe(account, grouping, scores, known=survey.known)
+    votes = account.votes.regroup(grouping.by_cluster, grouping.by_surge)
+    tracked = track(survey.shared.open, now, votes, settings, end_us=end_us, partial=partial)
+    seen = tracked.seen
+    kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * survey.known).astype(np.int8)
+    sightings = Sightings(
+        event=seen.event,
+        kind=kind,
+        start_us=seen.start_us,
+        size=now.size,
+        expected=now.expected,
+        score=now.score,
+        lat=now.lat,
+        lon=now.lon,
+        area_m2=now.area_m2,
+        median_fix_age_s=now.median_fix_age_s,
+        outline=now.outline,
+    )
+    events, kinds = np.append(seen.event, NO_EVENT), np.append(kind, np.int8(Kind.UNKNOWN))
+    period = Period(
+        end_us=end_us,
+        online=account.online,
+        partial=partial,
+        clusters=_clusters(account.pieces, events[grouping.of_cluster]),
+        sightings=sightings.take(np.argsort(seen.event)),
+        ended=tracked.ended,
+        merges=tracked.merges,
+        splits=tracked.splits,
+        history_needed_us=survey.shared.fleet.history_needed_us if settings.routine else 0,
+    )
+    by_region = np.split(grouping.of_piece, np.cumsum([len(each.pieces) for each in accounts.values()])[:-1])
+    answers = {region: (events[rows], kinds[rows]) for region, rows in zip(accounts, by_region, strict=True)}
+    return replace(survey.shared, open=tracked.still_open), period, answers
+
+
+def _clusters(pieces: Pieces, events: Ints) -> Clusters:
+    size, vectors = (add_up(pieces.label, column, len(events) + 1)[:-1] for column in (pieces.size, pieces.vectors))
+    return Clusters(events, size, *directions(vectors))

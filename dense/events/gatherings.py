@@ -11,7 +11,7 @@ import numpy as np
 from dense.arrays import Bools, Floats, Ints
 from dense.columns import Columns
 from dense.events.outline import merge_extremes, outlines
-from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Histograms, Pieces, add_up, median_ages_s
+from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Pieces, add_up, median_ages_s
 from dense.events.significance import excess_score
 from dense.geo.sphere import directions
 
@@ -130,10 +130,6 @@ def describe(account: Account, grouping: Grouping, surge_scores: Floats, *, know
         outline=outline,
         greatest=extremes[:, 0],
     )
-
-
-def votes(account: Account, grouping: Grouping) -> Histograms:
-    return account.votes.regroup(grouping.by_cluster, grouping.by_surge)
 
 
 def _routine_scores(pieces: Pieces, grouping: Grouping) -> Floats:

@@ -15,8 +15,3 @@ def excess_score(observed: Ints | Floats, expected: Floats) -> Floats:
     deviance = 2 * (seen * np.log(seen / expected) - (seen - expected))
     score: Floats = np.sqrt(np.maximum(deviance, 0)).round(3)
     return score
-
-
-def least_expected(min_points: int) -> float:
-    """No block is expected to hold fewer devices than this, so that an empty place does not score without end."""
-    return min_points / 20

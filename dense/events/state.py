@@ -1,20 +1,75 @@
-"""What tracking remembers between periods."""
+"""What tracking remembers between periods, and how a routine is saved, loaded and kept through new settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from dense.codec import storable
+from dense.errors import InputError
+from dense.events.calibration import Calibration
+from dense.events.fleet import Fleet
+from dense.events.places import Places
+from dense.events.settings import Tracking
 from dense.events.tracker import OpenEvents
+from dense.units import Radius
 
 
 @storable
 @dataclass(frozen=True, eq=False)
 class Local:
-    """A region's part."""
+    """A region's part. It may be large, and is changed in place."""
+
+    places: Places = field(default_factory=Places)
 
 
 @storable
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """The coordinator's part."""
+    """The coordinator's part: 3 KB, and 73 bytes per open event. It is never changed in place."""
 
     open: OpenEvents = field(default_factory=OpenEvents.none)
+    fleet: Fleet = field(default_factory=Fleet)
+    calibration: Calibration = field(default_factory=Calibration)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class SavedRoutine:
+    """A routine apart from any run. It holds counts per place, and nothing of any device."""
+
+    eps_text: str
+    min_points: int
+    tz: str
+    places: Places
+    fleet: Fleet
+    calibration: Calibration
+
+    @property
+    def eps(self) -> Radius:
+        return Radius.parse(self.eps_text)
+
+
+def carry_over(old: Tracking, new: Tracking, local: Local, shared: Shared) -> tuple[Local, Shared]:
+    """The state that still applies under new settings: all of it, but for the routine if `eps` or `tz` changed."""
+    if old.grid == new.grid and old.tz == new.tz:
+        return local, shared
+    return Local(), Shared(shared.open)
+
+
+def export_routine(settings: Tracking, parts: Sequence[Local], shared: Shared) -> SavedRoutine:
+    """The routine as of one period, from every region's state."""
+    places = Places.join([part.places for part in parts])
+    return SavedRoutine(str(settings.eps), settings.min_points, settings.tz, places, shared.fleet, shared.calibration)
+
+
+def import_routine(settings: Tracking, saved: SavedRoutine) -> tuple[Local, Shared]:
+    """A state to start from. Among several regions, give `Local` to any one, and mark the next period `replanned`."""
+    if str(saved.eps) != str(settings.eps) or saved.tz != settings.tz:
+        raise InputError(
+            f"The routine was learnt with eps {saved.eps} in the time zone {saved.tz}, not {settings.eps} in "
+            f"{settings.tz}. Give the same eps and tz, or learn a new routine."
+        )
+    return Local(saved.places.pick(np.arange(len(saved.places)))), Shared(
+        fleet=saved.fleet, calibration=saved.calibration
+    )

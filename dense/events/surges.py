@@ -6,14 +6,24 @@ import numpy as np
 
 from dense.arrays import Floats, Ints
 from dense.codec import storable
+from dense.columns import Columns
 from dense.compiled import kernel
-from dense.events.census import Verdicts
 from dense.events.grid import BLOCK, Grid, find
 from dense.events.links import Discs
 
 SUSTAINED = 0.6  # of the threshold: a surge that has begun goes on while it scores this much
 
 _BODY = 0.8  # of a surge's highest score
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Warm(Columns):
+    """Blocks that score high enough to matter, in order."""
+
+    cell: Ints
+    score: Floats
+    previous: Floats  # the score a period ago
 
 
 @storable
@@ -33,32 +43,32 @@ class Surges:
         surges[find(cells, self.cell)] = self.surge
         return surges[:-1]
 
-    def within(self, cells: Ints) -> "Surges":
-        """The part that a region with these cells needs."""
-        rows = np.flatnonzero(find(cells, self.cell) >= 0)
-        return Surges(self.cell[rows], self.surge[rows], self.score[:0])
 
-
-def find_surges(grid: Grid, warm: Verdicts, threshold: float, going_on: Discs) -> Surges:
-    """`warm` are the blocks that score enough to sustain a surge. Those that touch are one surge at most.
-
-    A surge covers its highest block, and the cells whose blocks come near that score or pass the threshold.
-    """
-    if not len(warm):
-        return Surges.none()
-    around = grid.around(warm.cell, BLOCK)
+def highest_neighbours(grid: Grid, warm: Warm) -> Ints:
+    """For each block, the row of the highest among those that it touches, directly or through others."""
     peak = np.arange(len(warm))
-    _join(find(warm.cell, around), warm.score, peak)
-    peaks = np.flatnonzero(peak == np.arange(len(warm)))
+    if len(warm):
+        _join(find(warm.cell, grid.around(warm.cell, BLOCK)), warm.score, peak)
+    return peak
+
+
+def find_surges(grid: Grid, warm: Warm, peak: Ints, threshold: float, going_on: Discs) -> Surges:
+    """Touching blocks are a surge if their peak passes the threshold, or sustains one that is `going_on` there.
+
+    It covers its highest block, and the cells whose blocks come near that score or pass the threshold.
+    """
+    peaks = np.flatnonzero((peak == np.arange(len(warm))) & (warm.score >= SUSTAINED * threshold))
     stands = warm.score[peaks] >= threshold
-    if len(going_on.radius_m):
+    if len(going_on.radius_m) and not stands.all():
         lat, lon = grid.centres(warm.cell[peaks])
-        stands[Discs.of(lat=lat, lon=lon, radius_m=np.full(len(peaks), grid.cell_m)).touching(going_on)[0]] = True
+        stands[Discs.of(lat=lat, lon=lon, radius_m=np.zeros(len(peaks))).touching(going_on)[0]] = True
+    if not stands.any():
+        return Surges.none()
     peaks = peaks[stands]
-    surge = find(peaks, peak)
+    surge, blocks = find(peaks, peak), grid.around(warm.cell[peaks], BLOCK)
     body = (surge >= 0) & (warm.score >= np.minimum(threshold, _BODY * warm.score[peak]))
-    cells, firsts = np.unique(np.concatenate([warm.cell[body], around[peaks].ravel()]), return_index=True)
-    surges = np.concatenate([surge[body], np.repeat(np.arange(len(peaks)), around.shape[1])])
+    cells, firsts = np.unique(np.concatenate([warm.cell[body], blocks.ravel()]), return_index=True)
+    surges = np.concatenate([surge[body], np.repeat(np.arange(len(peaks)), blocks.shape[1])])
     return Surges(cells, surges[firsts], warm.score[peaks])
 
 

@@ -1,0 +1,119 @@
+"""The first half of a period's step: what each cell should hold, and where the surges are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dense.arrays import Ints
+from dense.events import census
+from dense.events.census import Counts, Verdicts
+from dense.events.contrast import CRUSH_SCORE, against_surroundings
+from dense.events.fleet import DAY_US, Outlook, look_ahead
+from dense.events.grid import SURROUNDINGS, Grid
+from dense.events.places import Places
+from dense.events.routine import judge
+from dense.events.settings import Tracking
+from dense.events.state import Local, Shared
+from dense.events.surges import SUSTAINED, Surges, Warm, find_surges, highest_neighbours
+from dense.events.tracker import footprints
+from dense.regions.exchange import COORDINATOR, Region, Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    local: Local
+    shared: Shared
+    known: bool  # cells were judged by their routine, not their surroundings
+    verdicts: Verdicts  # on this region's occupied cells
+    surge: Ints  # of each of them, or -1
+    surges: Surges  # all of them, on the coordinator
+
+
+def move_places(region: Region, grid: Grid, places: Places) -> Stage[Places]:
+    """Send each place to the region that now owns it."""
+    lat, lon = grid.centres(places.cell)
+    owners = region.plan.owner(lat=lat, lon=lon)
+    leaving = {other: places.pick(owners == other) for other in np.unique(owners).tolist() if other != region.index}
+    arriving = yield from region.exchange(leaving)
+    return Places.join([places.pick(owners == region.index), *arriving.values()]) if leaving or arriving else places
+
+
+def survey_surroundings(
+    region: Region, settings: Tracking, local: Local, shared: Shared, counts: Counts
+) -> Stage[Survey]:
+    """Two rounds, for when there is to be no routine."""
+    grid = settings.grid
+    asked = yield from region.exchange(census.halos(region, grid, counts, SURROUNDINGS))
+    near = census.total(list(asked.values()))
+    cells = census.owned(region, grid, near.cell[near.devices > near.strays])
+    verdicts = against_surroundings(grid, near, cells, min_points=settings.min_points, crushes=False)
+    answers = yield from region.exchange(census.replies(verdicts, asked))
+    verdicts = census.align(census.collate(answers.values()), counts.cell)
+    return Survey(local, shared, False, verdicts, np.full(len(counts), -1), Surges.none())
+
+
+def survey_routine(
+    region: Region, settings: Tracking, local: Local, shared: Shared, counts: Counts, end_us: int
+) -> Stage[Survey]:
+    """Four rounds: counts to their cells' owners, the outlook to all, verdicts back, and the surges to all."""
+    grid = settings.grid
+    sizes = int(counts.devices.sum()), len(local.places)
+    asked, all_sizes = yield from _exchange_and_gather(region, census.halos(region, grid, counts, SURROUNDINGS), sizes)
+    proposed = None
+    if region.coordinates:
+        online, places = map(sum, zip(*all_sizes, strict=True))
+        shared, proposed = _outlook(settings, shared, end_us, online=online, places=places, partial=region.partial)
+    outlook: Outlook = yield from region.broadcast(proposed)
+
+    near = census.total(list(asked.values()))
+    cells = census.owned(region, grid, near.cell)
+    remembered, verdicts, warm = judge(local.places, near, cells, settings, outlook)
+    packed = warm.take(slice(0))
+    if not outlook.known:
+        cells = census.owned(region, grid, near.cell[near.devices > near.strays])
+        verdicts = against_surroundings(grid, near, cells, min_points=settings.min_points, crushes=True)
+        high = verdicts.take(verdicts.score >= SUSTAINED * CRUSH_SCORE)
+        packed = Warm(high.cell, high.score, np.zeros(len(high)))
+    answers, reports = yield from _exchange_and_gather(region, census.replies(verdicts, asked), (warm, packed))
+    found = None
+    if region.coordinates:
+        warm, packed = (census.collate(parts) for parts in zip(*reports, strict=True))
+        shared, found = _surges(settings, shared, outlook, warm, packed)
+    surges: Surges = yield from region.broadcast(found)
+    verdicts = census.align(census.collate(answers.values()), counts.cell)
+    return Survey(Local(remembered), shared, outlook.known, verdicts, surges.of(counts.cell), surges)
+
+
+def _exchange_and_gather(
+    region: Region, parcels: Mapping[int, Any], report: object
+) -> Stage[tuple[dict[int, Any], list[Any]]]:
+    """`Region.exchange` and `Region.gather` in one round."""
+    both = {to: (parcels.get(to), report if to == COORDINATOR else None) for to in {*parcels, COORDINATOR}}
+    received = yield from region.exchange(both)
+    exchanged = {sender: parcel for sender, (parcel, _) in received.items() if parcel is not None}
+    return exchanged, [gathered for _, gathered in received.values() if gathered is not None]
+
+
+def _outlook(
+    settings: Tracking, shared: Shared, end_us: int, *, online: int, places: int, partial: bool
+) -> tuple[Shared, Outlook]:
+    fleet, outlook = look_ahead(shared.fleet, settings, end_us=end_us, online=online, places=places, partial=partial)
+    threshold, warm = shared.calibration.levels(settings.sensitivity)
+    return replace(shared, fleet=fleet), replace(outlook, threshold=threshold, warm=warm if outlook.settled else np.inf)
+
+
+def _surges(settings: Tracking, shared: Shared, outlook: Outlook, warm: Warm, packed: Warm) -> tuple[Shared, Surges]:
+    grid = settings.grid
+    peak = highest_neighbours(grid, warm)
+    if outlook.settled and outlook.teach.any():
+        peaks = warm.take(peak == np.arange(len(warm)))
+        days = min(settings.period_us / DAY_US, 1)
+        shared = replace(
+            shared, calibration=shared.calibration.after(previous=peaks.previous, score=peaks.score, days=days)
+        )
+    going_on = footprints(shared.open.take(shared.open.surge & (shared.open.due_us >= outlook.end_us)), settings)
+    if outlook.known:
+        return shared, find_surges(grid, warm, peak, outlook.threshold, going_on)
+    return shared, find_surges(grid, packed, highest_neighbours(grid, packed), CRUSH_SCORE, going_on)
