@@ -1,0 +1,74 @@
+"""`dense tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dense.cli.console import announcing_compilation, print_table, say
+from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.units import Radius, format_duration, parse_duration_us
+
+app = typer.Typer()
+
+_HELD = "Settings to hold (the others are chosen)"
+
+
+@app.command(rich_help_panel="Files")
+def tune(
+    paths: Paths,
+    eps: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="The neighbour radius, such as 300m.", rich_help_panel=_HELD)
+    ] = None,
+    min_points: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Devices within it that make a core.", rich_help_panel=_HELD)
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(metavar="TIME", help="How often to look, such as 10m.", rich_help_panel=_HELD)
+    ] = None,
+    ttl: Annotated[
+        str | None, typer.Option(metavar="TIME", help="How long a fix counts, such as 20m.", rich_help_panel=_HELD)
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for tune.png.")] = Path(),
+    columns: ColumnsOption = None,
+    tz: TzOption = None,
+    where: WhereOption = None,
+    time_format: TimeFormatOption = None,
+) -> None:
+    """Recommend settings for a trace, and plot how its clusters change with each."""
+    radius = None if eps is None else Radius.parse(eps)
+    period_us, ttl_us = (None if text is None else parse_duration_us(text) for text in (period, ttl))
+
+    from dense.tuning.choose import choose
+    from dense.tuning.plot import draw
+    from dense.tuning.sweep import sweep
+
+    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
+        fixes = trace.sample()
+    with announcing_compilation():
+        choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us)
+        sweeps = sweep(fixes, choice)
+    for option, trials in sweeps.items():
+        say("")
+        print_table(
+            [f"--{option}", "Present", "Clusters", "% in one", "% in the largest", ""],
+            (
+                [
+                    trial.spelt,
+                    f"{trial.present:,.0f}",
+                    f"{trial.clusters:,.1f}",
+                    f"{trial.clustered * 100:.1f}",
+                    f"{trial.largest * 100:.1f}",
+                    "recommended" * trial.chosen,
+                ]
+                for trial in trials
+            ),
+        )
+    options = (
+        f"--eps {choice.eps} --min-points {choice.min_points} "
+        f"--period {format_duration(choice.period_us)} --ttl {format_duration(choice.ttl_us)}"
+    )
+    say("", *choice.reasons.values(), "", f"Recommended for dense detect: {options}")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "tune.png").write_bytes(draw(sweeps, f"One setting varied at a time, from {options}"))
+    say(f"The plot is in {out / 'tune.png'}")

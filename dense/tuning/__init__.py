@@ -1,0 +1,1 @@
+"""Choosing `eps`, `min_points`, `period` and `ttl` from a trace."""

@@ -1,0 +1,136 @@
+"""Quick choices for the settings that a user left out, each with its reason.
+
+Time comes first, since `period` and `ttl` decide who is present. Then `min_points` follows from the size of the fleet,
+and `eps` from how closely its devices usually stand.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Floats
+from dense.errors import InputError
+from dense.fixes import Fixes
+from dense.tuning import survey
+from dense.tuning.spacing import core_distances_m, neighbour_counts
+from dense.units import SECOND_US, Radius, format_duration
+
+_MINUTE_US = 60 * SECOND_US
+DURATIONS_US = [
+    *(seconds * SECOND_US for seconds in (1, 2, 5, 10, 15, 20, 30)),
+    *(minutes * _MINUTE_US for minutes in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(hours * 60 * _MINUTE_US for hours in (1, 2, 3, 6, 12, 24, 48, 168)),
+]
+RADII_M = [step * 10**power for power in range(6) for step in (10, 15, 20, 30, 40, 50, 75)]  # GPS blurs under 10 m
+COUNTS = [2, 3, 4, 5, 6, 8, *(step * 10**power for power in range(5) for step in (10, 15, 20, 30, 50, 75))]
+
+_PERIODS = 200  # enough to follow an event through a short trace
+_LONG_PERIOD_US = 10 * _MINUTE_US  # short enough to follow one through a long trace
+_CONTRAST = 4  # how many times denser a core stands than the usual device
+
+
+@dataclass(frozen=True)
+class Choice:
+    eps: Radius
+    min_points: int
+    period_us: int
+    ttl_us: int
+    reasons: dict[str, str]  # a sentence for each of "period", "ttl", "min_points" and "eps" that was chosen
+
+
+def choose(
+    fixes: Fixes,
+    *,
+    eps: Radius | None = None,
+    min_points: int | None = None,
+    period_us: int | None = None,
+    ttl_us: int | None = None,
+) -> Choice:
+    """Fill in the settings that are None. `fixes` are all those of some stretches of time, in any order."""
+    if not len(fixes):
+        raise InputError("There are no fixes to choose settings from. Give --eps, --min-points, --period and --ttl.")
+    fixes, reasons = survey.stretch(fixes), {}
+    rhythm = survey.rhythm(fixes) if period_us is None or ttl_us is None else None
+    if period_us is None:
+        period_us, why = _period_us(rhythm, survey.span_us(fixes), ttl_us)
+        reasons["period"] = f"Chose --period {format_duration(period_us)}: {why}."
+    if ttl_us is None:
+        ttl_us, why = _ttl_us(rhythm, period_us)
+        reasons["ttl"] = f"Chose --ttl {format_duration(ttl_us)}: {why}."
+    if eps is None or min_points is None:
+        crowds = survey.snapshots(fixes, survey.moments(fixes, period_us), ttl_us)
+    if min_points is None:
+        min_points, why = _min_points(crowds, eps)
+        reasons["min_points"] = f"Chose --min-points {min_points}: {why}."
+    if eps is None:
+        eps, why = _eps(crowds, min_points)
+        reasons["eps"] = f"Chose --eps {eps}: {why}."
+    return Choice(eps, min_points, period_us, ttl_us, reasons)
+
+
+def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -> tuple[int, str]:
+    if rhythm is None:
+        period_us, why = _nearest(DURATIONS_US, max(span_us / 20, _LONG_PERIOD_US)), "no device reports twice"
+    else:
+        period_us = _nearest(DURATIONS_US, max(rhythm.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
+        why = f"a device usually reports every {_about(rhythm.usual_us)}, over the {_about(span_us)} examined"
+    if ttl_us is not None and ttl_us < period_us:
+        return ttl_us, "a period longer than --ttl would miss fixes"
+    return period_us, why
+
+
+def _ttl_us(rhythm: survey.Rhythm | None, period_us: int) -> tuple[int, str]:
+    ttl_us = _nearest(DURATIONS_US, 2 * rhythm.slow_us) if rhythm else 0
+    if rhythm is None or ttl_us < period_us:
+        return period_us, "one period, so that every device that reports is seen, and none lingers"
+    return ttl_us, (
+        f"nine in ten gaps between fixes are within {_about(rhythm.slow_us)}, "
+        "so a device may miss a report, but does not linger once it is off"
+    )
+
+
+def _min_points(crowds: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
+    """A larger fleet meets by chance more often, but a gathering should not need a fixed share of it."""
+    online = int(np.median([len(crowd) for crowd in crowds]))
+    least = _nearest(COUNTS, max(online ** (1 / 3), min(math.sqrt(online), 5)))
+    if eps is not None and online:
+        usual, high = np.quantile(np.concatenate([neighbour_counts(crowd, eps) for crowd in crowds]), [0.5, 0.95])
+        wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))
+        if wanted > least:
+            return wanted, f"the usual device has {usual:,.0f} within {eps}, and the most crowded have {high:,.0f}"
+    return least, f"about {online:,} {'device is' if online == 1 else 'devices are'} present at a time"
+
+
+def _eps(crowds: Sequence[Fixes], min_points: int) -> tuple[Radius, str]:
+    """A radius at which a core is several times denser than the usual device, unless that is itself in a crowd."""
+    group = max(min_points, 2)
+    distances = [core_distances_m(crowd, group) for crowd in crowds if len(crowd) >= group]
+    if not distances:
+        return Radius(100), f"{group} devices were never seen present together, so the data cannot tell"
+    usual_m = float(np.median(np.concatenate(distances)))
+    fact = f"the usual device has {group} within {Radius(float(f'{usual_m:.2g}'))}"
+    if _all_in_even_crowds(distances, usual_m, group):
+        return Radius(_nearest(RADII_M, 2.5 * usual_m)), f"{fact} and stands in a crowd, which this keeps whole"
+    eps_m = _nearest(RADII_M, usual_m / math.sqrt(_CONTRAST))
+    if eps_m >= usual_m:
+        return Radius(eps_m), f"{fact}, and GPS cannot tell much finer distances"
+    return Radius(eps_m), f"{fact}, so a cluster is about {(usual_m / eps_m) ** 2:.0f} times as dense as usual"
+
+
+def _all_in_even_crowds(distances: Sequence[Floats], usual_m: float, group: int) -> bool:
+    """Whether density falls off sharply beyond the usual device, and nowhere rises far above it."""
+    pooled = np.concatenate(distances)
+    fringe = np.mean((pooled > 2.5 * usual_m) & (pooled < 5 * usual_m))
+    return bool(fringe < 0.06 and all(np.count_nonzero(each < usual_m / 3) < group for each in distances))
+
+
+def _nearest(ladder: Sequence[int], value: float) -> int:
+    """By ratio."""
+    return min(ladder, key=lambda rung: abs(math.log(rung / max(value, 1))))
+
+
+def _about(us: int) -> str:
+    unit = next((seconds * SECOND_US for seconds in (86_400, 3600, 60, 1) if us >= 2 * seconds * SECOND_US), 100_000)
+    return format_duration(max(1, round(us / unit)) * unit)

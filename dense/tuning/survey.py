@@ -1,0 +1,74 @@
+"""What a trace looks like: how often its devices report, and where they stand at a few moments.
+
+Nothing here depends on the order of the fixes or on the devices' keys.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.arrays import Ints
+from dense.fixes import Fixes
+from dense.presence import greatest_rows, period_end
+
+MOST_FIXES = 4_000_000
+
+_MOMENTS = 24
+_MOST_POSITIONS = 500_000  # in all snapshots together, unless one alone holds more
+_STEPS_PER_DOUBLING = 64
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    """Gaps between a device's fixes. Each device has one vote, so a few that report every second do not decide."""
+
+    usual_us: int  # the median
+    slow_us: int  # nine in ten gaps are no longer
+
+
+def stretch(fixes: Fixes) -> Fixes:
+    """The fixes in time order or, past `MOST_FIXES`, all those of a stretch of time in the middle."""
+    if len(fixes) > MOST_FIXES:
+        edges = [(len(fixes) - MOST_FIXES) // 2, (len(fixes) + MOST_FIXES) // 2]
+        first, last = np.partition(fixes.time_us, edges)[edges]
+        fixes = fixes.take((fixes.time_us >= first) & (fixes.time_us <= last))
+    return fixes.take(np.argsort(fixes.time_us)) if (fixes.time_us[1:] < fixes.time_us[:-1]).any() else fixes
+
+
+def span_us(fixes: Fixes) -> int:
+    """How long a stretch lasts, leaving out the odd fix with a wild date."""
+    stray = (len(fixes) + 95) // 100
+    return int(fixes.time_us[-1 - stray] - fixes.time_us[stray])
+
+
+def rhythm(fixes: Fixes) -> Rhythm | None:
+    """Of a stretch. None if no device reports at two times."""
+    number = np.searchsorted(np.unique(fixes.device), fixes.device)
+    by_device = np.sort(number << 32 | np.arange(len(fixes)))
+    number, gaps = by_device >> 32, np.diff(fixes.time_us[by_device & 0xFFFFFFFF])
+    real = (number[1:] == number[:-1]) & (gaps > 0)
+    number, gaps = number[1:][real], gaps[real]
+    if not len(gaps):
+        return None
+    steps = (np.log2(gaps) * _STEPS_PER_DOUBLING).astype(np.int64)
+    votes = np.bincount(steps, weights=2**24 // np.bincount(number)[number]).cumsum()  # whole numbers add exactly
+    usual, slow = (int(gaps[steps == step].min()) for step in np.searchsorted(votes, votes[-1] * np.array([0.5, 0.9])))
+    return Rhythm(usual, slow)
+
+
+def moments(fixes: Fixes, period_us: int) -> Ints:
+    """The ends of a few periods, spread over a stretch as its fixes are, so that they fall where the fleet is out."""
+    rows = ((np.arange(_MOMENTS) + 0.5) * len(fixes) / _MOMENTS).astype(np.int64)
+    return np.unique(period_end(fixes.time_us[rows], period_us))
+
+
+def snapshots(fixes: Fixes, ends_us: Ints, ttl_us: int) -> list[Fixes]:
+    """Who is present at each of these moments, from south to north. A huge fleet is seen at fewer of them."""
+    taken: list[Fixes] = []
+    for end_us in ends_us[np.argsort(np.arange(len(ends_us)) * 0.618 % 1)]:  # any first few are well spread
+        recent = fixes.take(slice(*np.searchsorted(fixes.time_us, [end_us - ttl_us, end_us])))
+        present = recent.take(greatest_rows(recent))
+        taken.append(present.take(np.lexsort((present.lon, present.lat))))
+        if sum(map(len, taken)) > _MOST_POSITIONS:
+            break
+    return taken
