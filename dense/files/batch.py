@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dense.arrays import Floats, Ints
+from dense.arrays import Bools, Floats, Ints
 from dense.files.ids import id_table
 from dense.files.options import Reading
 from dense.files.roles import Roles
@@ -21,6 +21,7 @@ from dense.fixes import Drop, Fixes, bad_positions
 class Batch:
     fixes: Fixes
     ids: pl.DataFrame  # `key` and `name` of at least the devices in `fixes`
+    reduced: bool = False  # it has only the greatest fix of each device and period
 
 
 def wanted_columns(roles: Roles, reading: Reading, where: str) -> list[int]:
@@ -56,12 +57,13 @@ def from_columns(
     key, time_us = (column.filter(known).to_numpy(writable=True) for column in (keys, times))
     arrays = {role: column.filter(known).to_numpy(writable=True) for role, column in values.items()}
     fixes = fixes_of(key, time_us, arrays, roles)
-    sound = sound_rows(fixes, tally)
+    sound = sound_positions(fixes, np.ones(len(fixes), np.bool_), tally)
     if met is not None:
-        tally.drop(Drop.FILTERED, np.count_nonzero(~met[sound]))
-        sound = sound[met[sound]]
-    tally.accepted += len(sound)
-    return Batch(fixes if len(sound) == len(fixes) else fixes.take(sound), ids)
+        tally.drop(Drop.FILTERED, np.count_nonzero(sound & ~met))
+        sound &= met
+    fixes = fixes if sound.all() else fixes.take(sound)
+    tally.accepted += len(fixes)
+    return Batch(fixes, ids)
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
@@ -75,16 +77,16 @@ def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Role
     return Fixes.of(device=key, time_us=time_us, lat=values["lat"], lon=values["lon"], speed=speed, battery=battery)
 
 
-def sound_rows(fixes: Fixes, tally: Tally) -> Ints:
-    """The rows whose position is usable. The others are tallied."""
-    sound = np.ones(len(fixes), np.bool_)
+def sound_positions(fixes: Fixes, among: Bools, tally: Tally) -> Bools:
+    """Which of these rows have a usable position. The others of them are tallied."""
+    sound = among.copy()
     for reason, bad in bad_positions(fixes.lat, fixes.lon).items():
-        rows = np.flatnonzero(bad)
+        rows = np.flatnonzero(bad & among)
         sound[rows] = False
         tally.drop(reason, len(rows))
         if reason is Drop.OUT_OF_RANGE:
             tally.swappable += int(np.count_nonzero((np.abs(fixes.lat[rows]) <= 180) & (np.abs(fixes.lon[rows]) <= 90)))
-    return np.flatnonzero(sound)
+    return sound
 
 
 def _points(geometry: pl.Series) -> Sequence[pl.Series]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from dense.arrays import Ints
 from dense.compiled import kernel
-from dense.files.records import Bytes
+from dense.files.bytewise import Bytes
 
 SEED = 0x243F6A8885A308D3
 

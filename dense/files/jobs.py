@@ -15,14 +15,12 @@ from dense.files.batch import Batch, from_columns, wanted_columns
 from dense.files.layout import HEAD_BYTES, Layout, sniff
 from dense.files.lines import line_blocks
 from dense.files.options import Reading
-from dense.files.roles import Roles, find_roles, guess_columns, listed
+from dense.files.roles import Roles, find_roles, listed
 from dense.files.sources import TASK_BYTES, Format, Part, opened
 from dense.files.tally import Tally
-from dense.files.text import all_columns, read_text
+from dense.files.text import read_text
 from dense.fixes import Drop, Fixes
 from dense.presence import greatest_rows
-
-_FILES_TO_GUESS_FROM = 20
 
 _Convert = Callable[[Tally], Iterable[Batch]]
 
@@ -42,17 +40,18 @@ class Reader:
     reading: Reading
     period_us: int = 0  # if set, only each device's greatest fix in each period need be kept
     several_files: bool = False
+    usual_layout: Layout | None = None  # tried on each text file before sniffing it
 
     def jobs(self, task: Sequence[Part]) -> Iterator[Callable[[], Parsed]]:
         """The same task always gives the same jobs, each of a few megabytes."""
-        load, layout = _Load(), None
+        load, layout = _Load(), self.usual_layout
         for part in task:
             with opened(part) as (file, stored):
                 counted = part.start
                 if part.format is Format.TEXT:
                     head = file.read(HEAD_BYTES)
-                    layout = layout if layout and layout.fits(head) else self._layout(head, part, load.tally)
-                    pieces = self._text(file, part, head, layout) if layout else iter(())
+                    own = layout if layout and layout.fits(head) else self.layout(head, part, load.tally)
+                    pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
                 else:
                     pieces = self._tables(file, part)
                 for size, piece in pieces:
@@ -78,13 +77,14 @@ class Reader:
                 blocks = [piece[2:] for piece in pieces if isinstance(piece, tuple)]
                 batches += read_text(blocks, *shape, self.reading, load.tally, self.period_us)
             batches += [batch for piece in pieces if callable(piece) for batch in piece(load.tally)]
+        reduced = len(batches) == 1 and batches[0].reduced
         fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
-        if self.period_us:
+        if self.period_us and not reduced:
             fixes = fixes.take(greatest_rows(fixes, self.period_us))
         ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
         return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes)
 
-    def _layout(self, head: bytes, part: Part, tally: Tally) -> Layout | None:
+    def layout(self, head: bytes, part: Part, tally: Tally) -> Layout | None:
         given = self.reading.by_position(has_header=False)
         layout = sniff(head, part.path, split_clock="date" in given)
         if layout is None:
@@ -93,7 +93,7 @@ class Reader:
             lines = [line for line in head.splitlines() if line.strip()]
             tally.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
         elif layout.header is None and len(given) > layout.width:
-            tally.note(f"--columns names {len(given)} columns, but the rows of {part.path} have {layout.width}.")
+            tally.note(f"--columns names {len(given)} columns, but the rows of {part.name} have {layout.width}.")
             return replace(layout, width=len(given))
         return layout
 
@@ -178,28 +178,3 @@ def _known_roles(header: tuple[str, ...] | None, width: int, reading: Reading) -
         return find_roles(header, width, reading, "")
     except InputError:
         return None
-
-
-def with_guessed_columns(files: Sequence[Part], reading: Reading, tally: Tally) -> Reading:
-    """If the first text files have no header and --columns is not given, work it out from their values."""
-    doubts = []
-    for part in [file for file in files if file.size and file.format is Format.TEXT][:_FILES_TO_GUESS_FROM]:
-        if reading.columns:
-            break
-        with opened(part) as (file, _):
-            head = file.read(HEAD_BYTES)
-        layout = sniff(head, part.path)
-        if layout and layout.header:
-            break
-        if layout:
-            sample, _ = all_columns(head[layout.start :], layout)
-            try:
-                guess = guess_columns(sample, reading, part.path, several_files=len(files) > 1)
-            except InputError as doubt:
-                doubts.append(doubt)
-                continue
-            tally.note(f"There is no header, so the columns were read as --columns {guess}")
-            return replace(reading, guessed_columns=guess)
-    if doubts:
-        raise doubts[0]
-    return reading

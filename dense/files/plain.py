@@ -11,9 +11,8 @@ import numpy as np
 import polars as pl
 
 from dense.arrays import Bools, Floats, Ints
-from dense.compiled import kernel
+from dense.files.bytewise import SPACE, Bytes, borrowing_kernel, ends_line
 from dense.files.ids import SEED, absorb
-from dense.files.records import SPACE, Bytes, ends_line
 
 PADDING = b"\n" * 32  # ends the text, so that a time can be read without checking bounds
 NUMBERS = ("lat", "lon", "speed", "battery")
@@ -58,7 +57,7 @@ def ids_at(text: bytes, separator: str, offsets: Ints) -> pl.Series:
     return pl.Series(letters.view(f"S{_LONGEST_ID}").ravel()).cast(pl.String)
 
 
-@kernel
+@borrowing_kernel
 def _copy_ids(data: Bytes, separator: int, offsets: Ints, letters: Bytes) -> None:
     for row in range(len(offsets)):
         at = offsets[row]
@@ -67,13 +66,13 @@ def _copy_ids(data: Bytes, separator: int, offsets: Ints, letters: Bytes) -> Non
             at += 1
 
 
-@kernel
+@borrowing_kernel
 def _byte(data: Bytes, at: int) -> int:
     """An unsigned index spares the check for a negative one."""
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
-@kernel
+@borrowing_kernel
 def _digits(data: Bytes, at: int, value: int) -> tuple[int, int]:
     """Append a run of digits to `value`. Returns where the run ends, and the value."""
     while _ZERO <= _byte(data, at) <= _ZERO + 9:
@@ -82,14 +81,14 @@ def _digits(data: Bytes, at: int, value: int) -> tuple[int, int]:
     return at, value
 
 
-@kernel
+@borrowing_kernel
 def _pair(data: Bytes, at: int) -> int:
     """Two digits, or a number too great for any part of a time."""
     tens, ones = _byte(data, at) - _ZERO, _byte(data, at + 1) - _ZERO
     return tens * 10 + ones if (tens >= 0) & (tens <= 9) & (ones >= 0) & (ones <= 9) else 9999
 
 
-@kernel
+@borrowing_kernel
 def _decimal(data: Bytes, at: int, separator: int) -> tuple[int, float]:
     """Where a number ends, or −1, and its value. An empty field is NaN."""
     negative = _byte(data, at) == _MINUS
@@ -104,7 +103,7 @@ def _decimal(data: Bytes, at: int, separator: int) -> tuple[int, float]:
     return at, (-1.0 if negative else 1.0) * (value / _TENS[places])
 
 
-@kernel
+@borrowing_kernel
 def _time(data: Bytes, at: int, separator: int) -> tuple[int, int, bool]:
     """Where a time ends, or −1; its microseconds; and whether it is an instant."""
     if _byte(data, at + 4) != _MINUS:
@@ -138,7 +137,7 @@ def _time(data: Bytes, at: int, separator: int) -> tuple[int, int, bool]:
     return at + (sign == _Z), time_us, sign == _Z
 
 
-@kernel
+@borrowing_kernel
 def _id(data: Bytes, at: int, separator: int) -> tuple[int, int]:
     """Where an id ends, or −1, and its key."""
     start, key = at, SEED
@@ -149,7 +148,7 @@ def _id(data: Bytes, at: int, separator: int) -> tuple[int, int]:
     return (at if plain else -1), key
 
 
-@kernel
+@borrowing_kernel
 def _scan(
     data: Bytes,
     separator: int,

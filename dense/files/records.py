@@ -4,15 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from dense.arrays import Bools, Ints
-from dense.compiled import kernel
+from dense.files.bytewise import NEWLINE, QUOTE, SPACE, TAB, UNIT, Bytes, borrowing_kernel, ends_line
 from dense.files.layout import Layout
-
-Bytes = NDArray[np.uint8]
-
-TAB, NEWLINE, RETURN, UNIT, SPACE, QUOTE = b'\t\n\r\x1f "'
 
 
 def split_records(
@@ -39,17 +34,12 @@ def split_records(
     return table.get_columns(), offsets[:rows], malformed
 
 
-@kernel
-def ends_line(byte: int) -> bool:
-    return (byte == NEWLINE) | (byte == RETURN)
-
-
-@kernel
+@borrowing_kernel
 def _pads(byte: int, separator: int) -> bool:
     return (byte == SPACE) | ((byte == TAB) & (separator != TAB))
 
 
-@kernel
+@borrowing_kernel
 def _rewrite(
     data: Bytes, spans: Ints, separator: int, keep: Bools, needed: int, out: Bytes, offsets: Ints
 ) -> tuple[int, int, int]:
@@ -76,7 +66,7 @@ def _rewrite(
     return size, rows, malformed
 
 
-@kernel
+@borrowing_kernel
 def _record(
     data: Bytes, at: int, stop: int, separator: int, keep: Bools, out: Bytes, size: int
 ) -> tuple[int, int, int, bool]:

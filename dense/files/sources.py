@@ -164,7 +164,5 @@ def _traces_among(files: dict[str, int], folder: str, tally: Tally) -> dict[str,
         else:
             others.append(name)
     if others:
-        tally.note(
-            f"Passed over {len(others):,} file(s) in {folder} that do not look like traces, such as {min(others)}."
-        )
+        tally.note(f"Passed over {len(others):,} file(s) that do not look like traces, such as {min(others)}.")
     return traces

@@ -9,7 +9,7 @@ import polars as pl
 from dense.arrays import Ints
 from dense.errors import InputError
 from dense.files import plain
-from dense.files.batch import Batch, fixes_of, from_columns, sound_rows, wanted_columns
+from dense.files.batch import Batch, fixes_of, from_columns, sound_positions, wanted_columns
 from dense.files.ids import id_table
 from dense.files.layout import HEAD_BYTES, Layout, join_clocks, sniff
 from dense.files.lines import line_blocks
@@ -21,6 +21,8 @@ from dense.files.tally import Tally
 from dense.files.times import from_local
 from dense.fixes import Drop
 from dense.presence import greatest_rows
+
+_SKIPPED = -(1 << 62)  # earlier than any time
 
 
 def text_tables(path: str | Path) -> Iterator[pl.DataFrame]:
@@ -58,23 +60,21 @@ def read_text(
     if _may_be_plain(text, roles, reading):
         rows = plain.read_plain(text, layout.separator, layout.width, roles.at)
         keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
-        time_us, timed = _instants(rows, reading.tz, tally)
-        fixes, offsets = fixes_of(keys, time_us, rows.numbers, roles), rows.offset
-        if timed is not None:
-            fixes, offsets = fixes.take(timed), offsets[timed]
-        sound = sound_rows(fixes, tally)
-        tally.accepted += len(sound)
-        if len(sound) < len(fixes):
-            fixes, offsets = fixes.take(sound), offsets[sound]
-        if period_us:
-            greatest = greatest_rows(fixes, period_us)
-            fixes, offsets = fixes.take(greatest), offsets[greatest]
+        fixes = fixes_of(keys, _instants(rows, reading.tz, tally), rows.numbers, roles)
+        timed = fixes.time_us != _SKIPPED
+        tally.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
+        sound = sound_positions(fixes, timed, tally)
+        tally.accepted += int(np.count_nonzero(sound))
+        fixes.time_us[~sound] = _SKIPPED  # so that a dropped row displaces no fix
+        kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
+        kept = kept[sound[kept]]
+        fixes, offsets = fixes.take(kept), rows.offset[kept]
         if files is None:
             each = greatest_rows(fixes)
             names = plain.ids_at(text, layout.separator, offsets[each])
-            yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}))
+            yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         else:
-            yield Batch(fixes, files)
+            yield Batch(fixes, files, bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):
         wanted = wanted_columns(roles, reading, where)
@@ -95,15 +95,11 @@ def _may_be_plain(text: bytes, roles: Roles, reading: Reading) -> bool:
     return usual_times and reading.where is None and not {"date", "point"} & {*roles.at} and b'"' not in text
 
 
-def _instants(rows: plain.PlainRows, tz: str, tally: Tally) -> tuple[Ints, Ints | None]:
-    """The rows' times in UTC and, if the clock skipped some of them, the rows that remain."""
+def _instants(rows: plain.PlainRows, tz: str, tally: Tally) -> Ints:
+    """The rows' times in UTC, or _SKIPPED where a clock change left the time out."""
     if tz == "UTC" or rows.zoned.all():
-        return rows.time_us, None
-    if rows.zoned.any():
-        naive = np.flatnonzero(~rows.zoned)
-        times = pl.Series(rows.time_us).scatter(naive, from_local(rows.time_us[naive], tz, tally))
-    else:
-        times = from_local(rows.time_us, tz, tally)
-    tally.drop(Drop.NO_TIME, times.null_count())
-    timed = np.flatnonzero(times.is_not_null().to_numpy()) if times.has_nulls() else None
-    return times.fill_null(0).to_numpy(writable=True), timed
+        return rows.time_us
+    naive = ~rows.zoned if rows.zoned.any() else slice(None)
+    times = from_local(rows.time_us[naive], tz, tally)
+    rows.time_us[naive] = (times.fill_null(_SKIPPED) if times.has_nulls() else times).to_numpy()
+    return rows.time_us

@@ -4,6 +4,8 @@ Each value is read on its own, so the result does not depend on how a trace is c
 value cannot tell, whether 03/04 is March or April, is tallied here and judged over the whole trace.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import polars as pl
 
@@ -46,7 +48,7 @@ def read_times(column: pl.Series, reading: Reading, tally: Tally, where: str) ->
     times = times.set(~times.is_between(_EARLIEST_US, _LATEST_US).fill_null(True), None)
     if times.null_count() > column.null_count():
         unread = texts(column.filter(times.is_null())).drop_nulls()
-        tally.examples.setdefault("time", f"{str(unread.first())[:60]!r} in {where}")
+        tally.examples.setdefault("time", f"{str(unread.first())[:60]!r} in {where.rpartition('/')[2]}")
     return times
 
 
@@ -55,16 +57,21 @@ def from_local(local_us: Ints, tz: str, tally: Tally) -> pl.Series:
     if tz == "UTC" or not len(local_us):
         return pl.Series(local_us)
     first, last = local_us.min() // DAY_US, local_us.max() // DAY_US
-    if last - first < len(local_us) // 8:
-        days = np.arange(first, last + 2) * DAY_US
-        offsets = pl.Series(days) - _placed(pl.Series(days), tz, "null")
-        if offsets.n_unique() == 1 and not offsets.has_nulls():
-            return pl.Series(local_us - offsets[0])
+    if last - first < len(local_us) // 8 and (offset_us := _steady_offset_us(int(first), int(last), tz)) is not None:
+        return pl.Series(local_us - offset_us)
     times = _placed(pl.Series(local_us), tz, "null")
     if times.has_nulls():
         tally.note(f"Some times fall in a clock change in {tz}. A repeated hour was read as its first pass.")
         return _placed(pl.Series(local_us), tz, "earliest")
     return times
+
+
+@lru_cache(256)
+def _steady_offset_us(first_day: int, last_day: int, tz: str) -> int | None:
+    """The zone's offset, if it is the same from the day before these days to the day after."""
+    days = pl.Series(np.arange(first_day - 1, last_day + 3) * DAY_US)
+    offsets = (days - _placed(days, tz, "null")).unique()
+    return offsets[0] if len(offsets) == 1 else None
 
 
 def _placed(local_us: pl.Series, tz: str, ambiguous: str) -> pl.Series:

@@ -13,10 +13,11 @@ from dense.errors import InputError
 from dense.files.ahead import run_ahead
 from dense.files.frames import as_polars, is_frame
 from dense.files.ids import Names
-from dense.files.jobs import Parsed, Reader, with_guessed_columns
+from dense.files.jobs import Parsed, Reader
 from dense.files.options import Reading
+from dense.files.plan import plan_reading
 from dense.files.runs import BLOCK_ROWS, Runs, sample_window, windows
-from dense.files.sources import Part, deal, find_files
+from dense.files.sources import Part
 from dense.files.tally import Tally
 from dense.files.verdict import judge, second_reading
 from dense.fixes import Fixes
@@ -99,10 +100,3 @@ def paths_of(source: Any) -> list[str]:
     except TypeError:
         wanted = "a path, a list of paths, or a pandas, GeoPandas or Polars frame"
         raise InputError(f"A {type(source).__name__} cannot be read. Give {wanted}.") from None
-
-
-def plan_reading(paths: list[str], reading: Reading) -> tuple[Reader, list[list[Part]], Tally]:
-    """How to read the files, the tasks to do it in, and the notes made so far."""
-    tally = Tally()
-    files = find_files(paths, tally)
-    return Reader(with_guessed_columns(files, reading, tally), several_files=len(files) > 1), deal(files), tally

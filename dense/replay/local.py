@@ -27,9 +27,7 @@ class LocalReplay:
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
         """A second thread finds presence and clusters a little ahead of this one."""
-        present = all_presences(self._blocks(settings, progress), settings)
-        clustered = ((end_us, fixes, labels_of(fixes, settings)) for end_us, fixes in present)
-        with closing(run_ahead(repeat(partial(_some, clustered)), threads=1)) as groups:
+        with closing(run_ahead(repeat(partial(_some, self._clustered(settings, progress))), threads=1)) as groups:
             for group in takewhile(len, groups):
                 for period in group:
                     yield self.fold.close(*period, settings)
@@ -39,6 +37,11 @@ class LocalReplay:
 
     def close(self) -> None:
         self._trace.runs.close()
+
+    def _clustered(self, settings: Settings, progress: Progress) -> Iterator[_Clustered]:
+        for end_us, present in all_presences(self._blocks(settings, progress), settings):
+            self.fold.backdrop.add(lat=present.lat, lon=present.lon)
+            yield end_us, present, labels_of(present, settings)
 
     def _blocks(self, settings: Settings, progress: Progress) -> Iterator[tuple[tuple[int, int], Fixes]]:
         spans = windows(self._trace.runs.marks, BLOCK_ROWS, settings.period_us)

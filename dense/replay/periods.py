@@ -25,7 +25,7 @@ Window = tuple[int, int]  # a span of whole periods
 def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) -> Iterator[tuple[int, Fixes]]:
     """Each period's end and presence, by rising device, skipping periods in which nobody is present.
 
-    `present` is the last presence before the window, and `fixes` are the window's, in time order.
+    `present` is presence at the window's start, and `fixes` are the window's, in time order.
     """
     (end_us, stop_us), row = window, 0
     while end_us < stop_us and (len(present) or row < len(fixes)):
@@ -40,8 +40,8 @@ def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) 
 
 
 def history_start(start_us: int, settings: Settings) -> int:
-    """Fixes before this time cannot affect presence after `start_us`: one `ttl` for positions, and one for speeds."""
-    return start_us - 2 * period_end(settings.ttl_us - 1, settings.period_us)
+    """Fixes before this time cannot affect who is where after `start_us`."""
+    return start_us - period_end(settings.ttl_us - 1, settings.period_us)
 
 
 def labels_of(present: Fixes, settings: Settings) -> Ints:
@@ -86,7 +86,6 @@ class Fold:
         assert followed.period is not None
         self.local, self.shared, self.marks = followed.local, followed.shared, followed.marks
         self.end_us, self.present = end_us, present
-        self.backdrop.add(lat=present.lat, lon=present.lon)
 
         samples = members = None
         if request.budget.amount and len(followed.period.sightings):
@@ -107,6 +106,9 @@ class Fold:
             members = Membership(labels[rows], event, present.device[rows], present.lat[rows], present.lon[rows])
         return Closed(followed.period, samples, members)
 
+    def presence_at(self, end_us: int) -> Fixes:
+        return self.present if end_us == self.end_us else Fixes.of()
+
     def _marks_of(self, present: Fixes) -> Ints:
         rows = np.minimum(self.present.device.searchsorted(present.device), len(self.present) - 1)
         return np.where(self.present.device[rows] == present.device, self.marks[rows], NO_MARK)
@@ -114,7 +116,8 @@ class Fold:
 
 def all_presences(blocks: Iterable[tuple[Window, Fixes]], settings: Settings) -> Iterator[tuple[int, Fixes]]:
     """`presences` over adjoining windows."""
-    present = Fixes.of()
+    last = 0, Fixes.of()
     for window, fixes in blocks:
-        for end_us, present in presences(present, fixes, window, settings):  # noqa: B020
-            yield end_us, present
+        before = last[1] if last[0] == window[0] else Fixes.of()
+        for last in presences(before, fixes, window, settings):
+            yield last
