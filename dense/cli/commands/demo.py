@@ -1,0 +1,81 @@
+"""`dense demo`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dense.cli.console import print_table, progress_bar, say
+from dense.cli.findings import print_findings
+
+if TYPE_CHECKING:
+    from dense.replay.detection import Detection
+    from dense.simulate.city import City
+
+app = typer.Typer()
+
+EPS, MIN_POINTS, PERIOD, TTL = "100m", 30, "10m", "20m"
+
+
+@app.command(rich_help_panel="Files")
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trace and results.")] = Path(
+        "dense-demo"
+    ),
+) -> None:
+    """Find a concert, a parade and a jam in a simulated city, and compare with the truth."""
+    from dense.simulate.city import City
+
+    replay(City(), out)
+
+
+def replay(city: "City", out: Path) -> None:
+    from dataclasses import replace
+
+    from dense.files.folder import check_folder
+
+    check_folder(out)
+    say(f"A SIMULATED city: {city.devices:,} invented devices over {city.days} days. No real person or place is in it.")
+    trace = out / "city.parquet"
+    with progress_bar() as progress:
+        progress("Simulating", 0)
+        _write_trace(city, trace)
+        from dense.replay.detect import detect
+
+        found = detect(trace, eps=EPS, min_points=MIN_POINTS, period=PERIOD, ttl=TTL, tz=city.tz, progress=progress)
+        progress("Writing", 0)
+        report = replace(found, title="A simulated city").write(out)
+    print_findings(found)
+    _print_truth(city, found)
+    say("", f"Trace: {trace.absolute()}", f"Report: {report.absolute()}")
+
+
+def _write_trace(city: "City", path: Path) -> None:
+    import polars as pl
+
+    fixes = city.fixes()
+    columns = {"id": fixes.device, "time": fixes.time_us, "lat": fixes.lat.round(6), "lon": fixes.lon.round(6)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pl.DataFrame(columns).with_columns(pl.col("time").cast(pl.Datetime("us", "UTC"))).write_parquet(path)
+
+
+def _print_truth(city: "City", found: "Detection") -> None:
+    from dense.simulate.city_verdict import find, listen
+
+    matches = {name: find(gathering, found.results.periods) for name, gathering in city.truth.items()}
+    rows = []
+    for gathering, match in zip(city.truth.values(), matches.values(), strict=True):
+        truth = f"{'daily' if gathering.daily else 'one-off'}, {len(gathering.members)} devices"
+        seen = (
+            [match.event, f"{match.kind.name.lower()}, {match.size} devices", f"{match.error_m:.0f} m"] if match else []
+        )
+        rows.append([gathering.name, truth, *(seen or ["missed", "", ""])])
+    say("Against the simulation's truth, halfway through each gathering:", "")
+    print_table(["Gathering", "Truth", "Event", "Found", "Centre off by"], rows)
+    if matches["concert"] and (heard := listen(city, matches["concert"], found.samples)):
+        sampled, everyone = heard
+        say(
+            "",
+            f"Sound at the concert: {sampled.value:.1f} dB from {sampled.asked} representatives "
+            f"(95%: {sampled.low:.1f} to {sampled.high:.1f}). Asking all {everyone.asked} gives {everyone.value:.1f} dB.",
+        )

@@ -1,0 +1,48 @@
+"""What a replay of the simulated city found, beside what really happened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dense.events.period import Kind, Period, event_name
+from dense.geo.sphere import distance_m
+from dense.sampling.estimates import Estimate, estimate
+from dense.simulate.city import City, Gathering
+
+NEAR_M = 300
+
+
+@dataclass(frozen=True)
+class Found:
+    """The event at a gathering's place, halfway through it."""
+
+    event: str
+    kind: Kind
+    end_us: int
+    size: int
+    error_m: float
+
+
+def find(gathering: Gathering, periods: Sequence[Period]) -> Found | None:
+    period = min(periods, key=lambda period: abs(2 * period.end_us - gathering.start_us - gathering.end_us))
+    seen, (lat, lon) = period.sightings, gathering.centre(period.end_us)
+    apart_m = distance_m(lat=seen.lat, lon=seen.lon, to_lat=lat, to_lon=lon)
+    near = np.flatnonzero(apart_m < NEAR_M)
+    if not len(near):
+        return None
+    row = near[seen.size[near].argmax()]
+    return Found(event_name(seen.event[row]), Kind(seen.kind[row]), period.end_us, int(seen.size[row]), apart_m[row])
+
+
+def listen(city: City, concert: Found, samples: pl.DataFrame) -> tuple[Estimate, Estimate] | None:
+    """The concert's sound level from the replay's representatives, and from everyone who is really there."""
+    end_us = concert.end_us
+    asked = samples.filter(pl.col("event") == concert.event, pl.col("period_end").dt.epoch("us") == end_us)
+    values = city.readings_db(end_us, asked["device"].cast(pl.Int64))
+    sampled = estimate("energy_mean", values=values, weights=asked["weight"], lat=asked["lat"], lon=asked["lon"])
+    crowd = city.positions(end_us, city.truth["concert"].members)
+    values = city.readings_db(end_us, crowd.device)
+    everyone = estimate("energy_mean", values=values, weights=np.ones(len(crowd)), lat=crowd.lat, lon=crowd.lon)
+    return (sampled, everyone) if sampled and sampled.low and everyone else None
