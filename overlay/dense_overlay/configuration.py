@@ -42,10 +42,9 @@ class Configuration:
             try:
                 leader = replica.raft.leader or ""
                 position, *update = await self._calls.ask(leader, "overlay.leader.config", since, timeout=HOLD_S + 5)
-                fits = since is None or not replica.raft.whole
-                if fits and not self._snapshots.finishing:
-                    if await replica.adopt(Position.decode(position), ConfigUpdate(*update)):
-                        continue
+                fits = (since is None or not replica.raft.whole) and not self._snapshots.finishing
+                if fits and await replica.adopt(Position.decode(position), ConfigUpdate(*update)):
+                    continue
             except OverlayError:
                 pass
             await asyncio.sleep(RETRY_S)

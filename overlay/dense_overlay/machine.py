@@ -43,7 +43,7 @@ class Machine:
         return self._awake_s
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.get_running_loop().create_task(work, name=work.__qualname__, context=self.context.copy())
+        task = asyncio.get_running_loop().create_task(work, context=self.context.copy())
         self._tasks[task] = None
         task.add_done_callback(self._finished, context=self.context.copy())
         return task
@@ -57,7 +57,7 @@ class Machine:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
         if not task.cancelled() and (error := task.exception()):
-            log.error("The task %s failed", task.get_name(), exc_info=error)
+            log.error("A task failed", exc_info=error)
 
 
 class Signal:

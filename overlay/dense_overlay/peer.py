@@ -200,7 +200,7 @@ class Peer:
             raise Refused(f"node {node_id} leads the cluster; stop it first")
         await self.commit({RETIRED + node_id: b""}, deletes=[MEMBERS + node_id])
 
-    async def leave(self, timeout: float = TIMEOUT_S) -> bool:
+    async def leave(self, timeout: float = TIMEOUT_S / 2) -> bool:
         """Hand leadership and the vote to nodes that stay, if there are any. False if that took too long."""
         self._joining.leaving = True
         self._joining.settled.fire()

@@ -118,7 +118,8 @@ class Replica:
     def flush(self) -> None:
         """Act on whatever Raft was last told."""
         self._flush_due = False
-        self._dirty.set()
+        if self.raft.needs_write:
+            self._dirty.set()
         self._send_messages()
         if (self.leadership, self.seated) != self._last_view:
             self._progress()
@@ -166,6 +167,7 @@ class Replica:
         async with self._disk_lock:
             await self._machine.offload(self.store.checkpoint)
         await asyncio.sleep(RETRY_DISK_S)
+        self._dirty.set()
 
     def _progress(self) -> None:
         self._last_view = (self.leadership, self.seated)

@@ -81,7 +81,8 @@ class Steward:
         raft = self._replica.raft
         seats, caught_up = raft.log.seats, self._caught_up(now)
         taken = {member.address for member in self._members.values() if member.alive}
-        fit, absent = [], []
+        fit: list[str] = []
+        absent: list[str] = []
         for member in self._members.values():
             may_return = member.id in seats.voters and member.address not in taken
             if not member.leaving:

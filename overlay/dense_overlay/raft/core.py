@@ -141,6 +141,11 @@ class Raft:
             messages += [(node_id, message) for message in news]
         return messages
 
+    @property
+    def needs_write(self) -> bool:
+        stored = (self._stored.term, self._stored.vote, self._stored.whole, self._stored.applied.at, self._stable)
+        return bool(self._after_write) or stored != (self.term, self.vote, self.whole, self.commit, self.log.last)
+
     def write(self, compact_through: int = 0) -> Write | None:
         """The next write, if there is anything to store or apply. It also drops entries up to `compact_through`."""
         committed, self.applied = self.log.between(self.applied, self.commit), self.commit

@@ -2,8 +2,10 @@
 
 import asyncio
 import heapq
+import logging
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -68,6 +70,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def thaw(self, process: Process) -> None:
         self._ready.extend(process.parked or ())
         process.parked = None
+
+    def discard_tasks(self) -> None:
+        """Unwind every unfinished task without a sound, since no `finally` block can await any more."""
+        silenced = logging.root.manager.disable
+        logging.disable()
+        self.set_exception_handler(lambda loop, context: None)
+        asyncio._set_running_loop(self)
+        while self.tasks:
+            coroutine: Any = self.tasks.popitem()[0].get_coro()
+            with suppress(Exception):
+                coroutine.close()
+        asyncio._set_running_loop(None)
+        logging.disable(silenced)
 
     def _run_once(self) -> None:
         ready, timers = self._ready, self._timers

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import suppress
 from random import Random
 from typing import Any, TypeVar
 
@@ -50,10 +49,7 @@ class World:
         """Unwind what is left now, rather than at some later collection."""
         for host in self.hosts.values():
             host.kill()
-        self.loop.set_exception_handler(lambda loop, context: None)
-        for task in list(self.loop.tasks):
-            with suppress(Exception):
-                task.get_coro().close()  # type: ignore[union-attr]
+        self.loop.discard_tasks()
         for host in self.hosts.values():
             host.disk.erase()
         self.loop.close()

@@ -1,0 +1,47 @@
+import pytest
+
+from dense_overlay import keys
+from dense_overlay.database import Folder, open_database, transaction
+from dense_overlay.errors import SetupError
+
+
+def test_a_key_file_is_private_and_rotates_with_an_overlap(tmp_path):
+    path = tmp_path / "new" / "key"
+    first = keys.load_or_create(path)
+    assert keys.load_or_create(path) == first
+    during = keys.rotate(path)
+    assert (during.salt, during.link[1:], during.token[1:]) == (first.salt, first.link, first.token)
+    with pytest.raises(SetupError, match="under way"):
+        keys.rotate(path)
+    assert keys.finish_rotation(path) == keys.load(path) == keys.Keys(first.salt, during.link[:1], during.token[:1])
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert list(path.parent.iterdir()) == [path]
+    assert repr(first) == "Keys()"
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"\xff", b"[]", b"[" * 9999, b'{"format": 2}', b'{"format": 1, "salt": "00"}']
+)
+def test_a_damaged_key_file_is_refused_at_start_and_ignored_later(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(keys.KeyFile, "RECHECK_S", 0)
+    good = keys.load_or_create(tmp_path / "key")
+    followed = keys.KeyFile(tmp_path / "key")
+    followed.path.write_bytes(content)
+    with pytest.raises(SetupError, match="key file"):
+        keys.load_or_create(followed.path)
+    assert followed.keys == good
+
+
+def test_a_database_is_durable_atomic_and_versioned(tmp_path):
+    database = open_database(Folder(tmp_path), "own", version=1, schema="CREATE TABLE t (x)")
+    with pytest.raises(ZeroDivisionError), transaction(database):
+        database.execute("INSERT INTO t VALUES (1)")
+        raise ZeroDivisionError
+    queries = ("SELECT count(*) FROM t", "PRAGMA journal_mode", "PRAGMA synchronous")
+    assert [database.execute(query).fetchone()[0] for query in queries] == [0, "wal", 2]
+    database.close()
+    with pytest.raises(SetupError, match="has format 1"):
+        open_database(Folder(tmp_path), "own", version=2, schema="")
+    (tmp_path / "other.sqlite").write_text("not a database" * 100)
+    with pytest.raises(SetupError, match="Cannot open"):
+        open_database(Folder(tmp_path), "other", version=1, schema="")
