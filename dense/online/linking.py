@@ -141,7 +141,7 @@ def agglomerate(core: Bools, weight: Floats, starts: Ints, others: Ints, shared:
     count = len(core)
     group, next_member, last_member = np.full(count, NONE), np.full(count, NONE), np.arange(count)
     mass, girth, contact = weight.copy(), weight.copy(), np.zeros(count)
-    waiting, touched, queue = core.copy(), np.full(count, NONE), np.full(count, NONE)
+    touched, queue = np.full(count, NONE), np.full(count, NONE)
     queued, limit = 0, np.inf
     for row in range(count):
         girth[row] *= LONE_GIRTH

@@ -36,7 +36,7 @@ class StreamModel:
     _buffer: ClassVar[int]
 
     def __init__(
-        self, eps: float = 0.5, mu: float = 10, beta: float = 0.5, decay: float = 0.5, stream_speed: float = 1000
+        self, eps: float = 0.5, mu: float = 5, beta: float = 0.25, decay: float = 0.5, stream_speed: float = 1000
     ) -> None:
         self._settings = Settings(eps, mu, beta, decay, stream_speed)
         self._forget()

@@ -1,0 +1,46 @@
+"""stream-clustering"""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from dense.graph.component import Port, Step, Turn
+from dense.graph.ports import Clustered
+from dense.graph.settings import Duration, Length
+from dense.regions.exchange import Stage
+from dense.units import Radius, parse_duration_us
+
+if TYPE_CHECKING:
+    from dense.regions.settle import Presence
+
+
+class StreamClustering(Step):
+    """Dense places in a flow of points, such as check-ins or pickups, from a summary that fades.
+
+    The coordinator's state is the `eps` that the regions' summaries were learnt under.
+    """
+
+    inputs = (Port.FIXES,)
+    output = Port.CLUSTERS
+
+    eps: Length = Field(description="How far apart neighbours may be, such as 100m")
+    min_points: int = Field(ge=1, le=10**9, description="The faded weight within eps that makes a place dense")
+    half_life: Duration = Field("20m", description="A point's weight halves in this time. Keep it below the ttl")
+
+    def run(self, turn: Turn, presence: "Presence") -> Stage[Clustered]:  # type: ignore[override]
+        from dense.online.regional import Fading, cluster_stream
+
+        fixes, eps = presence.fixes, Radius.parse(self.eps)
+        afresh = yield from turn.region.broadcast(turn.shared != self.eps)
+        turn.shared = self.eps
+        turn.local, labels = yield from cluster_stream(
+            turn.region,
+            Fading(eps, self.min_points, parse_duration_us(self.half_life), turn.period_us),
+            None if afresh else turn.local,
+            end_us=turn.end_us,
+            time_us=fixes.time_us,
+            lat=fixes.lat,
+            lon=fixes.lon,
+            fresh=presence.fresh | afresh,
+        )
+        return Clustered(labels, eps, self.min_points)
