@@ -1,8 +1,6 @@
 """A node's part in every flow. A fix goes from `intake` into the `store`, and from there through `closing`."""
 
 import asyncio
-import logging
-import sqlite3
 from contextlib import suppress
 
 import numpy as np
@@ -25,17 +23,15 @@ from dense.units import SECOND_US
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 
-log = logging.getLogger(__name__)
-
 
 class Node:
     warm_up = staticmethod(warm_up)
 
-    def __init__(self, peer: Peer, database: sqlite3.Connection) -> None:
+    def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.catalog = Catalog(peer)
         self.allowances: dict[str, int] = {}  # by step: the k that rate allocation grants; read on the leader
-        self._store, self._post = store.Store(peer, database), Post(peer)
+        self._store, self._post = store.Store(peer), Post(peer)
         self.intake = Intake(peer, self._store, self.catalog)
         self._holder = Holder(peer, self._store, self.catalog, self.intake, self._post)
         self._coordinators: dict[str, tuple[Coordinator, asyncio.Task[None]]] = {}  # by flow, while leading

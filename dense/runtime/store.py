@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from dense.runtime.refusals import Unavailable
+from dense_overlay.database import open_database, transaction
 from dense_overlay.peer import Peer
 
 P = ParamSpec("P")
@@ -14,23 +15,22 @@ T = TypeVar("T")
 
 FORMAT = 1
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS accounts (
+CREATE TABLE accounts (
     flow TEXT, origin TEXT, seq INTEGER, tally BLOB, PRIMARY KEY (flow, origin));
-CREATE TABLE IF NOT EXISTS batches (
+CREATE TABLE batches (
     flow TEXT, due_us INTEGER, origin TEXT, seq INTEGER, fixes BLOB, PRIMARY KEY (flow, due_us, origin, seq));
-CREATE TABLE IF NOT EXISTS journal (
+CREATE TABLE journal (
     flow TEXT, shard TEXT, version TEXT, parent TEXT, stamp TEXT, body BLOB,
-    PRIMARY KEY (flow, shard, version, parent));
+    PRIMARY KEY (flow, shard, version, parent))
 """
 
 
 class Store:
     """Runs jobs in order, off the event loop. Jobs that wait together share one transaction and one sync."""
 
-    def __init__(self, peer: Peer, database: sqlite3.Connection) -> None:
-        database.executescript(_SCHEMA)
+    def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self._database = database
+        self._database = open_database(peer.disk, "flows", version=FORMAT, schema=_SCHEMA)
         self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._working = False
 
@@ -67,8 +67,7 @@ class Store:
         self._working = False
 
     def _transact(self, jobs: list[Callable[[], Any]]) -> list[Any]:
-        with self._database:
-            self._database.execute("BEGIN")
+        with transaction(self._database):
             return [job() for job in jobs]
 
 
