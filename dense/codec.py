@@ -9,16 +9,19 @@ from typing import Any, TypeVar
 import msgpack
 import numpy as np
 
-T = TypeVar("T", bound=type)
+T = TypeVar("T", bound=type[Any])
 
 _TAG = "\0"
 _classes: dict[str, type] = {}
+_layouts: dict[type, tuple[str, list[str]]] = {}  # each class's tag and fields
 
 
 def storable(cls: T) -> T:
-    """Let a dataclass be packed. Its name is part of the stored format."""
-    if _classes.setdefault(cls.__name__, cls).__module__ != cls.__module__:
-        raise TypeError(f"Two storable classes are named {cls.__name__}")
+    """Let a dataclass be packed. Its package and name, such as `events.Period`, are part of the stored format."""
+    tag = f"{cls.__module__.removeprefix('dense.').partition('.')[0]}.{cls.__name__}"
+    if _classes.setdefault(tag, cls).__module__ != cls.__module__:
+        raise TypeError(f"Two storable classes are named {tag}")
+    _layouts[cls] = tag, [field.name for field in dataclasses.fields(cls) if field.init]
     return cls
 
 
@@ -37,9 +40,9 @@ def _plain(value: Any) -> object:
         return {_TAG: value.dtype.str, "shape": value.shape, "data": np.ascontiguousarray(value).ravel().data.cast("B")}
     if isinstance(value, np.generic):
         return value.item()
-    if _classes.get(type(value).__name__) is type(value):
-        names = (field.name for field in dataclasses.fields(value) if field.init)
-        return {_TAG: type(value).__name__, **{name: getattr(value, name) for name in names}}
+    if type(value) in _layouts:
+        tag, names = _layouts[type(value)]
+        return {_TAG: tag, **{name: getattr(value, name) for name in names}}
     raise TypeError(f"A {type(value).__name__} cannot be stored or sent. Use plain values, arrays or @storable.")
 
 

@@ -30,7 +30,7 @@ BatchKey = tuple[int, str, int]  # the end of its period, its origin, and the nu
 
 @codec.storable
 @dataclass(frozen=True)
-class IntakeAccount:
+class Account:
     """An origin's tally after its write number `seq`."""
 
     seq: int = 0
@@ -43,24 +43,24 @@ class Copy:
     """What a standby is sent."""
 
     flow: str
-    accounts: dict[str, IntakeAccount]
+    accounts: dict[str, Account]
     batches: list[tuple[int, str, int, bytes]]
 
 
 @dataclass(frozen=True)
 class Sealed:
     arrived: Presence
-    accounts: dict[str, IntakeAccount]
+    accounts: dict[str, Account]
     borrowed: list[BatchKey]  # the copies that stood in for absent origins
 
 
-def newest(ledgers: Sequence[Mapping[str, IntakeAccount]]) -> dict[str, IntakeAccount]:
+def newest(ledgers: Sequence[Mapping[str, Account]]) -> dict[str, Account]:
     """Each origin's latest account."""
     entries = [entry for ledger in ledgers for entry in ledger.items()]
     return dict(sorted(entries, key=lambda entry: entry[1].seq))
 
 
-def total(accounts: Mapping[str, IntakeAccount]) -> Tally:
+def total(accounts: Mapping[str, Account]) -> Tally:
     return sum((account.tally for account in accounts.values()), Tally())
 
 
@@ -87,8 +87,8 @@ def _decode(batches: Sequence[bytes]) -> Presence:
 
 def append(database: Connection, flow: str, origin: str, batches: Mapping[int, bytes], tally: Tally) -> Copy:
     """Store an origin's next write."""
-    last = accounts(database, flow).get(origin, IntakeAccount())
-    account = IntakeAccount(last.seq + 1, last.tally + tally)
+    last = accounts(database, flow).get(origin, Account())
+    account = Account(last.seq + 1, last.tally + tally)
     copy = Copy(flow, {origin: account}, [(due_us, origin, account.seq, fixes) for due_us, fixes in batches.items()])
     keep(database, copy)
     return copy
@@ -105,9 +105,9 @@ def keep(database: Connection, copy: Copy) -> None:
     )
 
 
-def accounts(database: Connection, flow: str) -> dict[str, IntakeAccount]:
+def accounts(database: Connection, flow: str) -> dict[str, Account]:
     rows = database.execute("SELECT origin, seq, tally FROM accounts WHERE flow = ?", (flow,))
-    return {origin: IntakeAccount(seq, codec.unpack(tally)) for origin, seq, tally in rows}
+    return {origin: Account(seq, codec.unpack(tally)) for origin, seq, tally in rows}
 
 
 def backlog(database: Connection, flow: str) -> int:

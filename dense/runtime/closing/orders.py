@@ -7,7 +7,7 @@ from dense.codec import storable
 from dense.regions.exchange import COORDINATOR, Region
 from dense.regions.placement import Spots
 from dense.regions.plan import Plan
-from dense.runtime.batches import IntakeAccount
+from dense.runtime.batches import Account
 
 EMPTY = ""  # the version of a shard that has closed no period
 
@@ -39,7 +39,7 @@ class Progress:
     plan: Plan = field(default_factory=Plan.whole)  # its owners are positions in `homes`
     held: list[int] = field(default_factory=list)  # devices, per home
     shared: dict[str, Any] = field(default_factory=dict)  # the coordinator's state, by step
-    accounts: dict[str, IntakeAccount] = field(default_factory=dict)  # by origin
+    accounts: dict[str, Account] = field(default_factory=dict)  # by origin
     partial: bool = False
     seconds: float = 0.0  # that the last close took, up to its commit
 
@@ -75,7 +75,7 @@ class Closed:
     """A node's answer to an order."""
 
     held: int
-    accounts: dict[str, IntakeAccount]
+    accounts: dict[str, Account]
 
 
 @storable
