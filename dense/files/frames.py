@@ -43,7 +43,10 @@ def _column(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy("datetime64[us]"))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy(), nan_to_null=True)
-    codes, distinct = column.factorize()
+    try:
+        codes, distinct = column.factorize()
+    except TypeError:  # it holds lists or dictionaries
+        codes, distinct = column.map(str, na_action="ignore").factorize()
     return pl.Series([*map(str, distinct), None], dtype=pl.String).gather(codes)
 
 

@@ -68,7 +68,7 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
         header, start = [rows[best][0].lstrip("# "), *rows[best][1:]], lines[best].end()
         header = header[1:] if separator == BLANKS and not header[0] else header
         joins = len(header) < len(rows[first]) and clocks > 0
-        if len(header) == width - 1 and not joins and rows[first][-1]:
+        if len(header) == width - 1 and not joins and rows[first][-1] and re.match(rb'"\d+"', lines[first][0]):
             header.insert(0, "")  # R writes row names without naming their column
         return Layout(separator, tuple(header), len(header), start, decimal_comma, joins, head[:start])
     first = next(index for index in range(first + 1) if index == first or (values[index] and len(rows[index]) >= width))

@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import BinaryIO
 
 from dense.errors import InputError
 from dense.files.layout import HEAD_BYTES, Layout
 from dense.files.sources import TASK_BYTES, Part
 
-LONGEST_LINE = 1 << 24
+LONGEST_QUOTED = re.compile(rb'"[^"]*"')
+_ROW = re.compile(rb'(?:"[^"]*"|[^"\r\n])++(?=[\r\n])')
+_LINES_TRIED = 200
 
-_LINE = re.compile(rb"(?<=[\r\n])[^\r\n]+(?=[\r\n])")
+_QUOTED = re.compile(rb'"[^"]*"')
+_ROW = re.compile(rb'(?:"[^"]*"|[^"\r\n])++(?=[\r\n])')
+_LINES_TRIED = 200
 _BREAK = re.compile(rb"[\r\n]")
 
 
@@ -55,8 +60,9 @@ def _row_start(file: BinaryIO, offset: int, layout: Layout | None) -> int:
 def _first_row(window: bytes, layout: Layout | None) -> int:
     """The start of a line, by preference one that is not inside a quoted field. 0 if there is none."""
     if layout and b'"' in window:
-        for line in _LINE.finditer(window):
-            if line[0].count(b'"') % 2 == 0 and line[0].count(layout.separator.encode()) >= layout.width - 1:
-                return line.start()
+        for gap in islice(_BREAK.finditer(window), _LINES_TRIED):
+            row = _ROW.match(window, gap.end())
+            if row and _QUOTED.sub(b"", row[0]).count(layout.separator.encode()) >= layout.width - 1:
+                return gap.end()
     found = _BREAK.search(window)
     return found.end() if found else 0

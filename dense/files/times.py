@@ -39,7 +39,8 @@ def read_times(column: pl.Series, reading: Reading, tally: Tally, where: str) ->
         try:
             parsed = texts(column).str.to_datetime(reading.time_format, time_unit="us", strict=False)
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"--time-format {reading.time_format!r} is not a usable pattern: {error}") from None
+            fault = str(error).splitlines()[0]
+            raise InputError(f"--time-format {reading.time_format!r} is not a usable pattern. {fault}") from None
         times = _instants(parsed, reading.tz, tally)
     elif column.dtype.is_numeric():
         times = _from_numbers(column, reading, tally, where)

@@ -1,0 +1,106 @@
+import re
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import dense
+from dense.files import runs
+from dense.replay import local
+from tests.replay.crowds import SETTINGS, START, crowd, frame, wanderers
+
+
+def naive_members(fixes, period_s, ttl_s):
+    """Each cluster as (period's end, its devices), straight from the definitions."""
+    found = set()
+    for end in range((fixes["time"].min() // period_s + 1) * period_s, fixes["time"].max() + period_s + 1, period_s):
+        live = fixes.filter(pl.col("time").is_between(end - ttl_s, end, "left"))
+        present = live.sort("time", "lat", "lon").unique("id", keep="last")
+        labels = dense.cluster(lat=present["lat"], lon=present["lon"], eps="150m", min_points=4)
+        found |= {(end, frozenset(present["id"].filter(labels == label))) for label in set(labels) - {-1}}
+    return found
+
+
+@pytest.mark.parametrize(("period_s", "ttl_s"), [(600, 1500), (600, 600), (1800, 420)])
+def test_clusters_follow_the_definitions_across_blocks_and_spills(monkeypatch, period_s, ttl_s):
+    monkeypatch.setattr(local, "BLOCK_ROWS", 256)
+    monkeypatch.setattr(runs, "MEMORY_ROWS", 100)
+    fixes = wanderers()
+    result = dense.detect(fixes, **SETTINGS | {"period": f"{period_s}s", "ttl": f"{ttl_s}s"}, members=True)
+    groups = result.members.group_by(pl.col("period_end").dt.epoch("s"), "cluster").agg("device")
+    assert {(end, frozenset(ids)) for end, _, ids in groups.rows()} == naive_members(fixes, period_s, ttl_s)
+    assert result.clusters["size"].sum() == len(result.members) > 100
+
+
+def test_order_and_repeats_do_not_matter():
+    fixes = wanderers()
+    once, twice = (dense.detect(rows, **SETTINGS) for rows in (fixes, pl.concat([fixes.reverse(), fixes])))
+    for table in ("clusters", "events", "samples"):
+        assert_frame_equal(getattr(once, table), getattr(twice, table))
+
+
+def test_the_budget_holds_and_weights_add_up_to_sizes():
+    result = dense.detect(wanderers(), **SETTINGS, budget=6, routine=False)
+    assert result.samples.group_by("period_end").len()["len"].max() == 6
+    weights = result.samples.group_by("period_end", "event").agg(pl.sum("weight"))
+    sizes = result.clusters.group_by("period_end", "event").agg(pl.sum("size")).join(weights, ["period_end", "event"])
+    assert sizes["weight"].to_list() == pytest.approx(sizes["size"].to_list())
+    assert dense.detect(wanderers(), **SETTINGS, budget=0).samples.is_empty()
+
+
+def test_null_island_and_unknown_positions_are_dropped_but_greenwich_is_kept():
+    rows = [(f"z{n}", START, 0.0, 0.0) for n in range(20)] + [("g", START, 51.48, 0.0), ("ship", START, 91.0, 181.0)]
+    result = dense.detect(frame(rows), **SETTINGS)
+    assert result.clusters.is_empty()
+    assert (result.summary["accepted"], result.summary["dropped"]) == (1, {"zero_position": 20, "out_of_range": 1})
+
+
+def test_devices_are_counted_not_fixes():
+    assert dense.detect(frame([("a", START + n, 48.0, 11.0) for n in range(1000)]), **SETTINGS).clusters.is_empty()
+
+
+def test_silent_phones_stay_one_event_until_ttl():
+    others = [("far", START + 60 * minute, 50.0, 8.0) for minute in range(40)]
+    result = dense.detect(frame(crowd(30) + others), **SETTINGS | {"period": "1m", "ttl": "20m"})
+    assert (len(result.events), result.clusters["size"].to_list()) == (1, [30] * 20)
+
+
+def test_a_cluster_on_the_antimeridian():
+    rows = [("a", START, 0.0, 179.9999), ("b", START, 0.0, -179.9999)]
+    result = dense.detect(frame(rows), **SETTINGS | {"min_points": 2})
+    assert result.clusters["lon"].abs().to_list() == [180]
+    assert "MultiPolygon" in result.events["geometry"][0]
+
+
+def test_rows_of_1970_and_2099_change_no_other_period():
+    fixes = wanderers()
+    clean = dense.detect(fixes, **SETTINGS)
+    strays = dense.detect(pl.concat([fixes, frame([("x", 0, 1.0, 1.0), ("y", 4_070_908_800, 1.0, 1.0)])]), **SETTINGS)
+    assert_frame_equal(strays.clusters.head(len(clean.clusters)), clean.clusters)
+    assert strays.summary["periods"] <= clean.summary["periods"] + 5
+
+
+def test_an_empty_result_says_why_and_its_advice_works():
+    rows = [(f"d{n}", START + 300 * step, 48 + n * 0.001, 11.0) for n in range(8) for step in range(9)]
+    words = " ".join(dense.detect(frame(rows), **SETTINGS).notes)
+    assert re.search("usual gap.* 5m.*densest spot seen had 3 within 150m.*--min-points 3", words)
+    for advice in ({"min_points": 3}, {"eps": re.search(r"--eps (\S+)", words)[1]}):
+        assert len(dense.detect(frame(rows), **SETTINGS | advice).events) == 1
+
+
+def test_settings_left_out_are_chosen_and_reported():
+    result = dense.detect(wanderers(), min_points=4)
+    assert sorted(result.summary["chosen"]) == ["eps", "period", "ttl"]
+    assert result.summary["settings"]["eps"] in repr(result)
+    again = dense.detect(wanderers(), **{name: result.summary["settings"][name] for name in SETTINGS})
+    assert_frame_equal(again.clusters, result.clusters)
+    assert len(result.events)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"eps": 300}, {"min_points": 0}, {"period": "10"}, {"budget": "-1"}, {"method": "x"}, {"sensitivity": 0}]
+)
+def test_a_bad_setting_is_refused_before_any_reading(bad):
+    with pytest.raises(dense.InputError) as refusal:
+        dense.detect("no such file", **bad)
+    assert "no such file" not in str(refusal.value)
