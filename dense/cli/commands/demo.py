@@ -77,5 +77,6 @@ def _print_truth(city: "City", found: "Detection") -> None:
         say(
             "",
             f"Sound at the concert: {sampled.value:.1f} dB from {sampled.asked} representatives "
-            f"(95%: {sampled.low:.1f} to {sampled.high:.1f}). Asking all {everyone.asked} gives {everyone.value:.1f} dB.",
+            f"(95%: {sampled.low:.1f} to {sampled.high:.1f}).",
+            f"Asking all {everyone.asked} gives {everyone.value:.1f} dB.",
         )

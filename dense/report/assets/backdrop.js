@@ -63,13 +63,14 @@ Dense.backdropLayer = async (packed) => {
   const latitude = (row, at) => ((row + 0.5) / 2 ** at) * 180 - 90;
   const longitude = (column, at) => ((column + 0.5) / 2 ** at) * 360 - 180;
 
-  // Each cell is a soft dot about as wide as the cell, up to a few pixels.
+  // Each cell is a soft dot about as wide as the cell, up to a few pixels. A sparse trace gets larger, darker dots.
   function inkOf(tile, size) {
     const world = size * 2 ** tile.z;
     const at = Math.min(depth, Math.round(Math.log2(world)));
     const { x, y, count, boxes, busy } = level(at);
     const cell = world / 2 ** at;
-    const reach = Math.min(Math.max(cell, 1), (3 * size) / TILE);
+    const sparse = Math.min(Math.max(Math.log10(100_000 / counts.length) / 1.3, 0), 1);
+    const reach = Math.min(Math.max(cell, 1 + (0.7 * sparse * size) / TILE), (3 * size) / TILE);
     const left = (column) => (column + 0.5) * cell - tile.x * size;
     const top = (row) => {
       const mercator = Math.asinh(Math.tan((latitude(row, at) * Math.PI) / 180));
@@ -81,7 +82,7 @@ Dense.backdropLayer = async (packed) => {
       if (top(box.south) < -reach || top(box.north) > size + reach) continue;
       for (let i = box.first; i < box.end; i++) {
         const [across, down] = [left(x[i]) - 0.5, top(y[i]) - 0.5];
-        const strength = Math.min(count[i] / busy, 2) ** 0.6;
+        const strength = Math.min(count[i] / busy, 2) ** (0.6 - 0.35 * sparse);
         for (let row = Math.max(Math.ceil(down - reach), 0); row < down + reach && row < size; row++) {
           const share = strength * (1 - Math.abs(row - down) / reach);
           for (let dot = Math.max(Math.ceil(across - reach), 0); dot < across + reach && dot < size; dot++) {

@@ -8,6 +8,7 @@ Dense.timeChart = (element, { clock, series, height = 150, fromZero = true, onPi
   const paint = (name, alpha = "") => () => Dense.colour(name) + alpha;
   const axis = { stroke: paint("quiet"), font: "11px system-ui, sans-serif", ticks: { show: false }, gap: 4 };
   const lone = (chart, column) => chart.data[column].length < 30 || chart.data[column].filter(Number.isFinite).length < 3;
+  const around = (time) => [time - 600_000, time + 600_000];
   const tickLabel = (time) => (clock.hour(time) === "00:00" ? clock.day(time) : clock.hour(time));
 
   function drawMark(chart) {
@@ -20,11 +21,11 @@ Dense.timeChart = (element, { clock, series, height = 150, fromZero = true, onPi
     width: element.clientWidth,
     height,
     ms: 1,
-    padding: [8, 14, 0, 0],
+    padding: [8, 20, 0, 0],
     tzDate: (time) => uPlot.tzDate(new Date(time), clock.timeZone),
     cursor: { y: false, drag: { x: false, setScale: false } },
     scales: {
-      x: { range: ({ data: [times] }) => [times[0], times.at(-1)].map((end, last) => end + (times.length > 1 ? 0 : (2 * last - 1) * 6e5)) },
+      x: { range: ({ data: [times] }) => (times.length > 1 ? [times[0], times.at(-1)] : around(times[0] ?? 0)) },
       y: fromZero ? { range: (_, __, most) => [0, (most || 1) * 1.08] } : {},
     },
     axes: [

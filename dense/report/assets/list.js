@@ -10,7 +10,7 @@ Dense.eventList = (root, { run, clock, inView, onFilter, onSelect, onPick }) => 
   const { el } = Dense;
   const [form, list, more, found] = ["form", "ol", "#more", "#found"].map((query) => root.querySelector(query));
   const items = new Map();
-  let [matching, room, open, markedTime] = [[], PAGE, null, null];
+  let [matching, room, open] = [[], PAGE, null];
 
   function passes(event) {
     const words = form.words.value.trim().toLowerCase();
@@ -72,7 +72,6 @@ Dense.eventList = (root, { run, clock, inView, onFilter, onSelect, onPick }) => 
     if (expected.some((size) => size !== null)) series.push({ label: "Usual", colour: "quiet", dashed: true });
     open.chart = Dense.timeChart(plot, { clock, series, onPick });
     open.chart.setData(...[times, sizes, expected].slice(0, series.length + 1));
-    open.chart.mark(markedTime);
     return item;
   }
 
@@ -101,6 +100,6 @@ Dense.eventList = (root, { run, clock, inView, onFilter, onSelect, onPick }) => 
     select,
     viewChanged: () => form.inView.checked && filter(),
     selected: () => open?.event,
-    mark: (time) => open?.chart.mark((markedTime = time)),
+    mark: (time) => open?.chart.mark(time),
   };
 };

@@ -39,7 +39,8 @@ Dense.EventMap = class {
   }
 
   goHome(animate) {
-    if (this.home) this.#fit(this.home, { padding: [20, 20], maxZoom: 17, animate });
+    const clearOfControls = { paddingTopLeft: [20, 80], paddingBottomRight: [20, 55] };
+    if (this.home) this.#fit(this.home, { ...clearOfControls, maxZoom: 17, animate });
   }
 
   // Move close to some [lat, lon] pairs, such as an outline.
@@ -130,7 +131,8 @@ Dense.EventMap = class {
       el("button", { type: "button", onclick: () => this.goHome() }, "Overview"),
       el("label", { title }, el("input", { type: "checkbox", autocomplete: "off", onchange }), " Base map (online)"));
     const keys = [...Dense.KINDS, "representative"].map((kind) => el("span", { class: `key ${kind}` }, kind));
-    for (const [position, box] of [["topright", tools], ["bottomright", el("div", { class: "map-box legend" }, ...keys)]]) {
+    const boxes = { topright: tools, bottomright: el("div", { class: "map-box legend" }, ...keys) };
+    for (const [position, box] of Object.entries(boxes)) {
       L.DomEvent.disableClickPropagation(box);
       Object.assign(L.control({ position }), { onAdd: () => box }).addTo(this.leaflet);
     }

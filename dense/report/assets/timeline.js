@@ -15,7 +15,7 @@ Dense.timeline = (root, { periods, clock, onChange }) => {
   function setPlaying(playing) {
     clearInterval(timer);
     const step = () => (slider.valueAsNumber < count - 1 ? set(slider.valueAsNumber + 1) : setPlaying(false));
-    timer = playing ? setInterval(step, Math.min(Math.max(60_000 / count, 120), 600)) : null;
+    timer = playing ? setInterval(step, Math.min(Math.max(60_000 / count, 120), 400)) : null;
     play.setAttribute("aria-label", playing ? "Pause" : "Play");
     if (playing && slider.valueAsNumber === count - 1) set(0);
   }

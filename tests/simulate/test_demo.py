@@ -1,0 +1,18 @@
+import re
+
+import polars as pl
+from typer.testing import CliRunner
+
+from dense.cli import app
+
+
+def test_the_demo_tells_its_one_off_gatherings_from_the_depot(tmp_path):
+    result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path)], catch_exceptions=False)
+    assert "SIMULATED" in result.stdout.splitlines()[0]
+    assert result.stdout.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
+    kinds = dict(re.findall(r"^(depot|jam|parade|concert) .* ev\w+ +(\w+),", result.stdout, re.MULTILINE))
+    assert kinds == {"depot": "routine", "jam": "unusual", "parade": "unusual", "concert": "unusual"}
+    sampled, everyone = map(float, re.findall(r"([\d.]+) dB", result.stdout))
+    assert abs(sampled - everyone) <= 0.5
+    assert "A simulated city" in (tmp_path / "report.html").read_text()
+    assert pl.read_parquet(tmp_path / "city.parquet").columns == ["id", "time", "lat", "lon"]
