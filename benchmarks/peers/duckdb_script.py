@@ -1,6 +1,6 @@
 """The peer: what a skilled user would write for T-Drive with DuckDB and `dbscan`. It only clusters.
 
-python benchmarks/duckdb_script.py 'FOLDER/*.txt'
+python benchmarks/peers/duckdb_script.py 'FOLDER/*.txt'
 """
 
 import sys
