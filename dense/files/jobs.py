@@ -113,7 +113,8 @@ class Reader:
             return
         named = replace(self, reading=replace(self.reading, columns=None)) if not self.reading.by_name else self
         head = b"" if part.format is Format.GPX else file.read(4 * HEAD_BYTES)
-        if part.format is Format.JSON_LINES or documents.is_json_lines(head):
+        whole_list = head.lstrip().startswith(b"[") and part.stop - part.start == part.size
+        if (part.format is Format.JSON_LINES and not whole_list) or documents.is_json_lines(head):
             keys, flat = documents.line_keys(head)
             if not keys and head.strip():
                 raise InputError(f"{part.path} does not start with JSON objects, one to a line.")

@@ -9,9 +9,7 @@ from dense.errors import InputError
 from dense.files.layout import HEAD_BYTES, Layout
 from dense.files.sources import TASK_BYTES, Part
 
-LONGEST_QUOTED = re.compile(rb'"[^"]*"')
-_ROW = re.compile(rb'(?:"[^"]*"|[^"\r\n])++(?=[\r\n])')
-_LINES_TRIED = 200
+LONGEST_LINE = 1 << 24
 
 _QUOTED = re.compile(rb'"[^"]*"')
 _ROW = re.compile(rb'(?:"[^"]*"|[^"\r\n])++(?=[\r\n])')

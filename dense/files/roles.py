@@ -26,7 +26,7 @@ _NAMES = {
         rf"{_OWNERS}|(track|traj|trajectory){_KEYS}?|tid|uuid|(licen[cs]e )?plate|call ?sign|({_THINGS}) name",
     ],
     "time": [
-        r"(base |gps |fix |utc |local )?(time ?stamp|date ?time|time)( utc| local| s| ms| us| ns)?",
+        r"(base|gps|fix|utc|local)? ?(time ?stamp|date ?time|time)( utc| local| s| ms| us| ns)?",
         r"t|ts|tst|(unix|epoch)( ?(time|s|ms|seconds))?|(recorded|measured|observed) at( time)?",
         r"(.* )?(time ?stamp|date ?time)( .*)?",
         r"(?!.*zone)((.* )?time( .*)?|.* at|when|utc)",
@@ -113,7 +113,9 @@ def guess_columns(sample: Sequence[pl.Series], reading: Reading, where: str, *, 
     beyond = [column for column, angle in angles.items() if _mostly(angle > 90)]
     for rank, column in enumerate(list(angles)[:2]):
         names[column] = ("lon" if column in beyond else "lat") if len(beyond) == 1 else ("lat", "lon")[rank]
-    rest = [column for column, name in enumerate(names) if name == "-" and column not in angles]
+    rest = [
+        column for column, name in enumerate(names) if name == "-" and column not in angles and sample[column].count()
+    ]
     if several_files:
         rest = [column for column in rest if not sample[column].is_in(["0", "1"]).all() or column == 0]
     if rest:

@@ -55,11 +55,11 @@ def test_a_line_string_with_times_is_a_track(save):
 
 
 def gpx(*tracks):
-    point = '<trkpt lat="{2}" lon="{3}"><ele>1</ele><time>{4}</time></trkpt>'
-    body = "".join(
-        f"<trk><name>{name}</name><trkseg>{''.join(point.format(*r, clock(r[1], '%FT%TZ')) for r in rows)}</trkseg></trk>"
-        for name, rows in tracks
-    )
+    def points(rows):
+        point = '<trkpt lat="{}" lon="{}"><ele>1</ele><time>{}</time></trkpt>'
+        return "".join(point.format(lat, lon, clock(time, "%FT%TZ")) for _, time, lat, lon in rows)
+
+    body = "".join(f"<trk><name>{name}</name><trkseg>{points(rows)}</trkseg></trk>" for name, rows in tracks)
     return f'<gpx xmlns="http://www.topografix.com/GPX/1/1"><wpt lat="1" lon="1"/>{body}</gpx>'
 
 

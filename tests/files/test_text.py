@@ -114,7 +114,7 @@ def test_a_refusal_names_the_cause_and_the_option(save, content, options, messag
 
 
 def test_a_missing_or_cut_off_file_is_named(save, tmp_path):
-    with pytest.raises(InputError, match="Nothing to read at .*absent"):
+    with pytest.raises(InputError, match=r"Nothing to read at .*absent"):
         read(tmp_path / "absent")
     path = save(CLEAN, "cut.csv.gz")
     path.write_bytes(path.read_bytes()[:-12])
