@@ -14,7 +14,7 @@ from dense.arrays import Floats
 from dense.codec import storable
 from dense.events.surges import SUSTAINED
 
-_LEVELS = np.arange(26, 200) / 10
+_LEVELS = np.arange(24, 200) / 10
 _COMMON_PER_DAY = 40
 _STEP = 1.38
 _STEP_PER_DOUBLING = 0.91

@@ -6,9 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
+from dense.arrays import Bools, Floats, Ints
 from dense.codec import storable
 from dense.columns import Columns
+from dense.compiled import kernel
 from dense.events.grid import Grid, find
 from dense.events.pieces import add_up
 from dense.events.surges import Warm
@@ -39,10 +40,23 @@ class Verdicts(Columns):
 Table = TypeVar("Table", Verdicts, Warm)
 
 
-def count(cells: Ints, labels: Ints) -> tuple[Counts, Ints]:
-    """The counts, and each device's row in them."""
-    distinct, rows, devices = np.unique(cells, return_inverse=True, return_counts=True)
-    return Counts(distinct, devices, devices - np.bincount(rows[labels >= 0], minlength=len(distinct))), rows
+def count(cells: Ints, labels: Ints, ignored: Bools) -> tuple[Counts, Ints]:
+    """The counts, which leave out the ignored devices, and each device's row in them."""
+    order, rows, table = np.argsort(cells), np.empty(len(cells), np.int64), np.zeros((3, len(cells)), np.int64)
+    found = _count_runs(cells, order, labels, ignored, rows, table)
+    return Counts(*table[:, :found].copy()), rows
+
+
+@kernel
+def _count_runs(cells: Ints, order: Ints, labels: Ints, ignored: Bools, rows: Ints, table: Ints) -> int:
+    row, last = -1, -1
+    for device in order:
+        row += cells[device] != last
+        table[0, row] = last = cells[device]
+        table[1, row] += not ignored[device]
+        table[2, row] += (labels[device] < 0) & (not ignored[device])
+        rows[device] = row
+    return row + 1
 
 
 def halos(region: Region, grid: Grid, counts: Counts, steps: int) -> dict[int, Counts]:
@@ -62,11 +76,11 @@ def total(parts: list[Counts]) -> Counts:
     return Counts(cells, add_up(rows, counts.devices, len(cells)), add_up(rows, counts.strays, len(cells)))
 
 
-def owned(region: Region, grid: Grid, cells: Ints) -> Ints:
+def owned(region: Region, grid: Grid, cells: Ints) -> Bools | slice:
     if region.plan.sole_owner == region.index:
-        return cells
+        return slice(None)
     lat, lon = grid.centres(cells)
-    mine: Ints = cells[region.plan.owner(lat=lat, lon=lon) == region.index]
+    mine: Bools = region.plan.owner(lat=lat, lon=lon) == region.index
     return mine
 
 

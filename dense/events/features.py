@@ -49,15 +49,19 @@ def history_note(history_needed_us: int) -> str:
     """What it takes to know events' kinds. Empty if nothing is needed."""
     if history_needed_us <= 0:
         return ""
-    hours = math.ceil(history_needed_us / (3600 * SECOND_US))
-    needed = "1 more hour" if hours == 1 else f"{hours} more hours"
-    return f"Telling unusual from routine needs {needed} of history, or a saved routine."
+    return f"Telling unusual from routine needs {_more_hours(history_needed_us)} of history, or a saved routine."
+
+
+def _more_hours(us: int) -> str:
+    hours = math.ceil(us / (3600 * SECOND_US))
+    return f"{hours} more hour{'s' * (hours != 1)}"
 
 
 def _sentence(kind: int, size: int, expected: float, history_needed_us: int) -> str:
     seen = f"{size:,} device{'s' * (size != 1)}"
     if kind == Kind.UNKNOWN:
-        return f"{seen}, scored against the surroundings. {history_note(history_needed_us)}".strip()
+        why = f": the routine needed {_more_hours(history_needed_us)} of history" if history_needed_us else ""
+        return f"{seen}, scored against the surroundings{why}."
     if math.isnan(expected):
         return f"{seen} at its peak, before the routine was known."
     if expected < 1.5:

@@ -31,6 +31,7 @@ _OUTAGE = 0.85  # of the usual devices online
 _OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
 _ADMISSION = 0.4  # of min_points
 _HOURS = np.arange(24)
+_AN_HOUR_OFF = [(np.arange(SLOTS) + turn) % SLOTS for turn in (-1, 1)]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -42,6 +43,7 @@ class Outlook:
     settled: bool  # there is a day of history, so straying from it means something
     familiar: bool  # this kind of day has been seen enough at this hour
     read: Floats  # per slot, and then for the all-day sum: the weights that give a place's expected devices
+    nearby: Floats  # the same for an hour earlier and an hour later, in two rows
     cover: float  # at least 1: the factor that undoes a shortfall in devices online
     elapsed_us: int  # since the places last remembered a period
     remember: bool  # update the memory of the last few hours
@@ -76,7 +78,9 @@ def look_ahead(
     A period that is partial, or too empty to hold a cluster, changes nothing.
     """
     remember = not partial and online >= settings.min_points
-    elapsed_us = max(end_us - fleet.last_us, 0) if fleet.history_us else settings.period_us
+    elapsed_us = end_us - fleet.last_us if fleet.history_us else settings.period_us
+    if elapsed_us <= 0:  # a saved routine, on an earlier trace
+        elapsed_us = DAY_US
     history_us = fleet.history_us + min(elapsed_us, DAY_US) * remember
     fade = history_us // DAY_US > fleet.history_us // DAY_US
     crowded = remember and places > MOST_PLACES
@@ -86,7 +90,10 @@ def look_ahead(
     apart, today = _slots(end_us - settings.period_us // 2, settings.tz)
     near = np.maximum(1 - apart / _READ_HOURS, 0)
     familiar = (near * today * fleet.hours).sum() >= _ENOUGH_DAYS * _READ_HOURS
-    read, usual = _reading(fleet, near * np.where(today, 1, _OTHER_DAYS if familiar else 1), online)
+    kinds = np.where(today, 1, _OTHER_DAYS if familiar else 1)
+    shares, usual = _shares(fleet, near * kinds, online)
+    hours_off = (_shares(fleet, near[turn] * kinds, online) for turn in _AN_HOUR_OFF)
+    nearby = np.array([other_shares * other_usual for other_shares, other_usual in hours_off])
     teach = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 1) * remember
     short = online < _OUTAGE * (norm := _usual(fleet, near * today, online)) - math.sqrt(norm)
     short_hours = fleet.short_hours + teach if short else np.where(teach > 0, 0, fleet.short_hours)
@@ -97,7 +104,8 @@ def look_ahead(
         known=history_us >= HISTORY_US,
         settled=history_us > DAY_US,
         familiar=bool(familiar),
-        read=read,
+        read=shares * online,
+        nearby=nearby * max(online / max(usual, 1), 1),
         cover=max(usual / max(online, 1), 1.0),
         elapsed_us=elapsed_us,
         remember=remember,
@@ -125,9 +133,9 @@ def _usual(fleet: Fleet, weights: Floats, online: int) -> float:
     return float((weights * fleet.device_hours).sum() / hours) if hours > 0 else float(online)
 
 
-def _reading(fleet: Fleet, weights: Floats, online: int) -> tuple[Floats, float]:
-    """The weights that give a place's usual share of `online` devices, and how many are usually online."""
+def _shares(fleet: Fleet, weights: Floats, online: int) -> tuple[Floats, float]:
+    """The weights that give a place's usual share of the fleet, and how many devices are usually online."""
     usual, all_day = _usual(fleet, weights, online), fleet.device_hours.sum()
     prior = _ALL_DAY_HOURS * max(usual, 1)
     read = np.append(weights, prior / all_day if all_day > 0 else 0.0)
-    return read * (online / ((weights * fleet.device_hours).sum() + prior)), usual
+    return read / ((weights * fleet.device_hours).sum() + prior), usual

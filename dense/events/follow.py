@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Ints
+from dense.arrays import Bools, Ints
 from dense.events import census, gatherings
 from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Members, Pieces, add_up, summarise
@@ -57,13 +57,15 @@ def follow(
     """
     if region.replanned:
         local = Local((yield from move_places(region, settings.grid, local.places)))
-    counts, cells = census.count(settings.grid.cells(lat=present.lat, lon=present.lon), labels)
+    zones, lat, lon = settings.zones, present.lat, present.lon
+    ignored = zones.hold(lat=lat, lon=lon) if zones else np.zeros(len(present), np.bool_)
+    counts, cells = census.count(settings.grid.cells(lat=lat, lon=lon), labels, ignored)
     if settings.routine:
         survey = yield from survey_routine(region, settings, local, shared, counts, end_us)
     else:
         survey = yield from survey_surroundings(region, settings, local, shared, counts)
 
-    members = _members(settings, survey, present, cells=cells, labels=labels, marks=marks)
+    members = _members(survey, cells=cells, labels=labels, marks=marks, ignored=ignored)
     account, piece = summarise(present, members, end_us)
     accounts = yield from region.exchange({COORDINATOR: account})
     period, answers = None, {}
@@ -76,14 +78,12 @@ def follow(
     return Followed(survey.local, shared, _marks(events, marks), events, kinds, period)
 
 
-def _members(settings: Tracking, survey: Survey, present: Fixes, *, cells: Ints, labels: Ints, marks: Ints) -> Members:
+def _members(survey: Survey, *, cells: Ints, labels: Ints, marks: Ints, ignored: Bools) -> Members:
     """`cells` are the devices' rows in the survey."""
     rows = np.flatnonzero(np.maximum(labels, survey.surge[cells]) >= 0)
     cells, verdicts = cells[rows], survey.verdicts
-    surge = survey.surge[cells]
-    if settings.zones:
-        surge[settings.zones.hold(lat=present.lat[rows], lon=present.lon[rows])] = IGNORED
-    share = (verdicts.expected * ONE_DEVICE / verdicts.devices).astype(np.int64)
+    surge = np.where(ignored[rows], IGNORED, survey.surge[cells])
+    share = (verdicts.expected * ONE_DEVICE / np.maximum(verdicts.devices, 1)).astype(np.int64)
     return Members(rows, labels[rows], surge, marks[rows] >> 1, share[cells], verdicts.score[cells])
 
 

@@ -15,6 +15,7 @@ from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Pieces, add_up, me
 from dense.events.significance import excess_score
 from dense.geo.sphere import directions
 
+_SMALL_PART = 3
 _SWAMPED = 4  # a surge that multiplies a cluster by this accounts for it
 
 
@@ -85,7 +86,7 @@ def _weigh_surges(
     cause = np.full(len(size), -1)
     if known:
         excess = add_up(label[inside], pieces.size[inside] * ONE_DEVICE - pieces.expected[inside], len(size))
-        expected = add_up(label, pieces.expected, len(size))
+        expected = add_up(label, pieces.expected * (pieces.surge != IGNORED), len(size))
         rest = np.minimum(size * ONE_DEVICE - excess, 2 * expected) // ONE_DEVICE
         swamped = rest < np.maximum(min_points, size // _SWAMPED)
         by_share = np.argsort(shared, kind="stable")
@@ -94,7 +95,7 @@ def _weigh_surges(
         surge = np.where(cause[label] >= 0, cause[label], np.where((label < 0) & np.isin(surge, cause), -1, surge))
         surge[pieces.surge == IGNORED] = -1
     else:
-        surge = np.where(np.isin(surge, guests[2 * shared > size[hosts]]) | (label < 0), -1, surge)
+        surge = np.where(np.isin(surge, guests[_SMALL_PART * shared > size[hosts]]) | (label < 0), -1, surge)
     enough = add_up(surge, pieces.size, surges + 1) >= min_points
     enough[cause] = True
     return cause, np.where(enough[surge], surge, -1)

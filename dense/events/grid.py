@@ -56,6 +56,19 @@ class Grid:
         _list_around(cells, steps, self._step, found)
         return found.reshape(len(cells), (2 * steps + 1) ** 2)
 
+    def dilate(self, cells: Ints) -> Ints:
+        """The cells of the blocks around these, in order."""
+        cells = distinct(self.around(cells, BLOCK).ravel())
+        return cells[(cells >= 0) & (cells >> _ROW < math.ceil(180 / self._step))]
+
+
+def distinct(keys: Ints) -> Ints:
+    """`np.unique` by sorting, which is several times faster than its hashing."""
+    keys = np.sort(keys)
+    first = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=first[1:])
+    return keys[first]
+
 
 def find(keys: Ints, wanted: Ints) -> Ints:
     """Where each wanted key is among sorted `keys`, or -1."""

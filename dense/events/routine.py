@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dense.arrays import Bools, Floats, Ints
-from dense.events.census import Counts, Verdicts
+from dense.events.census import Counts, Verdicts, owned
 from dense.events.fleet import FADE, HOUR_US, Outlook
 from dense.events.grid import BLOCK
 from dense.events.places import (
@@ -28,6 +28,7 @@ from dense.events.places import (
 from dense.events.settings import Tracking
 from dense.events.significance import excess_score
 from dense.events.surges import SUSTAINED, Warm
+from dense.regions.exchange import Region
 
 _SLACK = 0.3  # of the admission level: added to what is expected, for the small counts that were never remembered
 _RECENT_SHARE = 0.5  # of the last few hours' excess, which is expected to go on
@@ -42,21 +43,25 @@ _FORGOTTEN = 3  # a place is dropped when its busiest count has faded to the adm
 
 
 def judge(
-    places: Places, counts: Counts, cells: Ints, settings: Tracking, outlook: Outlook
+    region: Region, places: Places, counts: Counts, settings: Tracking, outlook: Outlook
 ) -> tuple[Places, Verdicts, Warm]:
-    """Verdicts on the occupied `cells` that this region owns, and those worth the coordinator's attention."""
+    """Verdicts on the occupied cells that this region owns, and those worth the coordinator's attention."""
     grid = settings.grid
-    devices = grid.sums(counts.cell, counts.devices, at=cells, steps=BLOCK)
+    devices = grid.sums(counts.cell, counts.devices, at=counts.cell, steps=BLOCK)
     places = _age(places, outlook)
     if outlook.remember:
-        places.admit(cells[devices >= outlook.admission])
+        # A block may be busy every day while its middle cell, a building, stays empty.
+        beside = grid.dilate(counts.cell[devices >= outlook.admission])
+        beside = beside[grid.sums(counts.cell, counts.devices, at=beside, steps=BLOCK) >= outlook.admission]
+        places.admit(beside[owned(region, grid, beside)])
+    mine = owned(region, grid, counts.cell)
+    cells, devices = counts.cell[mine], devices[mine]
     memory, seen = places.memory, np.empty(len(places), np.float32)
     seen[places.column] = grid.sums(counts.cell, counts.devices, at=places.cell, steps=BLOCK)
     follows_on = outlook.elapsed_us <= settings.period_us
-    usual = _usual(memory, outlook)
-    base = usual * np.float32(outlook.cover)
+    usual = _read(memory, outlook.read, slice(None))
     recent = memory[RECENT] * np.float32(_recent_kept(outlook.elapsed_us - settings.period_us))
-    bar = base + np.maximum(recent, 0) * np.float32(_RECENT_SHARE) + np.float32(_SLACK * outlook.admission)
+    bar = _bar(memory, seen, usual, recent, outlook)
     alone, score = _scores(memory, seen, bar, follows_on=follows_on, least=outlook.admission)
 
     busy = np.flatnonzero(2 * devices >= min(outlook.admission, settings.min_points))
@@ -86,11 +91,25 @@ def _age(places: Places, outlook: Outlook) -> Places:
     return places
 
 
-def _usual(memory: Memory, outlook: Outlook) -> Memory:
-    usual = np.zeros(memory.shape[1], np.float32)
-    for slot in np.flatnonzero(outlook.read):
-        usual += memory[slot] * np.float32(outlook.read[slot])
-    return usual
+def _read(memory: Memory, weights: Floats, columns: Ints | slice) -> Memory:
+    total = np.zeros_like(memory[0][columns])
+    for slot in np.flatnonzero(weights):
+        total += memory[slot][columns] * np.float32(weights[slot])
+    return total
+
+
+def _bar(memory: Memory, seen: Memory, usual: Memory, recent: Memory, outlook: Outlook) -> Memory:
+    """The count that each place is scored against: its usual one, with allowances.
+
+    Missing devices do not lower it, since they may all be missing from one area. Nor is a count a surprise if it is
+    usual an hour earlier or later, since hourly slots blur a depot's sudden filling.
+    """
+    allowance = np.maximum(recent, 0) * np.float32(_RECENT_SHARE) + np.float32(_SLACK * outlook.admission)
+    bar: Memory = usual * np.float32(outlook.cover) + allowance
+    high = np.flatnonzero(seen > bar)
+    earlier, later = (_read(memory, weights, high) for weights in outlook.nearby)
+    bar[high] = np.maximum(bar[high], np.maximum(earlier, later) + allowance[high])
+    return bar
 
 
 def _recent_kept(elapsed_us: int) -> float:
@@ -151,7 +170,7 @@ def _learn(
 
 def _strike(memory: Memory, surging: Ints, hour: int) -> Bools:
     """Count the days on which each place has surged at about this time. Returns which have done so enough."""
-    since = hour - memory[STRUCK_HOUR, surging].astype(np.int64)
+    since = np.abs(hour - memory[STRUCK_HOUR, surging].astype(np.int64))
     another_day = (since >= 24 - _STRIKE_WINDOW_HOURS) | (memory[STRIKES, surging] == 0)
     in_series = (np.abs((since + 12) % 24 - 12) <= _STRIKE_WINDOW_HOURS) & (since <= _STRIKE_MEMORY_HOURS)
     struck = surging[another_day]

@@ -9,7 +9,7 @@ from dense.codec import storable
 from dense.errors import InputError
 from dense.events.calibration import Calibration
 from dense.events.fleet import Fleet
-from dense.events.places import Places
+from dense.events.places import FIELDS, Places
 from dense.events.settings import Tracking
 from dense.events.tracker import OpenEvents
 from dense.units import Radius
@@ -48,6 +48,30 @@ class SavedRoutine:
     @property
     def eps(self) -> Radius:
         return Radius.parse(self.eps_text)
+
+    def is_sound(self) -> bool:
+        """Whether it has the types and shapes that tracking relies on. It may raise if it is far from that."""
+        cell, column, table = self.places.cell, self.places.column, self.places.table
+        return bool(
+            self.eps.value > 0
+            and isinstance(self.tz, str)
+            and isinstance(self.min_points, int)
+            and _is_like(self.fleet, Fleet())
+            and _is_like(self.calibration, Calibration())
+            and self.fleet.crowding >= 1
+            and (cell.dtype, column.dtype, table.dtype) == (np.int64, np.int64, np.float32)
+            and (cell.ndim, table.shape) == (1, (FIELDS, len(cell)))
+            and np.array_equal(column, np.arange(len(cell)))
+            and (np.diff(cell, prepend=-(2**40)) > 0).all()
+            and np.isfinite(table).all()
+        )
+
+
+def _is_like(value: object, model: object) -> bool:
+    """Whether a dataclass of numbers and arrays has the model's types and shapes, and nothing infinite."""
+    pairs = [(np.asarray(getattr(value, name)), np.asarray(like)) for name, like in vars(model).items()]
+    alike = all(one.dtype == like.dtype and one.shape == like.shape and np.isfinite(one).all() for one, like in pairs)
+    return alike and type(value) is type(model)
 
 
 def carry_over(old: Tracking, new: Tracking, local: Local, shared: Shared) -> tuple[Local, Shared]:

@@ -45,15 +45,15 @@ class Surges:
 
 
 def highest_neighbours(grid: Grid, warm: Warm) -> Ints:
-    """For each block, the row of the highest among those that it touches, directly or through others."""
+    """For each block, the row of the highest among those that it overlaps, directly or through others."""
     peak = np.arange(len(warm))
     if len(warm):
-        _join(find(warm.cell, grid.around(warm.cell, BLOCK)), warm.score, peak)
+        _join(find(warm.cell, grid.around(warm.cell, 2 * BLOCK)), warm.score, peak)
     return peak
 
 
 def find_surges(grid: Grid, warm: Warm, peak: Ints, threshold: float, going_on: Discs) -> Surges:
-    """Touching blocks are a surge if their peak passes the threshold, or sustains one that is `going_on` there.
+    """Overlapping blocks are a surge if their peak passes the threshold, or sustains one that is `going_on` there.
 
     It covers its highest block, and the cells whose blocks come near that score or pass the threshold.
     """

@@ -47,8 +47,7 @@ def survey_surroundings(
     grid = settings.grid
     asked = yield from region.exchange(census.halos(region, grid, counts, SURROUNDINGS))
     near = census.total(list(asked.values()))
-    cells = census.owned(region, grid, near.cell[near.devices > near.strays])
-    verdicts = against_surroundings(grid, near, cells, min_points=settings.min_points, crushes=False)
+    verdicts = against_surroundings(region, near, settings, crushes=False)
     answers = yield from region.exchange(census.replies(verdicts, asked))
     verdicts = census.align(census.collate(answers.values()), counts.cell)
     return Survey(local, shared, False, verdicts, np.full(len(counts), -1), Surges.none())
@@ -68,12 +67,10 @@ def survey_routine(
     outlook: Outlook = yield from region.broadcast(proposed)
 
     near = census.total(list(asked.values()))
-    cells = census.owned(region, grid, near.cell)
-    remembered, verdicts, warm = judge(local.places, near, cells, settings, outlook)
+    remembered, verdicts, warm = judge(region, local.places, near, settings, outlook)
     packed = warm.take(slice(0))
     if not outlook.known:
-        cells = census.owned(region, grid, near.cell[near.devices > near.strays])
-        verdicts = against_surroundings(grid, near, cells, min_points=settings.min_points, crushes=True)
+        verdicts = against_surroundings(region, near, settings, crushes=True)
         high = verdicts.take(verdicts.score >= SUSTAINED * CRUSH_SCORE)
         packed = Warm(high.cell, high.score, np.zeros(len(high)))
     answers, reports = yield from _exchange_and_gather(region, census.replies(verdicts, asked), (warm, packed))

@@ -13,7 +13,7 @@ from dense.arrays import Bools, Floats, Ints
 from dense.codec import storable
 from dense.columns import Columns
 from dense.events.gatherings import Gatherings
-from dense.events.grid import find
+from dense.events.grid import distinct, find
 from dense.events.links import Discs, Links, pair_off
 from dense.events.period import NO_EVENT
 from dense.events.pieces import VALUE_BITS, Histograms
@@ -107,7 +107,7 @@ def _link(
     voted = find(tags(before.event), votes.value)
     ballots = votes.group[voted >= 0] << 32 | voted[voted >= 0]
     counts = np.append(votes.count[voted >= 0], 0)
-    pairs = np.unique(np.concatenate([new << 32 | old, ballots]), sorted=True, return_counts=True)[0]
+    pairs = distinct(np.concatenate([new << 32 | old, ballots]))
     new, old, shared = pairs >> 32, pairs & 0xFFFFFFFF, counts[find(ballots, pairs)]
     smaller, larger = np.minimum(now.size[new], before.size[old]), np.maximum(now.size[new], before.size[old])
     apart_m = here.apart_m(new, there, old)
