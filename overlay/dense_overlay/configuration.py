@@ -30,7 +30,9 @@ class Configuration:
         replica.table.watch(CONFIG, self._note)
         calls.serve("overlay.leader.config", self._changes)
 
-    def note_seats(self) -> None:
+    def note_progress(self) -> None:
+        if self._replica.jumped_to > self._complete_since:
+            self._complete_since = self.version = self._replica.position.at
         if self._replica.position.seats != self._seats:
             self._seats, self.version = self._replica.position.seats, self._replica.position.at
 

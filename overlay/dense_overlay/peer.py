@@ -265,7 +265,7 @@ class Peer:
             self._calls.abandon(node_id, "is down")
 
     def _on_progress(self) -> None:
-        self._configuration.note_seats()
+        self._configuration.note_progress()
         if self._followed != self.leader:
             if self._followed:
                 self._calls.abandon(self._followed, "no longer leads", prefix="overlay.leader.")

@@ -39,6 +39,8 @@ class Replica:
         self.raft = Raft(store.id, state, entries, machine.random, 0.0)
         self.position = state.applied
         """Where the table stands."""
+        self.jumped_to = state.applied.at
+        """The index since which watchers have seen every single change."""
         self.holds_all = state.whole
         self.seated = True
         """Whether the leader last said that this node holds the log."""
@@ -128,7 +130,7 @@ class Replica:
         while True:
             await self._dirty.wait()
             self._dirty.clear()
-            if write := self.raft.write(self._compaction_point()):
+            if write := self.raft.write(self._compaction_point(), force=self.disk_error is not None):
                 await self._carry_out(write)
             self._send_messages()
             if self.store.checkpoint_due:
@@ -146,6 +148,8 @@ class Replica:
         self.raft.written(write)
         self.position, self.holds_all = write.state.applied, write.state.whole
         self.table.version = self.position.at
+        if any(isinstance(update, Staged) for update in updates):
+            self.jumped_to = self.position.at
         self._announce(write, effects)
         self._progress()
 

@@ -15,6 +15,7 @@ from dense_overlay.table import Row
 
 PAGE_BYTES = 2 << 20
 PAGE_TIMEOUT_S = 60.0
+OPEN_TIMEOUT_S = 5.0
 RETRY_S = 0.5
 
 
@@ -71,7 +72,7 @@ class Snapshots:
     async def _stage(self, leader: str) -> Position:
         replica, ask = self._replica, partial(self._calls.ask, leader, timeout=PAGE_TIMEOUT_S)
         await replica.on_disk(replica.store.begin_staging)
-        position, after = Position.decode(await ask("overlay.leader.snapshot")), ""
+        position, after = Position.decode(await ask("overlay.leader.snapshot", timeout=OPEN_TIMEOUT_S)), ""
         while rows := await ask("overlay.leader.rows", position.at, after):
             await replica.on_disk(partial(replica.store.stage, rows, ()))
             after = rows[-1][0]

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 SMALLEST = 16 << 10
 FIRST = 64 << 10
+NEARBY = 1 << 20
 LARGEST = 8 << 20
+TOP_BYTES_PER_S = 200e6
 QUEUE_S = 0.08
 """The most that bulk may add to a link's round trip, and so to a heartbeat's."""
 MEMORY_S = 2.0
@@ -53,7 +55,7 @@ class Window:
         if took_s > self._fastest_s + QUEUE_S:
             self.size = max(SMALLEST, self.size - gained // 2)
         elif was_limiting:
-            self.size = min(LARGEST, self.size + gained)
+            self.size = min(self.size + gained, LARGEST, NEARBY + int(self._fastest_s * TOP_BYTES_PER_S))
         self._measure(arrived[-1], now)
 
     def _measure(self, flight: Flight, now: float) -> None:

@@ -146,15 +146,15 @@ class Raft:
         stored = (self._stored.term, self._stored.vote, self._stored.whole, self._stored.applied.at, self._stable)
         return bool(self._after_write) or stored != (self.term, self.vote, self.whole, self.commit, self.log.last)
 
-    def write(self, compact_through: int = 0) -> Write | None:
-        """The next write, if there is anything to store or apply. It also drops entries up to `compact_through`."""
+    def write(self, compact_through: int, *, force: bool = False) -> Write | None:
+        """The next write, if forced or there is anything to store or apply. It drops entries up to `compact_through`."""
         committed, self.applied = self.log.between(self.applied, self.commit), self.commit
         if (through := min(compact_through, self.applied)) > self.log.base.at:
             self.log.compact(through)
         state = Stored(self.term, self.vote, self.log.base, self.log.position(self.applied), self.whole)
         replies, self._after_write = self._after_write, []
         sync = self._stable < self.log.last or state[:2] != self._stored[:2] or state.whole != self._stored.whole
-        if not sync and state == self._stored:
+        if not (sync or force) and state == self._stored:
             self._outbox += replies
             return None
         kept, self._handed_out = self._handed_out, self.log.last

@@ -24,6 +24,7 @@ class Network:
         """The share of messages that arrive twice."""
         self.endpoints: dict[str, Endpoint] = {}
         self.rates: dict[tuple[str, str], float] = {}
+        self.damaged: dict[tuple[Endpoint, Endpoint], None] = {}
         self.loop = loop
         self._random = random
         self._cuts: set[tuple[str, str]] = set()
@@ -39,8 +40,12 @@ class Network:
         self._cuts.update(pair for one in one_side for other in others for pair in ((one, other), (other, one)))
 
     def heal(self) -> None:
-        """Undo every cut and split."""
+        """Undo every cut and split. As with TCP, both ends of a link that lost messages come to know of it."""
         self._cuts.clear()
+        damaged, self.damaged = self.damaged, {}
+        for one, other in damaged:
+            one.report_lost(other.node_id)
+            other.report_lost(one.node_id)
 
     def throttle(self, source: str, target: str, bytes_per_s: float) -> None:
         self.rates[source, target] = bytes_per_s
@@ -89,7 +94,7 @@ class Endpoint:
             del self._network.endpoints[self.address]
         for other in self._linked.values():
             if other._linked.pop(self.node_id, None) and self._network.is_open(self.address, other.address):
-                other._report_lost(self.node_id)
+                other.report_lost(self.node_id)
         self._linked = {}
 
     async def identify(self, address: str) -> str:
@@ -105,9 +110,11 @@ class Endpoint:
             return
         other = self._linked.get(node_id) or self._network.endpoints.get(address or "")
         if not self._network.is_open(self.address, other.address if other else address or ""):
+            if other and other.node_id == node_id:
+                self._network.damaged[self, other] = None
             return
         if other is None or other.node_id != node_id:
-            self._report_lost(node_id)
+            self.report_lost(node_id)
             return
         self._linked[node_id], other._linked[self.node_id] = other, self
         self.traffic.sent += len(head) + len(body) + FRAMING_BYTES
@@ -122,7 +129,7 @@ class Endpoint:
             self.traffic.received += len(head) + len(body) + FRAMING_BYTES
             self._receiver.receive(sender, lane, head, body)
 
-    def _report_lost(self, node_id: str) -> None:
+    def report_lost(self, node_id: str) -> None:
         def report() -> None:
             if self._receiver:
                 self._receiver.link_lost(node_id)
