@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.arrays import Floats, Ints
-from dense.clustering.grid import SLACK, view
+from dense.clustering.grid import SLACK
 from dense.clustering.lanes import LANES, append, lean_kernel, routine, step, within
-from dense.clustering.space import NONE, Int32s, Point, Space, embed, point_at
+from dense.clustering.space import NONE, Int32s, Point, Space, point_at
 from dense.clustering.table import VACANT, probe, table_of
 
 END, SQUARES, WORK = range(3)  # the entries of `Buckets.tally`
 
 _BAND = 2**32  # a square's key is band * _BAND + column
 _RUN = 2**32  # a run is start * _RUN + size
-_SEARCH_WORK = 100
+_SEARCH_WORK = 250
 
 
 class Buckets(NamedTuple):
@@ -32,12 +32,10 @@ class Buckets(NamedTuple):
     tally: Ints  # the first place never used, the squares in `runs`, and the work of searches, roughly in nanoseconds
 
 
-def bucket(space: Space, first: Floats, second: Floats, slots: Ints) -> Buckets:
-    """Hold the positions of these slots, with room for the crowd to move and grow."""
-    size, points = len(slots), np.empty((3, len(slots)))
-    points[0], points[1] = first[slots], second[slots]
-    axes = np.ascontiguousarray(view(space, points[0], points[1])[:2].T) / (2 * space.reach * SLACK)
-    embed(space.curved, points, 0, size)
+def bucket(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
+    """Hold points in the first of so many slots, with room for the crowd to move and grow."""
+    size, points = points.shape[1], np.ascontiguousarray(points)
+    axes = np.ascontiguousarray(frame[:2].T) / (2 * space.reach * SLACK)
     keys = np.empty(size, np.int64)
     _write_keys(axes, points, keys)
     order = np.argsort(keys)
@@ -50,7 +48,7 @@ def bucket(space: Space, first: Floats, second: Floats, slots: Ints) -> Buckets:
     buckets = Buckets(
         points=np.zeros((3, room + LANES)),
         slots=np.full(room, NONE, np.int32),
-        places=np.full(len(first), NONE, np.int32),
+        places=np.full(slots, NONE, np.int32),
         runs=table_of(squares, runs, len(squares) * 3 // 2 + size // 16 + 256),
         axes=axes,
         limit=space.reach * space.reach,
@@ -58,7 +56,7 @@ def bucket(space: Space, first: Floats, second: Floats, slots: Ints) -> Buckets:
     )
     for axis in range(3):
         buckets.points[axis, places] = points[axis, order]
-    buckets.slots[places], buckets.places[slots[order]] = slots[order], places
+    buckets.slots[places], buckets.places[order] = order, places
     return buckets
 
 
@@ -73,6 +71,11 @@ def _key(axes: Floats, point: Point, shift: float) -> int:
     up = point[0] * axes[0, 0] + point[1] * axes[1, 0] + point[2] * axes[2, 0]
     across = point[0] * axes[0, 1] + point[1] * axes[1, 1] + point[2] * axes[2, 1]
     return math.floor(up + shift) * _BAND + math.floor(across + shift)
+
+
+@step
+def _start_and_size(run: int) -> tuple[int, int]:
+    return max(run, 0) >> 32, max(run, 0) & _RUN - 1
 
 
 @step
@@ -91,12 +94,12 @@ def search(buckets: Buckets, centre: Point, found: Int32s) -> int:
         runs[probe(runs, corner + _BAND), 1],
         runs[probe(runs, corner + _BAND + 1), 1],
     ):
-        at, length = divmod(max(run, 0), _RUN)
+        at, length = _start_and_size(run)
         stop, scanned = at + length, scanned + length
         while at < stop:
             size = append(found, size, at, within(buckets.points, at, stop, centre, buckets.limit))
             at += LANES
-    buckets.tally[WORK] += _SEARCH_WORK + scanned // 2 + size
+    buckets.tally[WORK] += _SEARCH_WORK + scanned + 4 * size
     return size
 
 
@@ -106,7 +109,7 @@ def put(buckets: Buckets, slot: int, point: Point) -> bool:
     key, tally = _key(buckets.axes, point, 0.0), buckets.tally
     row = probe(buckets.runs, key)
     tally[SQUARES] += buckets.runs[row, 1] == VACANT
-    start, size = divmod(max(buckets.runs[row, 1], 0), _RUN)
+    start, size = _start_and_size(buckets.runs[row, 1])
     if not size or start + size == tally[END] or buckets.slots[start + size] != NONE:
         end = tally[END] + size + size // 2 + 2
         if end > len(buckets.slots) or tally[SQUARES] > len(buckets.runs) // 2:
@@ -124,7 +127,7 @@ def take(buckets: Buckets, slot: int) -> None:
     """Remove a device. The last of its run fills the gap."""
     row = probe(buckets.runs, _key(buckets.axes, point_of(buckets, slot), 0.0))
     buckets.runs[row, 1] -= 1
-    start, size = divmod(buckets.runs[row, 1], _RUN)
+    start, size = _start_and_size(buckets.runs[row, 1])
     _move(buckets, start + size, buckets.places[slot])
     buckets.places[slot] = NONE
 

@@ -82,7 +82,7 @@ def depart(buckets: Buckets, components: Components, slot: int, found: Int32s, s
     if components.tops[old] == slot:
         components.tops[old] = _LOST if size else NONE
     seeds = _choose_seeds(buckets, found, size)
-    if seeds < 2:
+    if seeds < 2 or _bridged(buckets, found, size, seeds):
         return
     parent, fresh = components.seeds[0], components.seeds[2]
     for entry in range(_spread(buckets, components, found, seeds, budget)):
@@ -101,13 +101,32 @@ def _choose_seeds(buckets: Buckets, found: Int32s, size: int) -> int:
     """Move to the front of `found` a few cores that have all the others within reach, and count them."""
     seeds = 0
     for entry in range(size):
-        point, covered = point_at(buckets.points, found[entry]), False
-        for seed in range(seeds):
-            covered |= squared(point, point_at(buckets.points, found[seed])) <= buckets.limit
-        if not covered:
-            found[seeds] = found[entry]
+        if not _seeds_near(buckets, found, seeds, found[entry]):
+            found[seeds], found[entry] = found[entry], found[seeds]
             seeds += 1
     return seeds
+
+
+@step
+def _seeds_near(buckets: Buckets, found: Int32s, seeds: int, place: int) -> int:
+    """One bit for each seed within reach of a place."""
+    point, near = point_at(buckets.points, place), 0
+    for seed in range(seeds):
+        near |= (squared(point, point_at(buckets.points, found[seed])) <= buckets.limit) << seed
+    return near
+
+
+@step
+def _bridged(buckets: Buckets, found: Int32s, size: int, seeds: int) -> bool:
+    """True if the other cores are seen to join all the seeds, as they mostly do, which saves searching."""
+    joined = 1
+    for _ in range(2):
+        for entry in range(seeds, size):
+            near = _seeds_near(buckets, found, seeds, found[entry])
+            joined |= near if near & joined else 0
+            if joined == (1 << seeds) - 1:
+                return True
+    return False
 
 
 @step

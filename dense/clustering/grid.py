@@ -29,6 +29,7 @@ _LOOK_AHEAD = 4
 class Grid(NamedTuple):
     """A place is an index into the sorted points."""
 
+    frame: Floats  # three unit vectors: two across the view and one along it
     points: Floats  # (3, places + LANES)
     rows: Int32s  # the caller's row at each place
     keys: Ints  # rising: band, column, quarter and depth
@@ -41,7 +42,9 @@ def build(space: Space, first: Floats, second: Floats) -> Grid:
     size = len(first)
     points, keys = np.empty((3, size + LANES)), np.empty(size, np.int64)
     points[:, size:] = 0
-    frame = view(space, first, second)
+    frame = np.eye(3)
+    if space.curved:
+        _face_the_crowd(first, second, frame)
     in_parts(_look, size, space.curved, first, second, frame, points)
     side = space.reach * SLACK
     low, bands, columns = _extent(points[:2, :size], side)
@@ -55,15 +58,7 @@ def build(space: Space, first: Floats, second: Floats) -> Grid:
         rows = np.argsort(keys).astype(np.int32)
         keys = keys[rows]
     in_parts(_arrange, size, space.curved, first, second, row_bits if packed else 0, keys, rows, points)
-    return Grid(points, rows, keys, *_blocks(keys, columns))
-
-
-def view(space: Space, first: Floats, second: Floats) -> Floats:
-    """Three unit vectors: two across the view and one along it."""
-    frame = np.eye(3)
-    if space.curved and len(first):
-        _face_the_crowd(first, second, frame)
-    return frame
+    return Grid(frame, points, rows, keys, *_blocks(keys, columns))
 
 
 @lean_kernel
@@ -152,11 +147,14 @@ def _arrange(
     stop: int,
 ) -> None:
     """Take the rows out of the sorted keys, and put the points in their order."""
-    for place in range(start, stop):
-        if row_bits:
-            rows[place] = keys[place] & ((1 << row_bits) - 1)
-            keys[place] >>= row_bits
-        points[0, place], points[1, place] = first[rows[place]], second[rows[place]]
+    sorted_keys, order = keys[start:stop], rows[start:stop]
+    for at in range(len(order) if row_bits else 0):
+        order[at] = sorted_keys[at] & ((1 << row_bits) - 1)
+        sorted_keys[at] >>= row_bits
+    for axis in range(2):  # one column at a time, so that more of it stays in the cache
+        column, arranged = second if axis else first, points[axis, start:stop]
+        for at in range(len(order)):
+            arranged[at] = column[np.uint32(order[at])]
     embed(curved, points, start, stop)
 
 

@@ -10,6 +10,7 @@ from dense.arrays import Floats
 from dense.errors import InputError
 
 MOST_POINTS = 2**25  # places are 32-bit, and a grid's keys must tell this many bands and columns apart
+LONGEST = 1e150
 
 
 def positions(lat: ArrayLike, lon: ArrayLike) -> tuple[Floats, Floats]:
@@ -76,7 +77,7 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 
 def plane_length(value: Any, name: str) -> float:
     """A length whose square is still a positive, finite number."""
-    if isinstance(value, int | float | np.integer | np.floating) and 1e-150 <= float(value) <= 1e150:
+    if isinstance(value, int | float | np.integer | np.floating) and 1 / LONGEST <= float(value) <= LONGEST:
         return float(value)
     raise InputError(
         f"{name} is {value!r}. Give a positive number in the units of X. For latitude and longitude use dense.cluster."

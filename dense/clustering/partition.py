@@ -14,6 +14,7 @@ from dense.clustering.lanes import LANES, append, how_many, lean_kernel, step, w
 from dense.clustering.space import NOISE, NONE, Int32s, Point, Space, above, nearest, numbers, point_at, root, squared
 from dense.clustering.threads import in_parts
 
+_MARGIN = 4  # neighbours counted past `min_points`, which a core may later lose without being counted again
 _PROBES = 4  # points of a cell that try another cell in full before its bounding box is worth finding
 
 
@@ -30,7 +31,9 @@ class Cores(NamedTuple):
 class Partition(NamedTuple):
     labels: Ints  # by row
     tops: Floats  # (3, clusters): each cluster's topmost core
-    rows: Int32s  # the row at each place
+    frame: Floats  # these three are the grid's
+    points: Floats
+    rows: Int32s
     counts: Int32s  # neighbours by place: at most the true count for a core, and at least that for the others
     anchors: Int32s  # by place: an index into `core_rows` of the point itself or its nearest core, or NONE
     core_rows: Int32s
@@ -41,7 +44,7 @@ def partition(space: Space, first: Floats, second: Floats, min_points: int) -> P
     size, limit = len(first), space.reach * space.reach
     counts, anchors, labels = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int64)
     if not size:
-        return Partition(labels, np.empty((3, 0)), counts, counts, anchors, anchors)
+        return Partition(labels, np.empty((3, 0)), np.eye(3), np.empty((3, 0)), counts, counts, anchors, anchors)
     min_points = min(min_points, size + 1)
     grid = build(space, first, second)
     in_parts(_count_neighbours, len(grid.windows), grid, limit, min_points, counts)
@@ -54,13 +57,13 @@ def partition(space: Space, first: Floats, second: Floats, min_points: int) -> P
         _scatter(grid.rows, anchors, core_labels, labels, int(grid.starts[start]), int(grid.starts[stop]))
 
     in_parts(attach, len(grid.windows))
-    return Partition(labels, tops, grid.rows, counts, anchors, cores.rows)
+    return Partition(labels, tops, grid.frame, grid.points[:, :size], grid.rows, counts, anchors, cores.rows)
 
 
 @lean_kernel
 def _count_neighbours(grid: Grid, limit: float, min_points: int, counts: Int32s, start: int, stop: int) -> None:
     """Measure distances only where neither a sparse window nor a full cell settles the matter."""
-    windows = grid.windows
+    windows, enough = grid.windows, min_points + _MARGIN
     for block in range(start, stop):
         place, end = grid.starts[block], grid.starts[block + 1]
         most = 0
@@ -76,7 +79,7 @@ def _count_neighbours(grid: Grid, limit: float, min_points: int, counts: Int32s,
                 cell_end += 1
             held = cell_end - place
             for member in range(place, cell_end):
-                counts[member] = held if held >= min_points else _count(grid, block, member, limit, min_points)
+                counts[member] = held if held >= min_points else _count(grid, block, member, limit, enough)
             place = cell_end
 
 
@@ -85,11 +88,9 @@ def _count(grid: Grid, block: int, place: int, limit: float, enough: int) -> int
     centre, count = point_at(grid.points, place), 0
     for run in range(0, 6, 2):
         at, stop = grid.windows[block, run], grid.windows[block, run + 1]
-        while at < stop:
+        while at < stop and count < enough:
             count += how_many(within(grid.points, at, stop, centre, limit))
             at += LANES
-        if count >= enough:
-            break
     return count
 
 

@@ -1,6 +1,6 @@
 """Repairing a clustering where devices changed.
 
-Moves adjust their neighbours' counts. Devices whose count crossed `min_points` then become or cease to be cores, and
+A move adjusts its neighbours' counts. Devices whose count crossed `min_points` then become or cease to be cores, and
 last, the borders that those changes may have touched look for their nearest core again.
 """
 
@@ -37,20 +37,25 @@ class Standing(NamedTuple):
 
 
 class Live(NamedTuple):
+    """Its slots follow the grid's order, so that neighbours' entries share cache lines."""
+
     buckets: Buckets
     components: Components
     standing: Standing
+    positions: Floats  # (2, slots); NaN where there is no device
 
 
-def make_live(space: Space, first: Floats, second: Floats, slots: Ints, found: Partition, min_points: int) -> Live:
-    """Prepare a partition of the positions in these slots for repairs."""
-    size, placed, cores = len(first), slots[found.rows], slots[found.core_rows]
+def make_live(space: Space, found: Partition, positions: Floats, min_points: int) -> Live:
+    """Prepare a partition for repairs. The first columns of `positions` are those of its places."""
+    size, held = positions.shape[1], len(found.rows)
+    cores = np.flatnonzero(found.counts >= min(min_points, held + 1))
     counts, anchors, pieces = (np.full(size, NONE, np.int32) for _ in range(3))
-    counts[placed], anchors[placed] = found.counts, np.append(cores, NONE)[found.anchors]
+    counts[:held], anchors[:held] = found.counts, np.append(cores, NONE)[found.anchors]
     pieces[cores] = found.labels[found.core_rows]
     doubted, adrift = (Worklist(np.zeros(size + 1, np.int32), np.zeros(size, np.bool_)) for _ in range(2))
     standing = Standing(min(min_points, size + 1), counts, anchors, doubted, adrift, np.empty(size + LANES, np.int32))
-    return Live(bucket(space, first, second, placed), components_of(pieces, found.tops.shape[1]), standing)
+    buckets = bucket(space, found.frame, found.points, size)
+    return Live(buckets, components_of(pieces, found.tops.shape[1]), standing, positions)
 
 
 @step
@@ -69,8 +74,8 @@ def _pop(work: Worklist) -> int:
 
 
 @lean_kernel
-def repair(live: Live, space: Space, first: Floats, second: Floats, changed: Ints, budget: int) -> bool:
-    """Bring the changed slots to their positions, where NaN means gone.
+def repair(live: Live, space: Space, changed: Ints, budget: int) -> bool:
+    """Bring the changed slots to their positions.
 
     If that takes more work than the budget, or more room than is left, return False: the state is then broken.
     """
@@ -78,20 +83,23 @@ def repair(live: Live, space: Space, first: Floats, second: Floats, changed: Int
     buckets.tally[WORK] = 0
     for entry in range(len(changed)):
         slot = changed[entry]
+        first, second = live.positions[0, slot], live.positions[1, slot]
         if buckets.places[slot] != NONE:
             _leave(live, slot, space.tie, budget)
-        if not math.isnan(first[slot]):
-            point = unit_vector(first[slot], second[slot]) if space.curved else (first[slot], second[slot], 0.0)
-            if not _enter(live, slot, point):
+        if _spent(live, budget):
+            return False
+        if not math.isnan(first):
+            point = unit_vector(first, second) if space.curved else (first, second, 0.0)
+            if not _enter(live, slot, point, space.tie, budget):
                 return False
+        while standing.doubted.slots[0] and not _spent(live, budget):
+            _reconsider(live, _pop(standing.doubted), space.tie, budget)
         if _spent(live, budget):
             return False
-    while standing.doubted.slots[0]:
-        _reconsider(live, _pop(standing.doubted), space.tie, budget)
-        if _spent(live, budget):
-            return False
-    while standing.adrift.slots[0]:
-        _anchor(live, _pop(standing.adrift), first, second, space.tie)
+        while standing.adrift.slots[0]:
+            slot = _pop(standing.adrift)
+            if buckets.places[slot] != NONE and live.components.pieces[slot] == NONE:
+                _anchor(live, slot, search(buckets, point_of(buckets, slot), standing.found), space.tie)
     return True
 
 
@@ -115,21 +123,22 @@ def _leave(live: Live, slot: int, tie: float, budget: int) -> None:
 
 
 @step
-def _enter(live: Live, slot: int, point: Point) -> bool:
+def _enter(live: Live, slot: int, point: Point, tie: float, budget: int) -> bool:
     buckets, standing = live.buckets, live.standing
-    size, near_core = search(buckets, point, standing.found), False
+    if not put(buckets, slot, point):
+        return False
+    size = search(buckets, point, standing.found)
     for entry in range(size):
         other = buckets.slots[standing.found[entry]]
-        near_core = near_core or live.components.pieces[other] != NONE
         standing.counts[other] += 1
         if standing.counts[other] == standing.min_points:
             _push(standing.doubted, other)
-    standing.counts[slot], standing.anchors[slot] = size + 1, NONE
-    if size + 1 >= standing.min_points:
-        _push(standing.doubted, slot)
-    if near_core:
-        _push(standing.adrift, slot)
-    return put(buckets, slot, point)
+    standing.counts[slot], standing.anchors[slot] = size, NONE
+    if size >= standing.min_points:
+        _flip(live, slot, size, tie, budget)
+    else:
+        _anchor(live, slot, size, tie)
+    return True
 
 
 @step
@@ -151,7 +160,7 @@ def _flip(live: Live, slot: int, size: int, tie: float, budget: int) -> None:
         if live.components.pieces[other] != NONE:
             found[cores] = found[entry]
             cores += other != slot
-        elif not standing.adrift.listed[other]:
+        elif other != slot and not standing.adrift.listed[other]:
             point, anchor = point_at(buckets.points, found[entry]), standing.anchors[other]
             held = math.inf if anchor == NONE else math.sqrt(squared(point, point_of(buckets, anchor)))
             if math.sqrt(squared(point, centre)) <= held + 2 * tie:
@@ -164,23 +173,29 @@ def _flip(live: Live, slot: int, size: int, tie: float, budget: int) -> None:
         _push(standing.adrift, slot)
 
 
-@step
-def _anchor(live: Live, slot: int, first: Floats, second: Floats, tie: float) -> None:
-    buckets, pieces, found = live.buckets, live.components.pieces, live.standing.found
-    if buckets.places[slot] == NONE or pieces[slot] != NONE:
-        return
-    centre, cores = point_of(buckets, slot), 0
-    for entry in range(search(buckets, centre, found)):
+@routine
+def _anchor(live: Live, slot: int, size: int, tie: float) -> None:
+    """Choose the nearest core of a device that is not one, and whose neighbours were just found."""
+    buckets, found, cores = live.buckets, live.standing.found, 0
+    for entry in range(size):
         found[cores] = found[entry]
-        cores += pieces[buckets.slots[found[entry]]] != NONE
-    place = nearest(centre, found, cores, buckets.points, buckets.slots, first, second, tie)
+        cores += live.components.pieces[buckets.slots[found[entry]]] != NONE
+    first, second = live.positions[0], live.positions[1]
+    place = nearest(point_of(buckets, slot), found, cores, buckets.points, buckets.slots, first, second, tie)
     live.standing.anchors[slot] = NONE if place == NONE else buckets.slots[place]
 
 
+def read_labels(live: Live, by_piece: Int32s, slots: Int32s) -> Ints:
+    """The labels of some slots. If they are many, it is quicker to label every slot in order and then pick."""
+    anchors, many = live.standing.anchors, len(slots) > len(live.standing.anchors) // 4
+    labels = anchors.copy() if many else anchors.take(slots)
+    _label_anchors(live.components.pieces, by_piece, labels)
+    return (labels.take(slots) if many else labels).astype(np.int64)
+
+
 @lean_kernel
-def read_labels(anchors: Int32s, pieces: Int32s, by_piece: Int32s, slots: Ints, labels: Ints) -> None:
-    """Noise reads some label and discards it, since a branch would often be mispredicted."""
-    for row in range(len(slots)):
-        anchor = anchors[slots[row]]
-        label = by_piece[pieces[max(anchor, 0)]]
-        labels[row] = label | anchor >> 31  # all ones, which is NOISE, if the anchor is NONE
+def _label_anchors(pieces: Int32s, by_piece: Int32s, anchors: Int32s) -> None:
+    """In place. Noise reads some label and discards it, since a branch would often be mispredicted."""
+    for at in range(len(anchors)):
+        anchor = anchors[at]
+        anchors[at] = by_piece[pieces[max(anchor, 0)]] | anchor >> 31  # all ones, which is NOISE, for NONE

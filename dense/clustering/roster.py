@@ -1,4 +1,4 @@
-"""Device ids, and the slot in which each device's state is kept."""
+"""Device ids, and the entry that each device has in the columns of a clustering."""
 
 from itertools import repeat
 from typing import Any
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from dense.arrays import Ints
 from dense.clustering.lanes import lean_kernel
 from dense.clustering.table import VACANT, probe, table_of
+from dense.clustering.threads import in_parts
 from dense.errors import InputError
 
 Ids = Ints | list[str]
@@ -38,51 +39,51 @@ def read_ids(ids: Any) -> Ids:
 
 
 class Roster:
-    """Gives ids the slots 0, 1, 2 and so on. Ids are text, so 7 and "7" are one device.
+    """Gives ids the entries 0, 1, 2 and so on. Ids are text, so 7 and "7" are one device.
 
     While all ids are numbers they live in a compiled table, and from the first text on in a dict.
     """
 
     def __init__(self) -> None:
         self.size = 0
-        self._numbers = np.empty(0, np.int64)  # by slot, with room to grow
+        self._numbers = np.empty(0, np.int64)  # by entry, with room to grow
         self._table = table_of(self._numbers, self._numbers, 0)
         self._names: dict[str, int] | None = None
 
     def find(self, ids: Ids) -> Ints:
-        """Each id's slot, or VACANT."""
+        """Each id's entry, or VACANT."""
         if self._names is None and isinstance(ids, np.ndarray):
-            slots = np.empty(len(ids), np.int64)
-            _find(self._table, self._numbers[: self.size], ids, slots)
-            return slots
+            entries = np.empty(len(ids), np.int64)
+            in_parts(_find, len(ids), self._table, self._numbers[: self.size], ids, entries)
+            return entries
         if self._names is None:
-            self._names = {str(number): slot for slot, number in enumerate(self._numbers[: self.size].tolist())}
+            self._names = {str(number): entry for entry, number in enumerate(self._numbers[: self.size].tolist())}
         names = ids if isinstance(ids, list) else map(str, ids.tolist())
         return np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
 
     def enrol(self, ids: Ids) -> Ints:
-        """Each id's slot, after giving one to those that had none."""
-        slots = self.find(ids)
-        if not len(slots) or slots.min() != VACANT:
-            return slots
-        new = np.flatnonzero(slots == VACANT)
+        """Each id's entry, after giving one to those that had none."""
+        entries = self.find(ids)
+        if not len(entries) or entries.min() != VACANT:
+            return entries
+        new = np.flatnonzero(entries == VACANT)
         if self._names is not None:
-            slots[new] = [self._names.setdefault(str(ids[row]), len(self._names)) for row in new.tolist()]
+            entries[new] = [self._names.setdefault(str(ids[row]), len(self._names)) for row in new.tolist()]
             self.size = len(self._names)
-            return slots
+            return entries
         if self.size + len(new) > len(self._numbers):
             self._hold(self._numbers[: self.size], self.size + len(new))
-        self.size = _enrol(self._table, self._numbers, self.size, np.asarray(ids), new, slots)
-        return slots
+        self.size = _enrol(self._table, self._numbers, self.size, np.asarray(ids), new, entries)
+        return entries
 
-    def keep(self, slots: Ints) -> None:
-        """Forget all but these slots, which become 0, 1, 2 and so on."""
-        self.size = len(slots)
+    def keep(self, entries: Ints) -> None:
+        """Forget all but these entries, which become 0, 1, 2 and so on."""
+        self.size = len(entries)
         if self._names is None:
-            self._hold(self._numbers[slots], len(slots))
+            self._hold(self._numbers[entries], len(entries))
         else:
             names = list(self._names)
-            self._names = {names[old]: new for new, old in enumerate(slots.tolist())}
+            self._names = {names[old]: new for new, old in enumerate(entries.tolist())}
 
     def _hold(self, numbers: Ints, size: int) -> None:
         self._numbers = np.pad(numbers, (0, size + size // 4 - len(numbers)))
@@ -90,19 +91,19 @@ class Roster:
 
 
 @lean_kernel
-def _find(table: Ints, numbers: Ints, ids: Ints, slots: Ints) -> None:
+def _find(table: Ints, numbers: Ints, ids: Ints, entries: Ints, start: int, stop: int) -> None:
     """Callers mostly repeat the order in which they enrolled their ids, which needs no hashing."""
-    for row in range(len(ids)):
-        slots[row] = row if row < len(numbers) and numbers[row] == ids[row] else table[probe(table, ids[row]), 1]
+    for row in range(start, stop):
+        entries[row] = row if row < len(numbers) and numbers[row] == ids[row] else table[probe(table, ids[row]), 1]
 
 
 @lean_kernel
-def _enrol(table: Ints, numbers: Ints, size: int, ids: Ints, new: Ints, slots: Ints) -> int:
-    for entry in range(len(new)):
-        number = ids[new[entry]]
+def _enrol(table: Ints, numbers: Ints, size: int, ids: Ints, new: Ints, entries: Ints) -> int:
+    for at in range(len(new)):
+        number = ids[new[at]]
         row = probe(table, number)
         if table[row, 1] == VACANT:
             table[row, 0], table[row, 1], numbers[size] = number, size, number
             size += 1
-        slots[new[entry]] = table[row, 1]
+        entries[new[at]] = table[row, 1]
     return size

@@ -94,7 +94,7 @@ def _ttl_us(rhythm: survey.Rhythm | None, period_us: int) -> tuple[int, str]:
 def _min_points(crowds: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
     """A larger fleet meets by chance more often, but a gathering should not need a fixed share of it."""
     online = int(np.median([len(crowd) for crowd in crowds]))
-    least = _nearest(COUNTS, max(online ** (1 / 3), min(math.sqrt(online), 5)))
+    least = _nearest(COUNTS, max(online**0.3, min(math.sqrt(online), 5)))
     if eps is not None and online:
         usual, high = np.quantile(np.concatenate([neighbour_counts(crowd, eps) for crowd in crowds]), [0.5, 0.95])
         wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))

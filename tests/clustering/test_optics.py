@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import sklearn.cluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
+from scipy.spatial import KDTree
+
+import dense
+from tests.clustering.naive import canonical, seeds
+
+
+@pytest.mark.filterwarnings("ignore:All reachability values are inf")
+@settings(max_examples=25)
+@given(seeds, st.sampled_from([1, 2.5, 5, np.inf]), st.integers(2, 12), st.booleans())
+def test_it_matches_scikit_learn(seed, max_eps, min_samples, lattice):
+    X = np.random.default_rng(seed).normal(0, 4, (120, 2))
+    X = X.round() if lattice else X
+    options = {"max_eps": max_eps, "min_samples": min_samples, "eps": 1}
+    ours, theirs = dense.OPTICS(**options).fit(X), sklearn.cluster.OPTICS(**options, cluster_method="dbscan").fit(X)
+    for name in ("ordering_", "core_distances_", "reachability_", "predecessor_", "labels_"):
+        assert getattr(ours, name) == pytest.approx(getattr(theirs, name), abs=1e-12), name
+
+
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_core_distances_in_a_crowd(decimals):
+    X = np.random.default_rng(0).normal(0, 3, (3000, 2)).round(decimals)
+    assert dense.OPTICS(min_samples=20).fit(X).core_distances_ == pytest.approx(KDTree(X).query(X, [20])[0][:, 0])
+
+
+@given(seeds, st.floats(0.05, 1), st.integers(1, 9))
+def test_every_cut_groups_the_cores_as_dbscan_does(seed, eps, min_samples):
+    X = np.random.default_rng(seed).normal(0, 2, (500, 2))
+    cut, exact = dense.OPTICS(max_eps=1, min_samples=min_samples).fit(X).cut(eps), dense.DBSCAN(eps, min_samples).fit(X)
+    assert canonical(cut[exact.core_sample_indices_]) == canonical(exact.labels_[exact.core_sample_indices_])
+    assert (cut[exact.labels_ == -1] == -1).all()
+
+
+def test_few_points():
+    assert dense.OPTICS().fit_predict(np.empty((0, 2))).tolist() == []
+    assert dense.OPTICS().fit_predict([[0, 0], [1, 1]]).tolist() == [-1, -1]
+    assert dense.OPTICS(min_samples=2).fit_predict([[0, 0], [1, 1]]).tolist() == [0, 0]
+
+
+def test_a_cut_needs_an_ordering_that_reaches_it():
+    model = dense.OPTICS(max_eps=1)
+    with pytest.raises(dense.InputError, match="fit"):
+        model.cut(0.5)
+    with pytest.raises(dense.InputError, match="above max_eps"):
+        model.fit([[0, 0]]).cut(2)
+
+
+def test_the_plot_shows_the_cut():
+    axes = dense.OPTICS(max_eps=5, min_samples=2).fit([[0, 0], [1, 0], [4, 0], [5, 0]]).plot(2, Figure().subplots())
+    assert axes.get_title().startswith("Clusters at eps = 2: 2")
+    assert list(axes.lines[0].get_ydata()) == [2, 2]
