@@ -46,6 +46,7 @@ class Table:
         self.rows = self.skipped = 0  # skipped: rows that lack a value
         self._classes: dict[str, int] = {}
         self._dated: bool | None = None
+        self._dates = Tally()
         self._layout, blocks = _rows(_whole_lines(file, where), where)
         self.names = [name.strip("'") for name in self._layout.header or map(str, range(self._layout.width))]
         self._label, self._time = (None if name is None else self._find(name) for name in (label, time))
@@ -104,10 +105,11 @@ class Table:
             self._dated = not _numeric(column)
         if not self._dated:
             return self._numbers(column, at)
-        tally = Tally()
-        seconds = read_times(column, Reading(), tally, self.where) / SECOND_US
-        if tally.ambiguous_date:
-            raise InputError(f"The date {tally.ambiguous_date} in {self.where} has two readings. Write YYYY-MM-DD.")
+        dates = self._dates
+        seconds = read_times(column, Reading(), dates, self.where) / SECOND_US
+        if dates.month_first or (dates.either_first and not dates.day_first):
+            example = dates.examples["month_first" if dates.month_first else "either_first"]
+            raise InputError(f"The date {example} may have its month first. Write dates as YYYY-MM-DD.")
         return self._checked(seconds, column, at, "a time")
 
     def _checked(self, parsed: pl.Series, column: pl.Series, at: int, wanted: str) -> Floats:

@@ -1,12 +1,12 @@
 """How well labels match known classes."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Floats, Ints
+from dense.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,8 @@ class Scores:
         return cls(float(shares.mean()) if len(shares) else 0.0, index, float(np.mean(labels >= 0)))
 
     @classmethod
-    def mean(cls, windows: "list[Scores]", weights: Floats | None = None) -> "Scores":
-        figures = [(each.purity, each.rand_index, each.clustered) for each in windows]
-        return cls(*np.average(figures, axis=0, weights=weights).tolist())
+    def mean(cls, windows: "list[Scores]") -> "Scores":
+        return cls(*np.mean([astuple(each) for each in windows], axis=0).tolist())
 
     def __str__(self) -> str:
         return f"purity {self.purity:.1%}, adjusted Rand index {self.rand_index:.3f}, clustered {self.clustered:.1%}"
