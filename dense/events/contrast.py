@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
+from dense.arrays import Ints
 from dense.events.census import Counts, Verdicts, owned
-from dense.events.grid import BLOCK, SURROUNDINGS, Grid
+from dense.events.grid import BLOCK, SURROUNDINGS
 from dense.events.settings import Tracking
 from dense.events.significance import excess_score
+from dense.events.surges import SUSTAINED, Warm
 from dense.regions.exchange import Region
 
 CRUSH_SCORE = 8.0
@@ -17,35 +18,32 @@ _LEAST = 0.05  # of min_points: what an empty place is taken to hold, so that it
 _BLOCKS_AROUND = (2 * SURROUNDINGS + 1) ** 2 / (2 * BLOCK + 1) ** 2
 
 
-def against_surroundings(region: Region, counts: Counts, settings: Tracking, *, crushes: bool) -> Verdicts:
-    """Verdicts on this region's cells that hold part of a cluster.
-
-    A block is expected to be as dense as the stray devices around it. It scores only with `crushes`.
-    """
-    grid, clustered = settings.grid, counts.take(counts.devices > counts.strays)
-    cells = clustered.cell[owned(region, grid, clustered.cell)]
+def against_surroundings(region: Region, counts: Counts, settings: Tracking) -> Verdicts:
+    """Verdicts on this region's cells that hold part of a cluster: each block against the stray devices around it."""
+    grid, cells = settings.grid, counts.cell[counts.devices > counts.strays]
+    cells = cells[owned(region, grid, cells)]
     devices = grid.sums(counts.cell, counts.devices, at=cells, steps=BLOCK)
     strays = np.flatnonzero(counts.strays)
     around = grid.sums(counts.cell[strays], counts.strays[strays], at=cells, steps=SURROUNDINGS)
-    score = _crush_scores(grid, clustered, cells, settings.min_points) if crushes else np.zeros(len(cells))
-    return Verdicts(cells, devices, np.maximum(around / _BLOCKS_AROUND, _LEAST * settings.min_points), score)
+    expected = np.maximum(around / _BLOCKS_AROUND, _LEAST * settings.min_points)
+    return Verdicts(cells, devices, expected, excess_score(devices, expected))
 
 
-def _crush_scores(grid: Grid, clustered: Counts, cells: Ints, min_points: int) -> Floats:
+def crushes(counts: Counts, verdicts: Verdicts, settings: Tracking) -> Warm:
     """A crush is a block whose devices stand in far fuller cells than those of a crowd around it.
 
     Empty cells do not count, or a crowd's edge, or a queue along a street, would pass for one.
     """
-    members, score = clustered.devices - clustered.strays, np.zeros(len(cells))
-    inside = grid.sums(clustered.cell, members, at=cells, steps=BLOCK)
-    rows = np.flatnonzero(inside >= min_points)
-    inside = inside[rows]
+    grid, clustered = settings.grid, counts.take(counts.devices > counts.strays)
+    members, cells = clustered.devices - clustered.strays, verdicts.cell[verdicts.devices >= settings.min_points]
 
-    def sums(counts: Ints, steps: int) -> Ints:
-        return grid.sums(clustered.cell, counts, at=cells[rows], steps=steps)
+    def sums(values: Ints, steps: int) -> Ints:
+        return grid.sums(clustered.cell, values, at=cells, steps=steps)
 
+    inside = sums(members, BLOCK)
     occupied = sums(np.ones_like(members), SURROUNDINGS) - sums(np.ones_like(members), BLOCK)
     fullness_around = (sums(members, SURROUNDINGS) - inside) / np.maximum(occupied, 1)
     ratio = sums(members * members, BLOCK) / inside / np.maximum(fullness_around, 1)
-    score[rows] = excess_score(inside, inside / ratio) * ((ratio >= _CRUSH_RATIO) & (occupied >= _CROWD_CELLS))
-    return score
+    score = excess_score(inside, inside / ratio)
+    packed = (ratio >= _CRUSH_RATIO) & (occupied >= _CROWD_CELLS) & (score >= SUSTAINED * CRUSH_SCORE)
+    return Warm(cells, score, np.zeros(len(cells))).take(packed)

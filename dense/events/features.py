@@ -64,10 +64,7 @@ def _sentence(kind: int, size: int, expected: float, history_needed_us: int) -> 
         return f"{seen}, scored against the surroundings{why}."
     if math.isnan(expected):
         return f"{seen} at its peak, before the routine was known."
-    if expected < 1.5:
-        usual = "at most 1 is usual"
-    else:
-        usual = f"about {expected:,.0f} are usual"
+    usual = "at most 1 is usual" if expected < 1.5 else f"about {expected:,.0f} are usual"
     chance = ", which is within normal variation" if kind == Kind.ROUTINE and size >= 2 * expected else ""
     return f"{seen} where {usual} at this time of day{chance}."
 

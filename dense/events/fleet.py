@@ -25,8 +25,8 @@ MOST_PLACES = 1_000_000
 
 _READ_HOURS = 1.5
 _ALL_DAY_HOURS = 0.3  # the weight of the all-day mean, which carries an hour that was never seen
-_ENOUGH_DAYS = 1.6  # faded: reached on the third day of a kind
-_OTHER_DAYS = 0.05  # the weight that the other kind of day keeps after that
+_ENOUGH_DAYS = 1.9  # reached on the third day of a kind
+_OTHER_DAYS = 0.02  # the weight that the other kind of day keeps after that
 _OUTAGE = 0.85  # of the usual devices online
 _OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
 _ADMISSION = 0.4  # of min_points
@@ -60,6 +60,7 @@ class Outlook:
 class Fleet:
     hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # taught, per slot
     device_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))
+    hours_ever: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # these do not fade
     short_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # in a row with too few devices online
     history_us: int = 0
     last_us: int = 0  # the last period remembered
@@ -89,12 +90,12 @@ def look_ahead(
         fleet = replace(fleet, hours=fleet.hours * FADE, device_hours=fleet.device_hours * FADE)
     apart, today = _slots(end_us - settings.period_us // 2, settings.tz)
     near = np.maximum(1 - apart / _READ_HOURS, 0)
-    familiar = (near * today * fleet.hours).sum() >= _ENOUGH_DAYS * _READ_HOURS
+    familiar = (near * today * fleet.hours_ever).sum() >= _ENOUGH_DAYS * _READ_HOURS
     kinds = np.where(today, 1, _OTHER_DAYS if familiar else 1)
     shares, usual = _shares(fleet, near * kinds, online)
     hours_off = (_shares(fleet, near[turn] * kinds, online) for turn in _AN_HOUR_OFF)
     nearby = np.array([other_shares * other_usual for other_shares, other_usual in hours_off])
-    teach = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 1) * remember
+    teach = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
     short = online < _OUTAGE * (norm := _usual(fleet, near * today, online)) - math.sqrt(norm)
     short_hours = fleet.short_hours + teach if short else np.where(teach > 0, 0, fleet.short_hours)
     if short and short_hours[np.argmax(teach)] <= _OUTAGE_DAYS:
@@ -114,9 +115,15 @@ def look_ahead(
         prune=fade or crowded,
         admission=max(math.ceil(_ADMISSION * settings.min_points), 2) * crowding,
     )
-    last_us = end_us if remember else fleet.last_us
-    taught = Fleet(fleet.hours + teach, fleet.device_hours + teach * online, short_hours, history_us, last_us, crowding)
-    return taught, outlook
+    return Fleet(
+        hours=fleet.hours + teach,
+        device_hours=fleet.device_hours + teach * online,
+        hours_ever=fleet.hours_ever + teach,
+        short_hours=short_hours,
+        history_us=history_us,
+        last_us=end_us if remember else fleet.last_us,
+        crowding=crowding,
+    ), outlook
 
 
 def _slots(time_us: int, tz: str) -> tuple[Floats, Floats]:

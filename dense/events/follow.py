@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 
 from dense.arrays import Bools, Ints
 from dense.events import census, gatherings
+from dense.events.marks import NO_MARK, read_marks, write_marks
 from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Members, Pieces, add_up, summarise
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
 from dense.events.survey import Survey, move_places, survey_routine, survey_surroundings
-from dense.events.tracker import tags, track
+from dense.events.tracker import track
 from dense.fixes import Fixes
 from dense.geo.sphere import directions
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
-NO_MARK = -1
+__all__ = ["NO_MARK", "Followed", "follow"]
 
 Kinds = NDArray[np.int8]
 
@@ -65,31 +66,29 @@ def follow(
     else:
         survey = yield from survey_surroundings(region, settings, local, shared, counts)
 
-    members = _members(survey, cells=cells, labels=labels, marks=marks, ignored=ignored)
+    turn = end_us // settings.period_us
+    tags, fresh = read_marks(marks, turn)
+    members = _members(survey, cells=cells, labels=labels, tags=tags, ignored=ignored)
     account, piece = summarise(present, members, end_us)
     accounts = yield from region.exchange({COORDINATOR: account})
-    period, answers = None, {}
+    period = None
+    answers: dict[int, tuple[Ints, Kinds]] = {}
     if region.coordinates:
         shared, period, answers = _publish(settings, survey, accounts, end_us=end_us, partial=region.partial)
     piece_events, piece_kinds = (yield from region.exchange(answers))[COORDINATOR]
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
     events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
-    return Followed(survey.local, shared, _marks(events, marks), events, kinds, period)
+    return Followed(survey.local, shared, write_marks(events, tags, fresh, turn), events, kinds, period)
 
 
-def _members(survey: Survey, *, cells: Ints, labels: Ints, marks: Ints, ignored: Bools) -> Members:
+def _members(survey: Survey, *, cells: Ints, labels: Ints, tags: Ints, ignored: Bools) -> Members:
     """`cells` are the devices' rows in the survey."""
     rows = np.flatnonzero(np.maximum(labels, survey.surge[cells]) >= 0)
     cells, verdicts = cells[rows], survey.verdicts
     surge = np.where(ignored[rows], IGNORED, survey.surge[cells])
     share = (verdicts.expected * ONE_DEVICE / np.maximum(verdicts.devices, 1)).astype(np.int64)
-    return Members(rows, labels[rows], surge, marks[rows] >> 1, share[cells], verdicts.score[cells])
-
-
-def _marks(events: Ints, marks: Ints) -> Ints:
-    """A mark is an event's tag, then a bit that is set once the device has been out of it for a period."""
-    return np.where(events >= 0, tags(events) << 1, (marks | 1) | -(marks & 1))
+    return Members(rows, labels[rows], surge, tags[rows], share[cells], verdicts.score[cells])
 
 
 def _publish(

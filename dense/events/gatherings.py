@@ -12,7 +12,6 @@ from dense.arrays import Bools, Floats, Ints
 from dense.columns import Columns
 from dense.events.outline import merge_extremes, outlines
 from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Pieces, add_up, median_ages_s
-from dense.events.significance import excess_score
 from dense.geo.sphere import directions
 
 _SMALL_PART = 3
@@ -107,22 +106,20 @@ def describe(account: Account, grouping: Grouping, surge_scores: Floats, *, know
     used = np.flatnonzero(targets >= 0)
     parts, targets = pieces.take(used % max(len(pieces), 1)), targets[used]
     size = add_up(targets, parts.size, count)
-    expected = np.maximum(add_up(targets, parts.expected, count), 1) / ONE_DEVICE
+    expected = add_up(targets, parts.expected, count) / ONE_DEVICE
     lat, lon = directions(add_up(targets, parts.vectors, count))
     extremes = merge_extremes(parts.extremes, targets, count)
     outline, area_m2, radius_m = outlines(extremes, lat=lat, lon=lon)
     surge = np.arange(count) >= count - len(grouping.surges)
     whole = np.zeros(count + 1, np.bool_)
     whole[grouping.of_cluster] = True
-    score = _routine_scores(pieces, grouping) if known else _contrast_scores(size, expected, grouping)
-    score[surge] += surge_scores[grouping.surges]
     ages = account.ages.regroup(grouping.by_cluster, grouping.by_surge)
     return Gatherings(
         surge=surge,
         whole=whole[:-1],
         size=size,
         expected=expected if known else np.full(count, np.nan),
-        score=score,
+        score=_scores(pieces, grouping, surge_scores, known=known),
         lat=lat,
         lon=lon,
         area_m2=area_m2,
@@ -133,18 +130,10 @@ def describe(account: Account, grouping: Grouping, surge_scores: Floats, *, know
     )
 
 
-def _routine_scores(pieces: Pieces, grouping: Grouping) -> Floats:
-    """A cluster scores as its highest cell outside any surge. A surge starts from nothing."""
+def _scores(pieces: Pieces, grouping: Grouping, surge_scores: Floats, *, known: bool) -> Floats:
+    """A gathering scores as its highest block. A crush adds how far it stands above its crowd, so it outranks that."""
     score = np.zeros(grouping.count + 1)
-    np.maximum.at(score, np.where(pieces.surge < 0, grouping.of_piece, -1), pieces.score)
-    score[grouping.count - len(grouping.surges) :] = 0
+    np.maximum.at(score, grouping.of_piece, pieces.score)
+    surges = slice(grouping.count - len(grouping.surges), grouping.count)
+    score[surges] = surge_scores[grouping.surges] + (0 if known else score[surges])
     return score[:-1]
-
-
-def _contrast_scores(size: Ints, expected: Floats, grouping: Grouping) -> Floats:
-    """A cluster scores against the stray devices around it. A surge starts from the score of its cluster."""
-    score = excess_score(size, expected)
-    score[grouping.count - len(grouping.surges) :] = 0
-    inside = np.flatnonzero((grouping.by_surge >= 0) & (grouping.by_cluster >= 0))
-    np.maximum.at(score, grouping.by_surge[inside], score[grouping.by_cluster[inside]])
-    return score

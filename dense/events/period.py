@@ -11,6 +11,7 @@ from dense.codec import storable
 from dense.columns import Columns
 
 NO_EVENT = -1
+ID_BITS = 52
 
 
 class Kind(IntEnum):

@@ -92,7 +92,7 @@ def _age(places: Places, outlook: Outlook) -> Places:
 
 
 def _read(memory: Memory, weights: Floats, columns: Ints | slice) -> Memory:
-    total = np.zeros_like(memory[0][columns])
+    total: Memory = np.zeros_like(memory[0][columns])
     for slot in np.flatnonzero(weights):
         total += memory[slot][columns] * np.float32(weights[slot])
     return total

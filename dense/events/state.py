@@ -59,7 +59,8 @@ class SavedRoutine:
             and _is_like(self.fleet, Fleet())
             and _is_like(self.calibration, Calibration())
             and self.fleet.crowding >= 1
-            and (cell.dtype, column.dtype, table.dtype) == (np.int64, np.int64, np.float32)
+            and cell.dtype == column.dtype == np.int64
+            and table.dtype == np.float32
             and (cell.ndim, table.shape) == (1, (FIELDS, len(cell)))
             and np.array_equal(column, np.arange(len(cell)))
             and (np.diff(cell, prepend=-(2**40)) > 0).all()

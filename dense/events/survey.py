@@ -9,14 +9,14 @@ import numpy as np
 from dense.arrays import Ints
 from dense.events import census
 from dense.events.census import Counts, Verdicts
-from dense.events.contrast import CRUSH_SCORE, against_surroundings
+from dense.events.contrast import CRUSH_SCORE, against_surroundings, crushes
 from dense.events.fleet import DAY_US, Outlook, look_ahead
 from dense.events.grid import SURROUNDINGS, Grid
 from dense.events.places import Places
 from dense.events.routine import judge
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
-from dense.events.surges import SUSTAINED, Surges, Warm, find_surges, highest_neighbours
+from dense.events.surges import Surges, Warm, find_surges, highest_neighbours
 from dense.events.tracker import footprints
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
@@ -47,7 +47,7 @@ def survey_surroundings(
     grid = settings.grid
     asked = yield from region.exchange(census.halos(region, grid, counts, SURROUNDINGS))
     near = census.total(list(asked.values()))
-    verdicts = against_surroundings(region, near, settings, crushes=False)
+    verdicts = against_surroundings(region, near, settings)
     answers = yield from region.exchange(census.replies(verdicts, asked))
     verdicts = census.align(census.collate(answers.values()), counts.cell)
     return Survey(local, shared, False, verdicts, np.full(len(counts), -1), Surges.none())
@@ -70,9 +70,8 @@ def survey_routine(
     remembered, verdicts, warm = judge(region, local.places, near, settings, outlook)
     packed = warm.take(slice(0))
     if not outlook.known:
-        verdicts = against_surroundings(region, near, settings, crushes=True)
-        high = verdicts.take(verdicts.score >= SUSTAINED * CRUSH_SCORE)
-        packed = Warm(high.cell, high.score, np.zeros(len(high)))
+        verdicts = against_surroundings(region, near, settings)
+        packed = crushes(near, verdicts, settings)
     answers, reports = yield from _exchange_and_gather(region, census.replies(verdicts, asked), (warm, packed))
     found = None
     if region.coordinates:

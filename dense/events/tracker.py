@@ -15,12 +15,12 @@ from dense.columns import Columns
 from dense.events.gatherings import Gatherings
 from dense.events.grid import distinct, find
 from dense.events.links import Discs, Links, pair_off
-from dense.events.period import NO_EVENT
-from dense.events.pieces import VALUE_BITS, Histograms
+from dense.events.marks import tags_of
+from dense.events.period import ID_BITS, NO_EVENT
+from dense.events.pieces import Histograms
 from dense.events.settings import Tracking
 from dense.units import SECOND_US
 
-_ID_BITS = 52
 _NEVER = -(2**62)
 _LULL_US = 1800 * SECOND_US  # a surge may pause for this long, within one to three periods
 _YOUNG_US = 3600 * SECOND_US  # a cluster that surges this soon after it formed was the start of the surge
@@ -61,11 +61,6 @@ class Tracked:
     splits: Ints
 
 
-def tags(events: Ints) -> Ints:
-    """The leading bits of ids: enough to tell open events apart, and in the same order."""
-    return events >> (_ID_BITS - VALUE_BITS)
-
-
 def footprints(rows: Gatherings | OpenEvents, settings: Tracking) -> Discs:
     """A surge's edge is less certain than a cluster's, so it gets a wider margin."""
     margin_m = settings.eps.reach_m * np.where(rows.surge, 0.75, 0.5)
@@ -104,7 +99,7 @@ def _link(
     """Pairs that touch or have many members in common, and how alike they are. Two surges come before all others."""
     here, there = footprints(now, settings), footprints(before, settings)
     new, old = here.touching(there)
-    voted = find(tags(before.event), votes.value)
+    voted = find(tags_of(before.event), votes.value)
     ballots = votes.group[voted >= 0] << 32 | voted[voted >= 0]
     counts = np.append(votes.count[voted >= 0], 0)
     pairs = distinct(np.concatenate([new << 32 | old, ballots]))
@@ -153,7 +148,7 @@ def _new_ids(now: Gatherings, end_us: int) -> Ints:
     for word in (*(now.greatest + 0.0).view(np.uint64).T, np.uint64(0)):
         mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) + word
-    return (mixed >> np.uint64(64 - _ID_BITS)).astype(np.int64)
+    return (mixed >> np.uint64(64 - ID_BITS)).astype(np.int64)
 
 
 def _kin(

@@ -27,7 +27,7 @@ class Zones:
 
         shapely.prepare(self._shape)
         west, south, east, north = self._shape.bounds
-        held = (lat >= south) & (lat <= north) & (lon >= west) & (lon <= east)
+        held: Bools = (lat >= south) & (lat <= north) & (lon >= west) & (lon <= east)
         rows = np.flatnonzero(held)
         held[rows] = shapely.intersects_xy(self._shape, lon[rows], lat[rows])
         return held
