@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from dense.arrays import Floats, Ints
 from dense.compiled import inline, kernel
 from dense.fixes import Fixes
-from dense.units import EARTH_RADIUS_M, SECOND_US
+from dense.geo.sphere import arc_m, unit_vector
+from dense.units import SECOND_US
 
 Times = TypeVar("Times", int, Ints)
 Singles = NDArray[np.float32]
@@ -99,8 +100,7 @@ def _derive_speeds(time_us: Ints, lat: Floats, lon: Floats, speed: Singles, rows
     for group in range(len(rows)):
         new, old = rows[group], first[group]
         if old < held and time_us[new] > time_us[old] and math.isnan(speed[new]):
-            north = math.sin(math.radians(lat[new] - lat[old]) / 2)
-            east = math.sin(math.radians(lon[new] - lon[old]) / 2)
-            haversine = north**2 + math.cos(math.radians(lat[new])) * math.cos(math.radians(lat[old])) * east**2
-            metres = 2 * EARTH_RADIUS_M * math.asin(min(1.0, math.sqrt(haversine)))
+            x, y, z = unit_vector(lat[new], lon[new])
+            from_x, from_y, from_z = unit_vector(lat[old], lon[old])
+            metres = arc_m(math.sqrt((x - from_x) ** 2 + (y - from_y) ** 2 + (z - from_z) ** 2))
             speed[new] = metres * SECOND_US / (time_us[new] - time_us[old])

@@ -64,7 +64,7 @@ def announcing_compilation() -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.told:
                 self.told = True
-                print("Compiling for this machine. That can take a minute, and happens only once.", file=sys.stderr)
+                print("Compiling for this machine, which can take a minute. Later runs reuse it.", file=sys.stderr)
 
         def on_end(self, _: Any) -> None:
             pass

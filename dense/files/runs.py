@@ -44,18 +44,22 @@ def within(run: Fixes, start_us: int, stop_us: int) -> Fixes:
 
 
 def merged(pieces: Iterable[Fixes], period_us: int = 0) -> Fixes:
-    """One run. Given a period, lesser fixes are shed whenever the pieces pile up."""
+    """One run. Given a period, it has only the greatest fixes, and the others are shed whenever pieces pile up."""
+
+    def piled(held: list[Fixes]) -> Fixes:
+        pile = Fixes.concat(held)
+        return pile.take(greatest_rows(pile, period_us)) if period_us else pile
+
     held, rows, limit = [Fixes.of()], 0, 8 * BLOCK_ROWS
     for piece in pieces:
         held.append(piece)
         rows += len(piece)
         if period_us and rows > limit:
-            pile = Fixes.concat(held)
-            held = [pile.take(greatest_rows(pile, period_us))]
+            held = [piled(held)]
             rows = len(held[0])
             limit = max(limit, 2 * rows)
-    pile = Fixes.concat(held)
-    return pile.take(np.argsort(pile.time_us))
+    run = piled(held)
+    return run.take(np.argsort(run.time_us))
 
 
 @dataclass(frozen=True)

@@ -185,11 +185,10 @@ def _cluster(blocks: list[_Arrays], window: Window, settings: Settings) -> _Labe
 def _fold(
     state: Fold, block: _Arrays, labels: _Labels, window: Window, settings: Settings
 ) -> tuple[Fold, list[Closed]]:
-    state, closed = deepcopy(state), []
-    for end_us, present in presences(state.presence_at(window[0]), Fixes(**block), window, settings):
-        state.backdrop.add(lat=present.lat, lon=present.lon)
-        closed.append(state.close(end_us, present, labels[end_us].astype(np.int64), settings))
-    return state, closed
+    state, fixes = deepcopy(state), Fixes(**block)
+    state.backdrop.add(lat=fixes.lat, lon=fixes.lon)
+    found = presences(state.presence_at(window[0]), fixes, window, settings)
+    return state, [state.close(end_us, present, labels[end_us].astype(np.int64), settings) for end_us, present in found]
 
 
 def _without_fixes(state: Fold) -> Fold:

@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from itertools import repeat, takewhile
 
-from dense.arrays import Ints
 from dense.files.ahead import run_ahead
 from dense.files.runs import BLOCK_ROWS, windows
 from dense.files.trace import Progress, Trace
 from dense.fixes import Fixes
 from dense.replay.explain import explain_nothing
-from dense.replay.periods import Closed, Fold, all_presences, labels_of
+from dense.replay.periods import Closed, Fold, Window, labels_of, presences
 from dense.replay.settings import Request, Settings
-
-_Clustered = tuple[int, Fixes, Ints]
 
 
 class LocalReplay:
@@ -26,11 +22,14 @@ class LocalReplay:
         return request.choose(self._trace.sample())
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
-        """A second thread finds presence and clusters a little ahead of this one."""
-        with closing(run_ahead(repeat(partial(_some, self._clustered(settings, progress))), threads=1)) as groups:
-            for group in takewhile(len, groups):
-                for period in group:
-                    yield self.fold.close(*period, settings)
+        """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""
+        spans = windows(self._trace.runs.marks, BLOCK_ROWS, settings.period_us)
+        jobs = (partial(self._block, window, settings.period_us) for window in spans)
+        with closing(run_ahead(jobs, threads=1)) as blocks:
+            for index, (window, fixes) in enumerate(zip(spans, blocks, strict=True)):
+                progress(index / len(spans))
+                for end_us, present in presences(self.fold.presence_at(window[0]), fixes, window, settings):
+                    yield self.fold.close(end_us, present, labels_of(present, settings), settings)
 
     def explain(self, settings: Settings) -> list[str]:
         return explain_nothing(self._trace.sample(), self._trace.first_job, settings)
@@ -38,22 +37,7 @@ class LocalReplay:
     def close(self) -> None:
         self._trace.runs.close()
 
-    def _clustered(self, settings: Settings, progress: Progress) -> Iterator[_Clustered]:
-        for end_us, present in all_presences(self._blocks(settings, progress), settings):
-            self.fold.backdrop.add(lat=present.lat, lon=present.lon)
-            yield end_us, present, labels_of(present, settings)
-
-    def _blocks(self, settings: Settings, progress: Progress) -> Iterator[tuple[tuple[int, int], Fixes]]:
-        spans = windows(self._trace.runs.marks, BLOCK_ROWS, settings.period_us)
-        for index, window in enumerate(spans):
-            progress(index / len(spans))
-            yield window, self._trace.runs.between(*window, settings.period_us)
-
-
-def _some(periods: Iterator[_Clustered]) -> list[_Clustered]:
-    """Enough periods to be worth handing between threads."""
-    group, rows = [], 0
-    while rows < BLOCK_ROWS // 2 and (period := next(periods, None)):
-        group.append(period)
-        rows += len(period[1]) + 1000
-    return group
+    def _block(self, window: Window, period_us: int) -> Fixes:
+        fixes = self._trace.runs.between(*window, period_us)
+        self.fold.backdrop.add(lat=fixes.lat, lon=fixes.lon)
+        return fixes

@@ -1,7 +1,7 @@
 """A replay's two passes over the periods: presence and clusters, which any stretch of time can have apart, and then
 events and representatives, which fold in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,7 +34,7 @@ def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) 
         )
         following = int(fixes.time_us.searchsorted(end_us))
         present = advance(present, fixes.take(slice(row, following)), end_us=end_us, ttl_us=settings.ttl_us)
-        present, row = present.take(np.argsort(present.device)), following
+        present, row = present.take(np.argsort(present.device, kind="stable")), following
         if len(present):
             yield end_us, present
 
@@ -112,12 +112,3 @@ class Fold:
     def _marks_of(self, present: Fixes) -> Ints:
         rows = np.minimum(self.present.device.searchsorted(present.device), len(self.present) - 1)
         return np.where(self.present.device[rows] == present.device, self.marks[rows], NO_MARK)
-
-
-def all_presences(blocks: Iterable[tuple[Window, Fixes]], settings: Settings) -> Iterator[tuple[int, Fixes]]:
-    """`presences` over adjoining windows."""
-    last = 0, Fixes.of()
-    for window, fixes in blocks:
-        before = last[1] if last[0] == window[0] else Fixes.of()
-        for last in presences(before, fixes, window, settings):
-            yield last

@@ -1,6 +1,9 @@
 """`dense detect`."""
 
-from contextlib import ExitStack
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +26,18 @@ def _option(panel: str, metavar: str, text: str) -> Any:
 
 def _flag(panel: str, name: str, text: str) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short run."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @app.command(rich_help_panel="Files")
@@ -49,12 +64,13 @@ def detect(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
 ) -> None:
     """Find the gatherings in recorded GPS traces, and write them as tables, GeoJSON and a map."""
-    from dense.files.folder import check_folder
-
-    check_folder(out)
     if save_routine and no_routine:
         raise InputError("With --no-routine there is no routine to save. Leave out one of the two options.")
     with ExitStack() as stack:
+        stack.enter_context(_collecting_rarely())
+        from dense.files.folder import check_folder
+
+        check_folder(out)
         progress = stack.enter_context(progress_bar())
         from dense.replay.detect import detect
 
