@@ -1,22 +1,23 @@
 """The fixes in a message of our own API. A wrong shape refuses the message; a bad value drops only its row."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from dense.arrays import Bools, Ints
+from dense.arrays import Ints
 from dense.errors import InputError
 from dense.fixes import Drop, Fixes
 from dense.units import SECOND_US
 from dense.web import limits
 from dense.web.identity import DeviceKeys, anonymous_keys
-from dense.web.phones import epoch_us
+from dense.web.phones import Report, epoch_us
 from dense.web.wire import PACKED
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ class FixColumns(BaseModel):
     )
 
 
-ONE_FIX = TypeAdapter(Fix)
+_FIX = TypeAdapter(Fix)
 _ROWS = TypeAdapter(Annotated[list[Fix], Field(max_length=limits.BATCH_FIXES, fail_fast=True)])
 _COLUMNS = TypeAdapter(FixColumns)
 
@@ -73,6 +74,8 @@ class Batch:
     fixes: Fixes
     heartbeats: Fixes | None
     dropped: dict[str, int]
+    ids: list[str]  # as the message gave them, so that the reply can name a device
+    keys: Ints  # of `ids`
 
 
 def checked(shape: TypeAdapter[T], message: object) -> T:
@@ -92,11 +95,30 @@ def _is_field(part: str, place: tuple[int | str, ...]) -> bool:
     return part == place[0] or not ("[" in part or "-" in part or part in ("bytes", "float", "int", "str"))
 
 
-def is_one_fix(message: object) -> bool:
-    return isinstance(message, dict) and not isinstance(message.get("lat"), list | bytes)
+def is_one_fix(message: object) -> TypeGuard[dict[str, Any]]:
+    return isinstance(message, dict) and not isinstance(message.get("lat"), (list, bytes))
 
 
-def read_time_us(time: float | str | None) -> int:
+def read_fix(message: object, *, now_us: int) -> Report | Drop:
+    fix = checked(_FIX, message)
+    time_us = _time_us(fix["time"]) if "time" in fix else now_us
+    if time_us == NO_TIME:
+        return Drop.NO_TIME
+    lat, lon = fix.get("lat"), fix.get("lon")
+    if (lat is None or lon is None) and not (fix.get("heartbeat") and lat is lon):
+        return Drop.NO_POSITION
+    name, speed, battery = fix.get("id"), fix.get("speed"), fix.get("battery")
+    return Report(
+        None if name is None else str(name),
+        time_us,
+        lat,
+        lon,
+        speed if speed is not None and 0 <= speed <= 1e6 else math.nan,
+        battery if battery is not None and 0 <= battery <= 1 else math.nan,
+    )
+
+
+def _time_us(time: float | str | None) -> int:
     """`NO_TIME` for one that is missing, unreadable, ambiguous for want of a zone, or outside the calendar."""
     if isinstance(time, str):
         try:
@@ -115,8 +137,11 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
     lon, time_us = _array(columns, "lon", count), _times(columns, count, now_us)
     beating = np.zeros(count, bool) if columns.heartbeat is None else _array(columns, "heartbeat", count) != 0
 
+    ids = _as_text(columns.id or [])
+    id_keys = keys.many(ids)
     if columns.id is not None:
-        devices, nameless = _devices(columns, columns.id, count, keys)
+        devices = _per_fix(id_keys, columns, count)
+        nameless = devices == keys.one("")
     elif device is not None:
         devices, nameless = np.full(count, device), np.zeros(count, bool)
     elif columns.time is None and columns.time_us is None:
@@ -134,6 +159,8 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
         fixes if usable.all() else fixes.take(usable),
         fixes.take(beating) if beating.any() else None,
         {reason.value: int(rows) for reason, rows in dropped.items()},
+        ids,
+        id_keys,
     )
 
 
@@ -184,21 +211,21 @@ def _times(columns: FixColumns, count: int, now_us: int) -> Ints:
         raise InputError("Give time or time_us, not both.")
     if isinstance(columns.time, list) and str in set(map(type, columns.time)):
         _check_length("time", len(columns.time), count)
-        return np.fromiter(map(read_time_us, columns.time), np.int64, count)
+        return np.fromiter(map(_time_us, columns.time), np.int64, count)
     seconds = _array(columns, "time", count)
     readable = np.abs(seconds) <= _LAST_S
     return np.where(readable, np.rint(np.where(readable, seconds, 0) * SECOND_US).astype(np.int64), NO_TIME)
 
 
-def _devices(columns: FixColumns, ids: list[Any], count: int, keys: DeviceKeys) -> tuple[Ints, Bools]:
-    """Each fix's key, and which fixes have no id."""
-    names = ids if set(map(type, ids)) <= {str} else ["" if name is None else str(name) for name in ids]
-    devices = keys.many(names)
+def _as_text(ids: list[Any]) -> list[str]:
+    return ids if set(map(type, ids)) <= {str} else ["" if name is None else str(name) for name in ids]
+
+
+def _per_fix(id_keys: Ints, columns: FixColumns, count: int) -> Ints:
     if columns.index is None:
-        _check_length("id", len(names), count)
-    else:
-        index = _array(columns, "index", count)
-        if count and index.max() >= len(names):
-            raise InputError(f"The column index holds {index.max()}, but there are only {len(names):,} ids.")
-        devices = devices[index]
-    return devices, devices == keys.one("")
+        _check_length("id", len(id_keys), count)
+        return id_keys
+    index = _array(columns, "index", count)
+    if count and index.max() >= len(id_keys):
+        raise InputError(f"The column index holds {index.max()}, but there are only {len(id_keys):,} ids.")
+    return id_keys[index]

@@ -9,4 +9,6 @@ PHONE_FIXES = 2_000
 ID_CHARS = 256
 SOCKETS = 20_000
 SOCKET_WINDOW = 16  # messages of one WebSocket that may await their answers; then reading pauses
-DEVICE_REQUESTS_PER_S = 200  # for one device's token
+SOCKET_DEVICES = 100_000  # that one gateway's WebSocket can be pushed requests for
+DEVICE_REQUESTS_PER_S = 1_000  # for one device's token
+BATCH_READINGS = 10_000

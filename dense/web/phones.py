@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -125,15 +125,6 @@ def overland(message: Message) -> Reports:
         for point in points
         if not _child(point, "properties").get("action") and _child(point, "properties").get("type") != "trip"
     ]
-
-
-PARSERS: dict[str, Callable[[Message], Reports]] = {
-    "traccar": traccar,
-    "osmand": osmand,
-    "traccar-forward": traccar_forward,
-    "owntracks": owntracks,
-    "overland": overland,
-}
 
 
 def epoch_us(moment: datetime) -> int:

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import msgpack
 
-from dense.errors import DenseError
+from dense.errors import DenseError, InputError
 
 _PREFIX = "dense1_"
 _SIGNATURE_BYTES = 16
@@ -25,6 +25,10 @@ class BadToken(DenseError):
     """A token that is not, or is no longer, one of this cluster's."""
 
 
+class Forbidden(DenseError):
+    """A genuine token that does not allow this."""
+
+
 @dataclass(frozen=True)
 class Holder:
     """Whom a token is for."""
@@ -33,15 +37,13 @@ class Holder:
     stream: str | None = None
     device: int | None = None  # the salted key, so that a token does not give the id away
 
+    def __post_init__(self) -> None:
+        needs = self.role in (Role.GATEWAY, Role.DEVICE), self.role is Role.DEVICE
+        if (self.stream is not None, self.device is not None) != needs:
+            raise InputError("A token is for: viewer, operator, gateway STREAM, or device STREAM ID.")
+
     def __str__(self) -> str:
         return "/".join(str(part) for part in (self.role, self.stream, self.device) if part is not None)
-
-    @property
-    def may_read(self) -> bool:
-        return self.role in (Role.OPERATOR, Role.VIEWER)
-
-    def may_write(self, stream: str) -> bool:
-        return self.role is Role.OPERATOR or (self.role is not Role.VIEWER and self.stream == stream)
 
 
 @dataclass(frozen=True)

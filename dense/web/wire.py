@@ -12,6 +12,7 @@ from dense.fixes import Fixes
 
 JSON = "application/json"
 MSGPACK = "application/msgpack"
+KEEP_ALIVE_S = 5.0  # the longest silence in a live feed
 
 PACKED = {
     "index": "<u4",

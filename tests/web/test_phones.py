@@ -128,6 +128,6 @@ DOCUMENTS = st.recursive(
 
 @given(DOCUMENTS.map(json.dumps).map(str.encode) | st.binary())
 def test_no_body_makes_a_parser_raise(body):
-    for parse in phones.PARSERS.values():
+    for parse in (phones.traccar, phones.osmand, phones.traccar_forward, phones.owntracks, phones.overland):
         for report in parse(Message(body, NOW_US)):
             assert isinstance(report, Drop) or abs(report.time_us) < 2**63

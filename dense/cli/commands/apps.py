@@ -1,0 +1,100 @@
+"""`dense submit`, `apps`, `stop` and `components`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from dense.cli.connection import AppArgument, JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
+from dense.cli.console import print_table, say
+from dense.errors import InputError
+
+app = typer.Typer()
+
+_PANEL = "Applications"
+
+
+@app.command(rich_help_panel=_PANEL)
+def submit(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The application's graph, in YAML.")],
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Start an application, or update the one of that name."""
+    from dense.graph.attachments import read_submission
+
+    graph, files = read_submission(file)
+    answer = ask(node, key, token, "POST", "/v1/apps", {"graph": graph, "files": files, "source": str(file)})
+    name, stream, period = (answer["app"][field] for field in ("name", "stream", "period"))
+    say(
+        f"{'Updated' if answer['updated'] else 'Started'} {name}: every {period}, on the stream {stream}.",
+        *answer["notes"],
+    )
+    if not answer["updated"]:
+        live = f"Set up a phone with: dense token device {stream} ID"
+        say(f"Send it a trace with: dense send {name} PATH" if answer["app"]["clock"] == "replay" else live)
+
+
+@app.command(rich_help_panel=_PANEL)
+def apps(
+    as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
+) -> None:
+    """List the applications."""
+    found = ask(node, key, token, "GET", "/v1/apps")
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("There are no applications. Start one with: dense submit app.yaml")
+    else:
+        rows = (
+            [one["name"], "running" if one["running"] else "stopped"]
+            + [one[field] for field in ("stream", "period", "clock")]
+            + [", ".join(one["components"])]
+            for one in found
+        )
+        print_table(["Application", "State", "Stream", "Period", "Clock", "Components"], rows)
+
+
+@app.command(rich_help_panel=_PANEL)
+def stop(name: AppArgument, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None) -> None:
+    """Stop an application. Its results can still be exported."""
+    ask(node, key, token, "DELETE", f"/v1/apps/{quote(name, safe='')}")
+    say(f"Stopped {name}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def components(
+    use: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one's settings.")] = None,
+    as_json: JsonOption = False,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """List the components that the nodes have installed, or show one's settings."""
+    cards = [card for card in ask(node, key, token, "GET", "/v1/components") if use in (None, card["use"])]
+    if not cards:
+        raise InputError(f"No node has a component named {use!r}. List them with: dense components")
+    if as_json:
+        print_json(cards)
+    elif use is None:
+        rows = ([card["use"], _ports(card), str(len(card["nodes"])), card["summary"]] for card in cards)
+        print_table(["Component", "Ports", "Nodes", "What it does"], rows)
+    else:
+        card = cards[0]
+        say(f"{use} ({_ports(card)}), from {card['package']}", card["summary"], "")
+        rows = ([name, _default(about), about["description"]] for name, about in card["settings"].items())
+        print_table(["Setting", "Default", "Meaning"], rows)
+
+
+def _ports(card: dict[str, Any]) -> str:
+    inputs = [*card["inputs"], *(f"[{port}]" for port in card.get("optional_inputs", ()))]
+    return f"{', '.join(inputs)} → {card['output'] or ''}".strip()
+
+
+def _default(setting: dict[str, Any]) -> str:
+    if setting["required"]:
+        return "required"
+    default = setting["default"]
+    return "" if default is None else str(default).lower() if isinstance(default, bool) else str(default)

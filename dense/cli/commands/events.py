@@ -1,0 +1,95 @@
+"""`dense events`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from dense.cli.connection import KeyOption, NodeOption, TokenOption, print_json, with_client
+from dense.cli.console import print_table, say
+from dense.errors import InputError
+
+if TYPE_CHECKING:
+    from dense.client.client import Client
+
+app = typer.Typer()
+
+_SHOWN = 20
+
+
+@app.command(rich_help_panel="Applications")
+def events(
+    name: Annotated[str | None, typer.Argument(metavar="[APP]", help="Not needed if there is only one.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print events and estimates as they come.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print all as GeoJSON or, with --follow, JSON Lines.")
+    ] = False,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """List an application's events, the most unusual first, or follow them live."""
+    if follow and since:
+        raise InputError("--follow starts at the latest period. Leave out --since, or --follow.")
+
+    async def show(client: "Client") -> None:
+        path = f"/v1/apps/{quote(name or await _only_app(client), safe='')}"
+        if follow:
+            async for kind, data in client.listen(f"{path}/feed"):
+                say(*(_period_lines(data, as_json) if kind == "period" else _estimate_lines(data, as_json)))
+        query: dict[str, str | int] = ({"since": since} if since else {}) | ({} if as_json else {"limit": _SHOWN})
+        (print_json if as_json else _print_events)(await client.call("GET", f"{path}/events", None, **query))
+
+    with_client(node, key, token, show)
+
+
+async def _only_app(client: "Client") -> str:
+    apps = await client.call("GET", "/v1/apps")
+    names: list[str] = [one["name"] for one in apps if one["running"]] or [one["name"] for one in apps]
+    if not names:
+        raise InputError("There are no applications. Start one with: dense submit app.yaml")
+    if len(names) > 1:
+        raise InputError(f"Name one of the applications: {', '.join(names)}.")
+    return names[0]
+
+
+def _print_events(collection: Any) -> None:
+    shown = [feature["properties"] for feature in collection["features"]]
+    if not shown:
+        say("No events yet. `dense status` shows whether fixes are arriving.")
+        return
+    rows = (
+        [one["id"], one["kind"], one["start"], one["end"], f"{one['peak_size']:,}", f"{one['score']:.1f}", _place(one)]
+        for one in shown
+    )
+    print_table(["Event", "Kind", "Start", "Last seen", "Peak size", "Score", "Lat, lon"], rows)
+    if collection["total"] > len(shown):
+        say(f"These are the top {len(shown)} of {collection['total']:,}. --json prints them all.")
+
+
+def _period_lines(period: dict[str, Any], as_json: bool) -> list[str]:
+    if as_json:
+        return [json.dumps({"period_end": period["period_end"], **news}) for news in period["news"]]
+    return [
+        f"{period['period_end']}  {what:<8} {one['id']}  {one['kind']} at {_place(one)}: {one['description']}"
+        for what, one in ((news["what"], news["event"]["properties"]) for news in period["news"])
+    ]
+
+
+def _estimate_lines(rows: list[dict[str, Any]], as_json: bool) -> list[str]:
+    if as_json:
+        return [json.dumps({"what": "estimate", **row}) for row in rows]
+    return [
+        f"{row['period_end']}  estimate {row['event']}  {row['statistic']} of {row['field']}: {row['value']:.4g}"
+        + ("" if row["low"] is None else f" ({row['low']:.4g} to {row['high']:.4g})")
+        + f", from {row['answered']:,} of {row['asked']:,} asked"
+        for row in rows
+    ]
+
+
+def _place(event: dict[str, Any]) -> str:
+    return f"{event['lat']:.4f}, {event['lon']:.4f}"

@@ -1,0 +1,78 @@
+"""`dense send` and `dense export`: a trace into an application, and its results out."""
+
+import math
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dense.cli.connection import AppArgument, KeyOption, NodeOption, TokenOption, with_client
+from dense.cli.console import progress_bar, say
+from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.errors import InputError
+from dense.units import SECOND_US
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Applications")
+def send(
+    name: AppArgument,
+    paths: Paths,
+    speed: Annotated[
+        float | None,
+        typer.Option(metavar="TIMES", help="Play it this much faster than it happened. Else, as fast as accepted."),
+    ] = None,
+    columns: ColumnsOption = None,
+    tz: TzOption = None,
+    where: WhereOption = None,
+    time_format: TimeFormatOption = None,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Send recorded fixes to an application. With `clock: replay`, return once the last period is published."""
+    from dense.client.sending import Target, send_trace
+
+    if speed is not None and not 0 < speed < math.inf:
+        raise InputError(f"--speed {speed:g} is not a pace. Give a number above zero: 60 plays an hour in a minute.")
+    target = with_client(node, key, token, lambda client: Target.of(client, name))
+    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
+        if not target.replay and speed is not None:
+            say(f"{name} follows the wall clock, so each fix is dated when it is sent.")
+        elif not target.replay and trace.span_us[1] < time.time() * SECOND_US - target.ttl_us:
+            raise InputError(
+                f"{name} follows the wall clock, and all these fixes are older than its ttl, so none would count. "
+                "Give --speed to play them as if live, or submit the graph with 'clock: replay'."
+            )
+        started = time.monotonic()
+        with progress_bar() as progress:
+            tally = with_client(
+                node, key, token, lambda client: send_trace(client, target, trace, speed=speed, progress=progress)
+            )
+        done = "stored and published" if target.replay else "stored"
+        say(f"{name} {done} {tally.accepted:,} fixes in {time.monotonic() - started:.1f} s.")
+        for reason, rows in tally.dropped.items():
+            if by_node := rows - trace.tally.reasons().get(reason, 0):
+                say(f"The node dropped {by_node:,} more: {reason}.")
+        if tally.late:
+            say(f"{tally.late:,} came after their periods were sealed. Published periods never change.")
+
+
+@app.command(rich_help_panel="Applications")
+def export(
+    name: AppArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")] = Path("dense-results"),
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
+    ] = None,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Write an application's results as the files of `dense detect`."""
+    from dense.client.export import export as write_files
+
+    done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
+    say(f"Wrote {done.periods:,} periods and {done.events:,} events. Open {out / 'report.html'}", *done.notes)

@@ -1,0 +1,113 @@
+"""`dense status` and `dense retire`."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
+from dense.cli.console import print_table, say
+
+app = typer.Typer()
+
+_REGIONS_SHOWN = 12
+
+
+@app.command(rich_help_panel="Nodes")
+def status(
+    as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
+) -> None:
+    """Show the whole cluster: nodes, streams, regions and applications."""
+    cluster = ask(node, key, token, "GET", "/v1/status")
+    if as_json:
+        print_json(cluster)
+        return
+    print_table(["Node", "State", "Address", "Regions", "Devices", "CPU %", "MB"], map(_node_row, cluster["nodes"]))
+    if cluster["problem"]:
+        say("", cluster["problem"])
+    elif not cluster["streams"]:
+        say("", "No application is running. Start one with: dense submit app.yaml")
+    for stream in cluster["streams"]:
+        _print_stream(stream)
+    if cluster["apps"]:
+        say("")
+        headings = [
+            "Application",
+            "k",
+            "Limited by",
+            "Latency p99 / deadline",
+            "Readings",
+            "Missed",
+            "Saved",
+            "MB saved",
+        ]
+        print_table(headings, map(_app_row, cluster["apps"]))
+    for one in cluster["apps"]:
+        for name, part in one["components"].items():
+            if part["error"]:
+                say(f"{one['name']}: {name} is failing: {part['error']}")
+
+
+@app.command(rich_help_panel="Operations")
+def retire(
+    node_id: Annotated[str, typer.Argument(metavar="NODE", help="Its id, as `dense status` shows it.")],
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Remove a stopped or dead node for good. Its data folder can never join again."""
+    ask(node, key, token, "DELETE", f"/v1/nodes/{quote(node_id, safe='')}")
+    say(f"Retired {node_id}.")
+
+
+def _node_row(node: dict[str, Any]) -> list[str]:
+    if not node["alive"]:
+        state = "stopped" if node["leaving"] else "dead"
+    else:
+        state = next((name for name in ("leaving", "leader", "voter") if node[name]), "alive")
+    load = node["load"]
+    usage = [f"{load['cpu'] * 100:.0f}", f"{load['memory_bytes'] / 2**20:,.0f}"] if load else ["-", "-"]
+    return [node["id"], state, node["url"] or node["address"], f"{node['regions']:,}", f"{node['devices']:,}", *usage]
+
+
+def _print_stream(stream: dict[str, Any]) -> None:
+    accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
+    dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
+    heard = "No fix has come yet." if stream["silent_s"] is None else f"Silent for {_span(stream['silent_s'])}."
+    say(
+        "",
+        f"Stream {stream['stream']}, every {stream['period']}, for {', '.join(stream['apps'])}",
+        f"  {stream['received']:,} fixes received: {accepted}{dropped}. {heard}",
+    )
+    if stream["last_period_end"]:
+        partial = ", with a region missing" if stream["partial"] else ""
+        closed = f"closed in {_span(stream['close_s'])}{partial}"
+        say(f"  {stream['online']:,} devices online at {stream['last_period_end']}, the last period, {closed}.")
+    if stream["error"]:
+        say(f"  Periods are not closing: {stream['error']}")
+    regions = sorted(stream["regions"], key=lambda region: region["bounds"][2] - region["bounds"][0])
+    if len(regions) > 1:
+        rows = (
+            [", ".join(f"{edge:.4f}" for edge in region["bounds"]), region["owner"], region["standby"] or "none"]
+            for region in regions[:_REGIONS_SHOWN]
+        )
+        say("")
+        print_table(["Region (W, S, E, N)", "Owner", "Standby"], rows)
+    if len(regions) > _REGIONS_SHOWN:
+        say(f"These are the smallest {_REGIONS_SHOWN} of {len(regions):,} regions. --json lists them all.")
+
+
+def _app_row(one: dict[str, Any]) -> list[str]:
+    if one["k"] is None:
+        return [one["name"], "-", "it samples nothing", *"-----"]
+    latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
+    counts = (f"{one[name]:,}" for name in ("readings", "missed", "readings_saved"))
+    timing = f"{latency} / {_span(one['deadline_s'])}"
+    return [one["name"], str(one["k"]), one["limited_by"] or "", timing, *counts, f"{one['bytes_saved'] / 2**20:,.1f}"]
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1000:.0f} ms"

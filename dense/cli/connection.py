@@ -1,0 +1,68 @@
+"""The options of every command that talks to a cluster."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from dense.host import defaults
+
+if TYPE_CHECKING:
+    from dense.client.client import Client
+
+T = TypeVar("T")
+
+_PANEL = "Cluster"
+
+AppArgument = Annotated[str, typer.Argument(metavar="APP", help="The application's name.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+NodeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--node",
+        envvar="DENSE_NODE",
+        metavar="URL",
+        help=f"Any node, or several with commas, tried in turn. {defaults.URL} unless given.",
+        rich_help_panel=_PANEL,
+    ),
+]
+KeyOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--key",
+        envvar="DENSE_KEY",
+        metavar="FILE",
+        help="The cluster's key file. Unless given, the one that a node makes on this machine.",
+        rich_help_panel=_PANEL,
+    ),
+]
+TokenOption = Annotated[
+    str | None,
+    typer.Option(
+        "--token", envvar="DENSE_TOKEN", metavar="TOKEN", help="Used instead of the key file.", rich_help_panel=_PANEL
+    ),
+]
+
+
+def with_client(node: str | None, key: Path | None, token: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from dense.client.credentials import connect
+
+    async def connected() -> T:
+        async with connect(node, key, token) as client:
+            return await work(client)
+
+    return asyncio.run(connected())
+
+
+def ask(node: str | None, key: Path | None, token: str | None, method: str, path: str, body: object = None) -> Any:
+    """Make one call."""
+    return with_client(node, key, token, lambda client: client.call(method, path, body))
+
+
+def print_json(document: object) -> None:
+    import json
+
+    print(json.dumps(document, indent=2))

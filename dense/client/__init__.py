@@ -1,0 +1,1 @@
+"""Talking to a cluster over HTTP, as the commands do."""

@@ -1,0 +1,44 @@
+"""Finding a cluster, and proving a right to use it."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from dense.client.client import Client
+from dense.errors import InputError
+from dense.host import defaults
+from dense.host.settings import parse_url
+from dense.units import SECOND_US
+from dense.web.tokens import Holder, Role, mint
+from dense_overlay.keys import KeyFile
+
+_LIFE_US = 900 * SECOND_US
+
+
+def connect(nodes: str | None = None, key: Path | None = None, token: str | None = None) -> Client:
+    """A client for `async with`. A token comes before a key file; with neither, the default node's key file is used."""
+    urls = [parse_url(url) for url in (nodes or "").split(",") if url.strip()] or [defaults.URL]
+    return Client(list(dict.fromkeys(urls)), _given(token.strip()) if token else _operator(key))
+
+
+def _given(token: str) -> Callable[[], str]:
+    if not (token.isascii() and token.isprintable()) or " " in token:
+        raise InputError("That is not a token. Give only the first line of what `dense token` printed.")
+    return lambda: token
+
+
+def _operator(key: Path | None) -> Callable[[], str]:
+    """The key never leaves this machine: each call carries an operator's token that soon expires."""
+    if key is None and not defaults.key_file().exists():
+        raise InputError(
+            f"There is no key file at {defaults.key_file()}. Start a node here with `dense node`; "
+            "or give --key (DENSE_KEY) or --token (DENSE_TOKEN) for one that runs elsewhere."
+        )
+    key_file = KeyFile(key or defaults.key_file())
+
+    def fresh() -> str:
+        now_us = int(time.time()) // 60 * 60 * SECOND_US
+        # In a rotation, every node knows the older secret, and some may not know the newer one yet.
+        return mint(Holder(Role.OPERATOR), key_file.keys.token[-1], now_us=now_us, expires_us=now_us + _LIFE_US)
+
+    return fresh

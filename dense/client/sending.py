@@ -1,0 +1,139 @@
+"""Sending a recorded trace to an application, as fast as it is accepted or at a chosen pace."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+from urllib.parse import quote
+
+import numpy as np
+
+from dense.client.client import Client
+from dense.errors import DenseError
+from dense.fixes import Fixes
+from dense.runtime.tally import Tally
+from dense.units import SECOND_US
+from dense.web import wire
+
+if TYPE_CHECKING:
+    from dense.files.trace import Trace
+
+BATCH_FIXES = 1 << 17
+PATIENCE_S = 120.0  # long enough for a lone node to restart
+LONGEST_SILENCE_S = 60.0  # at a chosen pace, a longer gap in the trace is cut to this
+
+_IN_FLIGHT = 4
+_TICK_S = 0.1
+
+
+@dataclass(frozen=True)
+class Target:
+    """An application, as a sender sees it."""
+
+    stream: str
+    replay: bool
+    period_us: int
+    ttl_us: int
+    tz: str
+    future_us: int  # the node drops fixes after this time
+
+    @classmethod
+    async def of(cls, client: Client, app: str) -> Self:
+        return cls(**await client.call("GET", f"/v1/apps/{quote(app, safe='')}/input"))
+
+
+async def send_trace(
+    client: Client,
+    target: Target,
+    trace: "Trace",
+    *,
+    speed: float | None = None,
+    progress: Callable[[str, float], None] = lambda step, share: None,
+) -> Tally:
+    """Return once every fix is stored and, in a replay, the last period is published.
+
+    Several batches are in flight at once. A period is declared complete only when all batches before its end are
+    acknowledged. With `speed` and a wall clock, each fix is dated at the moment that it is due to be sent.
+    """
+    client.patience_s = PATIENCE_S
+    flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
+    total, last_us, declared_us = Tally(), None, None
+    dropped: Mapping[str, int] = trace.tally.reasons()
+
+    async def land() -> None:
+        nonlocal total, last_us, declared_us
+        total += await flight[0][0]
+        time_us = flight.popleft()[1]
+        last_us = last_us if time_us is None else time_us
+        progress("Sending", total.received / trace.tally.received)
+        if target.replay and last_us is not None and declared_us != last_us - last_us % target.period_us:
+            declared_us = last_us - last_us % target.period_us
+            await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us})
+
+    try:
+        async for fixes in _batches(trace.blocks()) if speed is None else _paced(trace.blocks(), speed, target):
+            body = await asyncio.to_thread(_packed, fixes, trace, dropped)
+            kept = np.searchsorted(fixes.time_us, target.future_us, "right")
+            flight.append(
+                (asyncio.create_task(_post(client, target, body)), int(fixes.time_us[kept - 1]) if kept else None)
+            )
+            dropped = {}
+            while flight and (len(flight) >= _IN_FLIGHT or flight[0][0].done() or speed is not None):
+                await land()
+        while flight:
+            await land()
+    finally:
+        for task, _ in flight:
+            task.cancel()
+        await asyncio.gather(*(task for task, _ in flight), return_exceptions=True)
+    if target.replay and declared_us is not None:
+        progress("Waiting for the last periods", 1.0)
+        await _publish(client, target, declared_us + target.period_us)
+    return total
+
+
+async def _post(client: Client, target: Target, body: bytes) -> Tally:
+    receipt = await client.call("POST", f"/v1/fixes/{target.stream}", body, requests="no")
+    return Tally(receipt["accepted"], receipt["late"], receipt["dropped"])
+
+
+async def _publish(client: Client, target: Target, until_us: int) -> None:
+    await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": until_us})
+    fine_at = time.monotonic()
+    while not (state := await client.call("POST", f"/v1/published/{target.stream}", {"until_us": until_us}))[
+        "published"
+    ]:
+        if state["error"] is None:
+            fine_at = time.monotonic()
+        elif time.monotonic() - fine_at > PATIENCE_S:
+            raise DenseError(f"Every fix is stored, but periods are not closing: {state['error']}")
+
+
+def _packed(fixes: Fixes, trace: "Trace", dropped: Mapping[str, int]) -> bytes:
+    devices, index = np.unique(fixes.device, return_inverse=True)
+    return wire.pack_batch(replace(fixes, device=index), trace.names(devices).to_list(), dropped)
+
+
+async def _batches(blocks: Iterator[Fixes]) -> AsyncIterator[Fixes]:
+    while (block := await asyncio.to_thread(next, blocks, None)) is not None:
+        for start in range(0, len(block), BATCH_FIXES):
+            yield block.take(slice(start, start + BATCH_FIXES))
+
+
+async def _paced(blocks: Iterator[Fixes], speed: float, target: Target) -> AsyncIterator[Fixes]:
+    """Each fix when it is due, in batches a tick apart."""
+    previous_us, previous_due = None, time.time()
+    async for batch in _batches(blocks):
+        gaps_us = np.diff(batch.time_us, prepend=batch.time_us[0] if previous_us is None else previous_us)
+        due = previous_due + np.cumsum(np.minimum(gaps_us / (speed * SECOND_US), LONGEST_SILENCE_S))
+        previous_us, previous_due = batch.time_us[-1], due[-1]
+        fixes = batch if target.replay else replace(batch, time_us=np.rint(due * SECOND_US).astype(np.int64))
+        sent = 0
+        while sent < len(fixes):
+            if (wait_s := due[sent] - time.time()) > 0:
+                await asyncio.sleep(max(wait_s, _TICK_S))
+            ready = max(sent + 1, int(np.searchsorted(due, time.time(), "right")))
+            yield fixes.take(slice(sent, ready))
+            sent = ready

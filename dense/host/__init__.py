@@ -1,0 +1,1 @@
+"""The process that a node runs in: its files, ports and signals."""

@@ -1,0 +1,109 @@
+"""Who may do what. Revocations are in the replicated table, so one made on any node holds on all."""
+
+import time
+from collections import Counter
+from enum import Enum
+
+from dense.runtime.refusals import Overloaded
+from dense.web import limits
+from dense.web.tokens import BadToken, Forbidden, Grant, Holder, Role, verify
+from dense_overlay.keys import KeyFile
+from dense_overlay.peer import Peer
+
+REVOKED = "c/revoked/"  # followed by a token's serial or a holder; the value is the time of revoking
+_REMEMBERED = 20_000
+
+
+class Access(Enum):
+    """The roles that may use a route. A gateway or a device is further held to its own stream."""
+
+    OPEN = ()
+    ANY = tuple(Role)
+    READ = (Role.OPERATOR, Role.VIEWER)
+    WRITE = (Role.OPERATOR, Role.GATEWAY, Role.DEVICE)
+    FEED = (Role.OPERATOR, Role.GATEWAY)
+    OPERATE = (Role.OPERATOR,)
+
+    def __init__(self, *roles: Role) -> None:
+        self.roles = roles
+
+
+def check_stream(holder: Holder, stream: str) -> None:
+    if holder.stream is not None and holder.stream != stream:
+        raise Forbidden(f"This token is for the stream {holder.stream!r} only.")
+
+
+class Gate:
+    def __init__(self, peer: Peer, key_file: KeyFile) -> None:
+        self._peer, self._key_file = peer, key_file
+        self._secrets = key_file.keys.token
+        self._revoked: dict[str, int] = {}
+        self._genuine: dict[str, Grant] = {}  # emptied when a secret or a revocation changes
+        self._second, self._requests = 0, Counter[int]()
+        for key, value in peer.table.scan(REVOKED):
+            self._on_revoked(key, value)
+        peer.table.watch(REVOKED, self._on_revoked)
+
+    def admit(self, token: str, access: Access, stream: str | None = None) -> Holder:
+        """Call it for each request, and again for each message of a connection that stays open."""
+        holder = self._grant(token).holder
+        if holder.role not in access.roles:
+            raise Forbidden(f"This needs a token for: {', '.join(access.roles)}. Yours is for a {holder.role}.")
+        if stream is not None:
+            check_stream(holder, stream)
+        if holder.device is not None:
+            self._count_request(holder.device)
+        return holder
+
+    def holds(self, token: str) -> bool:
+        """Whether a token that was admitted is still good."""
+        try:
+            self._grant(token)
+        except BadToken:
+            return False
+        return True
+
+    async def revoke_token(self, token: str) -> Holder:
+        grant = verify(token, self._key_file.keys.token)
+        await self._revoke(grant.serial)
+        return grant.holder
+
+    async def revoke_holder(self, holder: Holder) -> None:
+        """End every token made for this holder so far. Later ones work."""
+        await self._revoke(str(holder))
+
+    async def _revoke(self, name: str) -> None:
+        await self._peer.commit({REVOKED + name: b"%d" % (time.time_ns() // 1000)})
+
+    def _grant(self, token: str) -> Grant:
+        if (secrets := self._key_file.keys.token) != self._secrets:
+            self._secrets, self._genuine = secrets, {}
+        grant = self._genuine.get(token) or self._verify(token)
+        if grant.expires_us is not None and grant.expires_us < time.time() * 1e6:
+            raise BadToken("This token has expired. If it is new, compare this machine's clock with the node's.")
+        return grant
+
+    def _verify(self, token: str) -> Grant:
+        if not token:
+            raise BadToken("Give a token: as 'Authorization: Bearer TOKEN', a Basic password or ?token=TOKEN.")
+        grant = verify(token, self._secrets)
+        # Tokens that expire are the commands' own, signed afresh with the key file, which no revocation can stop.
+        lasting = grant.expires_us is None
+        if grant.serial in self._revoked or (lasting and grant.issued_us <= self._revoked.get(str(grant.holder), -1)):
+            raise BadToken("This token has been revoked.")
+        if len(self._genuine) >= _REMEMBERED:
+            self._genuine.clear()
+        self._genuine[token] = grant
+        return grant
+
+    def _count_request(self, device: int) -> None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._requests = second, Counter()
+        self._requests[device] += 1
+        if self._requests[device] > limits.DEVICE_REQUESTS_PER_S:
+            raise Overloaded(f"A device may make {limits.DEVICE_REQUESTS_PER_S:,} requests a second.")
+
+    def _on_revoked(self, key: str, value: bytes | None) -> None:
+        if value is not None:
+            self._revoked[key.removeprefix(REVOKED)] = int(value)
+            self._genuine.clear()

@@ -1,0 +1,84 @@
+"""Our own API for fixes and readings, over plain HTTP."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from dense.regions.settle import Reach
+from dense.web.access import Access
+from dense.web.bodies import STRICT, Fix, FixColumns, checked, is_one_fix
+from dense.web.readings import Reading, ReadingsReceipt, take_readings
+from dense.web.receipts import Receipt, receipt, requests_for
+from dense.web.routing import Call, Routes, json_response
+
+routes = Routes()
+
+_LONGEST_WAIT_S = 5
+
+
+@routes.add(
+    "POST",
+    "/v1/fixes/{stream}",
+    Access.WRITE,
+    body=Fix | list[Fix] | FixColumns,
+    reply=Receipt,
+    query={"requests": "`no` if these devices cannot answer requests for readings."},
+)
+async def send_fixes(call: Call) -> Receipt | web.Response:
+    """Send one fix, a list of fixes, or columns.
+
+    The answer comes once they are stored, and carries any requests for readings. Sending a fix again is harmless.
+    A lone fix that is dropped is answered with 422.
+    """
+    site, stream, device = call.site, call.request.match_info["stream"], call.holder.device
+    message = await call.message(call.body_limit)
+    item = await site.inlet.read(message, device)
+    askable = call.request.query.get("requests") != "no"
+    tally = await site.inlet.store(stream, item, device=device, reach=Reach.POLLED if askable else Reach.NONE)
+    answer = receipt(site, stream, item, tally, requests_for(site, stream, item, device) if askable else [])
+    if tally.dropped and is_one_fix(message):
+        site.refusals["dropped"] += 1
+        return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(tally.dropped)}."}, 422)
+    return answer
+
+
+@routes.add("POST", "/v1/readings/{stream}", Access.WRITE, body=Reading | list[Reading], reply=ReadingsReceipt)
+async def send_readings(call: Call) -> ReadingsReceipt:
+    """Answer requests for readings, at the node that made them."""
+    site, message = call.site, await call.message(call.body_limit)
+    return take_readings(site.apps.devices, site.inlet, call.request.match_info["stream"], message, call.holder.device)
+
+
+@with_config(STRICT)
+class Completion(TypedDict):
+    until_us: int
+
+
+_COMPLETION = TypeAdapter(Completion)
+
+
+@routes.add("POST", "/v1/complete/{stream}", Access.FEED, body=Completion)
+async def complete(call: Call) -> dict[str, int]:
+    """Declare that a replay has sent every fix before `until_us`, so that the periods up to then may close."""
+    until_us = checked(_COMPLETION, await call.message())["until_us"]
+    await call.site.node.complete(call.request.match_info["stream"], _in_calendar(until_us))
+    return {}
+
+
+@routes.add("POST", "/v1/published/{stream}", Access.FEED, body=Completion)
+async def published(call: Call) -> dict[str, object]:
+    """Wait a few seconds at most for a replay's periods up to `until_us`. Says if they are published, or why not."""
+    node, stream = call.site.node, call.request.match_info["stream"]
+    until_us = checked(_COMPLETION, await call.message())["until_us"]
+    try:
+        await asyncio.wait_for(node.published(stream, _in_calendar(until_us)), _LONGEST_WAIT_S)
+    except TimeoutError:
+        errors = (flow.error for flow in await node.progress() if flow.stream == stream and flow.error)
+        return {"published": False, "error": next(errors, None)}
+    return {"published": True, "error": None}
+
+
+def _in_calendar(time_us: int) -> int:
+    return max(-(2**60), min(time_us, 2**60))

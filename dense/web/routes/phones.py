@@ -1,0 +1,35 @@
+"""Stock tracking apps. They resend a message until it succeeds, so an unusable fix is counted and acknowledged."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+
+from dense.web import phones, wire
+from dense.web.access import Access
+from dense.web.inlet import now_us
+from dense.web.phones import Message, Report, Reports
+from dense.web.routing import Call, Routes
+
+routes = Routes()
+
+
+def _serve(name: str, methods: str, parse: Callable[[Message], Reports], success: bytes) -> None:
+    async def report(call: Call) -> web.Response:
+        request = call.request
+        reports = parse(Message(await call.body(), now_us(), request.query, request.headers))
+        if named := request.query.get("id"):
+            reports = [one._replace(id=named) if isinstance(one, Report) else one for one in reports]
+        if reports:
+            await call.site.inlet.store_reports(request.match_info["stream"], reports, device=call.holder.device)
+        return web.Response(body=success, content_type=wire.JSON) if success else web.Response()
+
+    report.__name__, report.__doc__ = parse.__name__, parse.__doc__
+    query = {"id": "The device's id, in place of the one in the message."}
+    routes.add(methods, f"/v1/{name}/{{stream}}", Access.WRITE, query=query)(report)
+
+
+_serve("traccar", "GET POST", phones.traccar, b"")
+_serve("osmand", "GET POST", phones.osmand, b"")
+_serve("traccar-forward", "POST", phones.traccar_forward, b"")
+_serve("owntracks", "POST", phones.owntracks, b"[]")
+_serve("overland", "POST", phones.overland, b'{"result":"ok"}')

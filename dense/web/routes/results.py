@@ -1,0 +1,128 @@
+"""What applications have published: as documents, and as a live feed."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from aiohttp import web
+
+from dense import codec
+from dense.errors import DenseError
+from dense.events.chronicle import Chronicle, Events
+from dense.events.features import features
+from dense.events.period import Period
+from dense.runtime.apps import records
+from dense.runtime.apps.notices import Announcer
+from dense.units import parse_duration_us
+from dense.web import wire
+from dense.web.access import Access
+from dense.web.routing import Call, Routes
+from dense.web.status import iso_time
+from dense.web.tokens import Role
+from dense_overlay.errors import OverlayError
+
+routes = Routes()
+
+_PAGE_BYTES = 4 << 20
+_PAGE_PERIODS = 500
+_AFTER = {"after_us": "Only periods that end after this, in Unix microseconds."}
+_SINCE = {"since": "Only this long back from the latest period, such as `6h`."}
+
+
+async def _start(call: Call) -> tuple[str, int | None]:
+    """The application, and the time after which its periods are wanted."""
+    name, after_us = call.request.match_info["app"], call.integer("after_us")
+    if since := call.request.query.get("since"):
+        back_us, latest = parse_duration_us(since), await call.site.apps.latest(name)
+        after_us = latest.end_us - back_us if latest else after_us
+    return name, after_us
+
+
+@routes.add(
+    "GET", "/v1/apps/{app}/events", Access.READ, query=_AFTER | _SINCE | {"limit": "At most so many, the top first."}
+)
+async def events(call: Call) -> dict[str, Any]:
+    """Events as a GeoJSON FeatureCollection, ranked, each with its outline at its peak. `total` ignores `limit`."""
+    chronicle, limit = Chronicle(), call.integer("limit")
+    async for published in call.site.apps.history(*await _start(call)):
+        if published.period is not None:
+            chronicle.add(published.period)
+        await asyncio.sleep(0)
+    found = await asyncio.to_thread(chronicle.events)
+    shown = await asyncio.to_thread(features, found.take(slice(None if limit is None else max(limit, 0))))
+    return {"type": "FeatureCollection", "total": len(found), "features": shown}
+
+
+@routes.add("GET", "/v1/apps/{app}/estimates", Access.READ, query=_AFTER | _SINCE)
+async def estimates(call: Call) -> list[dict[str, Any]]:
+    """One estimate for each event, period and aggregate, with its 95% interval."""
+    return await call.site.apps.estimates(*await _start(call))
+
+
+@routes.add("GET", "/v1/apps/{app}/history", Access.READ, query=_AFTER | _SINCE, reply=wire.MSGPACK)
+async def history(call: Call) -> web.Response:
+    """A page of whole periods, for `dense export`. Only an operator is given the representatives and their places."""
+    page: list[bytes] = []
+    size = 0
+    async with aclosing(call.site.apps.history(*await _start(call))) as periods:
+        async for one in periods:
+            samples = one.samples if call.holder.role is Role.OPERATOR else None
+            page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
+            if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
+                break
+    return web.Response(body=wire.encode(page, packed=True), content_type=wire.MSGPACK)
+
+
+@routes.add("GET", "/v1/apps/{app}/feed", Access.READ, query=_AFTER, reply="text/event-stream")
+async def feed(call: Call) -> web.StreamResponse:
+    """Server-sent events, from the latest period on, or from `after_us` or `Last-Event-ID`.
+
+    `period` gives each period's events as GeoJSON features, and under `news` those that started, changed or ended.
+    `estimates` gives the estimates of a period as they become final.
+    """
+    site, name = call.site, call.request.match_info["app"]
+    records.find(site.peer.table, name)
+    resumed = call.request.headers.get("Last-Event-ID", "")
+    after_us = int(resumed[:19]) if resumed.removeprefix("-").isdecimal() else call.integer("after_us")
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
+    ended = asyncio.Event()
+
+    async def relay() -> None:
+        with suppress(ConnectionError, DenseError, OverlayError):
+            async with aclosing(_feed(call, name, after_us)) as messages:
+                async for message in messages:
+                    await response.write(message)
+
+    with suppress(ConnectionError), site.until_stopping(ended):
+        await response.prepare(call.request)
+        relaying = site.peer.spawn(relay())
+        relaying.add_done_callback(lambda _: ended.set())
+        try:
+            while not ended.is_set() and site.gate.holds(call.token):
+                await response.write(b": alive\n\n")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), wire.KEEP_ALIVE_S)
+        finally:
+            relaying.cancel()
+    return response
+
+
+async def _feed(call: Call, name: str, seen_us: int | None) -> AsyncGenerator[bytes, None]:
+    """Starts one period early, so that a client that resumes is not told again of events that it knows."""
+    latest = await call.site.apps.latest(name) if seen_us is None else None
+    first_us = latest.end_us if latest else seen_us
+    announcer = Announcer()
+    async for item in call.site.apps.follow(name, -(2**62) if first_us is None else first_us - 1):
+        if isinstance(item, list):
+            yield b"event: estimates\ndata: %b\n\n" % wire.encode(item, packed=False)
+        elif item.period is not None:
+            data = await asyncio.to_thread(_describe, item.period, announcer)
+            if item.end_us != seen_us:
+                yield b"id: %d\nevent: period\ndata: %b\n\n" % (item.end_us, data)
+
+
+def _describe(period: Period, announcer: Announcer) -> bytes:
+    news = [{"what": what, "event": feature} for what, feature in announcer.advance(period)]
+    described = {"period_end": iso_time(period.end_us), "online": period.online, "partial": period.partial}
+    return wire.encode(described | {"events": features(Events.of(period)), "news": news}, packed=False)

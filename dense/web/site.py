@@ -1,0 +1,53 @@
+"""The parts of a node that its routes work with."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from dense.runtime.apps.service import Apps
+from dense.runtime.node import Node
+from dense.web.access import Gate
+from dense.web.inlet import Inlet
+from dense_overlay.keys import KeyFile
+from dense_overlay.peer import Peer
+
+
+@dataclass
+class Site:
+    url: str  # by which others reach this node
+    peer: Peer
+    node: Node
+    apps: Apps
+    inlet: Inlet
+    gate: Gate
+    key_file: KeyFile
+    closed: tuple[str, str] | None = ("starting", "This node is starting.")  # a code and a sentence, unless serving
+    stopping: bool = False
+    alarms: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
+    calls: int = 0  # being answered
+    bytes_in_flight: int = 0
+    sockets: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)  # by code
+
+    def stop(self) -> None:
+        self.closed, self.stopping = ("stopping", "This node is stopping."), True
+        for alarm in self.alarms:
+            alarm.set()
+
+    @contextmanager
+    def until_stopping(self, alarm: asyncio.Event) -> Iterator[None]:
+        self.alarms.add(alarm)
+        try:
+            yield
+        finally:
+            self.alarms.discard(alarm)
+
+    def owner_url(self, stream: str, lat: float | None, lon: float | None) -> str | None:
+        """The node that clusters this place, and so the best one to send its fixes to."""
+        if len(self.peer.members) == 1:
+            return self.url
+        owner = None if lat is None or lon is None else self.node.owner(stream, lat, lon)
+        member = self.peer.members.get(owner or "")
+        return member.info.get("url") if member else None

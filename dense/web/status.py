@@ -1,0 +1,103 @@
+"""The whole cluster's state as one JSON document, from any node."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from dense import codec
+from dense.errors import DenseError
+from dense.runtime.status import FlowStatus
+from dense.units import format_duration
+from dense.web.site import Site
+from dense_overlay.errors import OverlayError, Unreachable
+from dense_overlay.members import Member
+from dense_overlay.peer import Peer
+
+T = TypeVar("T")
+
+_LOADS = "status.loads"
+_WAIT_S = 3.0
+_NO_LEADER = "The cluster has no leader that this node can reach. A majority of its voters must be running."
+
+
+def serve_loads(peer: Peer) -> None:
+    """Only the leader knows every node's load, so the others ask it."""
+
+    async def loads(sender: str, body: bytes) -> bytes:
+        return codec.pack({node: asdict(load) for node, load in peer.loads.items()})
+
+    peer.handle(_LOADS, loads)
+
+
+async def cluster_status(site: Site) -> dict[str, Any]:
+    """With no leader, `problem` says so, and the nodes are as this one last knew them."""
+    peer, problems = site.peer, []
+
+    async def or_else(asking: Awaitable[T], nothing: T) -> T:
+        try:
+            return await asyncio.wait_for(asking, _WAIT_S)
+        except (DenseError, OverlayError, TimeoutError) as error:
+            problems.append(str(error) if peer.leader and isinstance(error, DenseError) else _NO_LEADER)
+            return nothing
+
+    loads, flows, apps = await asyncio.gather(
+        or_else(_loads(peer), {}), or_else(site.node.progress(), []), or_else(site.apps.status(), {})
+    )
+    return {
+        "node": peer.id,
+        "leader": peer.leader,
+        "problem": next(iter(problems), None),
+        "nodes": [_node(peer, member, loads.get(member.id), flows) for member in peer.members.values()],
+        "streams": [_stream(flow, peer.now()) for flow in flows],
+        "apps": [{"name": name, **figures} for name, figures in sorted(apps.items())],
+    }
+
+
+def iso_time(time_us: int) -> str:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time_us)).isoformat().replace("+00:00", "Z")
+
+
+async def _loads(peer: Peer) -> dict[str, dict[str, Any]]:
+    if peer.leader is None:
+        raise Unreachable("no leader")
+    loads: dict[str, dict[str, Any]] = codec.unpack(await peer.call(peer.leader, _LOADS, b""))
+    return loads
+
+
+def _node(peer: Peer, member: Member, load: dict[str, Any] | None, flows: list[FlowStatus]) -> dict[str, Any]:
+    return {
+        "id": member.id,
+        "alive": member.alive,
+        "leaving": member.leaving,
+        "leader": member.id == peer.leader,
+        "voter": member.id in peer.voters,
+        "address": member.address,
+        **{name: member.info.get(name) for name in ("url", "serves", "cpu", "version")},
+        "load": load if member.alive else None,
+        "link": asdict(peer.link(member.id)) if member.alive else None,
+        "regions": sum(region.owner == member.id for flow in flows for region in flow.regions),
+        "devices": sum(flow.devices.get(member.id, 0) for flow in flows),
+    }
+
+
+def _stream(flow: FlowStatus, now: float) -> dict[str, Any]:
+    tally = flow.tally
+    return {
+        "stream": flow.stream,
+        "apps": flow.apps,
+        "period": format_duration(flow.period_us),
+        "last_period_end": None if flow.end_us is None else iso_time(flow.end_us),
+        "close_s": flow.seconds,
+        "partial": flow.partial,
+        "error": flow.error,
+        "online": flow.online,
+        "received": tally.received,
+        "accepted": tally.accepted,
+        "late": tally.late,
+        "dropped": tally.dropped,
+        "silent_s": max(0.0, now - tally.heard_at) if tally.heard_at else None,
+        "devices": flow.devices,
+        "regions": [asdict(region) for region in flow.regions],
+    }
