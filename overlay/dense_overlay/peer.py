@@ -254,6 +254,7 @@ class Peer:
         if value is None:
             self.members.pop(node_id, None)
             self._calls.abandon(node_id, "was retired")
+            self._router.forget(node_id)
             return
         is_new = node_id not in self.members
         member = self.members[node_id] = Member.decode(value)

@@ -147,7 +147,7 @@ class Raft:
         return bool(self._after_write) or stored != (self.term, self.vote, self.whole, self.commit, self.log.last)
 
     def write(self, compact_through: int, *, force: bool = False) -> Write | None:
-        """The next write, if forced or there is anything to store or apply. It drops entries up to `compact_through`."""
+        """The next write, if forced or there is anything to store or apply. It compacts up to `compact_through`."""
         committed, self.applied = self.log.between(self.applied, self.commit), self.commit
         if (through := min(compact_through, self.applied)) > self.log.base.at:
             self.log.compact(through)
