@@ -26,14 +26,14 @@ from dense.files.ids import Names
 from dense.files.jobs import Reader
 from dense.files.options import Reading
 from dense.files.plan import plan_reading
-from dense.files.runs import marks_of, merged, sample_window, windows, within
+from dense.files.runs import marks_of, merged, sample_window, within
 from dense.files.sources import Part, is_url
 from dense.files.tally import Tally
 from dense.files.trace import Progress
 from dense.files.verdict import judge, second_reading
 from dense.fixes import Fixes
 from dense.replay.explain import explain_nothing
-from dense.replay.periods import Closed, Fold, Window, history_start, labels_of, presences
+from dense.replay.periods import Closed, Fold, Window, history_start, labels_of, period_windows, presences
 from dense.replay.settings import Request, Settings
 
 TASKS_PER_RUN = 32  # about 130 MB of files
@@ -81,7 +81,7 @@ class DaskReplay:
         return settings
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
-        spans = windows(self._marks, WINDOW_ROWS, settings.period_us)
+        spans = period_windows(self._marks, WINDOW_ROWS, settings)
         blocks = self._blocks(spans, settings.period_us)
         ahead = 2 * max(1, sum(self._client.nthreads().values()))
         stops = np.array([stop_us for _, stop_us in spans])

@@ -5,11 +5,11 @@ from contextlib import closing
 from functools import partial
 
 from dense.files.ahead import run_ahead
-from dense.files.runs import BLOCK_ROWS, windows
+from dense.files.runs import BLOCK_ROWS
 from dense.files.trace import Progress, Trace
 from dense.fixes import Fixes
 from dense.replay.explain import explain_nothing
-from dense.replay.periods import Closed, Fold, Window, labels_of, presences
+from dense.replay.periods import Closed, Fold, Window, labels_of, period_windows, presences
 from dense.replay.settings import Request, Settings
 
 
@@ -23,7 +23,7 @@ class LocalReplay:
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
         """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""
-        spans = windows(self._trace.runs.marks, BLOCK_ROWS, settings.period_us)
+        spans = period_windows(self._trace.runs.marks, BLOCK_ROWS, settings)
         jobs = (partial(self._block, window, settings.period_us) for window in spans)
         with closing(run_ahead(jobs, threads=1)) as blocks:
             for index, (window, fixes) in enumerate(zip(spans, blocks, strict=True)):

@@ -1,25 +1,42 @@
 """A replay's two passes over the periods: presence and clusters, which any stretch of time can have apart, and then
 events and representatives, which fold in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dense.arrays import Ints
 from dense.clustering.static import cluster
+from dense.errors import InputError
 from dense.events.follow import NO_MARK, follow
 from dense.events.period import Period, Samples
 from dense.events.state import Local, Shared
 from dense.files.results import Membership
+from dense.files.runs import windows
 from dense.fixes import Fixes
 from dense.presence import advance, period_end
 from dense.regions.exchange import Region, run_alone
 from dense.replay.settings import Settings
 from dense.report.backdrop import Backdrop
 from dense.sampling.stage import sample_events
+from dense.units import format_duration
+
+MOST_PERIODS = 1_000_000
 
 Window = tuple[int, int]  # a span of whole periods
+
+
+def period_windows(marks: Sequence[Ints], rows: int, settings: Settings) -> list[Window]:
+    """A trace's time in spans of about `rows` fixes. Every period is kept as a result, so too many are refused."""
+    gaps = np.diff(np.sort(np.concatenate(marks)))
+    periods = int(np.minimum(gaps, settings.ttl_us).sum()) // settings.period_us
+    if periods > MOST_PERIODS:
+        raise InputError(
+            f"--period {format_duration(settings.period_us)} makes at least {periods:,} periods, and a replay holds "
+            f"{MOST_PERIODS:,}. Give a longer period, or replay in parts with --save-routine and --load-routine."
+        )
+    return windows(marks, rows, settings.period_us)
 
 
 def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) -> Iterator[tuple[int, Fixes]]:

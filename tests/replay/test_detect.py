@@ -104,3 +104,8 @@ def test_a_bad_setting_is_refused_before_any_reading(bad):
     with pytest.raises(dense.InputError) as refusal:
         dense.detect("no such file", **bad)
     assert "no such file" not in str(refusal.value)
+
+
+def test_too_many_periods_are_refused_at_once():
+    with pytest.raises(dense.InputError, match="longer period"):
+        dense.detect(wanderers(), **SETTINGS | {"period": "1ms"})
