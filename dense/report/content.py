@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dense.arrays import Floats, Ints
 from dense.events.chronicle import Events
@@ -11,7 +12,7 @@ from dense.events.features import describe
 from dense.events.period import NO_EVENT, Kind, Period, Samples, Sightings, event_name
 from dense.report.bundle import pack
 
-# These keep a page near 15 MB, however long the run. What ranks lowest is left out, and the page says so.
+# These bound the page, however long the run. What ranks lowest is left out, and the page says so.
 MOST_EVENTS = 10_000
 MOST_SIGHTINGS = 150_000
 MOST_SAMPLES = 250_000
@@ -96,10 +97,11 @@ def _sightings(events: Events, periods: Sequence[Period]) -> dict[str, Any]:
     seen, period, rank = seen.take(rank >= 0), period[rank >= 0], rank[rank >= 0]
     north = _steps(np.column_stack([seen.lat, seen.outline[..., 0]]) - events.lat[rank, None])
     east = _steps(_turn(np.column_stack([seen.lon, seen.outline[..., 1]]) - events.lon[rank, None]))
+    columns: dict[str, NDArray[Any]] = {"period": period, "event": rank, "kind": seen.kind, "size": seen.size}
     path = {"north": _unsigned(np.diff(north, prepend=0)), "east": _unsigned(np.diff(east, prepend=0))}
     return {
         "corners": seen.outline.shape[1],
-        **pack({"period": period, "event": rank, "kind": seen.kind, "size": seen.size} | path, np.uint32),
+        **pack(columns | path, np.uint32),
         **pack({"expected": np.round(seen.expected * 8) / 8}, np.float32),
     }
 

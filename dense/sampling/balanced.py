@@ -13,7 +13,7 @@ from dense.arrays import Floats, Ints
 from dense.compiled import inline, kernel
 
 _MOMENTS = 6
-_SPEED, _SPREAD = 0.25, 0.06  # how much an error in these matters, beside one in the centre
+_SPEED, _SPREAD = 0.5, 0.06  # how much an error in these matters, beside one in the centre
 _GOOD_ENOUGH = 2 / 3  # of the best preference in a stratum
 _CANDIDATES = 24  # per stratum, when several are searched together
 _SEARCHED = 12  # in a sample larger than this, single swaps are fine enough
@@ -90,7 +90,7 @@ def _best(error: Floats, shift: Floats, start: int, end: int) -> tuple[int, floa
         for moment in range(_MOMENTS):
             left += (error[moment] + shift[at, moment]) ** 2
         if left < least:
-            best, least = np.int64(at), left
+            best, least = int(np.int64(at)), left
     return best, least
 
 

@@ -159,7 +159,7 @@ class _Answers:
         rising, reached = self.values[order], np.cumsum(self.shares[order])
 
         def at(share: float) -> float:
-            return float(rising[min(np.searchsorted(reached, share - 1e-12), len(rising) - 1)])
+            return float(rising[min(int(np.searchsorted(reached, share - 1e-12)), len(rising) - 1)])
 
         value = at(level)
         if not self.exposure.any():

@@ -10,14 +10,14 @@ from dense.arrays import Floats, Ints
 from dense.codec import storable
 from dense.columns import Columns
 from dense.compiled import inline, kernel
-from dense.geo.sphere import on_tangent, tangent_axes, unit_vector
+from dense.geo.sphere import on_tangent, tangent_axes
 from dense.sampling.balanced import balance
 from dense.sampling.kde import densest_first
 from dense.sampling.methods import Method
 from dense.sampling.strata import find_stand_ins, stratify
 
 _SPEED_NOISE = 1.0  # m/s: speeds that differ by much less than this say nothing about the devices
-_SPEED_SCALE = 0.6  # the spread of speeds, beside a spread of positions of one
+_SPEED_SCALE = 0.35  # the spread of speeds, beside a spread of positions of one
 
 
 @storable
@@ -105,26 +105,26 @@ def _flatten_all(lat: Floats, lon: Floats, speed: Floats, starts: Ints, points: 
     """Give each group columns east, north and speed, centred on zero and scaled by its own spread."""
     for g in range(len(scale_m)):
         start, stop = starts[g], starts[g + 1]
+        if start == stop:
+            continue
         scale_m[g] = _flatten(lat[start:stop], lon[start:stop], points[start:stop])
         _standardise(speed[start:stop], points[start:stop])
 
 
 @inline
 def _flatten(lat: Floats, lon: Floats, points: Floats) -> float:
-    """Project onto the plane that touches the sphere at the centre. Return the root mean square radius."""
-    x = y = z = 0.0
+    """Project onto the plane that touches the sphere at the first member. Return the root mean square radius."""
+    axes = tangent_axes(lat[0], lon[0])
+    east, north = np.empty(len(lat)), np.empty(len(lat))
+    for row in range(len(lat)):  # no sums here, so that the loop vectorises
+        east[row], north[row] = on_tangent(axes, lat[row], lon[row])
+    x = y = squares = 0.0
     for row in range(len(lat)):
-        vector = unit_vector(lat[row], lon[row])
-        x, y, z = x + vector[0], y + vector[1], z + vector[2]
-    axes = tangent_axes(math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x)))
-    squares = 0.0
+        x, y, squares = x + east[row], y + north[row], squares + east[row] ** 2 + north[row] ** 2
+    x, y = x / len(lat), y / len(lat)
+    radius = math.sqrt(max(squares / len(lat) - x * x - y * y, 1e-6))
     for row in range(len(lat)):
-        points[row, 0], points[row, 1] = on_tangent(axes, lat[row], lon[row])
-        squares += points[row, 0] ** 2 + points[row, 1] ** 2
-    radius = max(math.sqrt(squares / max(len(lat), 1)), 0.001)
-    for row in range(len(lat)):
-        points[row, 0] /= radius
-        points[row, 1] /= radius
+        points[row, 0], points[row, 1] = (east[row] - x) / radius, (north[row] - y) / radius
     return radius
 
 

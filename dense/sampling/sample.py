@@ -1,6 +1,6 @@
 """`dense.sample`: the few devices whose readings stand for everyone's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def sample(
     group = _number_by_place(members)
     sizes, askable = np.bincount(group), np.bincount(group, members.preference > 0).astype(np.int64)
     quota = quotas(budget.k(len(rows)), sizes=sizes, askable=askable)
-    picks = choose(Candidates(**vars(members) | {"group": group}), quota, method, eps_m=eps_m)
+    picks = choose(replace(members, group=group), quota, method, eps_m=eps_m)
     return Sample(rows[picks.row], picks.weight).take(np.argsort(picks.row))
 
 

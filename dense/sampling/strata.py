@@ -84,7 +84,8 @@ def _select(queue: Ints, cut: int) -> None:
             queue[at] = queue[below]
             queue[below] = entry
             below += np.uint64(entry < pivot)
-        low, high = (low, np.int64(below)) if cut < np.int64(below) else (np.int64(below), high)
+        split = int(np.int64(below))
+        low, high = (low, split) if cut < split else (split, high)
 
 
 @inline

@@ -16,8 +16,7 @@ CENTRE_LAT, CENTRE_LON = 36.2, 20.0  # open sea, so that nobody takes it for a r
 
 
 def on_street(place: Points) -> Points:
-    moved: Points = place.real + 1j * np.round(place.imag / BLOCK_M) * BLOCK_M
-    return moved
+    return np.asarray(place.real + 1j * np.round(place.imag / BLOCK_M) * BLOCK_M, np.complex128)
 
 
 def along_streets(start: Points, goal: Points, choice: Floats, progress: Floats) -> tuple[Points, Floats]:

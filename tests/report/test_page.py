@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import dense
 from dense.report import content
 from dense.report.backdrop import Backdrop
+from dense.report.bundle import shared_script, shared_style
 from dense.report.page import write_report
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -158,3 +159,15 @@ def test_a_run_too_large_for_one_page_keeps_its_top_events_and_says_so(page, tmp
     expect(page.locator(".card")).to_contain_text(["30 devices", "20 devices"])
     expect(page.locator("#alerts")).to_contain_text("the first 2 of 3 events")
     expect(page.locator("#alerts")).to_contain_text("samples.csv has all")
+
+
+def test_the_shared_map_loads_its_base_map_only_while_it_is_switched_on(page):
+    page.set_content(f"<style>{shared_style()}</style><div id=map style='height: 400px'></div>")
+    page.add_script_tag(content=shared_script())
+    blank_tile = "data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg'/>"
+    page.evaluate("url => { Dense.baseMap.url = url; new Dense.EventMap(document.getElementById('map')) }", blank_tile)
+    expect(page.locator("img")).to_have_count(0)
+    page.get_by_label("Base map").check()
+    expect(page.locator("img.leaflet-tile-loaded").first).to_be_attached()
+    page.get_by_label("Base map").uncheck()
+    expect(page.locator("img")).to_have_count(0)

@@ -57,7 +57,8 @@ Dense.backdropLayer = async (packed) => {
       boxes.push(box);
     }
     const some = boxes.flatMap(({ first, end }) => [count[first], count[end - 1]]).sort((a, b) => a - b);
-    return { x, y, count, boxes, busy: Math.max(some[Math.floor(some.length * 0.97)] ?? 0, 2) };
+    const busy = some[Math.floor(some.length * 0.97)] ?? 0;
+    return { x, y, count, boxes, busy: Math.min(Math.max(busy, 2), 30_000) };
   }
 
   const latitude = (row, at) => ((row + 0.5) / 2 ** at) * 180 - 90;
@@ -76,13 +77,17 @@ Dense.backdropLayer = async (packed) => {
       const mercator = Math.asinh(Math.tan((latitude(row, at) * Math.PI) / 180));
       return (0.5 - mercator / (2 * Math.PI)) * world - tile.y * size;
     };
-    const ink = new Float32Array(size * size);
+    const contrast = 0.6 - 0.35 * sparse;
+    const [ink, strengths, tops] = [new Float32Array(size * size), new Float32Array(2 * busy + 1), new Map()];
     for (const box of boxes) {
       if (left(box.east) < -reach || left(box.west) > size + reach) continue;
       if (top(box.south) < -reach || top(box.north) > size + reach) continue;
       for (let i = box.first; i < box.end; i++) {
-        const [across, down] = [left(x[i]) - 0.5, top(y[i]) - 0.5];
-        const strength = Math.min(count[i] / busy, 2) ** (0.6 - 0.35 * sparse);
+        const across = left(x[i]) - 0.5;
+        if (across < -reach || across > size + reach) continue;
+        if (!tops.has(y[i])) tops.set(y[i], top(y[i]) - 0.5);
+        const down = tops.get(y[i]);
+        const strength = (strengths[Math.min(count[i], 2 * busy)] ||= Math.min(count[i] / busy, 2) ** contrast);
         for (let row = Math.max(Math.ceil(down - reach), 0); row < down + reach && row < size; row++) {
           const share = strength * (1 - Math.abs(row - down) / reach);
           for (let dot = Math.max(Math.ceil(across - reach), 0); dot < across + reach && dot < size; dot++) {
@@ -99,7 +104,8 @@ Dense.backdropLayer = async (packed) => {
     const size = devicePixelRatio > 1.4 ? 2 * TILE : TILE;
     const canvas = Dense.el("canvas", { width: size, height: size });
     const [ink, image, context] = [inkOf(tile, size), new ImageData(size, size), canvas.getContext("2d")];
-    for (let i = 0; i < ink.length; i++) if (ink[i]) image.data[4 * i + 3] = 255 * (1 - Math.exp(-1.3 * ink[i]));
+    const pixels = image.data;
+    for (let i = 0; i < ink.length; i++) if (ink[i]) pixels[4 * i + 3] = 255 * (1 - Math.exp(-1.3 * ink[i]));
     context.putImageData(image, 0, 0);
     context.globalCompositeOperation = "source-in";
     context.fillStyle = Dense.colour("streets");

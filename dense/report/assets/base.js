@@ -59,7 +59,7 @@ Dense.unpack = async (table) => {
     const Type = types[type] ?? BigInt64Array;
     const [width, bytes] = [Type.BYTES_PER_ELEMENT, new Uint8Array(planes.length)];
     for (let plane = 0, from = 0; plane < width; plane++) {
-      for (let to = plane; to < bytes.length; to += width) bytes[to] = planes[from++];
+      for (let to = plane; to < bytes.length; to += width, from++) if (planes[from]) bytes[to] = planes[from];
     }
     return new Type(bytes.buffer);
   };

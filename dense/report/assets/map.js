@@ -22,7 +22,8 @@ Dense.EventMap = class {
   async setBackdrop(packed) {
     const layer = await Dense.backdropLayer(packed);
     this.backdrop?.remove();
-    this.backdrop = layer.addTo(this.leaflet);
+    this.backdrop = layer;
+    setTimeout(() => this.backdrop.addTo(this.leaflet)); // after the caller has chosen a view, so that it is drawn once
     return layer.typicalPlaces();
   }
 
@@ -45,7 +46,7 @@ Dense.EventMap = class {
 
   // Move close to some [lat, lon] pairs, such as an outline.
   focus(places) {
-    this.#fit(L.latLngBounds(places.map((place) => this.#near(place))).pad(0.6), { maxZoom: 17 });
+    this.#fit(L.latLngBounds(places.map((place) => this.#near(place))).pad(1), { maxZoom: 17 });
   }
 
   contains({ lat, lon }) {

@@ -7,7 +7,8 @@
   const { received = 0, accepted = 0, dropped = {}, settings = {} } = data.summary;
   const clock = Dense.clock(settings.tz ?? "UTC");
   const map = new Dense.EventMap(byId("map"), { onSelect: (id) => select(id, { move: false }) });
-  const [run, places] = await Promise.all([Dense.loadRun(data), map.setBackdrop(data.backdrop)]);
+  const run = await Dense.loadRun(data);
+  const places = await map.setBackdrop(data.backdrop);
   const { periods, events } = run;
   let [period, matching, allowed] = [0, [], new Set()];
 
@@ -81,5 +82,5 @@
   list.filter();
   if (periods.end.length) timeline.set(events.length ? run.periodNear(events[0].peak) : 0);
   byId("timeline").hidden = !periods.end.length;
-  document.body.dataset.ready = "true";
+  setTimeout(() => (document.body.dataset.ready = "true")); // once the backdrop is drawn too
 })();

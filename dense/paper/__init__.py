@@ -1,0 +1,1 @@
+"""The published evaluations of DENSE and RTDBStream, run again."""
