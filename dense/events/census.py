@@ -34,6 +34,7 @@ class Verdicts(Columns):
     cell: Ints
     devices: Ints
     expected: Floats
+    tolerated: Floats  # what is expected, with every allowance
     score: Floats
 
 
@@ -101,13 +102,9 @@ def collate(parts: Iterable[Table]) -> Table:
 
 def align(verdicts: Verdicts, cells: Ints) -> Verdicts:
     """A verdict for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
-    if np.array_equal(verdicts.cell, cells):
+    if len(verdicts) == len(cells) and (verdicts.cell == cells).all():
         return verdicts
-    rows, aligned = (
-        find(cells, verdicts.cell),
-        Verdicts(cells, np.ones(len(cells), np.int64), *np.zeros((2, len(cells)))),
-    )
-    given = verdicts.take(rows >= 0)
-    rows = rows[rows >= 0]
-    aligned.devices[rows], aligned.expected[rows], aligned.score[rows] = given.devices, given.expected, given.score
-    return aligned
+    rows = find(cells, verdicts.cell)
+    devices, numbers = np.ones(len(cells) + 1, np.int64), np.zeros((3, len(cells) + 1))
+    devices[rows], numbers[:, rows] = verdicts.devices, (verdicts.expected, verdicts.tolerated, verdicts.score)
+    return Verdicts(cells, devices[:-1], *numbers[:, :-1])

@@ -26,7 +26,7 @@ def against_surroundings(region: Region, counts: Counts, settings: Tracking) -> 
     strays = np.flatnonzero(counts.strays)
     around = grid.sums(counts.cell[strays], counts.strays[strays], at=cells, steps=SURROUNDINGS)
     expected = np.maximum(around / _BLOCKS_AROUND, _LEAST * settings.min_points)
-    return Verdicts(cells, devices, expected, excess_score(devices, expected))
+    return Verdicts(cells, devices, expected, expected, excess_score(devices, expected))
 
 
 def crushes(counts: Counts, verdicts: Verdicts, settings: Tracking) -> Warm:

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Bools, Ints
-from dense.events import census, gatherings
+from dense.events import census
+from dense.events.gatherings import gatherings
+from dense.events.grouping import group
 from dense.events.marks import NO_MARK, read_marks, write_marks
 from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Members, Pieces, add_up, summarise
@@ -87,21 +89,22 @@ def _members(survey: Survey, *, cells: Ints, labels: Ints, tags: Ints, ignored: 
     rows = np.flatnonzero(np.maximum(labels, survey.surge[cells]) >= 0)
     cells, verdicts = cells[rows], survey.verdicts
     surge = np.where(ignored[rows], IGNORED, survey.surge[cells])
-    share = (verdicts.expected * ONE_DEVICE / np.maximum(verdicts.devices, 1)).astype(np.int64)
-    return Members(rows, labels[rows], surge, tags[rows], share[cells], verdicts.score[cells])
+    each = ONE_DEVICE / np.maximum(verdicts.devices[cells], 1)
+    expected, tolerated = ((total[cells] * each).astype(np.int64) for total in (verdicts.expected, verdicts.tolerated))
+    return Members(rows, labels[rows], surge, tags[rows], expected, tolerated, verdicts.score[cells])
 
 
 def _publish(
     settings: Tracking, survey: Survey, accounts: dict[int, Account], *, end_us: int, partial: bool
 ) -> tuple[Shared, Period, dict[int, tuple[Ints, Kinds]]]:
     """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
-    account, scores = Account.join(list(accounts.values())), survey.surges.score
-    grouping = gatherings.group(account.pieces, len(scores), min_points=settings.min_points, known=survey.known)
-    now = gatherings.describe(account, grouping, scores, known=survey.known)
+    account, threshold = Account.join(list(accounts.values())), survey.threshold
+    grouping = group(account.pieces, survey.surges.score, min_points=settings.min_points, threshold=threshold)
+    now = gatherings(account, grouping, known=threshold is not None)
     votes = account.votes.regroup(grouping.by_cluster, grouping.by_surge)
     tracked = track(survey.shared.open, now, votes, settings, end_us=end_us, partial=partial)
     seen = tracked.seen
-    kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * survey.known).astype(np.int8)
+    kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * (threshold is not None)).astype(np.int8)
     sightings = Sightings(
         event=seen.event,
         kind=kind,

@@ -72,6 +72,7 @@ class Pieces(Columns):
     size: Ints
     vectors: Ints  # (rows, 3): the sum of unit vectors
     expected: Ints  # in units of ONE_DEVICE
+    tolerated: Ints
     score: Floats  # of the highest cell
     extremes: Floats
 
@@ -111,6 +112,7 @@ class Members(Columns):
     surge: Ints
     tag: Ints  # of the event that the device comes from, or -1
     expected: Ints  # its share of the devices expected around it, in units of ONE_DEVICE
+    tolerated: Ints
     score: Floats  # of its cell
 
 
@@ -128,6 +130,7 @@ def summarise(present: Fixes, members: Members, end_us: int) -> tuple[Account, I
         size=size,
         vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
         expected=add_up(piece, members.expected, count),
+        tolerated=add_up(piece, members.tolerated, count),
         score=score,
         extremes=extreme_points(lat=lat, lon=lon, groups=piece, count=count),
     )

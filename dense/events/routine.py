@@ -64,10 +64,11 @@ def judge(
     bar = _bar(memory, seen, usual, recent, outlook)
     alone, score = _scores(memory, seen, bar, follows_on=follows_on, least=outlook.admission)
 
-    busy = np.flatnonzero(2 * devices >= min(outlook.admission, settings.min_points))
+    busy = np.flatnonzero(2 * devices >= outlook.admission)
     columns = np.full(len(cells), -1)
     columns[busy] = places.columns(cells[busy])
-    verdicts = Verdicts(cells, devices, _at(usual, columns), _at(score, columns))
+    tolerated = np.maximum(_at(bar * np.sqrt(_dispersion(memory, slice(None))), columns), _SLACK * outlook.admission)
+    verdicts = Verdicts(cells, devices, _at(usual, columns), tolerated, _at(score, columns))
     rows = np.flatnonzero((verdicts.score >= outlook.warm) & (devices >= settings.min_points))
     warm = Warm(cells[rows], verdicts.score[rows], _at(memory[LAST_SCORE], columns[rows]) * follows_on)
 
@@ -116,10 +117,10 @@ def _recent_kept(elapsed_us: int) -> float:
     return round(math.exp(-max(elapsed_us, 0) / HOUR_US / _RECENT_HOURS), 9)
 
 
-def _dispersion(memory: Memory, columns: Ints) -> Memory:
+def _dispersion(memory: Memory, columns: Ints | slice) -> Memory:
     """How many times Poisson's variance these places stray by."""
     prior = np.float32(_POISSON_PRIOR)
-    times: Memory = np.maximum((memory[STRAYING, columns] + prior) / (memory[EXPECTED, columns] + prior), 1)
+    times: Memory = np.maximum((memory[STRAYING][columns] + prior) / (memory[EXPECTED][columns] + prior), 1)
     return times
 
 

@@ -25,7 +25,7 @@ from dense.regions.exchange import COORDINATOR, Region, Stage
 class Survey:
     local: Local
     shared: Shared
-    known: bool  # cells were judged by their routine, not their surroundings
+    threshold: float | None  # of the score; None if cells were judged by their surroundings, not their routine
     verdicts: Verdicts  # on this region's occupied cells
     surge: Ints  # of each of them, or -1
     surges: Surges  # all of them, on the coordinator
@@ -50,7 +50,7 @@ def survey_surroundings(
     verdicts = against_surroundings(region, near, settings)
     answers = yield from region.exchange(census.replies(verdicts, asked))
     verdicts = census.align(census.collate(answers.values()), counts.cell)
-    return Survey(local, shared, False, verdicts, np.full(len(counts), -1), Surges.none())
+    return Survey(local, shared, None, verdicts, np.full(len(counts), -1), Surges.none())
 
 
 def survey_routine(
@@ -79,7 +79,8 @@ def survey_routine(
         shared, found = _surges(settings, shared, outlook, warm, packed)
     surges: Surges = yield from region.broadcast(found)
     verdicts = census.align(census.collate(answers.values()), counts.cell)
-    return Survey(Local(remembered), shared, outlook.known, verdicts, surges.of(counts.cell), surges)
+    threshold = outlook.threshold if outlook.known else None
+    return Survey(Local(remembered), shared, threshold, verdicts, surges.of(counts.cell), surges)
 
 
 def _exchange_and_gather(

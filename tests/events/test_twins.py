@@ -1,0 +1,72 @@
+"""Each fast path beside a naive twin."""
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dense.events.grid import Grid
+from dense.events.links import Discs
+from dense.events.surges import Warm, highest_neighbours
+from dense.geo.sphere import distance_m, project
+from tests.events.scenes import MONDAY, Follower, crowd, fixes, tracking
+
+homes = st.sampled_from([(39.9, 116.4), (40, 0), (0, 180), (-67, -180), (89.9995, 10), (-90, 0)])
+seeds = st.integers(0, 999)
+
+
+@given(homes, seeds, st.sampled_from([1, 4]), st.sampled_from([15.0, 120.0, 4e6]))
+def test_window_sums(home, seed, steps, cell_m):
+    rng, grid = np.random.default_rng(seed), Grid(cell_m)
+    present = fixes(0, crowd(rng, 200, width=900), home=home)
+    located = grid.cells(lat=present.lat, lon=present.lon)
+    cells, counts = np.unique(located, return_counts=True)
+    at, windows = grid.dilate(cells[::3]), [set(window) for window in grid.around(cells, steps).tolist()]
+    naive = [
+        sum(count for count, window in zip(counts, windows, strict=True) if cell in window) for cell in at.tolist()
+    ]
+    assert grid.sums(cells, counts, at=at, steps=steps).tolist() == naive
+    lat, lon = grid.centres(located)
+    assert (distance_m(lat=lat, lon=lon, to_lat=present.lat, to_lon=present.lon) <= cell_m).all()
+    for cell, window in zip(cells[:20], windows, strict=False):
+        lat, lon = grid.centres(np.array([cell, *window.intersection(at.tolist())]))
+        assert distance_m(lat=lat, lon=lon, to_lat=lat[0], to_lon=lon[0]).max() <= grid.reach_m(steps)
+
+
+@given(homes, seeds)
+def test_touching_discs(home, seed):
+    rng = np.random.default_rng(seed)
+    places = [fixes(0, crowd(rng, rng.integers(40), width=3000), home=home) for _ in range(2)]
+    one, other = (Discs.of(lat=at.lat, lon=at.lon, radius_m=rng.choice([50.0, 200, 2000], len(at))) for at in places)
+    apart_m = np.linalg.norm(one.centre_m[:, None] - other.centre_m, axis=2)
+    naive = np.argwhere(apart_m < one.radius_m[:, None] + other.radius_m)
+    assert set(zip(*one.touching(other), strict=True)) == set(map(tuple, naive))
+
+
+@given(seeds)
+def test_joining_blocks(seed):
+    rng, grid = np.random.default_rng(seed), Grid(40.0)
+    present = fixes(0, crowd(rng, 40, width=900), home=(39.5, 116.4))
+    cells = np.unique(grid.cells(lat=present.lat, lon=present.lon))
+    score = rng.integers(3, 6, len(cells)).astype(float)
+    linked = (np.abs((cells >> 32)[:, None] - (cells >> 32)) <= 2) & (
+        np.abs(cells[:, None] % 2**32 - cells % 2**32) <= 2
+    )
+    for _ in range(6):
+        linked = linked @ linked
+    assert highest_neighbours(grid, Warm(cells, score, score)).tolist() == np.argmax(linked * score, axis=1).tolist()
+
+
+@given(homes, seeds, st.integers(10, 300))
+def test_a_sighting_against_its_members(home, seed, size):
+    present = fixes(MONDAY, crowd(np.random.default_rng(seed), size, height=30), home=home)
+    seen = Follower(tracking(routine=False)).step(MONDAY, present).sightings
+    origin = {"origin_lat": seen.lat[0], "origin_lon": seen.lon[0]}
+    members = np.column_stack(project(lat=present.lat, lon=present.lon, **origin))
+    ring = shapely.Polygon(np.column_stack(project(lat=seen.outline[0, :, 0], lon=seen.outline[0, :, 1], **origin)))
+    assert np.abs(members.mean(axis=0)).max() < 0.01
+    assert ring.exterior.is_ccw
+    assert seen.area_m2[0] == pytest.approx(ring.area)
+    assert 0.8 < ring.area / shapely.MultiPoint(members).convex_hull.area < 1 + 1e-9
+    assert seen.median_fix_age_s[0] == np.median(MONDAY - present.time_us) / 1e6
