@@ -19,7 +19,7 @@ from dense.geo.sphere import unproject
 
 MIN_POINTS = 30
 CITIES = [(10_000, 1000), (100_000, 200), (1_000_000, 50), (1_000_000, 200)]  # devices, and eps in metres
-SHARES = [0.001, 0.01, 0.03, 0.1, 0.5, 1.0]
+SHARES = [0.001, 0.01, 0.1, 0.5, 1.0]
 
 
 def city(devices: int, rng: np.random.Generator) -> Floats:
@@ -72,12 +72,15 @@ def dynamic() -> None:
                 f"{target}×",
                 peer / ours >= target,
             )
+        ours = _step_seconds(start.copy(), eps_m, 0.01, text_ids=True)
+        report("The same with text ids, 1.0% moved", f"{ours * 1e3:.2f} ms, {peer / ours:.1f}× dbscan")
 
 
-def _step_seconds(metres: Floats, eps_m: int, share: float) -> float:
+def _step_seconds(metres: Floats, eps_m: int, share: float, text_ids: bool = False) -> float:
     """The median time to move a share of the devices and read every label. The last labels are checked."""
     rng = np.random.default_rng(0)
     ids = rng.choice(2**62, len(metres), replace=False)
+    ids = ids.astype(str).astype(object) if text_ids else ids
     lat, lon = in_beijing(metres)
     live = dense.DynamicClustering(eps=f"{eps_m}m", min_points=MIN_POINTS)
     live.upsert(ids, lat=lat, lon=lon)

@@ -38,12 +38,14 @@ def bucket(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
     axes = np.ascontiguousarray(frame[:2].T) / (2 * space.reach * SLACK)
     keys = np.empty(size, np.int64)
     _write_keys(axes, points, keys)
-    order = np.argsort(keys)
-    squares, sizes = np.unique(keys, return_counts=True)
+    order = np.argsort(keys, kind="stable")  # quick on the long rising runs that a grid leaves
+    keys = keys[order]
+    firsts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+    squares, sizes = keys[firsts], np.diff(firsts, append=size)
     spare = sizes // 8 + 1
     spared = np.cumsum(spare) - spare
     places, end = np.arange(size) + np.repeat(spared, sizes), size + int(spare.sum())
-    runs = (np.cumsum(sizes) - sizes + spared) * _RUN + sizes
+    runs = (firsts + spared) * _RUN + sizes
     room = 2 * end + 1024
     buckets = Buckets(
         points=np.zeros((3, room + LANES)),
@@ -70,7 +72,8 @@ def _write_keys(axes: Floats, points: Floats, keys: Ints) -> None:
 def _key(axes: Floats, point: Point, shift: float) -> int:
     up = point[0] * axes[0, 0] + point[1] * axes[1, 0] + point[2] * axes[2, 0]
     across = point[0] * axes[0, 1] + point[1] * axes[1, 1] + point[2] * axes[2, 1]
-    return math.floor(up + shift) * _BAND + math.floor(across + shift)
+    key: int = math.floor(up + shift) * _BAND + math.floor(across + shift)
+    return key
 
 
 @step

@@ -175,7 +175,7 @@ def piece_labels(buckets: Buckets, components: Components) -> Int32s:
 
 @lean_kernel
 def _find_tops(buckets: Buckets, components: Components, lost: Bools) -> None:
-    """Point every piece at its root, and find the lost tops in one pass. `lost` is offset by one to make room for NONE."""
+    """Point every piece at its root, and find the lost tops in one pass. `lost[0]` stands for NONE."""
     parent, tops, any_lost = components.parent, components.tops, False
     for piece in range(components.used[0]):
         parent[piece] = root(parent, piece)

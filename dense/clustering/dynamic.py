@@ -115,7 +115,7 @@ class DynamicClustering:
         self._changes += len(entries)
         if self._state is not None and self._changes * self._work_per_change > self._budget:
             self._state = None
-            self._work_per_change += (_USUAL_WORK_PER_CHANGE - self._work_per_change) / 32  # in time, try again
+            self._work_per_change += (_USUAL_WORK_PER_CHANGE - self._work_per_change) / 64  # in time, try again
         if self._state is None:
             self._changed.clear()
         elif len(entries):

@@ -47,11 +47,9 @@ def plane_columns(table: ArrayLike) -> tuple[Floats, Floats]:
 
 def _numbers(values: ArrayLike, name: str) -> Floats:
     try:
-        return (
-            np.ma.filled(values.astype(np.float64), np.nan)
-            if np.ma.isMaskedArray(values)
-            else np.asarray(values, np.float64)
-        )  # type: ignore[union-attr]
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(np.float64).filled(np.nan)
+        return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
 

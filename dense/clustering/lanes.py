@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import intrinsic, register_jitable
 
 from dense.compiled import F
@@ -27,12 +27,12 @@ def lean_kernel(function: F) -> F:
 
 def step(function: F) -> F:
     """A part of a `lean_kernel`, compiled once and inlined into each caller."""
-    return cast(F, register_jitable(forceinline=True, **_LEAN)(function))
+    return register_jitable(forceinline=True, **_LEAN)(function)
 
 
 def routine(function: F) -> F:
     """A part of a `lean_kernel` that is too large to inline."""
-    return cast(F, register_jitable(**_LEAN)(function))
+    return register_jitable(**_LEAN)(function)
 
 
 def _instruction(define: Callable[..., Any]) -> Callable[..., int]:
@@ -61,7 +61,8 @@ def within(_: Any, points: Any, start: Any, stop: Any, centre: Any, limit: Any) 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array = context.make_array(points)(context, builder, values[0])
         length, total = builder.extract_value(array.shape, 1), None
-        for axis, coordinate in enumerate(cgutils.unpack_tuple(builder, values[3])):
+        for axis in range(len(centre)):
+            coordinate = builder.extract_value(values[3], axis)
             address = builder.gep(array.data, [builder.add(builder.mul(length, _INT64(axis)), values[1])])
             row = builder.load(builder.bitcast(address, ir.VectorType(coordinate.type, LANES).as_pointer()), align=8)
             gap = builder.fsub(row, _splat(builder, coordinate))
@@ -90,7 +91,7 @@ def append(_: Any, found: Any, size: Any, start: Any, lanes: Any) -> Any:
         arguments = [_ramp(builder, values[2]), address, mask]
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         name = f"llvm.masked.compressstore.v{LANES}i32"
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        builder.call(builder.module.declare_intrinsic(name, fnty=kind), arguments)
         return builder.add(values[1], builder.ctpop(values[3]))
 
     if found.layout != "C" or found.dtype != types.int32:

@@ -28,14 +28,16 @@ def read_ids(ids: Any) -> Ids:
     if column.ndim != 1:
         raise InputError(f"ids has the shape {column.shape}. Give one id per device.")
     if not len(column) or column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63):
-        return np.require(column, np.int64, "CAW")
-    values = column.tolist()
+        return np.require(column, np.int64, ["C", "A", "W"])
+    values: list[Any] = column.tolist()
     kinds = set(map(type, values))
+    if kinds == {str}:
+        return values
     if odd := [kind.__name__ for kind in kinds if kind is bool or not issubclass(kind, str | int | np.integer)]:
         raise InputError(f"ids holds a {min(odd)}. Give every device an id that is a whole number or text.")
     if not any(issubclass(kind, str) for kind in kinds) and min(values) >= -(2**63) and max(values) < 2**63:
         return np.array(values, np.int64)
-    return values if kinds == {str} else list(map(str, values))
+    return list(map(str, values))
 
 
 class Roster:
@@ -49,6 +51,7 @@ class Roster:
         self._numbers = np.empty(0, np.int64)  # by entry, with room to grow
         self._table = table_of(self._numbers, self._numbers, 0)
         self._names: dict[str, int] | None = None
+        self._roll_call: tuple[list[str], Ints] | None = None  # the last list of most ids, which callers often repeat
 
     def find(self, ids: Ids) -> Ints:
         """Each id's entry, or VACANT."""
@@ -58,8 +61,13 @@ class Roster:
             return entries
         if self._names is None:
             self._names = {str(number): entry for entry, number in enumerate(self._numbers[: self.size].tolist())}
-        names = ids if isinstance(ids, list) else map(str, ids.tolist())
-        return np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
+        names = ids if isinstance(ids, list) else list(map(str, ids.tolist()))
+        if self._roll_call is not None and names == self._roll_call[0]:
+            return self._roll_call[1]
+        entries = np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
+        if len(names) > self.size // 2 and entries.min() != VACANT:
+            self._roll_call = names, entries
+        return entries
 
     def enrol(self, ids: Ids) -> Ints:
         """Each id's entry, after giving one to those that had none."""
@@ -78,7 +86,7 @@ class Roster:
 
     def keep(self, entries: Ints) -> None:
         """Forget all but these entries, which become 0, 1, 2 and so on."""
-        self.size = len(entries)
+        self.size, self._roll_call = len(entries), None
         if self._names is None:
             self._hold(self._numbers[entries], len(entries))
         else:

@@ -1,4 +1,4 @@
-"""A hash table for kernels: rows of (key, value), probed linearly. Values are never negative, and keys stay for good."""
+"""A hash table for kernels: rows of (key, value), probed linearly. Values are never negative, and keys never leave."""
 
 import numpy as np
 

@@ -47,14 +47,18 @@ def choose(
     min_points: int | None = None,
     period_us: int | None = None,
     ttl_us: int | None = None,
+    total: int = 0,
 ) -> Choice:
-    """Fill in the settings that are None. `fixes` are all those of some stretches of time, in any order."""
+    """Fill in the settings that are None.
+
+    `fixes` are all those of a stretch of time, in any order. `total` counts the whole trace's, if that is longer.
+    """
     if not len(fixes):
         raise InputError("There are no fixes to choose settings from. Give --eps, --min-points, --period and --ttl.")
-    fixes, reasons = survey.stretch(fixes), {}
+    total, fixes, reasons = max(total, len(fixes)), survey.stretch(fixes), {}
     rhythm = survey.rhythm(fixes) if period_us is None or ttl_us is None else None
     if period_us is None:
-        period_us, why = _period_us(rhythm, survey.span_us(fixes), ttl_us)
+        period_us, why = _period_us(rhythm, survey.span_us(fixes) * total // len(fixes), ttl_us)
         reasons["period"] = f"Chose --period {format_duration(period_us)}: {why}."
     if ttl_us is None:
         ttl_us, why = _ttl_us(rhythm, period_us)
@@ -75,7 +79,7 @@ def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -
         period_us, why = _nearest(DURATIONS_US, max(span_us / 20, _LONG_PERIOD_US)), "no device reports twice"
     else:
         period_us = _nearest(DURATIONS_US, max(rhythm.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
-        why = f"a device usually reports every {_about(rhythm.usual_us)}, over the {_about(span_us)} examined"
+        why = f"a device usually reports every {_about(rhythm.usual_us)}, and most fixes fall within about {_about(span_us)}"
     if ttl_us is not None and ttl_us < period_us:
         return ttl_us, "a period longer than --ttl would miss fixes"
     return period_us, why
@@ -94,7 +98,7 @@ def _ttl_us(rhythm: survey.Rhythm | None, period_us: int) -> tuple[int, str]:
 def _min_points(crowds: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
     """A larger fleet meets by chance more often, but a gathering should not need a fixed share of it."""
     online = int(np.median([len(crowd) for crowd in crowds]))
-    least = _nearest(COUNTS, max(online**0.3, min(math.sqrt(online), 5)))
+    least = _nearest(COUNTS, min(math.sqrt(online), max(5, 1.7 * online**0.25)))
     if eps is not None and online:
         usual, high = np.quantile(np.concatenate([neighbour_counts(crowd, eps) for crowd in crowds]), [0.5, 0.95])
         wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))

@@ -23,6 +23,7 @@ def draw(sweeps: Mapping[str, Sequence[Trial]], title: str) -> bytes:
     rows[1, 0].set(ylabel="Share of the devices", ylim=(0, 1.02))
     rows[1, 0].yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*rows[1, -1].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.align_xlabels()
     picture = BytesIO()
     figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()

@@ -33,12 +33,12 @@ def sweep(fixes: Fixes, choice: Choice) -> dict[str, list[Trial]]:
     crowds = survey.snapshots(fixes, ends_us, choice.ttl_us)
     eps, min_points, ttl_us = choice.eps, choice.min_points, choice.ttl_us
     lengths = [float(f"{metres / METRES_PER_DEGREE:.1g}") for metres in RADII_M] if eps.flat else RADII_M
-    radii = [Radius(length, eps.flat) for length in _round(lengths, eps.value, 6)]
+    radii = [Radius(length, eps.flat) for length in _around(lengths, eps.value, 6)]
     return {
         "eps": [Trial(each.value, str(each), each == eps, *_measure(crowds, each, min_points)) for each in radii],
         "min-points": [
             Trial(count, str(count), count == min_points, *_measure(crowds, eps, int(count)))
-            for count in _round(COUNTS, min_points, 5)
+            for count in _around(COUNTS, min_points, 5)
         ],
         "ttl": [
             Trial(
@@ -47,12 +47,12 @@ def sweep(fixes: Fixes, choice: Choice) -> dict[str, list[Trial]]:
                 us == ttl_us,
                 *_measure(survey.snapshots(fixes, ends_us, int(us)), eps, min_points),
             )
-            for us in _round(DURATIONS_US, ttl_us, 4)
+            for us in _around(DURATIONS_US, ttl_us, 4)
         ],
     }
 
 
-def _round(ladder: Sequence[float], value: float, rungs: int) -> list[float]:
+def _around(ladder: Sequence[float], value: float, rungs: int) -> list[float]:
     """The value, and a few rungs on either side."""
     values = sorted({*ladder, value})
     at = bisect_left(values, value)

@@ -118,6 +118,14 @@ def test_ids_are_text_however_they_are_given():
     assert len(live) == 4
 
 
+def test_a_list_of_ids_may_be_changed_between_calls():
+    live, ids = dense.DynamicClustering(eps="80m", min_points=2), ["a", "b", "c"]
+    live.upsert(ids, lat=[60, 60, 61], lon=[10, 10.001, 10])
+    assert live.labels(ids).tolist() == live.labels(ids).tolist() == [0, 0, -1]
+    ids.reverse()
+    assert live.labels(ids).tolist() == [-1, 0, 0]
+
+
 def test_a_refused_call_changes_nothing():
     live = dense.DynamicClustering(eps="80m", min_points=1)
     assert live.labels([]).tolist() == []

@@ -70,6 +70,14 @@ def test_a_long_trace_is_judged_by_a_stretch(monkeypatch):
     assert (choose(town()).min_points, choose(town()).ttl_us) == (whole.min_points, whole.ttl_us)
 
 
+def test_a_longer_trace_gets_a_longer_period():
+    fixes = town(gap_s=5)
+    assert (choose(fixes).period_us, choose(fixes, total=1000 * len(fixes)).period_us) == (
+        5 * SECOND_US,
+        10 * MINUTE_US,
+    )
+
+
 def test_given_settings_are_kept_and_shape_the_rest():
     choice = choose(town(), eps=Radius(1000), period_us=10 * MINUTE_US)
     assert (choice.eps, choice.period_us, set(choice.reasons)) == (Radius(1000), 10 * MINUTE_US, {"ttl", "min_points"})

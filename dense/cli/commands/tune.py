@@ -44,14 +44,14 @@ def tune(
     from dense.tuning.sweep import sweep
 
     with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
-        fixes = trace.sample()
+        fixes, total = trace.sample(), trace.tally.accepted
     with announcing_compilation():
-        choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us)
+        choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us, total=total)
         sweeps = sweep(fixes, choice)
     for option, trials in sweeps.items():
         say("")
         print_table(
-            [f"--{option}", "Present", "Clusters", "% in one", "% in the largest", ""],
+            [f"--{option}", "Present", "Clusters", "% clustered", "% in the largest", ""],
             (
                 [
                     trial.spelt,
