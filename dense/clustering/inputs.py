@@ -48,7 +48,7 @@ def plane_columns(table: ArrayLike) -> tuple[Floats, Floats]:
 def _numbers(values: ArrayLike, name: str) -> Floats:
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
         return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None

@@ -79,7 +79,9 @@ def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -
         period_us, why = _nearest(DURATIONS_US, max(span_us / 20, _LONG_PERIOD_US)), "no device reports twice"
     else:
         period_us = _nearest(DURATIONS_US, max(rhythm.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
-        why = f"a device usually reports every {_about(rhythm.usual_us)}, and most fixes fall within about {_about(span_us)}"
+        why = f"a device usually reports every {_about(rhythm.usual_us)}"
+        if period_us > 2 * rhythm.usual_us:
+            why += ", but a trace this long does not need so fine a step"
     if ttl_us is not None and ttl_us < period_us:
         return ttl_us, "a period longer than --ttl would miss fixes"
     return period_us, why
