@@ -46,7 +46,7 @@ def from_columns(
     keys = keys.cast(pl.Int64)
     known = keys.is_not_null() & times.is_not_null()
     tally.drop(Drop.NO_DEVICE, keys.null_count())
-    tally.drop(Drop.NO_TIME, (~known).sum() - keys.null_count())  # type: ignore[arg-type]
+    tally.drop(Drop.NO_TIME, (~known).sum() - keys.null_count())
 
     met = None
     if reading.where is not None:

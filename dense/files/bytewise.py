@@ -15,7 +15,8 @@ TAB, NEWLINE, RETURN, UNIT, SPACE, QUOTE = b'\t\n\r\x1f "'
 
 def borrowing_kernel(function: F) -> F:
     """A kernel that makes no arrays, and so counts no references. Counting them would triple the cost of a row."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    return cast(F, numba.njit(**options)(function))
 
 
 @borrowing_kernel

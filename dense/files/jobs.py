@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,34 @@ from dense.files.text import read_text
 from dense.fixes import Drop, Fixes
 from dense.presence import greatest_rows
 
+
+class _Text(NamedTuple):
+    layout: Layout
+    roles: Roles
+    part: Part
+    block: bytes
+
+
 _Convert = Callable[[Tally], Iterable[Batch]]
+_Pieces = Iterator[tuple[int, _Text | _Convert]]  # each with its rough size in bytes
+
+
+@dataclass
+class _Load:
+    """One job's work. Blocks of text stay apart from the rest, so that those of many small files parse as one."""
+
+    texts: list[_Text] = field(default_factory=list)
+    tables: list[_Convert] = field(default_factory=list)
+    size: int = 0
+    stored_bytes: int = 0
+    tally: Tally = field(default_factory=Tally)
+
+    def add(self, size: int, piece: _Text | _Convert) -> None:
+        self.size += size
+        if isinstance(piece, _Text):
+            self.texts.append(piece)
+        else:
+            self.tables.append(piece)
 
 
 @dataclass(frozen=True)
@@ -53,30 +80,26 @@ class Reader:
                     own = layout if layout and layout.fits(head) else self.layout(head, part, load.tally)
                     pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
                 else:
-                    pieces = self._tables(file, part)
+                    pieces = self._pieces(file, part)
                 for size, piece in pieces:
                     if load.size and load.size + size > TASK_BYTES * 1.1:
                         reached = min(stored.tell(), part.stop) if part.gzipped else counted
                         load.stored_bytes, counted = load.stored_bytes + reached - counted, reached
                         yield partial(self._run, load)
                         load = _Load()
-                    load.size += size
-                    load.pieces.append(piece)
+                    load.add(size, piece)
             load.stored_bytes += part.stop - counted
         yield partial(self._run, load)
 
     def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], Parsed]]:
-        for _, piece in self._typed(frame, "the frame", None):
-            yield partial(self._run, _Load([piece]))
+        for _, convert in self._typed(frame, "the frame", None):
+            yield partial(self._run, _Load(tables=[convert]))
 
-    def _run(self, load: "_Load") -> Parsed:
-        batches: list[Batch] = []
-        for shape, group in groupby(load.pieces, lambda piece: piece[:2] if isinstance(piece, tuple) else None):
-            pieces = list(group)
-            if shape is not None:
-                blocks = [piece[2:] for piece in pieces if isinstance(piece, tuple)]
-                batches += read_text(blocks, *shape, self.reading, load.tally, self.period_us)
-            batches += [batch for piece in pieces if callable(piece) for batch in piece(load.tally)]
+    def _run(self, load: _Load) -> Parsed:
+        batches = [batch for convert in load.tables for batch in convert(load.tally)]
+        for (layout, roles), blocks in groupby(load.texts, lambda text: text[:2]):
+            named = [(text.part, text.block) for text in blocks]
+            batches += read_text(named, layout, roles, self.reading, load.tally, self.period_us)
         reduced = len(batches) == 1 and batches[0].reduced
         fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
         if self.period_us and not reduced:
@@ -97,38 +120,42 @@ class Reader:
             return replace(layout, width=len(given))
         return layout
 
-    def _text(self, file: BinaryIO, part: Part, head: bytes, layout: Layout) -> Iterator[tuple[int, "_Piece"]]:
+    def _text(self, file: BinaryIO, part: Part, head: bytes, layout: Layout) -> _Pieces:
         roles = self._roles(layout.header, layout.width, part.path, part.device)
         for block in line_blocks(file, part, head, layout):
-            yield len(block), (layout, roles, part, block)
+            yield len(block), _Text(layout, roles, part, block)
 
-    def _tables(self, file: BinaryIO, part: Part) -> Iterator[tuple[int, "_Piece"]]:
-        if not part.size:
-            return
-        if part.format is Format.PARQUET:
+    def _pieces(self, file: BinaryIO, part: Part) -> _Pieces:
+        """Of a file that is not delimited text. Fields of JSON and GPX have no positions for --columns to name."""
+        by_name = self if self.reading.by_name else replace(self, reading=replace(self.reading, columns=None))
+        if part.size and part.format is Format.PARQUET:
             try:
                 yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-            return
-        named = replace(self, reading=replace(self.reading, columns=None)) if not self.reading.by_name else self
-        head = b"" if part.format is Format.GPX else file.read(4 * HEAD_BYTES)
-        whole_list = head.lstrip().startswith(b"[") and part.stop - part.start == part.size
-        if (part.format is Format.JSON_LINES and not whole_list) or documents.is_json_lines(head):
+        elif part.size and part.format is Format.GPX:
+            for table in documents.gpx_tables(file, part.device, part.path):
+                yield from by_name._typed(table.lazy(), part.path, part.device)
+        elif part.size:
+            yield from by_name._json(file, part)
+
+    def _json(self, file: BinaryIO, part: Part) -> _Pieces:
+        head = file.read(4 * HEAD_BYTES)
+        one_list = head.lstrip().startswith(b"[") and part.stop - part.start == part.size
+        if documents.is_json_lines(head) or (part.format is Format.JSON_LINES and not one_list):
             keys, flat = documents.line_keys(head)
             if not keys and head.strip():
                 raise InputError(f"{part.path} does not start with JSON objects, one to a line.")
             for block in line_blocks(file, part, head, None) if keys else ():
-                yield len(block), partial(named._json_lines, block, keys, flat, part)
-            return
-        tally = Tally()
-        if part.format is Format.GPX:
-            tables = documents.gpx_tables(file, part.device, part.path)
+                yield len(block), partial(self._json_lines, block, keys, flat, part)
         else:
-            tables = documents.json_tables(head + file.read(documents.LARGEST_JSON), part.path, tally)
-        for table in tables:
-            yield from named._typed(table.lazy(), part.path, part.device)
-        yield 0, lambda total: total.add(tally) or ()
+            content = head + file.read(documents.LARGEST_JSON)
+            yield len(content), partial(self._json_document, content, part)
+
+    def _json_document(self, content: bytes, part: Part, tally: Tally) -> Iterator[Batch]:
+        for table in documents.json_tables(content, part.path, tally):
+            for _, convert in self._typed(table.lazy(), part.path, part.device):
+                yield from convert(tally)
 
     def _json_lines(self, block: bytes, keys: list[str], flat: bool, part: Part, tally: Tally) -> Iterable[Batch]:
         roles = self._roles(tuple(keys), len(keys), part.path, part.device)
@@ -136,7 +163,7 @@ class Reader:
         table = documents.json_lines_table(block, [keys[column] for column in wanted], flat, tally)
         return self._convert(table, wanted, roles, part.path, part.device, tally)
 
-    def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, "_Piece"]]:
+    def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
         names = tuple(table.collect_schema().names())
         roles = self._roles(names, len(names), where, device)
         wanted = wanted_columns(roles, self.reading, where)
@@ -160,17 +187,6 @@ class Reader:
                 f"Point one out with --columns id=NAME{alone}."
             )
         return roles
-
-
-_Piece = tuple[Layout, Roles, Part, bytes] | _Convert
-
-
-@dataclass
-class _Load:
-    pieces: list[_Piece] = field(default_factory=list)
-    size: int = 0
-    stored_bytes: int = 0
-    tally: Tally = field(default_factory=Tally)
 
 
 @lru_cache(64)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import SupportsInt
 
 from dense.fixes import Drop
 
@@ -16,6 +17,7 @@ class Tally:
     day_first: int = 0  # dates such as 20/03/2021
     month_first: int = 0  # dates such as 03/20/2021
     either_first: int = 0  # dates such as 03/04/2021
+    date_only: int = 0  # rows from columns that hold no time of day
     examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped, for the user to check
 
@@ -23,7 +25,7 @@ class Tally:
     def received(self) -> int:
         return self.accepted + self.dropped.total()
 
-    def drop(self, reason: Drop, rows: int) -> None:
+    def drop(self, reason: Drop, rows: SupportsInt) -> None:
         if rows:
             self.dropped[reason] += int(rows)
 
@@ -38,6 +40,7 @@ class Tally:
         self.day_first += other.day_first
         self.month_first += other.month_first
         self.either_first += other.either_first
+        self.date_only += other.date_only
         self.examples = other.examples | self.examples
         for text in other.notes:
             self.note(text)
@@ -48,5 +51,10 @@ class Tally:
 
     def sentence(self, devices: int) -> str:
         dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in self.reasons().items())
-        read = f"Read {self.received:,} rows: {self.accepted:,} fixes of {devices:,} device{'s' * (devices != 1)}"
+        fixes = counted(self.accepted, "fix", "fixes")
+        read = f"Read {counted(self.received, 'row')}: {fixes} of {counted(devices, 'device')}"
         return f"{read}; dropped {dropped}." if dropped else f"{read}."
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -46,6 +46,8 @@ def read_times(column: pl.Series, reading: Reading, tally: Tally, where: str) ->
         times = _from_numbers(column, reading, tally, where)
     else:
         times = _from_text(texts(column), reading, tally, where)
+    if column.dtype in (pl.Date, pl.String) and _only_dates(column.head(9)) and _only_dates(column):
+        tally.date_only += column.count()
     times = times.set(~times.is_between(_EARLIEST_US, _LATEST_US).fill_null(True), None)
     if times.null_count() > column.null_count():
         unread = texts(column.filter(times.is_null())).drop_nulls()
@@ -78,6 +80,10 @@ def _steady_offset_us(first_day: int, last_day: int, tz: str) -> int | None:
 def _placed(local_us: pl.Series, tz: str, ambiguous: str) -> pl.Series:
     local = local_us.cast(pl.Datetime("us"))
     return local.dt.replace_time_zone(tz, ambiguous=pl.Series([ambiguous]), non_existent="null").to_physical()
+
+
+def _only_dates(column: pl.Series) -> bool:
+    return texts(column).str.contains(r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}$").all()
 
 
 def _instants(column: pl.Series, tz: str, tally: Tally) -> pl.Series:

@@ -45,6 +45,11 @@ def judge(reading: Reading, tally: Tally) -> None:
         counts = ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items())
         words = [f"No row is a usable fix ({counts}).", unread, *tally.notes, _ADVICE.get(Drop(next(iter(reasons))))]
         raise InputError(" ".join(filter(None, words)))
+    if tally.date_only >= tally.accepted and not reading.columns:
+        raise InputError(
+            "The times are dates with no time of day. If another column has it, add --columns date=NAME,time=NAME. "
+            "To put every fix at midnight, add --columns time=NAME."
+        )
     if unread:
         tally.note(unread)
 

@@ -13,7 +13,7 @@ import polars as pl
 from dense.errors import InputError
 from dense.events.period import Kind
 from dense.files.results import Results
-from dense.files.tally import Tally
+from dense.files.tally import Tally, counted
 from dense.replay.periods import Fold
 from dense.replay.settings import Settings
 
@@ -70,11 +70,12 @@ class Detection:
         """The input, the settings and the findings, a line each."""
         summary, settings = self.summary, self.summary["settings"]
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in summary["events"].items() if count)
+        clusters, periods = counted(summary["clusters"], "cluster"), counted(summary["periods"], "period")
         options = (f"--{name.replace('_', '-')} {settings[name]}" for name in ("eps", "min_points", "period", "ttl"))
         return [
             self.tally.sentence(summary["devices"]),
             f"Settings: {' '.join(options)}" + (" (chosen from the data where not given)" * bool(summary["chosen"])),
-            f"Found {summary['clusters']:,} clusters in {summary['periods']:,} periods. Events: {kinds or 'none'}.",
+            f"Found {clusters} in {periods}. Events: {kinds or 'none'}.",
         ]
 
     def __repr__(self) -> str:

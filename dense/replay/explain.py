@@ -55,7 +55,9 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: Se
     if needed < math.inf:
         step = 10 ** (math.floor(math.log10(needed)) - 1)
         options.append(f"--eps {Radius(math.ceil(needed / step + 1e-6) * step, eps.flat)}")
-    found.append(f"Try {' or '.join([*options, 'leaving the settings out, to have them chosen from the data'])}.")
+    if not settings.chosen.keys() & {"eps", "min_points"}:
+        options.append("leaving --eps and --min-points out, to have them chosen from the data")
+    found.append(f"Try {', or '.join(options)}." if options else "Check that the trace has several devices at a time.")
     return found
 
 

@@ -32,11 +32,12 @@ def lines(records):
         ("a.jsonl.gz", "\ufeff" + lines(NESTED)),
         ("a.ndjson", lines(FEATURES)),
         ("a.json", lines(RECORDS)),
+        ("a.jsonl", json.dumps(RECORDS)),
         ("a.json", json.dumps(RECORDS, indent=1)),
         ("a.json", json.dumps({"count": 3, "data": NESTED})),
         ("a.geojson", json.dumps({"type": "FeatureCollection", "features": FEATURES})),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_json(save, name, content):
     assert read(save(content, name))[0] == ROWS

@@ -104,9 +104,10 @@ def test_files_of_different_layouts_mix(save, tmp_path):
         (table("{id},{time},448000.5,4417000.5\n"), {}, "projected"),
         (table("{id},yesterday,{lat},{lon}\n"), {}, "'yesterday'.*--time-format"),
         ("id,time,lat,lon\n", {}, "no rows"),
+        (table(header="id,date,heure,lat,lon\n").replace(" ", ","), {}, "no time of day.*date=NAME,time=NAME"),
         (CLEAN.encode("utf-16"), {}, "UTF-8"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_refusal_names_the_cause_and_the_option(save, content, options, message):
     with pytest.raises(InputError, match=message):
