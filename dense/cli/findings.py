@@ -1,5 +1,6 @@
 """A replay's findings on the console."""
 
+import shutil
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from dense.replay.detection import Detection
 
 TOP = 10
+_WIDE = 90  # columns that the whole table needs
 
 
 def print_findings(found: "Detection") -> None:
@@ -35,6 +37,9 @@ def print_findings(found: "Detection") -> None:
         for row in range(len(top))
     ]
     if rows:
-        say("")
-        print_table(["Event", "Kind", f"Peak ({tz})", "Lasted", "Size", "Expected", "Score", "Lat, lon"], rows)
+        table = [["Event", "Kind", "Peak", "Lasted", "Size", "Usual", "Score", "Lat, lon"], *rows]
+        if shutil.get_terminal_size((_WIDE, 0)).columns < _WIDE:
+            table = [row[:3] + row[4:] for row in table]
+        say("", f"Top events, with times in {tz}:")
+        print_table(table[0], table[1:])
         say("")

@@ -84,7 +84,7 @@ def test_an_empty_result_says_why_and_its_advice_works():
     rows = [(f"d{n}", START + 300 * step, 48 + n * 0.001, 11.0) for n in range(8) for step in range(9)]
     words = " ".join(dense.detect(frame(rows), **SETTINGS).notes)
     assert re.search("usual gap.* 5m.*densest spot seen had 3 within 150m.*--min-points 3", words)
-    for advice in ({"min_points": 3}, {"eps": re.search(r"--eps (\S+)", words)[1]}):
+    for advice in ({"min_points": 3}, {"eps": re.search(r"--eps (\w+)", words)[1]}):
         assert len(dense.detect(frame(rows), **SETTINGS | advice).events) == 1
 
 
