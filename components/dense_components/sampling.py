@@ -39,10 +39,12 @@ class KSampling(Step):
         """Where no member takes requests, as in a replay of files, the choice is that of `dense detect`."""
         from dense.sampling.stage import sample_events
 
-        region, asking = turn.region, False
+        region, askable = turn.region, 0
         if self.sensor is not None:
-            reachable = yield from region.gather(bool(turn.presence.reach[tracked.events != NO_EVENT].any()))
-            asking = yield from region.broadcast(any(reachable))
+            sampled = (tracked.events != NO_EVENT) & ((tracked.kinds != Kind.ROUTINE) | self.all_events)
+            counts = yield from region.gather(np.count_nonzero(turn.presence.reach[sampled]))
+            askable = yield from region.broadcast(int(sum(counts)))
+        asking = askable > 0
         allocated = self.allocated_to is not None and turn.allowance is not None
         choice = yield from sample_events(
             region,
@@ -60,10 +62,8 @@ class KSampling(Step):
         if asking:
             chosen = yield from region.broadcast(choice.samples.device)
             turn.marks = np.where(np.isin(turn.presence.fixes.device, chosen), turn.end_us, turn.marks)
-        if tracked.period is not None:
-            seen = tracked.period.sightings
-            members = int(seen.size[(seen.kind != Kind.ROUTINE) | self.all_events].sum())
-            turn.published = Draw(choice.samples, choice.stand_in if asking else choice.stand_in[:0], members)
+        if region.coordinates:
+            turn.published = Draw(choice.samples, choice.stand_in if asking else choice.stand_in[:0], askable)
 
 
 def _preference(turn: Turn) -> Floats:

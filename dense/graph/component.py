@@ -152,6 +152,10 @@ class Transform(Component):
     def apply(self, reading: Reading) -> Reading | None:
         """Return the fields to pass on, or None to count the device as silent."""
 
+    def example(self, sensor: str) -> Reading:
+        """A typical reading. It is timed when a graph is submitted, to see whether the graph's minimum fits."""
+        return {sensor: 1.0}
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:

@@ -33,4 +33,4 @@ class Draw:
 
     samples: Samples  # in order of event
     stand_in: Ints  # per sample, whom to ask if it stays silent, or itself. Empty if no device takes requests
-    members: int  # of the events that could be sampled: the readings that asking everyone would take
+    askable: int  # the events' members that take requests: the readings that asking everyone would bring

@@ -1,8 +1,8 @@
 """What the replicated table holds about applications, beside their flows and results.
 
-c/app/NAME      the `App`, running or stopped
-e/APP/END/PART  the estimates from one sampler's readings in one period
-o/APP/PART      how far a sink has got
+c/app/NAME       the `App`, running or stopped
+e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in the order of their commits
+o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
 """
 
 from dataclasses import dataclass
@@ -29,8 +29,12 @@ class NoSuchApp(InputError):
     """The name is not that of an application."""
 
 
-def estimates_key(app: str, end_us: int, sampler: str = "") -> str:
-    return f"{ESTIMATES}{result_key(app, end_us).removeprefix(RESULTS)}/{sampler}"
+def estimates_key(app: str, end_us: int, count: int = 0) -> str:
+    return f"{ESTIMATES}{result_key(app, end_us).removeprefix(RESULTS)}/{count:08x}"
+
+
+def position_key(app: str, part: str) -> str:
+    return f"{OUTBOX}{app}/{part}"
 
 
 def end_of(key: str) -> int:
@@ -54,7 +58,11 @@ class App:
     flow: str
     steps: dict[str, str]  # the key of each part that is a step
     created_us: int  # when its history began
-    running: bool = True
+    stopped_us: int = 0
+
+    @property
+    def running(self) -> bool:
+        return not self.stopped_us
 
     @property
     def name(self) -> str:

@@ -1,0 +1,181 @@
+"""The leader's side of one sampler: opening a round for each period, releasing its requests, and closing it."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from dense import codec
+from dense.graph.graph import Part
+from dense.graph.ports import Draw
+from dense.rates.meters import Bucket, Latencies
+from dense.rates.prices import ROUNDS_PER_PERIOD
+from dense.runtime import roster
+from dense.runtime.apps import records
+from dense.runtime.apps.bidder import Bidder
+from dense.runtime.apps.messages import Answered, Bid, Counts, Quote
+from dense.runtime.apps.pipeline import deadline_s, is_isolated
+from dense.runtime.apps.records import App
+from dense.runtime.apps.remote import clock
+from dense.runtime.apps.rounds import Round
+from dense.runtime.flow import Result, results_prefix
+from dense_overlay.peer import Peer
+
+_SHORTEST_TICK_S = 0.05
+_OPEN_ROUNDS = 3  # a replay can publish faster than devices answer
+_PATIENCE = 1 / 3  # of a period: how long a device may be silent before its stand-in is asked
+_STALE_S = 1.0  # a quote this much overdue is from a node that is in trouble
+
+
+@codec.storable
+@dataclass(frozen=True)
+class Ledger:
+    """A sampler's totals, stored with each period's estimates."""
+
+    end_us: int | None = None  # the last period closed
+    requested: int = 0
+    withdrawn: int = 0
+    saved: int = 0  # readings that asking everyone would have added
+    counts: Counts = field(default_factory=Counts)
+
+
+class Desk:
+    def __init__(self, peer: Peer, app: App, sampler: Part, cost_s: float | None) -> None:
+        self._peer, self.app, self.sampler = peer, app, sampler
+        self.key, self._session = f"{app.name}/{sampler.name}", f"{peer.random.getrandbits(64):x}"
+        graph = app.graph
+        cost_s = cost_s if is_isolated(graph, sampler) else 0.0
+        self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s)
+        self._period_s = graph.period_us / 1e6
+        self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
+        stored = peer.table.get(records.position_key(app.name, sampler.name))
+        self.ledger: Ledger = codec.unpack(stored) if stored else Ledger()
+        self.rounds: dict[int, Round] = {}  # oldest first
+        self.k = 0  # of the last period
+        self.latencies = Latencies()
+        self.quotes: dict[str, Quote] = {}
+        self._current: Round | None = None  # the last period's, open or not
+        self._heard_at: dict[str, float] = {}
+        self._counts: dict[tuple[str, int], Counts] = {}  # by node and incarnation
+        self._earlier = self.ledger.counts
+        self._releases, self._seconds = Bucket(), Bucket()
+        self._started_at, self._size = clock(), 0.0
+        for _, packed in peer.table.scan(results_prefix(app.name), limit=2, reverse=True)[::-1]:
+            self._resume(codec.unpack(packed))
+
+    def _resume(self, result: Result) -> None:
+        """Reopen what the last desk left open. The nodes still have its answers."""
+        age_s = max(0.0, self._peer.now() - result.sealed_at)
+        if (self.ledger.end_us is None or result.end_us > self.ledger.end_us) and age_s < 2 * self._period_s + 30:
+            self.open(result, age_s)
+
+    def open(self, result: Result, age_s: float = 0.0) -> None:
+        draw = result.outputs.get(self.sampler.name)
+        self._current, self.k = None, len(draw.samples) if isinstance(draw, Draw) else 0
+        if not isinstance(draw, Draw) or not draw.askable or not self.k or result.end_us in self.rounds:
+            return
+        opened_at, paced = clock() - age_s, self.bidder.budget is not None
+        open_s = self._period_s + (max(self._period_s / 4, self.bidder.deadline_s) if paced else 0.0)
+        closes_at = max(opened_at + max(open_s, self.bidder.deadline_s), clock() + _STALE_S)
+        self._current = self.rounds[result.end_us] = Round(
+            result.end_us, draw, opened_at=opened_at, closes_at=closes_at
+        )
+        for stale in list(self.rounds.values())[:-_OPEN_ROUNDS]:
+            stale.closes_at = clock()
+        self.latencies.fade(0.7)
+
+    @property
+    def counts(self) -> Counts:
+        total = self._earlier
+        for counts in self._counts.values():
+            total = total.plus(counts)
+        return total
+
+    @property
+    def size(self) -> float:
+        """The bytes of a recent reading."""
+        return self._size or self._earlier.bytes / max(self._earlier.readings, 1)
+
+    def step(self) -> None:
+        """Revise the rate, and release the requests that it allows."""
+        now, current, working = clock(), self._current, roster.working(self._peer)
+        overdue_s = _STALE_S + (self.tick_s if self.rounds else 1.0)
+        self.quotes = {
+            node: quote
+            for node, quote in self.quotes.items()
+            if node in working and now - self._heard_at[node] < overdue_s
+        }
+        if current is not None and now > current.opened_at + 1.25 * self._period_s:
+            current = self._current = None
+        self.bidder.revise(self.quotes, askable=current.askable if current else 0, k=current.k if current else 0)
+        releases, seconds = (self._allowed(bucket, now) for bucket in (self._releases, self._seconds))
+        if current is not None and current.end_us in self.rounds:
+            self._releases.tokens -= current.release(releases, now)
+            silent_since = now - max(self._period_s * _PATIENCE, self.bidder.deadline_s + self.tick_s)
+            self._seconds.tokens -= current.second(seconds, silent_since=silent_since)
+
+    def _allowed(self, bucket: Bucket, now: float) -> int:
+        burst, pace = self.bidder.burst, self.bidder.pace
+        if burst is None:
+            return 2**31
+        if not self.bidder.workers:
+            return 0
+        tokens = bucket.fill(now, rate=pace, limit=max(burst, 1 + 2 * pace * self.tick_s))
+        return max(0, math.floor(tokens)) if pace else 0
+
+    def bid(self, node: str) -> Bid:
+        bidder, now, known = self.bidder, clock(), self.quotes[node].released if node in self.quotes else {}
+        return Bid(
+            self.app.name,
+            self.sampler.name,
+            self.app.graph.stream,
+            self.sampler.settings["sensor"],
+            self._session,
+            bidder.deadline_s,
+            **vars(bidder.demand),
+            price=bidder.price,
+            rate=bidder.rate,
+            pace=bidder.pace,
+            burst=bidder.burst,
+            arriving=bidder.arriving.get(node, 0.0),
+            working=bidder.working.get(node, 0.0),
+            cost_s=bidder.cost_s,
+            size=self.size,
+            workers=bidder.workers if bidder.cost_s != 0 else {},
+            rounds=[each.state(now, with_devices=end_us not in known) for end_us, each in self.rounds.items()],
+        )
+
+    def hear(self, node: str, incarnation: int, quote: Quote) -> None:
+        self.quotes[node], self._heard_at[node] = quote, clock()
+        new = quote.counts.plus(self._counts.get((node, incarnation), Counts()), -1)
+        self._counts[node, incarnation] = quote.counts
+        self.bidder.note_arrivals(node, new.readings)
+        if new.readings > 0 and new.bytes > 0:
+            self._size += (new.bytes / new.readings - self._size) * (0.3 if self._size else 1.0)
+        self.latencies.absorb(quote.latencies)
+        for end_us, each in self.rounds.items():  # an earlier desk may have released more
+            each.release(quote.released.get(end_us, 0) - each.released, clock())
+
+    def take(self, answered: Answered) -> bool:
+        if (open_round := self.rounds.get(answered.end_us)) is not None:
+            open_round.take(answered)
+        return open_round is not None
+
+    def pop_finished(self) -> tuple[Round, Ledger] | None:
+        """The oldest round, if its time is up or all its answers are in, and the ledger to store with it."""
+        oldest, now = next(iter(self.rounds.values()), None), clock()
+        if oldest is None:
+            return None
+        settled = oldest is not self._current and now > self._started_at + _STALE_S
+        awaited = oldest.answered[: oldest.released if settled else oldest.k]
+        if now < oldest.closes_at and not awaited.all():
+            return None
+        del self.rounds[oldest.end_us]
+        ledger = self.ledger
+        self.ledger = replace(
+            ledger,
+            end_us=oldest.end_us,
+            requested=ledger.requested + oldest.released + int(oldest.seconded.sum()),
+            withdrawn=ledger.withdrawn + oldest.k - oldest.released,
+            saved=ledger.saved + max(0, oldest.askable - int(oldest.received.sum())),
+            counts=self.counts,
+        )
+        return oldest, self.ledger

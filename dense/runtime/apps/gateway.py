@@ -1,0 +1,211 @@
+"""This node's side of the sampling loop: handing requests to devices, and taking their readings.
+
+Every node knows every open request, so a device is asked wherever it connects or next reports.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from dense.arrays import Ints
+from dense.errors import InputError
+from dense.graph.component import Reading
+from dense.rates.meters import Bucket
+from dense.runtime.apps.asking import Asking, Request
+from dense.runtime.apps.carrier import Carrier, Parcel
+from dense.runtime.apps.instance import number
+from dense.runtime.apps.messages import Bid, Counts
+from dense.runtime.apps.remote import clock
+from dense.runtime.apps.worker import Worker
+from dense.runtime.refusals import Overloaded
+from dense_overlay.peer import Peer
+
+__all__ = ["MAX_READING_BYTES", "Devices", "Request", "Unrequested"]
+
+MAX_READING_BYTES = 2**20
+MAX_FIELDS = 64
+_MAX_HELD_BYTES = 64 * 2**20  # of one sampler's readings on their way, and again of those kept for other applications
+
+Push = Callable[[Request], object]
+
+
+class Unrequested(InputError):
+    """A reading that nobody is waiting for."""
+
+
+@dataclass
+class Counter:
+    """One sampler's business at this node."""
+
+    carrier: Carrier
+    rounds: dict[int, Asking] = field(default_factory=dict)  # by the period's end; the last closed one too
+    to_push: deque[tuple[Asking, int]] = field(default_factory=deque)
+    bucket: Bucket = field(default_factory=Bucket)
+    before_session: Counts = field(default_factory=Counts)
+
+    def may_hand(self, asking: Asking, row: int) -> bool:
+        """Paced requests stay paced when many devices poll or reconnect at once."""
+        bid = self.carrier.bid
+        if bid.burst is not None and row not in asking.handed:
+            limit = max(bid.burst, bid.pace * bid.deadline_s / 2)
+            if self.bucket.fill(clock(), rate=max(bid.pace, bid.least) * 1.2, limit=limit) < 1:
+                return False
+            self.bucket.tokens -= 1
+        asking.handed.add(row)
+        return True
+
+
+class Devices:
+    def __init__(self, peer: Peer, worker: Worker) -> None:
+        self._peer, self._worker = peer, worker
+        self.counters: dict[str, Counter] = {}  # by sampler
+        self._streams: dict[str, list[Counter]] = {}
+        self._connected: dict[tuple[str, int], Push] = {}
+        self._pushed: dict[tuple[str, str], set[int]] = {}  # by stream and request: the devices told
+        self._spare: dict[tuple[str, str], dict[int, tuple[Reading, int]]] = {}  # likewise: readings others may want
+        self._spare_bytes = 0
+
+    def requests(self, stream: str, device: int) -> list[Request]:
+        """What to ask of a device that has just reported."""
+        if stream not in self._streams:
+            return []
+        wanted = {
+            asking.request.id: asking.request
+            for counter, asking, row in self._rows(stream, device)
+            if asking.is_wanted(row) and counter.may_hand(asking, row)
+        }
+        return list(wanted.values())
+
+    def requests_for(self, stream: str, devices: Ints) -> dict[int, list[Request]]:
+        rounds = [each for counter in self._streams.get(stream, ()) for each in counter.rounds.values()]
+        chosen = {device for each in rounds if not each.closed for device in each.rows.keys() & devices.tolist()}
+        return {device: found for device in sorted(chosen) if (found := self.requests(stream, device))}
+
+    def connect(self, stream: str, device: int, push: Push) -> Callable[[], None]:
+        """Push a device's requests to its newest connection, until the returned function is called."""
+        self._connected[stream, device] = push
+        for counter, asking, row in self._rows(stream, device):
+            self._pushed.get((stream, asking.request.id), set()).discard(device)
+            counter.to_push.append((asking, row))
+        for counter in self._streams.get(stream, ()):
+            self._push(counter)
+
+        def cancel() -> None:
+            if self._connected.get((stream, device)) is push:
+                del self._connected[stream, device]
+
+        return cancel
+
+    def accept(self, stream: str, device: int, request_id: str, value: object) -> None:
+        """Take a reading for every application that has asked for it. Sending it again does no harm."""
+        rows = [found for found in self._rows(stream, device) if found[1].request.id == request_id]
+        asked = [(counter, asking, row) for counter, asking, row in rows if asking.was_requested(row)]
+        if not asked:
+            raise Unrequested(f"This device has no open request {str(request_id)[:100]!r}. Send a reading when asked.")
+        reading, size = _checked(value, asked[0][1].request.sensor)
+        if any(counter.carrier.held_bytes > _MAX_HELD_BYTES for counter, _, _ in asked):
+            raise Overloaded("Readings are arriving faster than they can be processed.")
+        taken = [self._take(counter, asking, row, reading, size) for counter, asking, row in asked]
+        if not any(taken):
+            raise Unrequested(f"The request {request_id!r} has expired.")
+        alike = [each for each in self._streams[stream] if each.carrier.bid.sensor == asked[0][1].request.sensor]
+        if len(alike) > len(asked) and self._spare_bytes < _MAX_HELD_BYTES:
+            self._spare.setdefault((stream, request_id), {})[device] = reading, size
+            self._spare_bytes += size
+
+    def update(self, bids: list[Bid]) -> None:
+        """Take the desks' news. A sampler or round that they no longer name is over."""
+        self.counters = {
+            bid.key: self.counters.get(bid.key) or Counter(Carrier(self._peer, self._worker, bid)) for bid in bids
+        }
+        self._streams = {}
+        for bid in bids:
+            counter = self.counters[bid.key]
+            self._streams.setdefault(bid.stream, []).append(counter)
+            if bid.session != counter.carrier.bid.session:
+                counter.before_session = Counts().plus(counter.carrier.counts)
+            counter.carrier.renew(bid)
+            self._update_rounds(counter, bid)
+            self._push(counter)
+        self._forget_closed()
+
+    def _rows(self, stream: str, device: int) -> Iterator[tuple[Counter, Asking, int]]:
+        for counter in self._streams.get(stream, ()):
+            for asking in counter.rounds.values():
+                if (row := asking.rows.get(device)) is not None:
+                    yield counter, asking, row
+
+    def _take(self, counter: Counter, asking: Asking, row: int, reading: Reading, size: int) -> bool:
+        if row in asking.received:
+            return True
+        if asking.closed or clock() >= asking.closes_at:
+            counter.carrier.discard()
+            return False
+        asking.receive(row)
+        counter.carrier.take(Parcel(asking.end_us, row, reading, size, clock(), asking.closes_at))
+        return True
+
+    def _update_rounds(self, counter: Counter, bid: Bid) -> None:
+        named = {state.end_us for state in bid.rounds}
+        over = [end_us for end_us in counter.rounds if end_us not in named]
+        for end_us in over[:-1]:
+            del counter.rounds[end_us]
+        for end_us, asking in counter.rounds.items():
+            asking.closed = end_us not in named
+        for state in bid.rounds:
+            if state.devices is not None and state.end_us not in counter.rounds:
+                counter.rounds[state.end_us] = Asking(state, bid.sensor, self._peer.now())
+            if state.end_us in counter.rounds:
+                asking = counter.rounds[state.end_us]
+                spare = self._spare.get((bid.stream, asking.request.id), {})
+                for row in asking.update(state):
+                    if asking.devices[row] in spare:
+                        self._take(counter, asking, row, *spare[asking.devices[row]])
+                    elif (bid.stream, asking.devices[row]) in self._connected:
+                        counter.to_push.append((asking, row))
+
+    def _push(self, counter: Counter) -> None:
+        stream = counter.carrier.bid.stream
+        while counter.to_push:
+            asking, row = counter.to_push[0]
+            device, told = asking.devices[row], self._pushed.setdefault((stream, asking.request.id), set())
+            if (push := self._connected.get((stream, device))) and asking.is_wanted(row) and device not in told:
+                if not counter.may_hand(asking, row):
+                    return
+                told.add(device)
+                counter.to_push.popleft()
+                push(asking.request)
+            else:
+                counter.to_push.popleft()
+
+    def _forget_closed(self) -> None:
+        known = {
+            (stream, asking.request.id)
+            for stream, counters in self._streams.items()
+            for counter in counters
+            for asking in counter.rounds.values()
+        }
+        self._pushed = {key: told for key, told in self._pushed.items() if key in known}
+        if self._spare.keys() - known:
+            self._spare = {key: readings for key, readings in self._spare.items() if key in known}
+            self._spare_bytes = sum(size for readings in self._spare.values() for _, size in readings.values())
+
+
+def _checked(value: object, sensor: str) -> tuple[Reading, int]:
+    """A reading as fields, and its size. A lone value is the field named after its sensor."""
+    reading, size = value if isinstance(value, dict) else {sensor: value}, 0
+    if not 1 <= len(reading) <= MAX_FIELDS:
+        raise InputError(f"A reading has between 1 and {MAX_FIELDS} fields.")
+    for name, part in reading.items():
+        if not isinstance(name, str) or len(name) > 100:
+            raise InputError("A field's name is text, of at most 100 characters.")
+        if isinstance(part, bytes):
+            size += len(name) + len(part)
+        elif isinstance(part, int | float) and not math.isnan(number(part)):
+            size += len(name) + 8
+        else:
+            raise InputError(f"The field {name!r} must be a finite number or binary data.")
+    if size > MAX_READING_BYTES + 100:
+        raise InputError(f"A reading may hold {MAX_READING_BYTES:,} bytes, and this one holds {size:,}.")
+    return {name: part if isinstance(part, bytes) else float(part) for name, part in reading.items()}, size
