@@ -73,7 +73,7 @@ def dynamic() -> None:
                 peer / ours >= target,
             )
         ours = _step_seconds(start.copy(), eps_m, 0.01, text_ids=True)
-        report("The same with text ids, 1.0% moved", f"{ours * 1e3:.2f} ms, {peer / ours:.1f}× dbscan")
+        report("  With text ids, 1.0% moved", f"{ours * 1e3:.2f} ms, {peer / ours:.1f}× dbscan")
 
 
 def _step_seconds(metres: Floats, eps_m: int, share: float, text_ids: bool = False) -> float:

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from dense.arrays import Ints
 from dense.clustering.lanes import lean_kernel
-from dense.clustering.table import VACANT, probe, table_of
+from dense.clustering.table import VACANT, home, probe, table_of
 from dense.clustering.threads import in_parts
 from dense.errors import InputError
 
 Ids = Ints | list[str]
+
+_BATCH = 256
 
 
 def read_ids(ids: Any) -> Ids:
@@ -100,9 +102,22 @@ class Roster:
 
 @lean_kernel
 def _find(table: Ints, numbers: Ints, ids: Ints, entries: Ints, start: int, stop: int) -> None:
-    """Callers mostly repeat the order in which they enrolled their ids, which needs no hashing."""
-    for row in range(start, stop):
-        entries[row] = row if row < len(numbers) and numbers[row] == ids[row] else table[probe(table, ids[row]), 1]
+    """Callers mostly repeat the order in which they enrolled their ids, which needs no hashing.
+
+    Otherwise a first pass, with no branches, lets the cache misses of a batch overlap.
+    """
+    for first in range(start, stop, _BATCH):
+        last = min(first + _BATCH, stop)
+        if last <= len(numbers) and numbers[first] == ids[first]:
+            for row in range(first, last):
+                entries[row] = row if numbers[row] == ids[row] else VACANT
+        else:
+            for row in range(first, last):
+                at = home(table, ids[row])
+                entries[row] = table[at, 1] | -np.int64(table[at, 0] != ids[row])  # all ones is VACANT
+        for row in range(first, last):
+            if entries[row] == VACANT:
+                entries[row] = table[probe(table, ids[row]), 1]
 
 
 @lean_kernel

@@ -25,9 +25,15 @@ def _fill(table: Ints, keys: Ints, values: Ints) -> None:
 
 
 @step
+def home(table: Ints, key: int) -> int:
+    """The row at which the search for `key` starts."""
+    return ((key ^ key >> 32) * _GOLDEN >> 32 & 0xFFFFFFFF) * len(table) >> 32
+
+
+@step
 def probe(table: Ints, key: int) -> int:
     """The row that holds `key`, or else the vacant row where it belongs."""
-    row = ((key ^ key >> 32) * _GOLDEN >> 32 & 0xFFFFFFFF) * len(table) >> 32
+    row = home(table, key)
     while table[row, 0] != key and table[row, 1] != VACANT:
         row = row + 1 if row + 1 < len(table) else 0
     return row
