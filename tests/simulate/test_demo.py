@@ -16,3 +16,9 @@ def test_the_demo_tells_its_one_off_gatherings_from_the_depot(tmp_path):
     assert abs(sampled - everyone) <= 0.5
     assert "A simulated city" in (tmp_path / "report.html").read_text()
     assert pl.read_parquet(tmp_path / "city.parquet").columns == ["id", "time", "lat", "lon"]
+
+
+def test_the_demo_leaves_a_users_file_alone(tmp_path):
+    (tmp_path / "city.parquet").write_text("mine")
+    assert "not the demo's trace" in str(CliRunner().invoke(app, ["demo", "--out", str(tmp_path)]).exception)
+    assert (tmp_path / "city.parquet").read_text() == "mine"

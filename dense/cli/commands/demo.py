@@ -7,6 +7,7 @@ import typer
 
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
+from dense.errors import InputError
 
 if TYPE_CHECKING:
     from dense.replay.detection import Detection
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 EPS, MIN_POINTS, PERIOD, TTL = "100m", 30, "10m", "20m"
+_MARK = "Simulated by dense demo"
 
 
 @app.command(rich_help_panel="Files")
@@ -53,10 +55,15 @@ def replay(city: "City", out: Path) -> None:
 def _write_trace(city: "City", path: Path) -> None:
     import polars as pl
 
+    if path.exists() and _MARK.encode() not in path.read_bytes():
+        raise InputError(f"{path} exists and is not the demo's trace. Move it, or choose another --out.")
     fixes = city.fixes()
     columns = {"id": fixes.device, "time": fixes.time_us, "lat": fixes.lat.round(6), "lon": fixes.lon.round(6)}
     path.parent.mkdir(parents=True, exist_ok=True)
-    pl.DataFrame(columns).with_columns(pl.col("time").cast(pl.Datetime("us", "UTC"))).write_parquet(path)
+    frame = pl.DataFrame(columns).with_columns(pl.col("time").cast(pl.Datetime("us", "UTC")))
+    draft = path.with_name(".city.draft")
+    frame.write_parquet(draft, metadata={"source": _MARK})
+    draft.replace(path)
 
 
 def _print_truth(city: "City", found: "Detection") -> None:

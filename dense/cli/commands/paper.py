@@ -29,10 +29,10 @@ def paper(
     if folder is None or chameleon or kdd:
         with progress_bar() as progress:
             progress("RTDBStream", 0)
-            from dense.paper import rtdbstream
+            from dense.paper.rtdbstream import run
 
             out.mkdir(parents=True, exist_ok=True)
-            written = rtdbstream.run(out, chameleon=chameleon, kdd=kdd)
+            written = run(out, chameleon=chameleon, kdd=kdd)
         say(*map(str, written))
 
 

@@ -7,7 +7,7 @@ Dense.timeChart = (element, { clock, series, height = 150, fromZero = true, onPi
   let marked = null;
   const paint = (name, alpha = "") => () => Dense.colour(name) + alpha;
   const axis = { stroke: paint("quiet"), font: "11px system-ui, sans-serif", ticks: { show: false }, gap: 4 };
-  const lone = (chart, column) => chart.data[column].length < 30 || chart.data[column].filter(Number.isFinite).length < 3;
+  const fewerThan = (count, values) => values.filter(Number.isFinite).length < count;
   const around = (time) => [time - 600_000, time + 600_000];
   const tickLabel = (time) => (clock.hour(time) === "00:00" ? clock.day(time) : clock.hour(time));
 
@@ -40,7 +40,7 @@ Dense.timeChart = (element, { clock, series, height = 150, fromZero = true, onPi
         fill: filled ? paint(colour, "26") : undefined,
         dash: dashed ? [5 * devicePixelRatio, 4 * devicePixelRatio] : undefined,
         width: 2,
-        points: { show: lone, size: 5, fill: paint(colour) },
+        points: { show: (chart, column) => fewerThan(dashed ? 3 : 30, chart.data[column]), size: 5, fill: paint(colour) },
         value: (_, value) => (value == null ? "" : Dense.number(value)),
       })),
     ],

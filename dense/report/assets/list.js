@@ -78,7 +78,9 @@ Dense.eventList = (root, { run, clock, inView, onFilter, onSelect, onPick }) => 
   for (const kind of Dense.KINDS) {
     const count = run.events.filter((event) => event.kind === kind).length;
     const box = el("input", { type: "checkbox", name: kind, checked: "" });
-    form.querySelector("#kinds").append(el("label", { class: `chip ${kind}` }, box, `${Dense.number(count)} ${kind}`));
+    const chip = el("label", { class: `chip ${kind}` }, box, `${Dense.number(count)} ${kind}`);
+    chip.hidden = !count && kind !== "unusual";
+    form.querySelector("#kinds").append(chip);
   }
   form.hidden = !run.events.length;
   form.addEventListener("submit", (submit) => submit.preventDefault());

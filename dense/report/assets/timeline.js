@@ -49,7 +49,7 @@ Dense.timeline = (root, { periods, clock, onChange }) => {
     const stride = Math.ceil(count / width);
     context.font = "11px system-ui, sans-serif";
     for (let period = 0, free = 0, last = null; period < count; period += stride) {
-      const [time, x] = [periods.end[period], (period * width) / count];
+      const [time, x] = [periods.end[period], ((period + 0.5) * width) / count];
       const label = hours > 40 ? clock.day(time) : clock.hour(time);
       const needed = context.measureText(label).width + 12;
       if (unit(time) !== last && x >= free && x + needed < width + 12) {
