@@ -3,7 +3,8 @@
 import numpy as np
 
 from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
+from dense.clustering.lanes import lean_kernel, step
+from dense.online.distance import squared_distance
 from dense.online.rows import (
     CANDIDATE,
     MICRO,
@@ -19,7 +20,6 @@ from dense.online.rows import (
     plane_key,
     refile_row,
     square,
-    squared_distance,
 )
 
 # What holds a point that fits no micro-cluster.
@@ -28,7 +28,7 @@ OUTLIERS = 1  # DenStream: the nearest outlier, likewise
 GRID = 2  # D-Stream: its cell, for good
 
 
-@inline
+@step
 def _key(points: Floats, at: int, kind: int, buffer: int, axes: Ints, eps: float) -> int:
     if kind == MICRO or buffer == OUTLIERS:
         x, y = on_plane(points, at, axes, eps)
@@ -36,7 +36,7 @@ def _key(points: Floats, at: int, kind: int, buffer: int, axes: Ints, eps: float
     return cell_key(points, at, axes, eps)
 
 
-@kernel
+@step
 def _fitting_cell(points: Floats, at: int, key: int, rows: Records, centres: Floats, heads: Ints, eps: float) -> int:
     """The nearest row of this cell within 2 eps, or NONE.
 
@@ -46,14 +46,14 @@ def _fitting_cell(points: Floats, at: int, key: int, rows: Records, centres: Flo
     row = heads[CANDIDATE, bucket(heads, key)]
     while row != NONE:
         if rows[row]["key"] == key:
-            apart = squared_distance(points, at, centres, row, least)
+            apart = squared_distance(points, at, centres, row)
             if apart < least or (apart == least and (best == NONE or row < best)):
                 best, least = row, apart
         row = rows[row]["next"]
     return best
 
 
-@kernel
+@lean_kernel
 def learn(
     points: Floats,
     times: Floats,
@@ -107,7 +107,7 @@ def learn(
     return len(points), count
 
 
-@inline
+@step
 def _open_row(points: Floats, at: int, gain: float, rows: Records, centres: Floats, row: int) -> None:
     fresh = rows[row]
     fresh["weight"] = fresh["spread"] = 0.0
@@ -118,7 +118,7 @@ def _open_row(points: Floats, at: int, gain: float, rows: Records, centres: Floa
         centres[row, axis] = points[at, axis]
 
 
-@kernel
+@lean_kernel
 def fade(rows: Records, centres: Floats, factor: float, buffer: int, promotion: float) -> int:
     """Fade every row, move those worth keeping to the front in order, and count them. Buckets must be rebuilt."""
     kept = 0
@@ -139,7 +139,7 @@ def fade(rows: Records, centres: Floats, factor: float, buffer: int, promotion: 
     return kept
 
 
-@kernel
+@lean_kernel
 def rekey(rows: Records, centres: Floats, axes: Ints, buffer: int, eps: float) -> None:
     """Give each row the key of its centre. Buckets must be rebuilt."""
     for row in range(len(rows)):

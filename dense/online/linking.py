@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.arrays import Bools, Floats, Ints
+from dense.clustering.lanes import lean_kernel
 from dense.compiled import kernel
+from dense.online.distance import squared_distance
 from dense.online.rows import (
     MICRO,
     NONE,
@@ -15,7 +17,6 @@ from dense.online.rows import (
     bucket,
     find_cell,
     plane_key,
-    squared_distance,
 )
 
 NECK = 1 / 3  # groups stay apart if their contact is less than this share of the narrower one's girth
@@ -30,7 +31,7 @@ class Pairs(NamedTuple):
     closeness: Floats  # falls from 1 at one place to 0 at REACH
 
 
-@kernel
+@lean_kernel
 def list_near_pairs(
     rows: Records, centres: Floats, heads: Ints, eps: float, first: Ints, second: Ints, closeness: Floats
 ) -> int:
@@ -44,7 +45,7 @@ def list_near_pairs(
             other = heads[MICRO, bucket(heads, key)]
             while other != NONE:
                 if rows[other]["key"] == key and (place > 4 or other > row):
-                    apart = squared_distance(centres, row, centres, other, limit)
+                    apart = squared_distance(centres, row, centres, other)
                     if found < len(first):
                         first[found], second[found], closeness[found] = row, other, (1 - apart / limit) ** 2
                     found += apart / limit < 1
@@ -52,7 +53,7 @@ def list_near_pairs(
     return found
 
 
-@kernel
+@lean_kernel
 def list_facing_pairs(
     rows: Records, heads: Ints, width: int, least: float, first: Ints, second: Ints, closeness: Floats
 ) -> int:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
+from dense.clustering.lanes import lean_kernel, step
+from dense.online.distance import squared_distance
 
 Records = NDArray[Any]
 
@@ -48,12 +49,12 @@ def _scrambled(count: int) -> Ints:
 STEPS = _scrambled(MAX_WIDTH)  # what one square along each axis adds to a key, modulo 2**64
 
 
-@inline
+@step
 def square(coordinate: float) -> int:
     return int(np.floor(min(max(coordinate, -4e18), 4e18)))
 
 
-@inline
+@step
 def cell_key(points: Floats, at: int, axes: Ints, side: float) -> int:
     key = 0
     for rank in range(len(axes)):
@@ -61,26 +62,26 @@ def cell_key(points: Floats, at: int, axes: Ints, side: float) -> int:
     return key
 
 
-@inline
+@step
 def on_plane(points: Floats, at: int, axes: Ints, eps: float) -> tuple[float, float]:
     """A point's shadow on the first two axes, in squares. Shadows are never further apart than their points."""
     scale = 1 / (REACH * eps)
     return points[at, axes[0]] * scale, points[at, axes[1]] * scale if len(axes) > 1 else 0.5
 
 
-@inline
+@step
 def plane_key(across: int, up: int) -> int:
     key: int = across * STEPS[0] + up * STEPS[1]
     return key
 
 
-@inline
+@step
 def bucket(heads: Ints, key: int) -> int:
     slot: int = (key >> 32) & (heads.shape[1] - 1)
     return slot
 
 
-@inline
+@step
 def file_row(rows: Records, heads: Ints, row: int, key: int) -> None:
     kind, slot = rows[row]["kind"], bucket(heads, key)
     rows[row]["key"] = key
@@ -88,7 +89,7 @@ def file_row(rows: Records, heads: Ints, row: int, key: int) -> None:
     heads[kind, slot] = row
 
 
-@kernel
+@lean_kernel
 def refile_row(rows: Records, heads: Ints, row: int, kind: int, key: int) -> None:
     old_kind, slot = rows[row]["kind"], bucket(heads, rows[row]["key"])
     before = heads[old_kind, slot]
@@ -102,7 +103,7 @@ def refile_row(rows: Records, heads: Ints, row: int, kind: int, key: int) -> Non
     file_row(rows, heads, row, key)
 
 
-@kernel
+@lean_kernel
 def file_all(rows: Records, heads: Ints) -> None:
     """Rebuild the buckets from the keys. No result depends on the order within a bucket."""
     heads.fill(NONE)
@@ -110,26 +111,7 @@ def file_all(rows: Records, heads: Ints) -> None:
         file_row(rows, heads, row, rows[row]["key"])
 
 
-@inline
-def squared_distance(points: Floats, at: int, centres: Floats, row: int, limit: float) -> float:
-    """Exact up to `limit`. Beyond it, some value above `limit`."""
-    width = points.shape[1]
-    if width == 2:
-        return float((points[at, 0] - centres[row, 0]) ** 2 + (points[at, 1] - centres[row, 1]) ** 2)
-    total, axis = 0.0, 0
-    while axis + 4 <= width and total <= limit:
-        first = (points[at, axis] - centres[row, axis]) ** 2 + (points[at, axis + 1] - centres[row, axis + 1]) ** 2
-        axis += 2
-        second = (points[at, axis] - centres[row, axis]) ** 2 + (points[at, axis + 1] - centres[row, axis + 1]) ** 2
-        axis += 2
-        total += first + second
-    while axis < width and total <= limit:
-        total += (points[at, axis] - centres[row, axis]) ** 2
-        axis += 1
-    return total
-
-
-@inline
+@step
 def nearest(
     points: Floats, at: int, kind: int, rows: Records, centres: Floats, heads: Ints, axes: Ints, eps: float
 ) -> int:
@@ -141,14 +123,14 @@ def nearest(
         for up in range(square(y - margin), square(y + margin) + 1):
             row = heads[kind, bucket(heads, plane_key(across, up))]
             while row != NONE:
-                apart = squared_distance(points, at, centres, row, least)
+                apart = squared_distance(points, at, centres, row)
                 if apart < least or (apart == least and (best == NONE or row < best)):
                     best, least = row, apart
                 row = rows[row]["next"]
     return best
 
 
-@inline
+@step
 def find_cell(rows: Records, heads: Ints, key: int) -> int:
     """The row with this key, or NONE, in a summary that has one row per cell."""
     row: int = heads[CANDIDATE, bucket(heads, key)]
@@ -157,20 +139,18 @@ def find_cell(rows: Records, heads: Ints, key: int) -> int:
     return row
 
 
-@inline
+@step
 def absorb(points: Floats, at: int, gain: float, rows: Records, centres: Floats, row: int) -> None:
     """Add a point of weight `gain` by Welford's update."""
     rows[row]["weight"] += gain
     share = gain / rows[row]["weight"]
-    apart = 0.0
+    apart = squared_distance(points, at, centres, row)
     for axis in range(points.shape[1]):
-        offset = points[at, axis] - centres[row, axis]
-        centres[row, axis] += share * offset
-        apart += offset * offset
+        centres[row, axis] += share * (points[at, axis] - centres[row, axis])
     rows[row]["spread"] = (1 - share) * (rows[row]["spread"] + share * apart)
 
 
-@kernel
+@lean_kernel
 def nearest_micro_clusters(
     points: Floats, rows: Records, centres: Floats, heads: Ints, axes: Ints, eps: float, found: Ints
 ) -> None:
@@ -178,7 +158,7 @@ def nearest_micro_clusters(
         found[at] = nearest(points, at, MICRO, rows, centres, heads, axes, eps)
 
 
-@kernel
+@lean_kernel
 def own_cells(points: Floats, rows: Records, heads: Ints, axes: Ints, eps: float, found: Ints) -> None:
     for at in range(len(points)):
         found[at] = find_cell(rows, heads, cell_key(points, at, axes, eps))
