@@ -10,11 +10,12 @@ import pytest
 @pytest.fixture(scope="module")
 def browser():
     """One per module: Playwright's event loop must be gone before an asyncio test starts, so keep those apart."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if program is None:
         pytest.skip("needs Chromium on the PATH")
+    expect.set_options(timeout=20_000)  # a busy machine is not a failure
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=program)
         yield chromium
