@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from dense import codec
 from dense.errors import DenseError
+from dense.runtime.apps.notices import iso_time
 from dense.runtime.status import FlowStatus
 from dense.units import format_duration
 from dense.web.site import Site
@@ -53,10 +53,6 @@ async def cluster_status(site: Site) -> dict[str, Any]:
         "streams": [_stream(flow, peer.now()) for flow in flows],
         "apps": [{"name": name, **figures} for name, figures in sorted(apps.items())],
     }
-
-
-def iso_time(time_us: int) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time_us)).isoformat().replace("+00:00", "Z")
 
 
 async def _loads(peer: Peer) -> dict[str, dict[str, Any]]:

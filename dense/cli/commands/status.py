@@ -98,7 +98,7 @@ def _print_stream(stream: dict[str, Any]) -> None:
 
 
 def _app_row(one: dict[str, Any]) -> list[str]:
-    if one["k"] is None:
+    if not one["samplers"]:
         return [one["name"], "-", "it samples nothing", *"-----"]
     latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
     counts = (f"{one[name]:,}" for name in ("readings", "missed", "readings_saved"))

@@ -13,12 +13,12 @@ from dense.events.chronicle import Chronicle, Events
 from dense.events.features import features
 from dense.events.period import Period
 from dense.runtime.apps import records
-from dense.runtime.apps.notices import Announcer
+from dense.runtime.apps.notices import Announcer, iso_time
 from dense.units import parse_duration_us
 from dense.web import wire
 from dense.web.access import Access
+from dense.web.failures import Rejection
 from dense.web.routing import Call, Routes
-from dense.web.status import iso_time
 from dense.web.tokens import Role
 from dense_overlay.errors import OverlayError
 
@@ -82,7 +82,8 @@ async def feed(call: Call) -> web.StreamResponse:
     `estimates` gives the estimates of a period as they become final.
     """
     site, name = call.site, call.request.match_info["app"]
-    records.find(site.peer.table, name)
+    if not records.find(site.peer.table, name).running:
+        raise Rejection(410, "stopped", f"The application {name} has been stopped.")
     resumed = call.request.headers.get("Last-Event-ID", "")
     after_us = int(resumed[:19]) if resumed.removeprefix("-").isdecimal() else call.integer("after_us")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})

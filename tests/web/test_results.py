@@ -1,0 +1,109 @@
+import json
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import aiohttp
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from prometheus_client.parser import text_string_to_metric_families
+
+from dense import codec
+from dense.client.credentials import connect
+from dense.errors import DenseError, InputError
+from dense.web import wire
+from tests.web.served import crowd, node_in_process
+
+T = 1_700_000_040
+
+
+async def with_an_event(served, **options):
+    await served.submit(**options)
+    await served.call("POST", "/v1/fixes/phones", crowd(time=T))
+    await served.publish(T + 60)
+
+
+async def test_the_feed_tells_of_an_event_once_across_a_break(served):
+    await with_an_event(served)
+    async with connect(served.url, token=served.token("viewer")) as client:
+        feed = client.listen("/v1/apps/phones/feed")
+        kind, period = await anext(feed)
+        assert (kind, period["period_end"], period["online"]) == ("period", "2023-11-14T22:15:00Z", 12)
+        assert [news["what"] for news in period["news"]] == ["started"]
+        for alarm in served.site.alarms:
+            alarm.set()
+        await served.publish(T + 3600)
+        while not (period := (await anext(feed))[1])["news"]:
+            pass
+        assert [news["what"] for news in period["news"]] == ["ended"]
+        await feed.aclose()
+
+
+async def test_only_an_operator_sees_where_representatives_are(served):
+    await with_an_event(served, more="sample: {use: k-sampling, input: events, k: 3}")
+    for role, representatives in (("operator", 3), ("viewer", 0)):
+        response = await served.request("GET", "/v1/apps/phones/history", token=served.token(role))
+        (page,) = wire.decode(await response.read(), packed=True)
+        assert len(codec.unpack(page)[2] or ()) == representatives
+
+
+async def test_no_id_reaches_the_disk(served, tmp_path):
+    await served.submit()
+    await served.call("POST", "/v1/fixes/phones", {"id": "+306912345678", "time": T, "lat": 52.5, "lon": 13.4})
+    await served.publish(T + 60)
+    assert not any(b"306912345678" in file.read_bytes() for file in (tmp_path / "node").rglob("*") if file.is_file())
+
+
+async def test_metrics_hold_the_counts(served):
+    await with_an_event(served)
+    await served.call("POST", "/v1/fixes/phones", {"id": "a", "lat": 0, "lon": 0}, status=422)
+    text = await (await served.request("GET", "/metrics")).text()
+    samples = {sample.name: sample for family in text_string_to_metric_families(text) for sample in family.samples}
+    assert samples["dense_fixes_received_total"].value == 13
+    assert samples["dense_devices_online"].value == 12
+    assert samples["dense_fixes_dropped_total"].labels["reason"] == "zero_position"
+    assert samples["dense_node_alive"].value == 1
+
+
+async def test_the_description_needs_no_token_and_its_references_resolve(served):
+    described = await served.call("GET", "/openapi.json", token="")
+    assert "FixColumns" in json.dumps(described["paths"]["/v1/fixes/{stream}"])
+    for part in json.dumps(described).split('"#/components/schemas/')[1:]:
+        assert part.partition('"')[0] in described["components"]["schemas"]
+
+
+async def test_a_live_node_cannot_be_retired(served):
+    await served.call("DELETE", f"/v1/nodes/{served.site.peer.id}", status=400)
+    await served.call("DELETE", "/v1/nodes/nobody", status=409)
+
+
+async def test_https(tmp_path):
+    cert, key = self_signed(tmp_path)
+    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cert))
+    async with node_in_process(tmp_path / "node", tmp_path / "key", connector, tls_cert=cert, tls_key=key) as served:
+        assert served.url.startswith("https://")
+        await served.call("GET", "/healthz", token="")
+        async with connect(served.url, token=served.operator) as client:
+            with pytest.raises(DenseError, match="SSL_CERT_FILE"):
+                await client.call("GET", "/v1/apps")
+
+
+def self_signed(folder):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=node"), datetime.now(UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    (folder / "cert.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
+    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    return folder / "cert.pem", folder / "key.pem"
+
+
+async def test_a_data_folder_is_refused_under_another_clusters_key(tmp_path):
+    async with node_in_process(tmp_path / "node", tmp_path / "key"):
+        pass
+    with pytest.raises(InputError, match="another key file"):
+        async with node_in_process(tmp_path / "node", tmp_path / "other"):
+            pass
