@@ -9,6 +9,7 @@ import typer
 
 from dense.cli import commands
 from dense.errors import DenseError
+from dense_overlay.errors import OverlayError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in pkgutil.iter_modules(commands.__path__):
@@ -33,5 +34,5 @@ def _dense(
 def main() -> None:
     try:
         app(prog_name="dense")
-    except (DenseError, OSError) as error:
+    except (DenseError, OverlayError, OSError) as error:
         sys.exit(f"Error: {error}")
