@@ -53,7 +53,7 @@ class NodeProcess:
         return self.process.pid if self.process else None
 
     def start(self) -> Self:
-        """In a session of its own, so that Ctrl-C reaches only the parent, which stops the nodes in turn."""
+        """In a process group of its own, so that Ctrl-C reaches only the parent, which stops the nodes in turn."""
         places = ["--data", str(self.folder), "--http", f"127.0.0.1:{self.http_port}", "--listen", self.address]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -62,7 +62,7 @@ class NodeProcess:
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **self.env},
-                start_new_session=True,
+                process_group=0,
             )
         return self
 
