@@ -77,7 +77,7 @@ class DaskReplay:
         judge(self._reader.reading, self.tally)
 
     def choose(self, request: Request) -> Settings:
-        settings: Settings = self._wait(self._submit(_choose, request, self._sample()))
+        settings: Settings = self._wait(self._submit(_choose, request, self._sample(), self.tally.accepted))
         return settings
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
@@ -170,8 +170,8 @@ def _merge(slices: list[_Arrays], period_us: int) -> _Arrays:
     return vars(merged((Fixes(**piece) for piece in slices), period_us))
 
 
-def _choose(request: Request, sample: _Arrays) -> Settings:
-    return request.choose(_own(sample))
+def _choose(request: Request, sample: _Arrays, total: int) -> Settings:
+    return request.choose(_own(sample), total)
 
 
 def _cluster(blocks: list[_Arrays], window: Window, settings: Settings) -> _Labels:

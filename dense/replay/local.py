@@ -19,7 +19,7 @@ class LocalReplay:
         self._trace = trace
 
     def choose(self, request: Request) -> Settings:
-        return request.choose(self._trace.sample())
+        return request.choose(self._trace.sample(), self.tally.accepted)
 
     def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
         """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""

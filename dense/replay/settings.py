@@ -36,10 +36,13 @@ class Request:
             return None
         return Settings(self, self._tracking(self.eps, self.min_points, self.period_us), self.ttl_us)
 
-    def choose(self, sample: Fixes) -> "Settings":
+    def choose(self, sample: Fixes, total: int) -> "Settings":
+        """Fill in the rest from a sample of a trace that has `total` fixes."""
         from dense.tuning.choose import choose
 
-        made = choose(sample, eps=self.eps, min_points=self.min_points, period_us=self.period_us, ttl_us=self.ttl_us)
+        made = choose(
+            sample, eps=self.eps, min_points=self.min_points, period_us=self.period_us, ttl_us=self.ttl_us, total=total
+        )
         return Settings(self, self._tracking(made.eps, made.min_points, made.period_us), made.ttl_us, made.reasons)
 
     def _tracking(self, eps: Radius, min_points: int, period_us: int) -> Tracking:
