@@ -169,11 +169,11 @@ def taxi_speed(presence: Presence) -> None:
         report(f"A T-Drive period, {name}", f"{statistics.median(run.seconds) * 1e3:.1f} ms")
 
 
-def million_speed() -> None:
+def million_speed(eps_m: int, min_points: int) -> None:
     """The periods are eight hours apart, so that the last ones have a routine. A tenth of the devices move."""
     rng = np.random.default_rng(1)
     metres, device = city(1_000_000, rng), np.arange(1_000_000)
-    run, step_us = Run(Tracking(Radius(50), 30, MINUTE_US)), DAY_US // 3
+    run, step_us = Run(Tracking(Radius(eps_m), min_points, MINUTE_US)), DAY_US // 3
     for end_us in range(step_us, 13 * step_us, step_us):
         metres[rng.integers(len(metres), size=100_000)] += rng.normal(0, 30, (100_000, 2))
         lat, lon = in_beijing(metres)
@@ -184,7 +184,7 @@ def million_speed() -> None:
     working_mb = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
     report(
-        "A period of 1,000,000 simulated devices, 50 m",
+        f"A period of 1,000,000 simulated devices, {eps_m} m and {min_points}",
         f"{statistics.median(run.seconds[7:11]) * 1e3:.0f} ms, {len(period.sightings):,} events, "
         f"{working_mb:.0f} MB at work with clustering, {len(codec.pack(run.local)) / 1e6:.0f} MB of routine",
     )
@@ -195,7 +195,8 @@ def main() -> None:
     parser.add_argument("--tdrive", type=Path, default=os.environ.get("DENSE_TDRIVE"))
     parser.add_argument("--data", type=Path, default=os.environ.get("DENSE_DATA"))
     folders = parser.parse_args()
-    million_speed()
+    million_speed(50, 30)
+    million_speed(100, 8)
     if folders.tdrive:
         taxis = read_presence(folders.tdrive, Reading("id,time,lon,lat", BEIJING.tz), BEIJING.period_us)
         taxi_speed(taxis)

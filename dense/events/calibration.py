@@ -45,6 +45,6 @@ class Calibration:
     def after(self, *, previous: Floats, score: Floats, days: float) -> "Calibration":
         """Count a period's peaks, each with its block's previous score."""
         chance = (score < self.common * _STEP) & (previous < score)
-        below, above = (np.searchsorted(np.sort(ends[chance]), _LEVELS) for ends in (previous, score))
+        was_below, is_below = (np.searchsorted(np.sort(ends[chance]), _LEVELS) for ends in (previous, score))
         kept = _MEMORY_DAYS / (_MEMORY_DAYS + days)
-        return Calibration(self.rises * kept + (below - above), self.days * kept + days)
+        return Calibration(self.rises * kept + (was_below - is_below), self.days * kept + days)

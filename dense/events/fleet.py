@@ -95,11 +95,8 @@ def look_ahead(
     shares, usual = _shares(fleet, near * kinds, online)
     hours_off = (_shares(fleet, near[turn] * kinds, online) for turn in _AN_HOUR_OFF)
     nearby = np.array([other_shares * other_usual for other_shares, other_usual in hours_off])
-    teach = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
-    short = online < _OUTAGE * (norm := _usual(fleet, near * today, online)) - math.sqrt(norm)
-    short_hours = fleet.short_hours + teach if short else np.where(teach > 0, 0, fleet.short_hours)
-    if short and short_hours[np.argmax(teach)] <= _OUTAGE_DAYS:
-        teach = np.zeros(SLOTS)
+    hours = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
+    teach, short_hours = _unless_outage(fleet, hours, online, _usual(fleet, near * today, online))
     outlook = Outlook(
         end_us=end_us,
         known=history_us >= HISTORY_US,
@@ -124,6 +121,14 @@ def look_ahead(
         last_us=end_us if remember else fleet.last_us,
         crowding=crowding,
     ), outlook
+
+
+def _unless_outage(fleet: Fleet, hours: Floats, online: int, usual: float) -> tuple[Floats, Floats]:
+    """The hours to teach, and the new `short_hours`. Too few devices teach nothing, until that is the new normal."""
+    if online >= _OUTAGE * usual - math.sqrt(usual):
+        return hours, np.where(hours > 0, 0, fleet.short_hours)
+    short_hours = fleet.short_hours + hours
+    return hours * (short_hours[np.argmax(hours)] > _OUTAGE_DAYS), short_hours
 
 
 def _slots(time_us: int, tz: str) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from dense.arrays import Bools, Floats, Ints
 from dense.events.census import Counts, Verdicts, owned
 from dense.events.fleet import FADE, HOUR_US, Outlook
-from dense.events.grid import BLOCK
+from dense.events.grid import BLOCK, Grid
 from dense.events.places import (
     ALL_DAY,
     BUSIEST,
@@ -50,10 +50,7 @@ def judge(
     devices = grid.sums(counts.cell, counts.devices, at=counts.cell, steps=BLOCK)
     places = _age(places, outlook)
     if outlook.remember:
-        # A block may be busy every day while its middle cell, a building, stays empty.
-        beside = grid.dilate(counts.cell[devices >= outlook.admission])
-        beside = beside[grid.sums(counts.cell, counts.devices, at=beside, steps=BLOCK) >= outlook.admission]
-        places.admit(beside[owned(region, grid, beside)])
+        places.admit(_busy_blocks(region, grid, counts, devices, outlook.admission))
     mine = owned(region, grid, counts.cell)
     cells, devices = counts.cell[mine], devices[mine]
     memory, seen = places.memory, np.empty(len(places), np.float32)
@@ -77,6 +74,13 @@ def judge(
         memory[LAST_SCORE] = np.where(seen >= settings.min_points, score, 0)
         _learn(memory, seen, usual=usual, bar=bar, score=score, settings=settings, outlook=outlook)
     return places, verdicts, warm
+
+
+def _busy_blocks(region: Region, grid: Grid, counts: Counts, devices: Ints, least: int) -> Ints:
+    """Those of this region, empty cells' too: a block may be busy every day around a building that never is."""
+    beside = grid.dilate(counts.cell[devices >= least])
+    beside = beside[grid.sums(counts.cell, counts.devices, at=beside, steps=BLOCK) >= least]
+    return beside[owned(region, grid, beside)]
 
 
 def _at(values: Floats | Memory, columns: Ints) -> Floats:

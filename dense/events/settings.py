@@ -20,7 +20,7 @@ class Tracking:
     period_us: int
     tz: str = "UTC"  # of the routine's time of day
     routine: bool = True  # if not, every event is a cluster of unknown kind
-    sensitivity: float = 1.0  # 2 lets about twice as many chance surges pass for unusual
+    sensitivity: float = 1.0  # each doubling lowers the threshold for a surge by 9%
     zones: Zones | None = None  # where nothing is an event
 
     def __post_init__(self) -> None:

@@ -26,7 +26,7 @@ class Local:
 @storable
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """The coordinator's part: 3 KB, and 73 bytes per open event. It is never changed in place."""
+    """The coordinator's part: 4 KB, and 73 bytes per open event. It is never changed in place."""
 
     open: OpenEvents = field(default_factory=OpenEvents.none)
     fleet: Fleet = field(default_factory=Fleet)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dense.arrays import Floats, Ints
+from dense.clustering.space import Int32s, root
 from dense.codec import storable
 from dense.columns import Columns
 from dense.compiled import kernel
@@ -46,10 +47,10 @@ class Surges:
 
 def highest_neighbours(grid: Grid, warm: Warm) -> Ints:
     """For each block, the row of the highest among those that it overlaps, directly or through others."""
-    peak = np.arange(len(warm))
+    peak = np.arange(len(warm), dtype=np.int32)
     if len(warm):
         _join(find(warm.cell, grid.around(warm.cell, 2 * BLOCK)), warm.score, peak)
-    return peak
+    return peak.astype(np.int64)
 
 
 def find_surges(grid: Grid, warm: Warm, peak: Ints, threshold: float, going_on: Discs) -> Surges:
@@ -73,21 +74,13 @@ def find_surges(grid: Grid, warm: Warm, peak: Ints, threshold: float, going_on: 
 
 
 @kernel
-def _root(parent: Ints, row: int) -> int:
-    while parent[row] != row:
-        parent[row] = parent[parent[row]]
-        row = parent[row]
-    return row
-
-
-@kernel
-def _join(neighbours: Ints, score: Floats, parent: Ints) -> None:
+def _join(neighbours: Ints, score: Floats, parent: Int32s) -> None:
     """Union-find that leaves each row pointing at the highest, and then first, of its component."""
     for row in range(len(parent)):
         for way in range(neighbours.shape[1]):
             if neighbours[row, way] >= 0:
-                one, other = _root(parent, row), _root(parent, neighbours[row, way])
+                one, other = root(parent, row), root(parent, neighbours[row, way])
                 first, second = min(one, other), max(one, other)
                 parent[first] = parent[second] = second if score[second] > score[first] else first
     for row in range(len(parent)):
-        parent[row] = _root(parent, row)
+        parent[row] = root(parent, row)

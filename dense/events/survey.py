@@ -68,7 +68,7 @@ def survey_routine(
 
     near = census.total(list(asked.values()))
     remembered, verdicts, warm = judge(region, local.places, near, settings, outlook)
-    packed = warm.take(slice(0))
+    packed = warm.take(slice(0))  # crushes, which stand in for surges until the routine is known
     if not outlook.known:
         verdicts = against_surroundings(region, near, settings)
         packed = crushes(near, verdicts, settings)

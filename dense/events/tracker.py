@@ -22,7 +22,7 @@ from dense.events.settings import Tracking
 from dense.units import SECOND_US
 
 _NEVER = -(2**62)
-_LULL_US = 1800 * SECOND_US  # a surge may pause for this long, within one to three periods
+_LULL_US = 1800 * SECOND_US  # a surge may pause for this long, within one to ten periods
 _YOUNG_US = 3600 * SECOND_US  # a cluster that surges this soon after it formed was the start of the surge
 
 
@@ -90,7 +90,7 @@ def track(
 
 
 def _lull_us(settings: Tracking) -> int:
-    return min(max(_LULL_US // settings.period_us, 1), 3) * settings.period_us
+    return min(max(_LULL_US // settings.period_us, 1), 10) * settings.period_us
 
 
 def _link(

@@ -54,8 +54,10 @@ def _polygons(node: Any, where: str, depth: int) -> Iterator[Any]:
     elif kind in ("Polygon", "MultiPolygon"):
         coordinates = _listed(node, "coordinates", where)
         yield from (_polygon(rings, where) for rings in ([coordinates] if kind == "Polygon" else coordinates) if rings)
+    elif kind.removeprefix("Multi") in ("Point", "LineString"):
+        raise InputError(f"{where} is a {kind}, which has no area. Draw each zone as a Polygon.")
     else:
-        raise InputError(f"{where} is a {kind[:40]!r}, which has no area. Draw each zone as a Polygon.")
+        raise InputError(f"{where} has the type {kind[:40]!r}, which GeoJSON lacks. Check its spelling and case.")
 
 
 def _listed(node: dict[str, Any], key: str, where: str) -> list[Any]:
