@@ -20,7 +20,7 @@ from dense.fixes import Drop, Fixes, bad_positions
 @dataclass(frozen=True)
 class Batch:
     fixes: Fixes
-    ids: pl.DataFrame  # `key` and `name` of at least the devices in `fixes`
+    ids: pl.DataFrame  # `key` and `name` of the devices in `fixes`
     reduced: bool = False  # it has only the greatest fix of each device and period
 
 
@@ -32,6 +32,7 @@ def from_columns(
     columns: Mapping[int, pl.Series], roles: Roles, devices: pl.Series, reading: Reading, tally: Tally, where: str
 ) -> Batch:
     """Convert the wanted columns. `devices` is the id column, or what stands in for it."""
+    note_file_as_device(roles, tally)
     by_role = {role: columns[column] for role, column in roles.at.items()}
     clock = by_role["time"]
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
@@ -61,9 +62,16 @@ def from_columns(
     if met is not None:
         tally.drop(Drop.FILTERED, np.count_nonzero(sound & ~met))
         sound &= met
-    fixes = fixes if sound.all() else fixes.take(sound)
+    if np.count_nonzero(sound) < len(times):
+        fixes = fixes.take(sound)
+        ids = ids.join(pl.DataFrame({"key": fixes.device}), "key", "semi")
     tally.accepted += len(fixes)
     return Batch(fixes, ids)
+
+
+def note_file_as_device(roles: Roles, tally: Tally) -> None:
+    if roles.doubtful_id:
+        tally.note("No column is named like a device id, so each file is one device. If not, add --columns id=NAME.")
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:

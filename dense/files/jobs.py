@@ -76,7 +76,7 @@ class Reader:
             with opened(part) as (file, stored):
                 counted = part.start
                 if part.format is Format.TEXT:
-                    head = file.read(HEAD_BYTES)
+                    head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
                     own = layout if layout and layout.fits(head) else self.layout(head, part, load.tally)
                     pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
                 else:
@@ -109,7 +109,7 @@ class Reader:
 
     def layout(self, head: bytes, part: Part, tally: Tally) -> Layout | None:
         given = self.reading.by_position(has_header=False)
-        layout = sniff(head, part.path, split_clock="date" in given)
+        layout = sniff(head[:HEAD_BYTES], part.path, split_clock="date" in given)
         if layout is None:
             if len(head) >= HEAD_BYTES:
                 raise InputError(f"{part.path} does not start with a table of times and positions.")

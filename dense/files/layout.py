@@ -71,7 +71,7 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
         if len(header) == width - 1 and not joins and rows[first][-1] and re.match(rb'"\d+"', lines[first][0]):
             header.insert(0, "")  # R writes row names without naming their column
         return Layout(separator, tuple(header), len(header), start, decimal_comma, joins, head[:start])
-    first = next(index for index in range(first + 1) if index == first or (values[index] and len(rows[index]) >= width))
+    first = next((at for at in range(first) if values[at] > (len(rows[at]) < width)), first)  # a bad row is no title
     start, joins = lines[first].start() if first else skip, clocks > 0 and not split_clock
     opening = lines[first][0].translate(None, _DIGITS)
     return Layout(separator, None, width - clocks * joins, start, decimal_comma, joins, opening)

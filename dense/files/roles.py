@@ -70,6 +70,8 @@ def find_roles(header: Sequence[str] | None, width: int, reading: Reading, where
     if header is None and not given:
         raise InputError(f"{where} has no header. Name its columns in order, as in --columns id,time,lon,lat.")
     at = {role: _column_named(role, name, names, where) for role, name in reading.by_name.items()}
+    if len({column for column in at.values() if column >= 0}) < sum(column >= 0 for column in at.values()):
+        raise InputError(f"--columns {reading.columns} gives one column two meanings. Give each its own.")
     words = [_words(name) for name in given or names]
     for role in _NAMES:
         if role not in at and not (role == "point" and "lat" in at and "lon" in at):

@@ -9,7 +9,7 @@ import polars as pl
 from dense.arrays import Ints
 from dense.errors import InputError
 from dense.files import plain
-from dense.files.batch import Batch, fixes_of, from_columns, sound_positions, wanted_columns
+from dense.files.batch import Batch, fixes_of, from_columns, note_file_as_device, sound_positions, wanted_columns
 from dense.files.ids import id_table
 from dense.files.layout import HEAD_BYTES, Layout, join_clocks, sniff
 from dense.files.lines import line_blocks
@@ -69,12 +69,13 @@ def read_text(
         kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
         kept = kept[sound[kept]]
         fixes, offsets = fixes.take(kept), rows.offset[kept]
+        each = greatest_rows(fixes)
         if files is None:
-            each = greatest_rows(fixes)
             names = plain.ids_at(text, layout.separator, offsets[each])
-            yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         else:
-            yield Batch(fixes, files, bool(period_us))
+            names = files["name"][np.searchsorted(ends, offsets[each], "right")]
+            note_file_as_device(roles, tally)
+        yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):
         wanted = wanted_columns(roles, reading, where)

@@ -83,6 +83,16 @@ def test_the_file_is_the_device_where_there_is_no_id(save):
     assert read(folder, columns="lat,lon,-,time")[0] == read(folder)[0] == ROWS
 
 
+def test_taking_files_for_devices_is_said_if_a_column_might_be_the_id(save):
+    paths = [save(table(header="wer,time,lat,lon\n"), name) for name in ("monday.csv", "tuesday.csv")]
+    assert "--columns id=NAME" in read(paths)[1].notes[0]
+
+
+def test_a_short_first_row_is_counted_even_with_no_header(save):
+    rows, tally = read(save("7,2021-03-20 12:00:00\n" + table(header="")), columns="id,time,lat,lon")
+    assert (rows, tally.reasons()) == (ROWS, {"malformed": 1})
+
+
 def test_files_of_different_layouts_mix(save, tmp_path):
     save(table(rows=ROWS[:1]), "a.csv"), save(table("{lon};{lat};{unix};{id}\n", "x;y;t;id\n", ROWS[1:]), "sub/b.csv")
     save("id,time,lat,lon\n", "c.csv")
