@@ -73,7 +73,7 @@ class Survey:
         plan = self._cut()
         load = self.load.per_tile(plan)[:, 0]
         mean = load.sum() / self.nodes
-        west, south, east, north = plan.bounds().T
+        west, south, east, north = plan.bounds.T
         owners = self._declared((south + north) / 2, (west + east) / 2)
         if len(self.load):
             owners = np.where(load > 0, self._declarations(plan).argmax(axis=1) - 1, owners)
@@ -102,7 +102,9 @@ class Survey:
         total = self.load.weight.sum()
         while True:
             declared = self._declarations(plan)
-            split = declared.sum(axis=1) > max(total / self.nodes / _TILES_PER_NODE, self.load.weight.max(initial=0))
+            split = declared.sum(axis=1) > max(
+                total / self.nodes / _TILES_PER_NODE, 4 * self.load.weight.max(initial=0)
+            )
             split |= _mixed(declared)
             if self.by_area:
                 split |= _mixed(self._arrivals(plan))

@@ -6,6 +6,7 @@ sorted list of where the tiles start.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,8 @@ def codes(*, lat: Floats, lon: Floats) -> Ints:
 
 
 def _step(degrees: Floats, limit: float) -> Ints:
-    return np.clip(((degrees + limit) * (2**DEPTH / (2 * limit))).astype(np.int64), 0, 2**DEPTH - 1)
+    steps: Ints = np.clip(((degrees + limit) * (2**DEPTH / (2 * limit))).astype(np.int64), 0, 2**DEPTH - 1)
+    return steps
 
 
 def _spread(bits: Ints) -> Ints:
@@ -69,6 +71,7 @@ class Plan:
     def owner(self, *, lat: Floats, lon: Floats) -> Ints:
         return self.owners[self.tile(lat=lat, lon=lon)]
 
+    @cached_property
     def bounds(self) -> Floats:
         """West, south, east and north of each tile."""
         south, west = corners(self.starts)
@@ -94,7 +97,7 @@ class Plan:
         if self.sole_owner == skip or not len(lat):
             return {}
         rise = reach_m / METRES_PER_DEGREE * (1 + 1e-9) + 1e-9
-        west, south, east, north = self.bounds().T
+        west, south, east, north = self.bounds.T
         steepest = np.cos(np.radians(np.maximum(np.abs(south), np.abs(north))))
         spread = math.sin(math.radians(min(rise, 90))) / steepest
         half_width = (east - west) / 2 + np.where(spread < 1, np.degrees(np.arcsin(np.minimum(spread, 1))), 180)

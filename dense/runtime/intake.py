@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense import codec
 from dense.arrays import Ints
 from dense.fixes import Drop, Fixes
 from dense.regions.settle import Presence, Reach
 from dense.runtime import batches, roster
+from dense.runtime.apps.remote import ask, serve
 from dense.runtime.catalog import Catalog
 from dense.runtime.flow import Flow
 from dense.runtime.refusals import Overloaded, Unavailable, UnknownStream
@@ -49,7 +49,7 @@ class Intake:
         self.backlog: Counter[str] = Counter()  # by flow
         self._storing = 0
         self._singles: dict[str, _Singles] = {}  # by stream, for as long as a task is writing them
-        peer.handle("batches.keep", self._keep)
+        serve(peer, "batches.keep", self._keep)
 
     async def accept(
         self,
@@ -155,7 +155,7 @@ class Intake:
         self.backlog[flow.id] += sum(map(len, parts.values())) // batches.ROW.itemsize
         if standby := self._standby():
             try:
-                await self._peer.call(standby, "batches.keep", codec.pack(copy), timeout=_COPY_TIMEOUT_S)
+                await ask(self._peer, standby, "batches.keep", copy, timeout=_COPY_TIMEOUT_S)
             except OverlayError as error:
                 raise Unavailable(f"The standby, node {standby}, did not store the fixes: {error}") from None
         return tally, faults
@@ -167,9 +167,8 @@ class Intake:
             raise Unavailable("No other node is alive to keep a second copy. Start one, or retire the dead ones.")
         return standby
 
-    async def _keep(self, sender: str, body: bytes) -> bytes:
-        await self._store.run(batches.keep, codec.unpack(body))
-        return b""
+    async def _keep(self, copy: batches.Copy) -> None:
+        await self._store.run(batches.keep, copy)
 
     async def mirror(self) -> None:
         """Give the standby every batch that this node answers for. Needed whenever nodes come or go."""
@@ -178,5 +177,5 @@ class Intake:
         for flow in list(self._catalog.programs) if standby else ():
             after = None
             while (copy := await self._store.run(batches.page, flow, others, after)).batches:
-                await self._peer.call(str(standby), "batches.keep", codec.pack(copy), timeout=60)
+                await ask(self._peer, str(standby), "batches.keep", copy, timeout=60)
                 after = copy.batches[-1][:3]

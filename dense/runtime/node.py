@@ -9,6 +9,7 @@ from dense import codec
 from dense.errors import DenseError, InputError
 from dense.presence import period_end
 from dense.runtime import batches, roster, store
+from dense.runtime.apps.remote import ask, ask_leader, serve
 from dense.runtime.catalog import Catalog
 from dense.runtime.closing.coordinator import Coordinator, read_progress
 from dense.runtime.closing.holder import Holder
@@ -34,18 +35,20 @@ class Node:
         self._store, self._post = store.Store(peer), Post(peer)
         self.intake = Intake(peer, self._store, self.catalog)
         self._holder = Holder(peer, self._store, self.catalog, self.intake, self._post)
-        self._coordinators: dict[str, tuple[Coordinator, asyncio.Task[None]]] = {}  # by flow, while leading
+        self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
-        peer.handle("flows.status", self._status)
-        peer.handle("flows.accounts", self._accounts)
+        serve(peer, "flows.status", self._status)
+        serve(peer, "flows.accounts", self._accounts)
 
     async def start(self) -> None:
         self._tasks = [self.peer.spawn(job) for job in (self._lead(), self._mirror(), self._forget())]
 
     async def stop(self) -> None:
         """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
-        for task in (*self._tasks, *(task for _, task in self._coordinators.values())):
+        for task in self._tasks:
             task.cancel()
+        for coordinator in self._coordinators.values():
+            coordinator.stop()
         for flow in list(self._holder.holdings):
             with suppress(OverlayError, Unavailable, TimeoutError):
                 async with asyncio.timeout(10):
@@ -82,12 +85,7 @@ class Node:
                         await self._holder.news.wait()
 
     async def progress(self) -> list[FlowStatus]:
-        if self.peer.leader is None:
-            raise Unavailable("The cluster has no leader just now: a majority of its voters must be running.")
-        try:
-            statuses: list[FlowStatus] = codec.unpack(await self.peer.call(self.peer.leader, "flows.status", b""))
-        except OverlayError as error:
-            raise Unavailable(f"The cluster's leader does not answer: {error}") from None
+        statuses: list[FlowStatus] = await ask_leader(self.peer, "flows.status", patience_s=0)
         return statuses
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
@@ -118,11 +116,10 @@ class Node:
             cast = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
             flows = self.catalog.programs if peer.leading and cast[1] else {}
             for flow in [flow for flow in self._coordinators if cast != known or flow not in flows]:
-                self._coordinators.pop(flow)[1].cancel()
+                self._coordinators.pop(flow).stop()
             for flow in flows:
                 if flow not in self._coordinators:
-                    coordinator = Coordinator(peer, self.catalog, self._post, flow, self.allowances)
-                    self._coordinators[flow] = coordinator, peer.spawn(coordinator.run())
+                    self._coordinators[flow] = Coordinator(peer, self.catalog, self._post, flow, self.allowances)
             known = cast
             await peer.changed()
 
@@ -157,18 +154,18 @@ class Node:
         await self.peer.commit({})
         return self.peer.table.scan(FLOWS)
 
-    async def _status(self, sender: str, body: bytes) -> bytes:
-        asked = (self.peer.call(node, "flows.accounts", b"", timeout=1) for node in roster.working(self.peer))
+    async def _status(self) -> list[FlowStatus]:
+        asked = (ask(self.peer, node, "flows.accounts", timeout=1) for node in roster.working(self.peer))
         answers = await asyncio.gather(*asked, return_exceptions=True)
-        ledgers = [codec.unpack(answer) for answer in answers if isinstance(answer, bytes)]
+        ledgers = [answer for answer in answers if isinstance(answer, dict)]
         statuses = []
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
             accounts = batches.newest([progress.accounts, *(ledger.get(flow, {}) for ledger in ledgers)])
-            error = self._coordinators[flow][0].error if flow in self._coordinators else None
+            error = self._coordinators[flow].error if flow in self._coordinators else None
             statuses.append(describe(program.flow, progress, batches.total(accounts), error))
-        return codec.pack(statuses)
+        return statuses
 
-    async def _accounts(self, sender: str, body: bytes) -> bytes:
+    async def _accounts(self) -> dict[str, dict[str, batches.Account]]:
         flows = list(self.catalog.programs)
-        return codec.pack(await self._store.run(lambda database: {f: batches.accounts(database, f) for f in flows}))
+        return await self._store.run(lambda database: {flow: batches.accounts(database, flow) for flow in flows})

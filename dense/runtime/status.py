@@ -36,7 +36,7 @@ class FlowStatus:
 def describe(flow: Flow, progress: Progress, tally: Tally, error: str | None) -> FlowStatus:
     shards = {shard.name: shard for shard in progress.shards}
     keepers = [shards[name].keepers if name in shards else [name.partition("@")[0]] for name in progress.homes]
-    tiles = zip(progress.plan.bounds().tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
+    tiles = zip(progress.plan.bounds.tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
     return FlowStatus(
         flow.id,
         flow.stream,

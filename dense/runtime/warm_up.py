@@ -26,7 +26,7 @@ def warm_up() -> None:
     plan = Plan(Plan.whole().split(np.array([0])).starts, np.array([1, 2, 1, 2]))
     shards = [Shard(name, name, EMPTY, [name]) for name in "ab"]
     states, desk = [ShardState() for _ in range(3)], Desk(spare=[0, 1, 1])
-    lat, lon = np.random.default_rng(0).normal([[51.5], [0]], 0.0005, (2, 100))
+    lat, lon = np.random.default_rng(0).normal([[51.5], [0.0]], 0.0005, (2, 100))
     for end_us in range(_HOUR_US, 4 * _HOUR_US, _HOUR_US):
         first = end_us == _HOUR_US
         order = Order("warm-up", b"", EMPTY, end_us, "a", {}, shards, 2, plan, first, first, partial=False)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 
-from dense import codec
 from dense.regions.placement import Spots
 from dense.regions.settle import Presence, nobody
 from dense.runtime import batches
+from dense.runtime.apps.remote import ask, serve
 from dense.runtime.catalog import Catalog, Program
 from dense.runtime.closing import journal
 from dense.runtime.closing.journal import CHECKPOINT, Entry, Loaded
@@ -18,7 +18,7 @@ from dense.runtime.closing.period import Desk, close_period
 from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
 from dense.runtime.intake import Intake
 from dense.runtime.store import Store
-from dense_overlay.errors import Refused
+from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
 
 # A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
@@ -33,7 +33,7 @@ class Holding:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while `shards` is in use
     shards: dict[str, Loaded] = field(default_factory=dict)
     order: Order | None = None  # the latest
-    answer: bytes | None = None  # to that order
+    answer: Closed | None = None  # to that order
     borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
     published: Published | None = None  # the latest
 
@@ -43,14 +43,15 @@ class Holder:
         self._peer, self._store, self._catalog, self._intake, self._post = peer, store, catalog, intake, post
         self.holdings: defaultdict[str, Holding] = defaultdict(Holding)  # by flow
         self.news = asyncio.Event()  # set at each commit that this node hears of
-        peer.handle("close.survey", self._survey)
-        peer.handle("close.run", self._run)
-        peer.handle("close.published", self._published)
-        peer.handle("journal.keep", self._keep)
-        peer.handle("journal.copy", self._copy)
+        serve(peer, "close.survey", self._survey)
+        serve(peer, "close.run", self._run)
+        serve(peer, "close.published", self._published)
+        serve(peer, "journal.keep", self._keep)
+        serve(peer, "journal.copy", self._copy)
 
-    async def _survey(self, sender: str, body: bytes) -> bytes:
-        flow, version, nodes, shards, end_us = codec.unpack(body)
+    async def _survey(
+        self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None
+    ) -> Outlook:
         self._post.open(flow, version)  # ends an abandoned attempt, which may hold the lock
         me, holding = self._peer.id, self.holdings[flow]
         others = [node for node in nodes if node != me]
@@ -64,10 +65,9 @@ class Holder:
                 states = [(await self._load(flow, shard)).state for shard in shards]
                 held = Presence.concat(state.presence for state in states)
             spots = (Spots.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
-            return codec.pack(Outlook(earliest_us, *spots))
+            return Outlook(earliest_us, *spots)
 
-    async def _run(self, sender: str, body: bytes) -> bytes:
-        order: Order = codec.unpack(body)
+    async def _run(self, order: Order) -> Closed:
         me, holding = self._peer.id, self.holdings[order.flow]
         if order.incarnations[me] != self._peer.incarnation:
             raise Refused("this node has restarted since the order was given")
@@ -75,7 +75,7 @@ class Holder:
         async with holding.lock:
             if holding.order is None or holding.order.version < order.version:
                 holding.order, holding.answer = order, None
-                holding.answer = codec.pack(await self._close(order, holding))
+                holding.answer = await self._close(order, holding)
             if holding.order.version != order.version or holding.answer is None:
                 raise Refused("this order has failed or been replaced")
             return holding.answer
@@ -133,22 +133,21 @@ class Holder:
         )
 
     async def _send(self, entry: Entry, node: str) -> None:
-        await self._peer.call(node, "journal.keep", codec.pack(entry), timeout=CLOSE_TIMEOUT_S)
+        try:
+            await ask(self._peer, node, "journal.keep", entry, timeout=CLOSE_TIMEOUT_S)
+        except OverlayError as error:
+            raise Refused(f"a journal could not be copied: {error}") from None
 
-    async def _keep(self, sender: str, body: bytes) -> bytes:
-        await self._store.run(journal.write, codec.unpack(body))
-        return b""
+    async def _keep(self, entry: Entry) -> None:
+        await self._store.run(journal.write, entry)
 
-    async def _copy(self, sender: str, body: bytes) -> bytes:
-        flow, shard, node, stamp = codec.unpack(body)
+    async def _copy(self, flow: str, shard: Shard, node: str, stamp: str) -> None:
         await asyncio.gather(*(self._send(replace(e, stamp=stamp), node) for e in await self._chain(flow, shard)))
-        return b""
 
-    async def _published(self, sender: str, body: bytes) -> bytes:
-        notice: Published = codec.unpack(body)
+    async def _published(self, notice: Published) -> None:
         flow, holding = notice.flow, self.holdings[notice.flow]
         if holding.published and holding.published.version >= notice.version:
-            return b""
+            return
         holding.published = notice
         self.news.set()
         borrowed = holding.borrowed if holding.order and holding.order.version == notice.version else []
@@ -164,7 +163,6 @@ class Holder:
 
         self._intake.backlog[flow] = await self._store.run(tidy)
         await self.checkpoint(flow, periods=CHECKPOINT_PERIODS)
-        return b""
 
     async def checkpoint(self, flow: str, *, periods: int) -> None:
         """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
@@ -175,11 +173,11 @@ class Holder:
                 return
             mine = {shard.name: shard for shard in notice.shards if shard.keepers[0] == self._peer.id}
             for name, loaded in list(holding.shards.items()):
+                due = loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES
                 if name not in mine and loaded.version <= notice.version:
                     del holding.shards[name]
-                elif name in mine and loaded.version == mine[name].version:
-                    if loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES:
-                        body = await self._peer.offload(loaded.checkpoint)
-                        entries.append(Entry(flow, name, loaded.version, CHECKPOINT, loaded.version, body))
+                elif due and name in mine and loaded.version == mine[name].version:
+                    body = await self._peer.offload(loaded.checkpoint)
+                    entries.append(Entry(flow, name, loaded.version, CHECKPOINT, loaded.version, body))
         for entry in entries:
             await self._write(entry, mine[entry.shard])
