@@ -25,7 +25,7 @@ Maker = Callable[..., Any]
 
 
 def ours(kind: type, speed: int) -> Maker:
-    return lambda eps, mu, decay: kind(eps, mu, min(1, 1.25 / mu), decay, speed)
+    return lambda eps, mu, decay: kind(eps, mu, min(1, 1.2 / mu), decay, speed)
 
 
 def river_denstream(speed: int) -> Maker:
@@ -71,11 +71,11 @@ def shapes(data: Path) -> None:
     within = [stop > stream.speed and stop - stream.speed not in stream.changes for stop in stops]
     found = {}
     for name, make, grid in [
-        ("river DenStream", river_denstream(2000), [(6, 10, 16), (2, 6), (0.5, 1)]),
-        ("river DBSTREAM", river_dbstream(2000), [(12, 16, 22), (0.1, 0.2), (0.5, 1)]),
-        ("DenStream", ours(dense.DenStream, 2000), [(8, 9, 10), (2, 3), (0.8, 1)]),
+        ("river DenStream", river_denstream(2000), [(15, 30, 60), (2, 6), (0.5, 1)]),
+        ("river DBSTREAM", river_dbstream(2000), [(18, 27, 40), (0.05, 0.2), (1, 2)]),
+        ("DenStream", ours(dense.DenStream, 2000), [(9, 10, 12), (2, 3), (0.8, 1)]),
         ("D-Stream", ours(dense.DStream, 2000), [(10, 12, 15), (2, 3), (0.8, 1)]),
-        ("RTDBStream", ours(dense.RTDBStream, 2000), [(8, 9, 10), (3, 4), (0.8, 1)]),
+        ("RTDBStream", ours(dense.RTDBStream, 2000), [(9, 10, 12), (3, 4), (0.8, 1)]),
     ]:
         model, setting = tuned(make, grid, trial, trial.changes)
         scores = np.array(evaluate(model, stream, stops, [2])[2])
@@ -86,6 +86,11 @@ def shapes(data: Path) -> None:
     peer = max(scores.rand_index for name, scores in found.items() if name.startswith("river"))
     met = best.purity > 0.96 and best.rand_index >= 0.85 and best.rand_index > peer
     report("Chameleon, RTDBStream", str(best), "purity > 96%, index ≥ 0.85 and above river's", met)
+    for setting in (10, 4, 0.3, 1, 2000), (15, 10, 0.5, 0.5, 2000):  # ours, and the paper's
+        others = [evolving("", sets, seed) for seed in range(100, 120)]
+        runs = [Scores.mean(evaluate(dense.RTDBStream(*setting), each, each.changes, [2])[2]) for each in others]
+        least = min(run.rand_index for run in runs)
+        report(f"{dense.RTDBStream(*setting)} on 20 more streams", f"{Scores.mean(runs)}; least index {least:.3f}")
 
 
 def kdd(data: Path) -> None:
@@ -94,9 +99,9 @@ def kdd(data: Path) -> None:
     trial = Stream("", stream.points[::10], stream.classes[::10], stream.speed)
     found = {}
     for name, make, grid in [
-        ("river DenStream", river_denstream(1000), [(1, 1.5, 2), (2, 6), (0.5,)]),
-        ("river DBSTREAM", river_dbstream(1000), [(2, 3, 4), (0.1, 0.3), (0.5,)]),
-        ("RTDBStream", ours(dense.RTDBStream, 1000), [(1, 1.5, 2), (3, 5), (0.5,)]),
+        ("river DenStream", river_denstream(1000), [(1.5, 2, 3), (6,), (0.25, 0.5)]),
+        ("river DBSTREAM", river_dbstream(1000), [(3, 4, 6), (0.1,), (0.25, 0.5)]),
+        ("RTDBStream", ours(dense.RTDBStream, 1000), [(1.5, 2, 3), (5,), (0.25, 0.5)]),
     ]:
         model, setting = tuned(make, grid, trial, range(2000, len(trial.points), 2000))
         for horizon, scores in evaluate(model, stream, range(5000, len(stream.points), 5000), [2, 5]).items():
@@ -143,7 +148,7 @@ def speed(data: Path) -> None:
     make = partial(dense.RTDBStream, 15, 10, 0.5, 0.5, 2000)
     race("2-D", points, make, cluster.DenStream(0.5, 0.5, 10, 9, 1000, 2000), points[:30_000])
     traffic = read_kdd(data / "kddcup.data_10_percent.gz").points
-    stretches = np.vstack([traffic[start : start + 4000] for start in range(0, len(traffic), 40_000)])
+    stretches = np.vstack([traffic[start : start + 20_000] for start in range(0, len(traffic), 100_000)])
     for eps in 2, 0.7:
         peer = cluster.DenStream(0.5, 0.25, 5, eps / 2, 1000, 1000)
         race(f"KDD at eps {eps}", traffic, partial(dense.RTDBStream, eps, 5, 0.25, 0.5, 1000), peer, stretches)

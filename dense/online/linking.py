@@ -20,7 +20,7 @@ from dense.online.rows import (
 )
 
 NECK = 1 / 3  # groups stay apart if their contact is less than this share of the narrower one's girth
-LONE_GIRTH = 0.2  # of a single micro-cluster, per unit of weight. Two equal ones join up to about 2.1 eps apart
+LONE_GIRTH = 0.2  # as a share of a micro-cluster's contact with itself. So two equal ones join up to 2.1 eps apart
 
 
 class Pairs(NamedTuple):
@@ -132,7 +132,7 @@ def list_contacts(
 
 
 @kernel
-def agglomerate(core: Bools, weight: Floats, starts: Ints, others: Ints, shared: Floats) -> Ints:
+def agglomerate(core: Bools, weight: Floats, around: Floats, starts: Ints, others: Ints, shared: Floats) -> Ints:
     """Grow clusters from the cores, lightest first, but never through a neck.
 
     The contact of two groups is all the weight that their members share, and a group's girth is the greatest contact
@@ -141,11 +141,11 @@ def agglomerate(core: Bools, weight: Floats, starts: Ints, others: Ints, shared:
     """
     count = len(core)
     group, next_member, last_member = np.full(count, NONE), np.full(count, NONE), np.arange(count)
-    mass, girth, contact = weight.copy(), weight.copy(), np.zeros(count)
+    mass, girth, contact = weight.copy(), np.zeros(count), np.zeros(count)
     touched, queue = np.full(count, NONE), np.full(count, NONE)
     queued, limit = 0, np.inf
     for row in range(count):
-        girth[row] *= LONE_GIRTH
+        girth[row] = LONE_GIRTH * weight[row] ** 2 / around[row]
         if core[row]:
             group[row] = queue[queued] = row
             queued, limit = queued + 1, min(limit, weight[row])

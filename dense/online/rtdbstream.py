@@ -28,4 +28,4 @@ class RTDBStream(StreamModel):
         weight, pairs = summary.weights, summary.pairs()
         around = density(weight, *pairs)
         core = (around >= summary.settings.mu) & (summary.rows["kind"] == MICRO)
-        return agglomerate(core, weight, *list_contacts(core, weight, around, *pairs))
+        return agglomerate(core, weight, around, *list_contacts(core, weight, around, *pairs))

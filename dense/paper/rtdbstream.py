@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from time import perf_counter
+from time import thread_time
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ def run(out: Path, *, chameleon: Path | None, kdd: Path | None) -> list[Path]:
     name, sets = ("Chameleon", read_chameleon(chameleon)) if chameleon else ("generated shapes", drawn_shapes())
     traffic = read_kdd(kdd) if kdd else None
     shapes = evolving(name, sets, seed=1)
-    on_shapes = [RTDBStream(9, 3, 0.4, 1, 2000), DenStream(9, 3, 0.4, 0.8, 2000), DStream(12, 2, 0.6, 0.8, 2000)]
+    on_shapes = [RTDBStream(10, 4, 0.3, 1, 2000), DenStream(9, 3, 0.4, 0.8, 2000), DStream(12, 2, 0.6, 0.8, 2000)]
     on_traffic = [kind(2, 5, 0.25, 0.5, 1000) for kind in (RTDBStream, DenStream, DStream)]
     values: list[Value] = []
     for model in on_shapes:
@@ -90,11 +90,11 @@ def _scored(plot: str, panel: str, model: StreamModel, x: float, scores: list[Sc
 def _costs(model: StreamModel, stream: Stream) -> Iterator[Value]:
     model, seconds = model.clone(), 0.0
     for part in np.array_split(stream.points, 40):
-        start = perf_counter()
+        start = thread_time()
         model.partial_fit(part)
-        seconds += perf_counter() - start
+        seconds += thread_time() - start
         thousands = model.n_samples_seen_ / 1000
-        yield Value("time", stream.name, "milliseconds", type(model).__name__, thousands, seconds * 1000)
+        yield Value("time", stream.name, "CPU milliseconds", type(model).__name__, thousands, seconds * 1000)
         yield Value("memory", stream.name, "rows", type(model).__name__, thousands, model.n_rows_)
 
 

@@ -230,6 +230,10 @@ def test_blobs_in_any_number_of_dimensions(name, width):
     assert Scores.of(np.arange(600) % 3, getattr(dense, name)(eps=1).fit_predict(points)).rand_index > 0.95
 
 
+def test_a_wide_cloud_in_which_all_micro_clusters_are_neighbours_is_one_cluster():
+    assert dense.RTDBStream(eps=1.2).fit(np.random.default_rng(0).random((1500, 34))).n_clusters_ == 1
+
+
 @pytest.mark.parametrize("noise", [0, 0.05])
 @pytest.mark.parametrize("make", [make_moons, lambda *size, **more: make_circles(*size, factor=0.4, **more)])
 def test_rtdbstream_keeps_thin_curves_whole(make, noise):
@@ -248,7 +252,7 @@ def test_rtdbstream_does_not_cross_a_thin_trail_that_denstream_crosses():
 
 
 def test_rtdbstream_follows_changing_shapes():
-    stream, model = evolving("", drawn_shapes(), seed=0), dense.RTDBStream(9, 3, 0.4, 1, 2000)
+    stream, model = evolving("", drawn_shapes(), seed=0), dense.RTDBStream(10, 4, 0.3, 1, 2000)
     scores = Scores.mean(score_at(stream.changes, stream, [2], model.partial_fit, model.predict)[2])
     assert scores.purity > 0.9
     assert scores.rand_index > 0.85

@@ -9,9 +9,9 @@ from dense.fixes import Fixes
 from dense.geo.sphere import unproject
 from dense.graph.component import Turn
 from dense.online.scores import Scores
-from dense.regions.exchange import Region, run_together
+from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan
-from dense.regions.settle import Presence
+from dense.regions.settle import Directory, Presence, nobody, settle
 from dense_components.stream_clustering import StreamClustering
 
 MINUTE = 60_000_000
@@ -103,3 +103,14 @@ def test_a_new_eps_starts_from_the_points_that_are_present():
     nodes.close(0, fixes)
     assert nodes.close(2, fixes, step=STEP.model_copy(update={"eps": "120m"})).max() == 2
     assert nodes.weight == 300
+
+
+def test_a_resent_batch_counts_once():
+    held, local, shared, batch = nobody(), None, None, pickups(0)
+    for minute, arrived in (0, Fixes.concat([batch, batch])), (2, batch):
+        stage = settle(Region(), held, Directory(), Presence.arriving(arrived), homes=range(1), since_us=0)
+        held = run_alone(stage)[0]
+        turn = Turn(Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
+        run_alone(STEP.run(turn, held))
+        local, shared = turn.local, turn.shared
+    assert local.cells.weight.sum() == 300 * 2**16
