@@ -32,15 +32,16 @@ def greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
     return _greatest(fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.speed, fixes.battery, period_us)[0]
 
 
-def advance(present: Fixes, arrived: Fixes, *, end_us: int, ttl_us: int) -> Fixes:
+def advance(present: Fixes, arrived: Fixes, *, end_us: int, ttl_us: int, speeds: bool = True) -> Fixes:
     """Presence at `end_us`, from presence at the previous period's end and the fixes before `end_us` that came since.
 
-    A fix with no speed gets the mean speed since the fix that it replaces in `present`. That depends only on each
-    period's greatest fixes, so a replay and a live node agree. Devices keep their order, and newcomers follow.
+    With `speeds`, a fix that has none gets the mean since the fix that it replaces in `present`. That depends only on
+    each period's greatest fixes, so a replay and a live node agree. Devices keep their order, and newcomers follow.
     """
     both = Fixes.concat([present, arrived])
     rows, first = _greatest(both.device, both.time_us, both.lat, both.lon, both.speed, both.battery, 0)
-    _derive_speeds(both.time_us, both.lat, both.lon, both.speed, rows, first, len(present))
+    if speeds:
+        _derive_speeds(both.time_us, both.lat, both.lon, both.speed, rows, first, len(present))
     return both.take(rows[both.time_us[rows] >= end_us - ttl_us])
 
 

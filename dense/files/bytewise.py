@@ -15,7 +15,7 @@ TAB, NEWLINE, RETURN, UNIT, SPACE, QUOTE = b'\t\n\r\x1f "'
 
 def borrowing_kernel(function: F) -> F:
     """A kernel that makes no arrays, and so counts no references. Counting them would triple the cost of a row."""
-    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": True, "_nrt": False}
     return cast(F, numba.njit(**options)(function))
 
 

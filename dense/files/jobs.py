@@ -121,7 +121,7 @@ class Reader:
         return layout
 
     def _text(self, file: BinaryIO, part: Part, head: bytes, layout: Layout) -> _Pieces:
-        roles = self._roles(layout.header, layout.width, part.path, part.device)
+        roles = self._roles(layout.header, layout.width, part.path, in_file=True)
         for block in line_blocks(file, part, head, layout):
             yield len(block), _Text(layout, roles, part, block)
 
@@ -158,14 +158,14 @@ class Reader:
                 yield from convert(tally)
 
     def _json_lines(self, block: bytes, keys: list[str], flat: bool, part: Part, tally: Tally) -> Iterable[Batch]:
-        roles = self._roles(tuple(keys), len(keys), part.path, part.device)
+        roles = self._roles(tuple(keys), len(keys), part.path, in_file=True)
         wanted = wanted_columns(roles, self.reading, part.path)
         table = documents.json_lines_table(block, [keys[column] for column in wanted], flat, tally)
         return self._convert(table, wanted, roles, part.path, part.device, tally)
 
     def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
         names = tuple(table.collect_schema().names())
-        roles = self._roles(names, len(names), where, device)
+        roles = self._roles(names, len(names), where, in_file=device is not None)
         wanted = wanted_columns(roles, self.reading, where)
         for rows in frames.slices(table, wanted):
             yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
@@ -177,11 +177,11 @@ class Reader:
         devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device, len(rows), eager=True)
         return [from_columns(columns, roles, devices, self.reading, tally, where)]
 
-    def _roles(self, header: tuple[str, ...] | None, width: int, where: str, device: str | None) -> Roles:
+    def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
         known = _known_roles(header, width, self.reading)
         roles = known or find_roles(header, width, self.reading, where)
-        if "id" not in roles.at and (device is None or (roles.doubtful_id and not self.several_files)):
-            alone = ", or --columns id=- if the file is one device" if device else ""
+        if "id" not in roles.at and (not in_file or (roles.doubtful_id and not self.several_files)):
+            alone = ", or --columns id=- if the file is one device" if in_file else ""
             raise InputError(
                 f"No column of {where} is named like a device id. It has {listed(roles.names)}. "
                 f"Point one out with --columns id=NAME{alone}."

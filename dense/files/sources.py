@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
@@ -67,18 +68,24 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def absolute(path: str) -> str:
+    return path if is_url(path) else str(Path(path).expanduser().absolute())
+
+
 def find_files(paths: Iterable[str], tally: Tally) -> list[Part]:
     """Each file once, whole. In a folder, files that are hidden, not traces or our own results are passed over."""
-    found: dict[str, Part] = {}
+    found: dict[tuple[str, str], Part] = {}
+    whole_path = cache(absolute)
     for path in paths:
         if path.lower().endswith(_UNREAD):
             raise InputError(f"{path} cannot be read as it is. Unpack it, or save it as CSV, Parquet or GeoJSON.")
-        files = _remote(path, tally) if is_url(path) else _local(os.path.expanduser(path), tally)  # noqa: PTH111
+        files = _remote(path, tally) if is_url(path) else _local(str(Path(path).expanduser()), tally)
         if not files:
             kinds = "CSV, TSV, TXT, Parquet, JSON Lines, GeoJSON or GPX"
             raise InputError(f"Nothing to read at {path}. Give a file, or a folder or glob of {kinds} files.")
         for name, size in sorted(files.items()):
-            found.setdefault(name if is_url(name) else os.path.abspath(name), Part(name, size, 0, size))  # noqa: PTH100
+            folder, _, last = name.rpartition("/")
+            found.setdefault((whole_path(folder or "."), last), Part(name, size, 0, size))
     return list(found.values())
 
 

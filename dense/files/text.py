@@ -1,45 +1,25 @@
 """Delimited text: CSV, TSV and space-separated."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from dense.arrays import Ints
-from dense.errors import InputError
 from dense.files import plain
 from dense.files.batch import Batch, fixes_of, from_columns, note_file_as_device, sound_positions, wanted_columns
 from dense.files.ids import id_table
-from dense.files.layout import HEAD_BYTES, Layout, join_clocks, sniff
-from dense.files.lines import line_blocks
+from dense.files.layout import Layout, join_clocks
 from dense.files.options import DAY_FIRST, MONTH_FIRST, Reading
 from dense.files.records import split_records
 from dense.files.roles import Roles
-from dense.files.sources import Part, opened
+from dense.files.sources import Part
 from dense.files.tally import Tally
 from dense.files.times import from_local
 from dense.fixes import Drop
 from dense.presence import greatest_rows
 
 _SKIPPED = -(1 << 62)  # earlier than any time
-
-
-def text_tables(path: str | Path) -> Iterator[pl.DataFrame]:
-    """Any text table as String columns, block by block. A malformed row becomes a row of nulls at its block's end."""
-    size = Path(path).stat().st_size
-    part = Part(str(path), size, 0, size)
-    with opened(part) as (file, _):
-        head = file.read(HEAD_BYTES)
-        layout = sniff(head, part.path)
-        if layout is None:
-            raise InputError(f"{path} does not start with a table of numbers.")
-        given = layout.header or [""] * layout.width
-        names = [name if name and given.count(name) == 1 else f"column_{at + 1}" for at, name in enumerate(given)]
-        for block in line_blocks(file, part, head, layout):
-            columns, malformed = all_columns(block, layout)
-            table = pl.DataFrame(dict(zip(names, columns, strict=True)))
-            yield pl.concat([table, table.clear(malformed)])
 
 
 def all_columns(block: bytes, layout: Layout) -> tuple[list[pl.Series], int]:

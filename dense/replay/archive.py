@@ -6,7 +6,6 @@ Every task is deterministic and changes no input, so Dask can repeat those that 
 dictionaries of arrays, whose size Dask can see when it decides what to spill.
 """
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +26,7 @@ from dense.files.jobs import Reader
 from dense.files.options import Reading
 from dense.files.plan import plan_reading
 from dense.files.runs import marks_of, merged, sample_window, within
-from dense.files.sources import Part, is_url
+from dense.files.sources import Part, absolute
 from dense.files.tally import Tally
 from dense.files.trace import Progress
 from dense.files.verdict import judge, second_reading
@@ -68,8 +67,7 @@ class DaskReplay:
     def __init__(self, client: Any, paths: list[str], reading: Reading, period_us: int, progress: Progress) -> None:
         self._client, self.fold = client, Fold()
         self._check_workers()
-        paths = [path if is_url(path) else os.path.abspath(os.path.expanduser(path)) for path in paths]  # noqa: PTH100, PTH111
-        self._reader, self._tasks, notes = self._wait(self._submit(plan_reading, paths, reading))
+        self._reader, self._tasks, notes = self._wait(self._submit(plan_reading, [*map(absolute, paths)], reading))
         self._read(period_us, deepcopy(notes), progress)
         if again := second_reading(self._reader.reading, self.tally, finished=True):
             self._reader = replace(self._reader, reading=again)

@@ -44,13 +44,14 @@ def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) 
 
     `present` is presence at the window's start, and `fixes` are the window's, in time order.
     """
-    (end_us, stop_us), row = window, 0
+    (end_us, stop_us), row, sampling = window, 0, settings.request.budget.amount > 0
     while end_us < stop_us and (len(present) or row < len(fixes)):
         end_us = (
             end_us + settings.period_us if len(present) else period_end(int(fixes.time_us[row]), settings.period_us)
         )
         following = int(fixes.time_us.searchsorted(end_us))
-        present = advance(present, fixes.take(slice(row, following)), end_us=end_us, ttl_us=settings.ttl_us)
+        arrived = fixes.take(slice(row, following))
+        present = advance(present, arrived, end_us=end_us, ttl_us=settings.ttl_us, speeds=sampling)
         present, row = present.take(np.argsort(present.device, kind="stable")), following
         if len(present):
             yield end_us, present

@@ -200,8 +200,3 @@ def test_the_fast_path_agrees_with_the_general_one(tmp_path_factory, rows, tz):
         patch.setattr(text, "_may_be_plain", lambda *_: False)
         general, tally = read(path, tz=tz)
     assert (fast, fast_tally.reasons()) == (general, tally.reasons())
-
-
-def test_any_table_can_be_read_as_strings(save):
-    (found,) = text.text_tables(save("A title\nx;y\n1,5;2\n3;4;5\n"))
-    assert found.to_dict(as_series=False) == {"x": ["1,5", None], "y": ["2", None]}
