@@ -30,6 +30,14 @@ def pack(value: object) -> bytes:
     return packed
 
 
+def pack_view(value: object) -> memoryview:
+    """Like `pack`, without the last copy. For large values."""
+    packer = msgpack.Packer(default=_plain, autoreset=False)
+    packer.pack(value)
+    view: memoryview = packer.getbuffer()
+    return view
+
+
 def unpack(data: bytes) -> Any:
     """The reverse of `pack`. Arrays are writable, since kernels are compiled for writable arrays."""
     return msgpack.unpackb(data, object_hook=_rich, strict_map_key=False)

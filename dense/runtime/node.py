@@ -7,6 +7,7 @@ import numpy as np
 
 from dense import codec
 from dense.errors import DenseError, InputError
+from dense.fixes import Fixes
 from dense.presence import period_end
 from dense.runtime import batches, roster, store
 from dense.runtime.apps.remote import ask, ask_leader, serve
@@ -87,6 +88,12 @@ class Node:
     async def progress(self) -> list[FlowStatus]:
         statuses: list[FlowStatus] = await ask_leader(self.peer, "flows.status", patience_s=0)
         return statuses
+
+    async def present(self, flow: str) -> Fixes:
+        """The devices that this node holds."""
+        holding = self._holder.holdings[flow]
+        async with holding.lock:
+            return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in holding.shards.values())])
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
         """The node that clusters this place, and so the best one to send its fixes to."""

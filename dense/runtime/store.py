@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from dense.runtime.refusals import Unavailable
-from dense_overlay.database import open_database, transaction
+from dense_overlay.database import Disk, open_database, transaction
 from dense_overlay.peer import Peer
 
 P = ParamSpec("P")
@@ -20,9 +20,13 @@ CREATE TABLE accounts (
 CREATE TABLE batches (
     flow TEXT, due_us INTEGER, origin TEXT, seq INTEGER, fixes BLOB, PRIMARY KEY (flow, due_us, origin, seq));
 CREATE TABLE journal (
-    flow TEXT, shard TEXT, version TEXT, parent TEXT, stamp TEXT, body BLOB,
-    PRIMARY KEY (flow, shard, version, parent))
+    flow TEXT, shard TEXT, version TEXT, parent TEXT, part INTEGER, parts INTEGER, stamp TEXT, body BLOB,
+    PRIMARY KEY (flow, shard, version, parent, part))
 """
+
+
+def connect(disk: Disk) -> sqlite3.Connection:
+    return open_database(disk, "flows", version=FORMAT, schema=_SCHEMA)
 
 
 class Store:
@@ -30,7 +34,7 @@ class Store:
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self._database = open_database(peer.disk, "flows", version=FORMAT, schema=_SCHEMA)
+        self._database = connect(peer.disk)
         self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._working = False
 

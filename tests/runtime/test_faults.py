@@ -14,7 +14,7 @@ from dense.fixes import Fixes
 from dense.graph.component import RetryLater
 from dense.presence import greatest_rows
 from dense.runtime import intake
-from dense.runtime.closing import holder
+from dense.runtime.closing import holder, journal
 from dense_components.file import File
 from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd, one_machine
 
@@ -35,6 +35,7 @@ def frequent_checkpoints_and_a_fickle_receiver(monkeypatch):
     attempts = Counter()
     monkeypatch.setattr(File, "deliver", deliver)
     monkeypatch.setattr(holder, "CHECKPOINT_PERIODS", 3)
+    monkeypatch.setattr(journal, "PART_BYTES", 9000)
 
 
 async def strike(cluster, victims, kinds):

@@ -12,7 +12,7 @@ from dense.runtime import batches
 from dense.runtime.apps.remote import ask, serve
 from dense.runtime.catalog import Catalog, Program
 from dense.runtime.closing import journal
-from dense.runtime.closing.journal import CHECKPOINT, Entry, Loaded
+from dense.runtime.closing.journal import CHECKPOINT, Entry, Loaded, entries_of
 from dense.runtime.closing.orders import Closed, Order, Outlook, Published, Shard
 from dense.runtime.closing.period import Desk, close_period
 from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
@@ -23,7 +23,7 @@ from dense_overlay.peer import Peer
 
 # A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
 CHECKPOINT_PERIODS = 64
-CHECKPOINT_DEVICES = 3_000_000
+CHECKPOINT_DEVICES = 6_000_000
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Holder:
         inboxes = await self._post.drive(stage, order, index)
         if index <= order.homes:
             record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
-            await self._write(Entry(order.flow, shard.name, order.version, shard.version, order.version, record), shard)
+            await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)
             loaded.advanced(order.version, program)
             shards[shard.name] = loaded
         return len(loaded.state.presence)
@@ -127,10 +127,9 @@ class Holder:
             raise Refused(f"this node lacks version {shard.version} of shard {shard.name}")
         return entries
 
-    async def _write(self, entry: Entry, shard: Shard) -> None:
-        await asyncio.gather(
-            self._store.run(journal.write, entry), *(self._send(entry, node) for node in shard.keepers[1:])
-        )
+    async def _write(self, entries: list[Entry], shard: Shard) -> None:
+        for entry in entries:
+            await together([self._keep(entry), *(self._send(entry, node) for node in shard.keepers[1:])])
 
     async def _send(self, entry: Entry, node: str) -> None:
         try:
@@ -142,7 +141,9 @@ class Holder:
         await self._store.run(journal.write, entry)
 
     async def _copy(self, flow: str, shard: Shard, node: str, stamp: str) -> None:
-        await asyncio.gather(*(self._send(replace(e, stamp=stamp), node) for e in await self._chain(flow, shard)))
+        entries = await self._chain(flow, shard)
+        for start in range(0, len(entries), 16):
+            await together(self._send(replace(entry, stamp=stamp), node) for entry in entries[start : start + 16])
 
     async def _published(self, notice: Published) -> None:
         flow, holding = notice.flow, self.holdings[notice.flow]
@@ -166,7 +167,7 @@ class Holder:
 
     async def checkpoint(self, flow: str, *, periods: int) -> None:
         """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
-        holding, entries = self.holdings[flow], []
+        holding, bodies = self.holdings[flow], []
         async with holding.lock:
             notice = holding.published
             if notice is None:
@@ -177,7 +178,8 @@ class Holder:
                 if name not in mine and loaded.version <= notice.version:
                     del holding.shards[name]
                 elif due and name in mine and loaded.version == mine[name].version:
-                    body = await self._peer.offload(loaded.checkpoint)
-                    entries.append(Entry(flow, name, loaded.version, CHECKPOINT, loaded.version, body))
-        for entry in entries:
-            await self._write(entry, mine[entry.shard])
+                    bodies.append((mine[name], await self._peer.offload(loaded.checkpoint)))
+        for shard, body in bodies:
+            await self._write(
+                await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, body), shard
+            )

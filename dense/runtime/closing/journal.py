@@ -4,8 +4,10 @@ A record names the version that it followed, so the committed version picks out 
 never read. A standby only stores entries; it replays them if the shard falls to it.
 """
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from sqlite3 import Connection
 
 from dense import codec
@@ -16,6 +18,7 @@ from dense.runtime.closing.period import Desk, ShardState, close_period
 from dense.runtime.closing.post import Inbox, rerun
 
 CHECKPOINT = "-"  # the parent of an entry that holds the whole state
+PART_BYTES = 4 << 20
 
 
 @codec.storable
@@ -26,7 +29,9 @@ class Entry:
     version: str
     parent: str
     stamp: str  # the version of the attempt that put it on this node
-    body: bytes
+    body: bytes | memoryview
+    part: int = 0
+    parts: int = 1
 
 
 @dataclass
@@ -44,38 +49,51 @@ class Loaded:
         self.periods += 1
         self.devices += len(self.state.presence)
 
-    def checkpoint(self) -> bytes:
+    def checkpoint(self) -> memoryview:
         self.periods = self.devices = 0
-        return codec.pack([self.program and self.program.packed, self.state])
+        return codec.pack_view([self.program and self.program.packed, self.state])
 
-    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> bytes:
+    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> memoryview:
         """All that a period needs to be run again. The flow's definition is included only when it has changed."""
         changed = self.program is None or self.program.digest != program.digest
-        return codec.pack([program.packed if changed else None, order, index, arrived, inboxes])
+        return codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes])
+
+
+def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryview) -> list[Entry]:
+    """A record or checkpoint in parts, so that no write or message is large.
+
+    Two nodes may checkpoint one version, so the parts of a checkpoint are marked with a digest of the whole.
+    """
+    parent += f"{zlib.crc32(body):08x}" if parent == CHECKPOINT else ""
+    parts = [body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES)]
+    return [Entry(flow, shard, version, parent, version, part, number, len(parts)) for number, part in enumerate(parts)]
 
 
 def replay(entries: Sequence[Entry]) -> Loaded:
     loaded = Loaded()
-    for entry in entries:
-        packed, *content = codec.unpack(entry.body)
+    for (version, parent), parts in groupby(entries, lambda entry: (entry.version, entry.parent)):
+        packed, *content = codec.unpack(b"".join(part.body for part in parts))
         program = Program(packed) if packed else loaded.program
         assert program is not None
-        if entry.parent == CHECKPOINT:
-            loaded = Loaded(entry.version, content[0], program)
+        if parent.startswith(CHECKPOINT):
+            loaded = Loaded(version, content[0], program)
         else:
             order, index, arrived, inboxes = content
             rerun(close_period(program, order, index, loaded.state, arrived, Desk()), index, inboxes)
-            loaded.advanced(entry.version, program)
+            loaded.advanced(version, program)
     return loaded
 
 
 def write(database: Connection, entry: Entry) -> None:
+    """The part that completes a checkpoint deletes all that came before it."""
     database.execute(
-        "INSERT INTO journal VALUES (:flow, :shard, :version, :parent, :stamp, :body) "
+        "INSERT INTO journal VALUES (:flow, :shard, :version, :parent, :part, :parts, :stamp, :body) "
         "ON CONFLICT DO UPDATE SET stamp = excluded.stamp WHERE excluded.stamp > stamp",
         vars(entry),
     )
-    if entry.parent == CHECKPOINT:
+    if entry.parent.startswith(CHECKPOINT) and entry.parent in _parents(
+        database, entry.flow, entry.shard, entry.version
+    ):
         database.execute(
             "DELETE FROM journal WHERE flow = :flow AND shard = :shard AND version <= :version "
             "AND (version, parent) != (:version, :parent)",
@@ -85,15 +103,28 @@ def write(database: Connection, entry: Entry) -> None:
 
 def chain(database: Connection, flow: str, shard: Shard) -> list[Entry] | None:
     """The entries that lead to the shard's version, oldest first, or None if they are not all here."""
-    query = "SELECT * FROM journal WHERE flow = ? AND shard = ? AND version = ? ORDER BY parent != ? LIMIT 1"
-    entries, version = [], shard.version
-    while version not in (EMPTY, CHECKPOINT):
-        row = database.execute(query, (flow, shard.name, version, CHECKPOINT)).fetchone()
-        if row is None:
+    query = (
+        "SELECT flow, shard, version, parent, stamp, body, part, parts FROM journal "
+        "WHERE flow = ? AND shard = ? AND version = ? AND parent = ? ORDER BY part DESC"
+    )
+    entries: list[Entry] = []
+    version = shard.version
+    while version != EMPTY and not version.startswith(CHECKPOINT):
+        parents = _parents(database, flow, shard.name, version)
+        if not parents:
             return None
-        entries.append(Entry(*row))
-        version = entries[-1].parent
+        entries += (Entry(*row) for row in database.execute(query, (flow, shard.name, version, parents[0])))
+        version = parents[0]
     return entries[::-1]
+
+
+def _parents(database: Connection, flow: str, shard: str, version: str) -> list[str]:
+    """The ways to reach a version whose parts are all here. A checkpoint leaves no other."""
+    query = (
+        "SELECT parent FROM journal WHERE flow = ? AND shard = ? AND version = ? "
+        "GROUP BY parent HAVING count(*) = max(parts) ORDER BY parent"
+    )
+    return [parent for (parent,) in database.execute(query, (flow, shard, version))]
 
 
 def prune(database: Connection, flow: str, committed: str, kept: Sequence[str]) -> None:
