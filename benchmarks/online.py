@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from time import perf_counter
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from dense.online.scores import Scores
 from dense.paper.rtdbstream_data import Stream, evolving, read_chameleon, read_kdd, score_at
 
 Maker = Callable[..., Any]
+
+PAPERS, FOR_SHAPES, FOR_KDD = (15, 10, 0.5, 0.5, 2000), (10, 4, 0.3, 1, 2000), (1.9, 3, 0.4, 0.5, 1000)
+PEERS = ("river DenStream", "river DBSTREAM")
 
 
 def ours(kind: type, speed: int) -> Maker:
@@ -82,21 +85,28 @@ def shapes(data: Path) -> None:
         found[name] = Scores.mean(list(scores[ends]))
         report(f"Chameleon, {name} {setting}, at each set's end", str(found[name]))
         report("  every window within one set", str(Scores.mean(list(scores[within]))))
-    best = found["RTDBStream"]
-    peer = max(scores.rand_index for name, scores in found.items() if name.startswith("river"))
-    met = best.purity > 0.96 and best.rand_index >= 0.85 and best.rand_index > peer
-    report("Chameleon, RTDBStream", str(best), "purity > 96%, index ≥ 0.85 and above river's", met)
-    for setting in (10, 4, 0.3, 1, 2000), (15, 10, 0.5, 0.5, 2000):  # ours, and the paper's
-        others = [evolving("", sets, seed) for seed in range(100, 120)]
+    others = [evolving("", sets, seed) for seed in range(100, 120)]
+    for setting in PAPERS, FOR_SHAPES:
         runs = [Scores.mean(evaluate(dense.RTDBStream(*setting), each, each.changes, [2])[2]) for each in others]
-        least = min(run.rand_index for run in runs)
-        report(f"{dense.RTDBStream(*setting)} on 20 more streams", f"{Scores.mean(runs)}; least index {least:.3f}")
+        indexes, mean = [run.rand_index for run in runs], Scores.mean(runs)
+        report(
+            f"{dense.RTDBStream(*setting)}, 20 more streams", f"{mean}; index {min(indexes):.3f} to {max(indexes):.3f}"
+        )
+    report(
+        "The documented setting",
+        str(mean),
+        "purity > 96%, index ≥ 0.85",
+        mean.purity > 0.96 and mean.rand_index >= 0.85,
+    )
+    own, peer = found["RTDBStream"].rand_index, max(found[name].rand_index for name in PEERS)
+    report("Tuned with equal effort", f"index {own:.3f} against {peer:.3f}", "ahead of river", own > peer)
 
 
 def kdd(data: Path) -> None:
     """Six settings each, tuned on every tenth row, and scored on the whole stream every five time units."""
     stream = read_kdd(data / "kddcup.data_10_percent.gz")
     trial = Stream("", stream.points[::10], stream.classes[::10], stream.speed)
+    stops = range(5000, len(stream.points), 5000)
     found = {}
     for name, make, grid in [
         ("river DenStream", river_denstream(1000), [(1.5, 2, 3), (6,), (0.25, 0.5)]),
@@ -104,37 +114,36 @@ def kdd(data: Path) -> None:
         ("RTDBStream", ours(dense.RTDBStream, 1000), [(1.5, 2, 3), (5,), (0.25, 0.5)]),
     ]:
         model, setting = tuned(make, grid, trial, range(2000, len(trial.points), 2000))
-        for horizon, scores in evaluate(model, stream, range(5000, len(stream.points), 5000), [2, 5]).items():
+        for horizon, scores in evaluate(model, stream, stops, [2, 5]).items():
             found[name, horizon] = Scores.mean(scores)
             report(f"KDD, {name} {setting}, horizon {horizon}", str(found[name, horizon]))
-    for horizon in 2, 5:
-        best = found["RTDBStream", horizon]
-        peer = max(found[name, horizon].rand_index for name in ("river DenStream", "river DBSTREAM"))
+    for horizon, scores in evaluate(dense.RTDBStream(*FOR_KDD), stream, stops, [2, 5]).items():
+        best, peer = Scores.mean(scores), max(found[name, horizon].rand_index for name in PEERS)
         met = best.purity > 0.99 and best.rand_index >= peer
-        report(f"KDD, RTDBStream, horizon {horizon}", str(best), "purity > 99%, index no worse than river's", met)
-
-
-def rate(learn: Callable[[Any], object], points: Any) -> float:
-    start = perf_counter()
-    learn(points)
-    return len(points) / (perf_counter() - start)
+        report(
+            f"The documented setting, horizon {horizon}", str(best), "purity > 99%, index no worse than river's", met
+        )
 
 
 def fit_rate(make: Maker, points: np.ndarray) -> float:
     return len(points) / best_seconds(lambda: make().partial_fit(points), 3)
 
 
-def one_by_one(model: Any, rows: list[dict[int, float]]) -> None:
+def one_by_one(model: Any, rows: list[dict[int, float]]) -> float:
+    start = thread_time()
     for row in rows:
         model.learn_one(row)
     getattr(model, "n_samples_seen_", None)  # so that none is left waiting
+    return thread_time() - start
 
 
 def race(name: str, points: np.ndarray, make: Maker, peer: cluster.DenStream, sample: np.ndarray) -> None:
-    rows = [dict(enumerate(row)) for row in sample.tolist()]
-    one_by_one(peer, rows[:2000])  # its start-up is not timed
-    theirs, batch = rate(partial(one_by_one, peer), rows[2000:]), fit_rate(make, points)
-    single = len(rows) / best_seconds(lambda: one_by_one(make(), rows), 3)
+    """Both learn `sample` one by one. Making the dicts, and river's start-up, are not timed."""
+    model, seconds = make(), np.zeros(2)
+    for start in range(0, len(sample), 2000):
+        rows = [dict(enumerate(row)) for row in sample[start : start + 2000].tolist()]
+        seconds += np.array([one_by_one(peer, rows), one_by_one(model, rows)]) * (start > 0)
+    (theirs, single), batch = (len(sample) - 2000) / seconds, fit_rate(make, points)
     sizes = len(make().partial_fit(points).micro_clusters_), len(peer.p_micro_clusters)
     report(
         f"{name}, river DenStream", f"{theirs:,.0f} points/s; it ends with {sizes[1]} micro-clusters, ours {sizes[0]}"
@@ -145,13 +154,12 @@ def race(name: str, points: np.ndarray, make: Maker, peer: cluster.DenStream, sa
 
 def speed(data: Path) -> None:
     points = evolving("", read_chameleon(data / "chameleon")[1:2], seed=0, segments=100).points
-    make = partial(dense.RTDBStream, 15, 10, 0.5, 0.5, 2000)
+    make = partial(dense.RTDBStream, *PAPERS)
     race("2-D", points, make, cluster.DenStream(0.5, 0.5, 10, 9, 1000, 2000), points[:30_000])
     traffic = read_kdd(data / "kddcup.data_10_percent.gz").points
-    stretches = np.vstack([traffic[start : start + 20_000] for start in range(0, len(traffic), 100_000)])
-    for eps in 2, 0.7:
+    for eps in 0.7, 1.9:
         peer = cluster.DenStream(0.5, 0.25, 5, eps / 2, 1000, 1000)
-        race(f"KDD at eps {eps}", traffic, partial(dense.RTDBStream, eps, 5, 0.25, 0.5, 1000), peer, stretches)
+        race(f"KDD at eps {eps}", traffic, partial(dense.RTDBStream, eps, 5, 0.25, 0.5, 1000), peer, traffic)
 
     wider = partial(dense.RTDBStream, 15 / 3.4, 10, 0.5, 0.5, 23_000)
     jittered = points + np.random.default_rng(0).normal(0, 2, points.shape)

@@ -24,7 +24,7 @@ class StreamClustering(Step):
     min_points: int = Field(ge=1, le=10**9, description="The faded weight within eps that makes a place dense")
     half_life: Duration = Field("20m", description="A point's weight halves in this time. Keep it below the ttl")
 
-    def run(self, turn: Turn, presence: Presence) -> Stage[Clustered]:  # type: ignore[override]
+    def run(self, turn: Turn, presence: Presence) -> Stage[Clustered]:
         fixes, eps = presence.fixes, Radius.parse(self.eps)
         afresh = yield from turn.region.broadcast(turn.shared != self.eps)
         turn.shared = self.eps

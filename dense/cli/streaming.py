@@ -65,8 +65,7 @@ def run(job: Job) -> None:
         table = Table(cast(BufferedReader, source), where, label=job.label, time=job.time, ignore=job.ignore)
         names = [("log " if job.log else "") + table.names[at].casefold() for at in table.used]
         names = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names)]
-        blocks = (_logged(block) if job.log else block for block in table.points() if len(block))
-        model, blocks = _prepare(job, blocks, where)
+        model, blocks = _prepare(job, (_logged(b) if job.log else b for b in table.points() if len(b)), where)
         saved = stack.enter_context(replacing(job.model)) if job.model else None
         out = sys.stdout.buffer if job.piped else stack.enter_context(replacing(job.out)) if job.out else None
         clustered, scores = _follow(job, model, names, blocks, out)

@@ -65,7 +65,7 @@ class Table:
         """The complete rows. Their times are NaN if there is no time column."""
         for columns in chain([self._first] if self._first else [], self._blocks):
             values = np.column_stack([self._numbers(columns[at], at) for at in self.used])
-            complete = ~np.isnan(values).any(axis=1)
+            complete = ~np.isnan(values.sum(axis=1))
             time = np.full(len(values), np.nan)
             if self._time is not None:
                 time = self._times(columns[self._time], self._time)
@@ -124,7 +124,7 @@ class Table:
         return values
 
     def _codes(self, column: pl.Series) -> Ints:
-        column = column.fill_null("")
+        column = column.fill_null("").str.normalize("NFKC").str.to_lowercase()
         codes = {
             name: self._classes.setdefault(name, len(self._classes)) for name in column.unique(maintain_order=True)
         }

@@ -21,7 +21,7 @@ def table(given: Any, width: int | None, names: Names | None) -> tuple[Floats, N
     if np.iscomplexobj(given) if isinstance(given, np.ndarray) else hasattr(given, "toarray"):
         raise InputError("X must be a dense table of real numbers.")
     try:
-        points = np.require(given, np.float64, "CWE")
+        points = np.require(given, np.float64, ("C", "W", "E"))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"X must be a table of numbers, with one row per point: {error}") from None
     if points.shape == (0,):

@@ -20,7 +20,7 @@ from dense.online.rows import (
 )
 
 NECK = 1 / 3  # groups stay apart if their contact is less than this share of the narrower one's girth
-LONE_GIRTH = 0.2  # as a share of a micro-cluster's contact with itself. So two equal ones join up to 2.1 eps apart
+LONE_GIRTH = 0.36  # as a share of a micro-cluster's contact with itself. So two equal ones join up to 2 eps apart
 
 
 class Pairs(NamedTuple):

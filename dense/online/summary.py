@@ -29,6 +29,11 @@ class Progress:
 class Summary:
     """Every change happens at a point of the stream that the stream alone decides, so batches leave no trace."""
 
+    _rows: Records  # the first `_count` are in use
+    _centres: Floats
+    _heads: Ints  # by kind, the first row of each bucket
+    _count: int
+
     def __init__(self, settings: Settings, buffer: int, link: Callable[["Summary"], Ints], width: int) -> None:
         self.settings, self.buffer, self.link, self.width = settings, buffer, link, width
         self.eps = float(settings.eps)

@@ -49,7 +49,7 @@ def run(out: Path, *, chameleon: Path | None, kdd: Path | None) -> list[Path]:
     traffic = read_kdd(kdd) if kdd else None
     shapes = evolving(name, sets, seed=1)
     on_shapes = [RTDBStream(10, 4, 0.3, 1, 2000), DenStream(9, 3, 0.4, 0.8, 2000), DStream(12, 2, 0.6, 0.8, 2000)]
-    on_traffic = [kind(2, 5, 0.25, 0.5, 1000) for kind in (RTDBStream, DenStream, DStream)]
+    on_traffic = [kind(1.9, 3, 0.4, 0.5, 1000) for kind in (RTDBStream, DenStream, DStream)]
     values: list[Value] = []
     for model in on_shapes:
         values += [

@@ -88,7 +88,7 @@ def agglomerate(weight, pairs, mu):
     for (a, b), closeness in pairs.items():
         around[a] += closeness * weight[b]
     clusters = {row: {row} for row in weight if around[row] >= mu}
-    girth = {row: 0.2 * weight[row] ** 2 / around[row] for row in clusters}
+    girth = {row: 0.36 * weight[row] ** 2 / around[row] for row in clusters}
     waiting, limit = list(clusters), min((weight[row] for row in clusters), default=0)
 
     def contact(own, other):
