@@ -8,7 +8,7 @@ from dense.arrays import Floats, Ints
 from dense.regions.plan import DEPTH, codes
 from dense.report.bundle import pack
 
-_BATCH = 1_000_000  # positions held before they are counted
+_BATCH = 500_000  # positions held before they are counted
 
 
 class Backdrop:
@@ -32,7 +32,7 @@ class Backdrop:
 
     def merge(self, other: "Backdrop") -> None:
         other._count_waiting()
-        self._absorb(other._cells, other._counts, other._depth)
+        self.add_cells(other._cells, other._counts, other._depth)
 
     def packed(self) -> dict[str, Any]:
         """JSON for `EventMap.setBackdrop`. Each cell's code is given as a step from the one before."""
@@ -48,18 +48,23 @@ class Backdrop:
         if self._waiting:
             cells = np.sort(np.concatenate(self._waiting) >> 2 * (DEPTH - self._depth))
             self._waiting, self._waiting_rows = [], 0
-            self._absorb(*_totals(cells, np.ones(len(cells), np.int64)), self._depth)
+            self.add_cells(*_totals(cells, np.ones(len(cells), np.int64)), self._depth)
 
-    def _absorb(self, cells: Ints, counts: Ints, depth: int) -> None:
+    def add_cells(self, cells: Ints, counts: Ints, depth: int) -> None:
+        """Add the counts of rising cells, at any depth."""
         shared = min(depth, self._depth)
         cells = np.concatenate([self._cells >> 2 * (self._depth - shared), cells >> 2 * (depth - shared)])
         order = np.argsort(cells, kind="stable")  # two rising runs, so this is one merge
-        cells, counts = _totals(cells[order], np.concatenate([self._counts, counts])[order])
+        cells, counts = cells[order], np.concatenate([self._counts, counts])[order]
+        del order
+        cells, counts = _totals(cells, counts)
         while len(cells) > self._most_cells:
             (cells, counts), shared = _totals(cells >> 2, counts), shared - 1
         self._cells, self._counts, self._depth = cells, counts, shared
 
 
 def _totals(rising: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    lasts = np.flatnonzero(np.diff(rising, append=-1))
-    return rising[lasts], np.diff(np.cumsum(counts)[lasts], prepend=0)
+    changes = np.ones(len(rising), np.bool_)
+    np.not_equal(rising[1:], rising[:-1], out=changes[1:])
+    firsts = np.flatnonzero(changes)
+    return rising[firsts], np.add.reduceat(counts, firsts)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dense.cli.connection import KeyOption, NodeOption, TokenOption
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
 from dense.errors import InputError
@@ -24,8 +25,19 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trace and results.")] = Path(
         "dense-demo"
     ),
+    live: Annotated[
+        bool, typer.Option("--live", help="Watch it live, on three local nodes or on the cluster that --node names.")
+    ] = False,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
 ) -> None:
     """Find a concert, a parade and a jam in a simulated city, and compare with the truth."""
+    if live:
+        from dense.cli.live_demo import run_live
+
+        run_live(node, key, token)
+        return
     from dense.simulate.city import City
 
     replay(City(), out)

@@ -1,0 +1,56 @@
+"""The vehicles in a GTFS-realtime message. Every field may be absent, and an absent one reads as zero."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from google.transit import gtfs_realtime_pb2
+
+from dense.errors import InputError
+from dense.fixes import Drop
+from dense.units import SECOND_US
+from dense.web import limits
+from dense.web.phones import Report
+
+_MILLISECONDS_FROM = 10**11
+
+
+def read_vehicles(body: bytes, fetched_at: float) -> list[Report | Drop]:
+    """One item per vehicle. Trip updates, alerts and deletions are passed over."""
+    feed = gtfs_realtime_pb2.FeedMessage()
+    try:
+        feed.MergeFromString(body)
+    except DecodeError:
+        feed.Clear()
+    if not feed.HasField("header"):
+        raise InputError("This is not a GTFS-realtime feed. Give the address of its VehiclePositions, in protobuf.")
+    if len(feed.entity) > limits.BATCH_FIXES:
+        raise InputError(f"The feed has {len(feed.entity):,} entities, and may have {limits.BATCH_FIXES:,}.")
+    feed_time = feed.header.timestamp or fetched_at
+    return [_fix(entity, feed_time) for entity in feed.entity if entity.HasField("vehicle") and not entity.is_deleted]
+
+
+def news(items: Sequence[Report | Drop], known: set[object]) -> tuple[list[Report | Drop], set[object]]:
+    """Leave out the fixes that the last poll gave. Also returns what this one makes known."""
+    fresh = [item for item in items if isinstance(item, Drop) or item[:4] not in known]
+    return fresh, {item[:4] for item in items if isinstance(item, Report)}
+
+
+def _fix(entity: Any, feed_time: float) -> Report | Drop:
+    vehicle = entity.vehicle
+    name, position = vehicle.vehicle.id or vehicle.vehicle.label or entity.id, vehicle.position
+    time = vehicle.timestamp or feed_time
+    if not name or len(name) > limits.ID_CHARS:
+        return Drop.NO_DEVICE
+    if time >= 1000 * _MILLISECONDS_FROM:
+        return Drop.NO_TIME
+    if not (position.HasField("latitude") and position.HasField("longitude")):
+        return Drop.NO_POSITION
+    return Report(
+        name.decode(errors="backslashreplace") if isinstance(name, bytes) else name,  # bytes, if it is not UTF-8
+        round(time * (SECOND_US if time < _MILLISECONDS_FROM else 1000)),
+        position.latitude,
+        position.longitude,
+        position.speed if position.HasField("speed") and 0 <= position.speed < 1e6 else math.nan,
+    )

@@ -1,0 +1,104 @@
+"""`dense demo --live`."""
+
+import asyncio
+import signal
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dense.cli.console import say
+from dense.client.client import Client, Unreachable
+from dense.client.credentials import connect
+from dense.errors import InputError
+from dense.host.local import LocalCluster
+from dense.host.settings import parse_url
+from dense.simulate import live
+from dense.simulate.live_city import PACE, Evening
+
+_NODES = 3
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WAIT_S = 600.0  # for nodes that were started at the same time as the demo, and may be compiling
+
+
+def run_live(nodes: str | None, key: Path | None, token: str | None) -> None:
+    """Drive the cluster at `nodes`, or else one made for the purpose, until a signal."""
+    city = Evening()
+    say(f"A SIMULATED city: {city.devices:,} invented devices, at {PACE} times life's pace. No real person is in it.")
+    for number in _SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        if nodes:
+            asyncio.run(_drive(city, nodes, key, token, role="viewer"))
+        else:
+            _on_own_nodes(city)
+    say("Stopped.")
+
+
+def _on_own_nodes(city: Evening) -> None:
+    with tempfile.TemporaryDirectory(prefix="dense-live-") as folder:
+        cluster = LocalCluster(Path(folder), Path(folder, "cluster.key"))
+        try:
+            say(f"Starting {_NODES} nodes. The very first start also compiles, which can take a minute.")
+            cluster.start(_NODES)
+            say(
+                *(f"  {node.url}  process {node.pid}" for node in cluster.nodes),
+                "Kill any one, and the others carry on. For other commands to use them:",
+                *(f"  export {name}={value}" for name, value in cluster.env.items()),
+            )
+            asyncio.run(_drive(city, cluster.env["DENSE_NODE"], cluster.key_file, None, role="operator"))
+        finally:
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+            for node in cluster.nodes:
+                node.kill()  # their data goes with the folder, so there is nothing to hand over
+
+
+async def _drive(city: Evening, nodes: str, key: Path | None, token: str | None, *, role: str) -> None:
+    stop = asyncio.Event()
+    for number in _SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    working = asyncio.create_task(_work(city, nodes, key, token, role))
+    working.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    working.cancel()
+    with suppress(asyncio.CancelledError):
+        await working
+
+
+async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, role: str) -> None:
+    urls = [parse_url(url) for url in nodes.split(",") if url.strip()]
+    async with connect(nodes, key, token) as client:
+        _check_room(await _first_answer(client))
+        await client.call("POST", "/v1/apps", {"graph": live.GRAPH})
+        sender = await client.call("POST", "/v1/tokens", {"role": "gateway", "stream": live.APP})
+        reader = await client.call("POST", "/v1/tokens", {"role": role})
+    say("", f"Dashboard: {reader['url']}/#token={reader['token']}&app={live.APP}", "")
+    say("Ctrl-C stops the demo." if role == "operator" else f"Ctrl-C stops the devices. Then: dense stop {live.APP}")
+    started = time.monotonic()
+    await live.drive(city, lambda: city.time_us(time.monotonic() - started), urls, sender["token"])
+
+
+async def _first_answer(client: Client) -> Any:
+    deadline, told = time.monotonic() + _WAIT_S, False
+    while True:
+        try:
+            return await client.call("GET", "/v1/apps")
+        except Unreachable as error:
+            if time.monotonic() > deadline:
+                raise
+            if not told:
+                say(f"{error} Waiting for one.")
+            told = True
+
+
+def _check_room(apps: list[dict[str, Any]]) -> None:
+    """Never replace somebody's application, or mix invented devices into their stream."""
+    for app in apps:
+        ours = app["name"] == live.APP and live.MARK in app["components"]
+        if not ours and (app["name"] == live.APP or (app["running"] and app["stream"] == live.APP)):
+            raise InputError(
+                f"The demo needs the name and the stream {live.APP!r}, which the application {app['name']} uses. "
+                "Leave out --node and DENSE_NODE, and it starts nodes of its own."
+            )

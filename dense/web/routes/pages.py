@@ -1,0 +1,137 @@
+"""The dashboard and the phone page, and what only the dashboard asks for.
+
+The pages hold no data and need no token. They take theirs from the address's fragment, which is never sent.
+"""
+
+import asyncio
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from aiohttp import web
+
+from dense.events.chronicle import Events
+from dense.events.features import features, history_note
+from dense.events.period import Period, Samples, event_name
+from dense.report import bundle
+from dense.runtime.apps import records
+from dense.web import footfall
+from dense.web.access import Access
+from dense.web.failures import Rejection
+from dense.web.routing import Call, Routes
+from dense.web.tokens import Role
+
+routes = Routes()
+
+_PERIODS = 90
+_EVENTS = 200
+_REPRESENTATIVES = 3_000
+_DASHBOARD_SCRIPTS = ("patch.js", "watch.js", "figures.js", "flow.js", "scene.js", "events.js", "dashboard.js")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; connect-src 'self'; "
+        f"img-src data: {bundle.BASE_MAP_ORIGIN}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+
+
+@cache
+def _served() -> dict[str, str]:
+    def own(*names: str) -> str:
+        return "\n".join(files("dense.web").joinpath("assets", name).read_text(encoding="utf-8") for name in names)
+
+    return {
+        "dashboard.html": own("dashboard.html"),
+        "dashboard.js": bundle.shared_script() + own(*_DASHBOARD_SCRIPTS),
+        "dashboard.css": bundle.shared_style() + own("dashboard.css"),
+        "phone.html": own("phone.html"),
+        "phone.js": bundle.asset("base.js") + own("reporter.js", "phone.js"),
+        "phone.css": bundle.asset("base.css") + own("phone.css"),
+    }
+
+
+def _file(name: str) -> web.Response:
+    if name not in _served():
+        raise Rejection(404, "unknown_route", "There is no such page.")
+    response = web.Response(text=_served()[name], content_type=_TYPES[name.rpartition(".")[2]], headers=_HEADERS)
+    response.enable_compression()
+    return response
+
+
+@routes.add("GET", "/", Access.OPEN, reply="text/html")
+async def dashboard(call: Call) -> web.Response:
+    return _file("dashboard.html")
+
+
+@routes.add("GET", "/phone", Access.OPEN, reply="text/html")
+async def phone(call: Call) -> web.Response:
+    return _file("phone.html")
+
+
+@routes.add("GET", "/pages/{name}", Access.OPEN, reply="text/html")
+async def asset(call: Call) -> web.Response:
+    return _file(call.request.match_info["name"])
+
+
+@routes.add("GET", "/v1/apps/{app}/backdrop", Access.READ)
+async def backdrop(call: Call) -> dict[str, Any]:
+    """For the dashboard: the cells of the map in which at least five different devices have been seen."""
+    peer = call.site.peer
+    return await footfall.backdrop(peer, records.find(peer.table, call.request.match_info["app"]).graph.stream)
+
+
+@routes.add(
+    "GET", "/v1/apps/{app}/recent", Access.READ, query={"after_us": "The `end_us` of the last period that is known."}
+)
+async def recent(call: Call) -> dict[str, Any]:
+    """For the dashboard: the latest period's top events, and their sizes in the periods before it.
+
+    `latest` is null if there is nothing new. Only an operator is given the places of representatives.
+    """
+    site, name, known_us = call.site, call.request.match_info["app"], call.integer("after_us")
+    latest = await site.apps.latest(name)
+    if latest is None or latest.period is None or latest.end_us == known_us:
+        return {"latest": None, "periods": []}
+    after_us = latest.end_us - _PERIODS * records.find(site.peer.table, name).graph.period_us
+    if known_us is not None and after_us < known_us < latest.end_us:
+        after_us = known_us
+    top = await asyncio.to_thread(_top_events, latest.period)
+    periods = [
+        _sizes(one.period, top)
+        async for one in site.apps.history(name, after_us)
+        if one.period is not None and one.end_us <= latest.end_us
+    ]
+    placed = latest.samples if call.holder.role is Role.OPERATOR else None
+    described = {
+        "end_us": latest.end_us,
+        "total": len(latest.period.sightings),
+        "events": await asyncio.to_thread(features, top),
+        "note": history_note(latest.period.history_needed_us),
+        "chosen": 0 if latest.samples is None else len(latest.samples),
+        "representatives": None if placed is None else _places(placed),
+    }
+    return {"latest": described, "periods": periods}
+
+
+def _top_events(period: Period) -> Events:
+    events = Events.of(period)
+    urgency = np.array([1, 2, 0])[events.kind]  # unusual, unknown, routine
+    return events.take(np.lexsort([-events.score, urgency])[:_EVENTS])
+
+
+def _sizes(period: Period, top: Events) -> dict[str, Any]:
+    seen = period.sightings.take(np.isin(period.sightings.event, top.event))
+    usual = [None if np.isnan(expected) else round(expected, 1) for expected in seen.expected.tolist()]
+    sizes = dict(zip(map(event_name, seen.event.tolist()), zip(seen.size.tolist(), usual, strict=True), strict=True))
+    return {"end_us": period.end_us, "online": period.online, "events": len(period.sightings), "sizes": sizes}
+
+
+def _places(samples: Samples) -> list[dict[str, float]]:
+    some = samples.take(slice(None, None, len(samples) // _REPRESENTATIVES + 1))
+    columns = some.lat.round(6).tolist(), some.lon.round(6).tolist(), some.weight.round(1).tolist()
+    return [{"lat": lat, "lon": lon, "weight": weight} for lat, lon, weight in zip(*columns, strict=True)]
