@@ -1,6 +1,7 @@
 """RTDBStream beside river: python -m benchmarks.online [speed] [shapes] [kdd] [--data FOLDER]
 
 The folder (or DENSE_DATA) holds chameleon/*.arff and kddcup.data_10_percent.gz. Tuning river takes minutes.
+Every model runs on one thread, and is timed by that thread's CPU clock.
 """
 
 import argparse
@@ -10,13 +11,14 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from time import thread_time
+from timeit import repeat
 from typing import Any
 
 import numpy as np
 from river import cluster
 
 import dense
-from benchmarks.measure import best_seconds, report
+from benchmarks.measure import report
 from benchmarks.online_peers import River
 from dense.online.scores import Scores
 from dense.paper.rtdbstream_data import Stream, evolving, read_chameleon, read_kdd, score_at
@@ -126,7 +128,7 @@ def kdd(data: Path) -> None:
 
 
 def fit_rate(make: Maker, points: np.ndarray) -> float:
-    return len(points) / best_seconds(lambda: make().partial_fit(points), 3)
+    return len(points) / min(repeat(lambda: make().partial_fit(points), timer=thread_time, repeat=5, number=1))
 
 
 def one_by_one(model: Any, rows: list[dict[int, float]]) -> float:

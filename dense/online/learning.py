@@ -15,6 +15,7 @@ from dense.online.rows import (
     cell_key,
     file_row,
     find_cell,
+    nearer,
     nearest,
     on_plane,
     plane_key,
@@ -46,9 +47,7 @@ def _fitting_cell(points: Floats, at: int, key: int, rows: Records, centres: Flo
     row = heads[CANDIDATE, bucket(heads, key)]
     while row != NONE:
         if rows[row]["key"] == key:
-            apart = squared_distance(points, at, centres, row)
-            if apart < least or (apart == least and (best == NONE or row < best)):
-                best, least = row, apart
+            best, least = nearer(row, squared_distance(points, at, centres, row), best, least)
         row = rows[row]["next"]
     return best
 

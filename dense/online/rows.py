@@ -112,6 +112,14 @@ def file_all(rows: Records, heads: Ints) -> None:
 
 
 @step
+def nearer(row: int, apart: float, best: int, least: float) -> tuple[int, float]:
+    """The nearer of two rows, or the first on a tie, with its squared distance."""
+    if apart < least or (apart == least and (best == NONE or row < best)):
+        return row, apart
+    return best, least
+
+
+@step
 def nearest(
     points: Floats, at: int, kind: int, rows: Records, centres: Floats, heads: Ints, axes: Ints, eps: float
 ) -> int:
@@ -123,9 +131,7 @@ def nearest(
         for up in range(square(y - margin), square(y + margin) + 1):
             row = heads[kind, bucket(heads, plane_key(across, up))]
             while row != NONE:
-                apart = squared_distance(points, at, centres, row)
-                if apart < least or (apart == least and (best == NONE or row < best)):
-                    best, least = row, apart
+                best, least = nearer(row, squared_distance(points, at, centres, row), best, least)
                 row = rows[row]["next"]
     return best
 

@@ -121,6 +121,7 @@ class Summary:
             and np.isin(axes, np.arange(self.width)).all()
             and np.isin(rows["kind"], (0, 1)).all()
             and (rows["weight"] > 0).all()
+            and np.isfinite(stored["centres"]).all()
             and self.progress.seen <= self.progress.due
         ):
             raise ValueError("The rows are not those of a summary")
