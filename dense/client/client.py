@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Self
 
 import aiohttp
+from pydantic_core import from_json
 
 from dense.errors import DenseError
 from dense.web import wire
 
 _PROBE_AFTER_S = 1.5
 _LONGEST_PAUSE_S = 10.0
+_CHUNK_WAIT_S = 330.0
 
 
 class Refused(DenseError):
@@ -61,10 +63,24 @@ class Client:
     async def call(self, method: str, path: str, body: object = None, **query: str | int) -> Any:
         """Send `body` as msgpack (bytes are taken as packed already), and return the JSON answer."""
         packed = body if body is None or isinstance(body, bytes) else wire.encode(body, packed=True)
-        return wire.decode((await self._retried(method, path, packed, query, whole=True))[1], packed=False)
+        _, answer = await self._retried(method, path, packed, query, whole=True)
+        try:
+            return from_json(answer)
+        except ValueError:
+            raise DenseError(f"{self.url} does not answer as a DENSE node would. Check --node.") from None
 
     async def download(self, path: str, **query: str | int) -> bytes:
         return (await self._retried("GET", path, None, query, whole=True))[1]
+
+    async def stream(self, path: str) -> AsyncIterator[bytes]:
+        """A long answer in chunks. Once it has begun, it is not retried."""
+        response, _ = await self._retried("GET", path, None, {}, whole=False)
+        with contextlib.closing(response):
+            try:
+                while chunk := await asyncio.wait_for(response.content.readany(), _CHUNK_WAIT_S):
+                    yield chunk
+            except (aiohttp.ClientError, TimeoutError):
+                raise Unreachable(f"The connection to {self.url} broke.") from None
 
     async def listen(self, path: str) -> AsyncIterator[tuple[str, Any]]:
         """Server-sent events, as (name, data), without end. After a break it resumes from the last id."""
@@ -76,7 +92,7 @@ class Client:
                     if "id" in fields:
                         resume = {"after_us": fields["id"]}
                     if "data" in fields:
-                        yield fields["event"], wire.decode(fields["data"], packed=False)
+                        yield fields["event"], from_json(fields["data"])
             self._leave(self.url)
             await asyncio.sleep(0.2)
 
@@ -150,9 +166,9 @@ class Client:
 
 def _failure(response: aiohttp.ClientResponse, content: bytes) -> Exception:
     try:
-        answer = wire.decode(content, packed=False)
+        answer = from_json(content)
         message, code = answer["error"], answer["code"]
-    except (DenseError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError):
         message, code = f"{response.url.origin()} answered {response.status}, and not as a DENSE node would.", ""
     if response.status not in (429, 502, 503, 504):
         return Refused(message, response.status)

@@ -36,7 +36,6 @@ class Target:
     replay: bool
     period_us: int
     ttl_us: int
-    tz: str
     future_us: int  # the node drops fixes after this time
 
     @classmethod

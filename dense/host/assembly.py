@@ -11,6 +11,7 @@ from ipaddress import ip_address
 
 from aiohttp import web
 
+from dense.backup.taking import serve_backups
 from dense.errors import DenseError
 from dense.graph.registry import installed
 from dense.host import defaults
@@ -18,6 +19,7 @@ from dense.host.key import key_file_for, mark_folder
 from dense.host.settings import NodeSettings
 from dense.runtime.apps.service import Apps
 from dense.runtime.node import Node
+from dense.web import footfall, limits
 from dense.web.access import Gate
 from dense.web.identity import DeviceKeys
 from dense.web.inlet import Inlet
@@ -62,9 +64,12 @@ async def listening(settings: NodeSettings) -> AsyncIterator[Site]:
         inlet = Inlet(node.intake, DeviceKeys(key_file.keys.salt))
         apps = Apps(peer, folder=settings.data, allowances=node.allowances, inlet=inlet)
         serve_loads(peer)
+        serve_backups(peer)
         site = Site(url, peer, node, apps, inlet, Gate(peer, key_file), key_file)
 
-        runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=_DRAIN_S)
+        runner = web.AppRunner(
+            application(site), access_log=None, keepalive_timeout=limits.IDLE_S, shutdown_timeout=_DRAIN_S
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
@@ -86,6 +91,7 @@ async def serving(site: Site, settings: NodeSettings) -> AsyncIterator[None]:
         raise DenseError(f"The cluster refused this node: {refusal}") from None
     mark_folder(settings.data, site.key_file.keys)
     await site.apps.start()
+    footfall.serve(peer, site.node)
     site.closed = None
     try:
         yield

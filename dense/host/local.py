@@ -1,7 +1,9 @@
 """Node processes on this machine, for `dense up`, the live demo, tests and benchmarks."""
 
 import http.client
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -19,6 +21,8 @@ from dense_overlay import keys
 
 READY_WAIT_S = 600.0  # the first start compiles
 STOP_WAIT_S = 30.0
+
+_UNTRIED_PORTS = itertools.cycle(random.Random().sample(range(15_000, 32_000), 2_000))
 
 
 @dataclass
@@ -54,6 +58,8 @@ class NodeProcess:
 
     def start(self) -> Self:
         """In a process group of its own, so that Ctrl-C reaches only the parent, which stops the nodes in turn."""
+        if not _is_free(self.http_port):
+            raise DenseError(f"The port {self.http_port} is in use, perhaps by another node. Stop it, or use another.")
         places = ["--data", str(self.folder), "--http", f"127.0.0.1:{self.http_port}", "--listen", self.address]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -130,10 +136,11 @@ class LocalCluster:
     def add(self, *options: str, env: Mapping[str, str] | None = None) -> NodeProcess:
         """One more node, not yet started, that joins through those before it."""
         port = self._first_port + len(self.nodes)
-        ports = (port, defaults.link_port(port)) if self._first_port else free_ports(2)
+        http_port, link_port = (port, defaults.link_port(port)) if self._first_port else free_ports(2)
         joins = [word for node in self.nodes for word in ("--join", node.address)]
         folder = self.folder / f"node-{len(self.nodes) + 1}"
-        self.nodes.append(NodeProcess(folder, *ports, ["--key", str(self.key_file), *joins, *options], env or {}))
+        words = ["--key", str(self.key_file), *joins, *options]
+        self.nodes.append(NodeProcess(folder, http_port, link_port, words, env or {}))
         return self.nodes[-1]
 
     def start(self, count: int, options: Sequence[str] = ()) -> Self:
@@ -150,5 +157,13 @@ class LocalCluster:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """From below the range that outgoing connections use, so that a port is still free when its node restarts."""
+    return list(itertools.islice(filter(_is_free, _UNTRIED_PORTS), count))
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

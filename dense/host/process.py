@@ -49,6 +49,7 @@ async def _run(settings: NodeSettings) -> None:
         with announcing_compilation():
             await asyncio.to_thread(site.node.warm_up)
         gc.freeze()
+        gc.set_threshold(10_000)  # requests in flight are many and short-lived, and would each be scanned
         if settings.join:
             log.info("Joining through %s", ", ".join(settings.join))
         async with serving(site, settings):

@@ -228,4 +228,4 @@ def _per_fix(id_keys: Ints, columns: FixColumns, count: int) -> Ints:
     index = _array(columns, "index", count)
     if count and index.max() >= len(id_keys):
         raise InputError(f"The column index holds {index.max()}, but there are only {len(id_keys):,} ids.")
-    return id_keys[index]
+    return id_keys.take(index)

@@ -1,7 +1,7 @@
 """Keys for devices. An id goes no further than the node that hears it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +15,23 @@ class DeviceKeys:
     """Replaces ids with a hash keyed by the cluster's salt, so that a guessed phone number cannot be confirmed."""
 
     def __init__(self, salt: bytes) -> None:
-        self._keyed = hashlib.blake2b(key=salt, digest_size=8, person=b"dense.device")
-        self._recent: dict[str, int] = {}
-
-    def one(self, name: str) -> int:
-        key = self._recent.get(name)
-        if key is None:
-            hashed = self._keyed.copy()
-            hashed.update(name.encode(errors="surrogatepass"))
-            if len(self._recent) >= _REMEMBERED:
-                self._recent.clear()
-            key = self._recent[name] = int.from_bytes(hashed.digest(), "little", signed=True)
-        return key
+        self.one: Callable[[str], int] = _RecentKeys(salt).__getitem__
 
     def many(self, names: Sequence[str]) -> Ints:
         return np.fromiter(map(self.one, names), np.int64, len(names))
+
+
+class _RecentKeys(dict[str, int]):
+    def __init__(self, salt: bytes) -> None:
+        self._keyed = hashlib.blake2b(key=salt, digest_size=8, person=b"dense.device")
+
+    def __missing__(self, name: str) -> int:
+        hashed = self._keyed.copy()
+        hashed.update(name.encode(errors="surrogatepass"))
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        key = self[name] = int.from_bytes(hashed.digest(), "little", signed=True)
+        return key
 
 
 def anonymous_keys(*, time_us: Ints, lat: Floats, lon: Floats) -> Ints:

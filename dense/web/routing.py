@@ -139,7 +139,7 @@ def _token(request: web.Request) -> str:
     if header[:7].lower() == "bearer ":
         return header[7:].strip()
     if "token" in request.query or not header:
-        return request.query.get("token", "")
+        return str(request.query.get("token", ""))
     try:
         return BasicAuth.decode(header).password
     except ValueError:

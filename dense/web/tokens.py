@@ -69,7 +69,7 @@ def verify(token: str, secrets: Sequence[bytes]) -> Grant:
         signed = b""
     claims, signature = signed[:-_SIGNATURE_BYTES], signed[-_SIGNATURE_BYTES:]
     if not any(hmac.compare_digest(signature, _signature(claims, secret)) for secret in secrets):
-        raise BadToken("This token was not signed with this cluster's key. Make one with: dense token")
+        raise BadToken("This cluster does not know that token or key file. Tokens come from: dense token")
     role, stream, device, issued_us, expires_us = msgpack.unpackb(claims)
     return Grant(Holder(Role(role), stream, device), issued_us, expires_us, signature.hex())
 

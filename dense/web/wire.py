@@ -1,14 +1,15 @@
 """How messages are spelt on the wire: JSON, or msgpack in which a column may be one packed array."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgpack
 import numpy as np
+from pydantic_core import from_json, to_json
 
 from dense.errors import InputError
 from dense.fixes import Fixes
+from dense.web import limits
 
 JSON = "application/json"
 MSGPACK = "application/msgpack"
@@ -28,21 +29,43 @@ PACKED = {
 
 
 def decode(body: bytes | str, *, packed: bool) -> Any:
+    """An empty list takes a byte to send and some sixty to hold, so their number is limited as well as the bytes."""
     try:
-        return msgpack.unpackb(body) if packed else json.loads(body)
-    except (ValueError, RecursionError, msgpack.UnpackException) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError | msgpack.StackError) else error
+        if len(body) <= limits.CONTAINERS:
+            return msgpack.unpackb(body) if packed else from_json(body, cache_strings="keys")
+        count = _container_count()
+        if packed:
+            return msgpack.unpackb(body, list_hook=count, object_hook=count)
+        text = body.encode() if isinstance(body, str) else body
+        count(None, text.count(b"[") + text.count(b"{"))
+        return from_json(text, cache_strings="keys")
+    except InputError:
+        raise
+    except (ValueError, msgpack.UnpackException) as error:
+        cause = "it is nested too deeply" if isinstance(error, msgpack.StackError) else error
         raise InputError(f"The body is not {'msgpack' if packed else 'JSON'}: {cause}") from None
 
 
+def _container_count() -> Callable[..., object]:
+    seen = 0
+
+    def count(container: object, number: int = 1) -> object:
+        nonlocal seen
+        if (seen := seen + number) > limits.CONTAINERS:
+            raise InputError(f"A body may hold {limits.CONTAINERS:,} lists and objects. Send it in parts.")
+        return container
+
+    return count
+
+
 def encode(message: object, *, packed: bool) -> bytes:
-    body: bytes = msgpack.packb(message) if packed else json.dumps(message).encode()
+    body: bytes = msgpack.packb(message) if packed else to_json(message, inf_nan_mode="null")
     return body
 
 
 def pack_batch(fixes: Fixes, ids: Sequence[str], dropped: Mapping[str, int] | None = None) -> bytes:
     """A batch in its fastest form. `fixes.device` indexes `ids`."""
-    columns = {"index": fixes.device, "time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
+    columns: dict[str, Any] = {"index": fixes.device, "time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
     optional = {"speed": fixes.speed, "battery": fixes.battery}
     columns |= {name: column for name, column in optional.items() if not np.isnan(column).all()}
     arrays = {name: np.ascontiguousarray(column, PACKED[name]).data.cast("B") for name, column in columns.items()}

@@ -76,7 +76,7 @@ async def served(tmp_path):
 async def eventually(check, timeout_s=20):
     """Await `check()` until it gives something true, and return that."""
     async with asyncio.timeout(timeout_s):
-        while not (value := await check()):  # noqa: ASYNC110
+        while not (value := await check()):
             await asyncio.sleep(0.05)
     return value
 

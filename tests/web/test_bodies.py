@@ -88,3 +88,13 @@ def test_a_wrong_shape_is_refused_with_its_place(message, cause):
 def test_an_undecodable_body_is_refused(body, packed):
     with pytest.raises(InputError, match="The body is not"):
         wire.decode(body, packed=packed)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_body_that_would_swell_in_memory_is_refused(packed):
+    assert (
+        len(wire.decode(wire.encode([{"id": 1}] * limits.BATCH_FIXES, packed=packed), packed=packed))
+        == limits.BATCH_FIXES
+    )
+    with pytest.raises(InputError, match="lists and objects"):
+        wire.decode(wire.encode([[[]] * 1000] * 1000, packed=packed), packed=packed)

@@ -95,7 +95,7 @@ class Recorder:
 async def send(times_us, *, replay=True, speed=None):
     times = pl.Series([*times_us, T_US]).cast(pl.Datetime("us"))
     frame = pl.DataFrame({"id": "a", "time": times, "lat": [1.0] * len(times_us) + [0.0], "lon": 0.0})
-    target, recorder = Target("s", replay, MINUTE_US, MINUTE_US, "UTC", future_us=2 * T_US), Recorder(times_us)
+    target, recorder = Target("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us)
     async with node(recorder.__call__) as url, Client([url], str) as client:
         with read_trace(frame) as trace:
             return await send_trace(client, target, trace, speed=speed), recorder

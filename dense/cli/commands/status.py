@@ -7,6 +7,7 @@ import typer
 
 from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
+from dense.units import SECOND_US, parse_duration_us
 
 app = typer.Typer()
 
@@ -73,11 +74,10 @@ def _node_row(node: dict[str, Any]) -> list[str]:
 def _print_stream(stream: dict[str, Any]) -> None:
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
-    heard = "No fix has come yet." if stream["silent_s"] is None else f"Silent for {_span(stream['silent_s'])}."
     say(
         "",
         f"Stream {stream['stream']}, every {stream['period']}, for {', '.join(stream['apps'])}",
-        f"  {stream['received']:,} fixes received: {accepted}{dropped}. {heard}",
+        f"  {stream['received']:,} fixes received: {accepted}{dropped}. {_heard(stream)}",
     )
     if stream["last_period_end"]:
         partial = ", with a region missing" if stream["partial"] else ""
@@ -95,6 +95,13 @@ def _print_stream(stream: dict[str, Any]) -> None:
         print_table(["Region (W, S, E, N)", "Owner", "Standby"], rows)
     if len(regions) > _REGIONS_SHOWN:
         say(f"These are the smallest {_REGIONS_SHOWN} of {len(regions):,} regions. --json lists them all.")
+
+
+def _heard(stream: dict[str, Any]) -> str:
+    if (silent_s := stream["silent_s"]) is None:
+        return "No fix has come yet."
+    overdue = silent_s * SECOND_US > parse_duration_us(stream["period"])
+    return f"Silent for {_span(silent_s)}." if overdue else f"The last came {_span(silent_s)} ago."
 
 
 def _app_row(one: dict[str, Any]) -> list[str]:

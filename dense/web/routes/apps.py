@@ -82,7 +82,6 @@ async def app_input(call: Call) -> dict[str, Any]:
         "replay": graph.replay,
         "period_us": graph.period_us,
         "ttl_us": graph.ttl_us,
-        "tz": graph.tz,
         "future_us": now_us() + FUTURE_US,
     }
 

@@ -65,12 +65,11 @@ async def history(call: Call) -> web.Response:
     """A page of whole periods, for `dense export`. Only an operator is given the representatives and their places."""
     page: list[bytes] = []
     size = 0
-    async with aclosing(call.site.apps.history(*await _start(call))) as periods:
-        async for one in periods:
-            samples = one.samples if call.holder.role is Role.OPERATOR else None
-            page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
-            if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
-                break
+    async for one in call.site.apps.history(*await _start(call)):
+        samples = one.samples if call.holder.role is Role.OPERATOR else None
+        page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
+        if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
+            break
     return web.Response(body=wire.encode(page, packed=True), content_type=wire.MSGPACK)
 
 
