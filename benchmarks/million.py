@@ -11,7 +11,6 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks.fleet import Fleet, post
 from benchmarks.measure import report
@@ -21,6 +20,11 @@ from tests.nodes import Cluster, graph
 
 PERIOD_S = 2
 SAMPLER = "sample: {use: k-sampling, input: events, k: 500, sensor: sound_db}"
+
+
+def peak_bytes(pid: int) -> int:
+    """The most memory that a process has held, as Linux reports it."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 async def watch(client: Client, delays_s: list[float]) -> None:
@@ -50,10 +54,7 @@ async def run(cluster: Cluster, devices: int, periods: int) -> None:
         for watcher in watchers:
             watcher.cancel()
     median_s, p99_s = np.quantile(delays_s, [0.5, 0.99])
-    status = Path(f"/proc/{cluster.nodes[0].pid}/status")
-    peak = psutil.Process(cluster.nodes[0].pid).memory_info().rss
-    if status.exists():
-        peak = 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    peak = peak_bytes(cluster.nodes[0].pid)
     measured = f"median {median_s:.2f} s, p99 {p99_s:.2f} s, over {len(delays_s)} periods"
     report(f"{devices:,} devices, from seal to subscriber", measured, "1 s", p99_s <= 1)
     report("Peak memory", f"{peak / 1e6:.0f} MB", "1 GB", peak < 1e9)
