@@ -1,0 +1,67 @@
+"""When a node is healthy enough for the next one to be stopped."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from typing import Any
+
+from dense.deploy.fleet import Target
+from dense.deploy.ssh import HostFailure
+from dense_overlay.keys import Keys
+
+WAIT_S = 180.0
+_STEADY_S = 1.0
+_POLL_S = 0.25
+
+
+class Crashed(HostFailure):
+    """The node's process ended by itself."""
+
+
+def complaint(target: Target, answer: dict[str, Any], excused: Collection[str] | None = None) -> str | None:
+    """What is wrong, going by the answer to a call for the status.
+
+    Given the `excused` streams, which were failing already, any other that fails is held against the node.
+    """
+    status = answer["body"]
+    if not answer["digest"]:
+        return "The node keeps ending." if answer["running"] else "The node is not running."
+    if answer["status"] != 200:
+        return str(status.get("error") or "The node does not answer.")
+    if status["problem"]:
+        return str(status["problem"])
+    working = [node for node in status["nodes"] if node["alive"] and not node["leaving"]]
+    if not any(node["id"] == status["node"] and node["address"] == str(target.placing.advertise) for node in working):
+        return f"The cluster does not count it as alive at {target.placing.advertise}."
+    if sum(node["voter"] for node in working) < max(seats for seats in (1, 3, 5) if seats <= len(working)):
+        return "The cluster has not filled its voters' seats yet."
+    for stream, error in failing_streams(answer).items():
+        if excused is not None and stream not in excused:
+            return f"The periods of {stream} do not close: {error}"
+    return None
+
+
+def failing_streams(answer: dict[str, Any]) -> dict[str, str]:
+    return {stream["stream"]: stream["error"] for stream in answer["body"].get("streams", ()) if stream["error"]}
+
+
+async def wait_healthy(
+    target: Target, keys: Keys, *, started: bool = True, excused: Collection[str] | None = None, wait_s: float = WAIT_S
+) -> None:
+    """A node that was just `started` must not end even once, and must stay healthy for a moment."""
+    troubled_at = begun = time.monotonic()
+    while True:
+        answer = await target.call(keys)
+        if started and (answer["exits"] or not answer["running"]):
+            raise Crashed(await _with_log(target, "The node ended."))
+        if wrong := complaint(target, answer, excused):
+            troubled_at = time.monotonic()
+            if troubled_at - begun > wait_s:
+                raise HostFailure(await _with_log(target, f"Not healthy after {wait_s:.0f} s. {wrong}"))
+        elif not started or time.monotonic() - troubled_at > _STEADY_S:
+            return
+        await asyncio.sleep(_POLL_S)
+
+
+async def _with_log(target: Target, text: str) -> str:
+    return "\n".join([f"{text} Its log ends:", *await target.session.ask("logs", lines=6)])

@@ -1,0 +1,202 @@
+"""The inventory: a list of host names, or YAML with settings for all hosts and for each."""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from dense.errors import InputError
+from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, read_document
+from dense.graph.problems import explain
+from dense.host import defaults
+from dense.host.settings import parse_area, parse_url
+from dense_overlay.errors import SetupError
+from dense_overlay.links.addresses import Address
+
+M = TypeVar("M", bound=BaseModel)
+
+_ENTRY = re.compile(r"(?:(?P<user>[\w.][\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d+))?", re.ASCII)
+
+
+def _spelt(text: str) -> dict[str, Any] | None:
+    """Read [user@]host[:port]."""
+    with suppress(ValueError):
+        return {"host": str(ip_address(text))}
+    match = _ENTRY.fullmatch(text)
+    return {name: part.strip("[]") for name, part in match.groupdict().items() if part} if match else None
+
+
+def _host_name(text: str) -> str:
+    if _spelt(text) is None:
+        raise InputError(f"{text[:80]!r} is not a host. Give a name or an address, or user@name:port")
+    return text
+
+
+def _address(text: str) -> str:
+    try:
+        Address.parse(f"host:{text}" if text.isdecimal() else text, 1)
+    except SetupError as error:
+        raise InputError(str(error)) from None
+    return text
+
+
+def _area(value: object) -> tuple[float, ...]:
+    return parse_area(",".join(map(str, value)) if isinstance(value, list) else str(value))
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Where = Annotated[str, AfterValidator(_address)]
+
+
+class HostSettings(BaseModel):
+    """What may be given for one host, or for all."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    user: Line | None = None
+    port: Annotated[int, Field(ge=1, le=65_535)] | None = None
+    python: Line = "python3"
+    folder: Annotated[str, Field(pattern=r"^[^\x00-\x1f:]+$")] = "~/.local/share/dense/deploy"
+    http: Where | None = None
+    listen: Where | None = None
+    tls: bool = True
+    tls_cert: Line | None = None
+    tls_key: Line | None = None
+    cpu: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    env: dict[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(default_factory=dict)
+
+
+class Host(HostSettings):
+    host: Annotated[str, AfterValidator(_host_name), Field(description="Its name or address, as for ssh")]
+    advertise: Where | None = None
+    public_url: Annotated[str, AfterValidator(parse_url)] | None = None
+    serves: Annotated[tuple[float, ...], BeforeValidator(_area)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise InputError("Give both tls_cert and tls_key, or neither")
+        if self.tls_cert and not self.tls:
+            raise InputError("tls is false, yet a tls_cert is given")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.host if self.port in (None, 22) else str(Address(self.host, self.port or 0))
+
+    @property
+    def slug(self) -> str:
+        """Names the node's folder on the host."""
+        return re.sub(r"[^\w.-]+", "-", self.name.lower()).strip("-")
+
+
+class _Top(HostSettings):
+    hosts: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1, description="A list of SSH hosts")]
+    packages: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
+    extras: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
+    secrets: Annotated[list[Variable], BeforeValidator(_listed)] = Field(default_factory=list)
+    key: Line | None = None
+    ssh_config: Line | None = None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    path: Path
+    hosts: list[Host]
+    top: _Top
+
+    def local(self, text: str) -> Path:
+        """Paths on this machine start from the inventory's folder."""
+        return self.path.absolute().parent / Path(text).expanduser()
+
+    def beside(self, suffix: str) -> Path:
+        return self.path.absolute().with_name(f"{self.path.stem}.cluster{suffix}")
+
+    @property
+    def ssh_config(self) -> Path | None:
+        return self.local(self.top.ssh_config) if self.top.ssh_config else None
+
+    def key_file(self, given: Path | None) -> Path:
+        """The inventory's own comes first, since DENSE_KEY may be left over from another cluster."""
+        return self.local(self.top.key) if self.top.key else (given or defaults.key_file()).absolute()
+
+    def secrets(self) -> dict[str, str]:
+        """Their values come from this process's environment. Graphs may read them."""
+        if unset := [name for name in self.top.secrets if name not in os.environ]:
+            raise InputError(f"{self.path} lists the secret {unset[0]}. Export that variable here first.")
+        values = {name: os.environ[name] for name in self.top.secrets}
+        return values | ({"DENSE_SECRETS": ",".join(values)} if values else {})
+
+    def find(self, text: str) -> Host:
+        """A host by its name. One that is no longer listed gets the settings that are given for all."""
+        wanted = _host(Document(text), (), text, self.top)
+        matches = [host for host in self.hosts if host.slug == wanted.slug]
+        matches = matches or [host for host in self.hosts if host.host == text]
+        if len(matches) > 1:
+            raise InputError(f"Several hosts are named {text}. Choose from: {', '.join(one.name for one in matches)}.")
+        return matches[0] if matches else wanted
+
+
+def read_inventory(path: Path) -> Inventory:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_GRAPH_BYTES + 1)
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not text. Save it as UTF-8.") from None
+    if len(content) > MAX_GRAPH_BYTES:
+        raise InputError(f"{path} is larger than {MAX_GRAPH_BYTES // 1024} KB, the limit for an inventory.")
+    words = re.findall(r"[^\s,]+", re.sub(r"#.*", "", text))
+    if not words:
+        raise InputError(f"{path} lists no hosts. Give one name on each line.")
+    plain = all(map(_spelt, words)) or not re.search(r":\s|^\s*[-\[{]", text + "\n", re.MULTILINE)
+    document = Document(str(path), words) if plain else read_document(text, str(path))
+    listed = not isinstance(document.value, dict)
+    top = _checked(_Top, document, (), {"hosts": document.value} if listed else document.value, "An inventory")
+    places: list[Place] = [(index,) if listed else ("hosts", index) for index in range(len(top.hosts))]
+    hosts = [_host(document, place, entry, top) for place, entry in zip(places, top.hosts, strict=True)]
+    slugs = Counter(host.slug for host in hosts)
+    if twice := [(place, host) for place, host in zip(places, hosts, strict=True) if slugs[host.slug] > 1]:
+        raise document.refuse([(twice[-1][0], f"{twice[-1][1].name} is listed twice.")])
+    inventory = Inventory(path, _with_ports(hosts), top)
+    if inventory.ssh_config and not inventory.ssh_config.is_file():
+        raise document.refuse([(("ssh_config",), f"There is no file {inventory.ssh_config}.")])
+    return inventory
+
+
+def _host(document: Document, place: Place, entry: object, top: _Top) -> Host:
+    own = dict(entry) if isinstance(entry, dict) else {"host": entry}
+    own |= _spelt(own["host"]) or {} if isinstance(own.get("host"), str) else {}
+    if isinstance(own.get("env"), dict):
+        own["env"] = top.env | own["env"]
+    return _checked(Host, document, place, top.model_dump(include=set(HostSettings.model_fields)) | own, "A host")
+
+
+def _checked(model: type[M], document: Document, place: Place, value: dict[str, Any], owner: str) -> M:
+    try:
+        return model.model_validate({name: given for name, given in value.items() if given is not None})
+    except ValidationError as error:
+        raise document.refuse([((*place, *at), text) for at, text in explain(error, model, owner)]) from None
+
+
+def _with_ports(hosts: list[Host]) -> list[Host]:
+    """Entries with one host name may be one machine, so they get one HTTP port after another."""
+    before: Counter[str] = Counter()
+    numbered = []
+    for host in hosts:
+        numbered.append(host.model_copy(update={"http": host.http or str(defaults.HTTP_PORT + before[host.host])}))
+        before[host.host] += 1
+    return numbered

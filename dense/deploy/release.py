@@ -1,0 +1,101 @@
+"""What is shipped: this very DENSE, the user's packages, and the versions of their dependencies that run here."""
+
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from dense.deploy import wheels
+from dense.deploy.inventory import Inventory
+from dense.errors import InputError
+from dense.graph.problems import suggest
+
+_PROJECT = "dense-events"
+_PACKAGES = ("dense", "dense_overlay", "dense_components")
+_NODE_EXTRAS = ("gtfs", "kafka", "mqtt")
+
+
+@dataclass(frozen=True)
+class Release:
+    packages: list[wheels.Wheel]  # ours first
+    requirements: list[str]
+
+    @property
+    def outline(self) -> dict[str, Any]:
+        """As `remote.software.Software` takes it."""
+        return {"packages": [wheel.name for wheel in self.packages], "requirements": self.requirements}
+
+    def parcel(self, missing: Collection[str]) -> dict[str, tuple[str, str]]:
+        """The wheels that a host lacks, and pip, which many hosts' Python comes without."""
+        lacking = {wheel.name: wheel.for_sending() for wheel in self.packages if wheel.name in missing}
+        return lacking | ({"pip": self._pip.for_sending()} if missing else {})
+
+    @cached_property
+    def _pip(self) -> wheels.Wheel:
+        return wheels.repack("pip", ["pip"])
+
+
+def build_release(inventory: Inventory) -> Release:
+    for extra in inventory.top.extras:
+        if extra not in _NODE_EXTRAS:
+            raise InputError(f"{inventory.path}: Nodes have no extra {extra!r}. {suggest(extra, _NODE_EXTRAS)}")
+    ours = wheels.repack(_PROJECT, _PACKAGES)
+    theirs = [wheels.build(_source(inventory, package)) for package in inventory.top.packages]
+    shipped = [wheel.project for wheel in (ours, *theirs)]
+    if len(set(shipped)) < len(shipped):
+        raise InputError(f"{inventory.path}: packages would ship {max(shipped, key=shipped.count)} twice.")
+    needed = [need for wheel in theirs for need in _needs(wheel.requirements(), ())]
+    extras = {*inventory.top.extras, *(extra for need in needed if _name(need) == _PROJECT for extra in need.extras)}
+    needed = [need for need in (*_needs(ours.requirements(), extras), *needed) if _name(need) not in shipped]
+    return Release([ours, *theirs], sorted({*map(str, needed), *_pins(needed, shipped)}))
+
+
+def _source(inventory: Inventory, package: str) -> Path | str:
+    if (path := inventory.local(package)).exists():
+        return path.resolve()
+    if "://" not in package and ("/" in package or not any(mark in package for mark in "=<>")):
+        # A mistyped folder must not install a stranger's package of that name.
+        raise InputError(f"{inventory.path}: There is no {path}. For a published package, give a version: name==1.0")
+    return package
+
+
+def _needs(texts: Iterable[str], extras: Collection[str]) -> Iterator[Requirement]:
+    """Markers that are not about extras are left for the host to judge."""
+    for need in map(Requirement, texts):
+        if need.marker is None or "extra" not in str(need.marker):
+            yield need
+        elif any(need.marker.evaluate({"extra": extra}) for extra in extras):
+            need.marker = None
+            yield need
+
+
+def _pins(needed: list[Requirement], shipped: Collection[str]) -> list[str]:
+    """The versions installed here, for hosts with this Python. Another Python may need others, and finds its own."""
+    versions: dict[str, str] = {}
+    unfit, seen, waiting = set(shipped), set(), list(needed)
+    while waiting:
+        need = waiting.pop()
+        if need in seen or (need.marker and not need.marker.evaluate()):
+            continue
+        seen.add(need)
+        with suppress(PackageNotFoundError):
+            found = distribution(need.name)
+            published = found.read_text("direct_url.json") is None and "+" not in found.version
+            if published and not need.url and need.specifier.contains(found.version, prereleases=True):
+                versions[_name(need)] = found.version
+                waiting += _needs(found.requires or (), need.extras)
+            else:
+                unfit.add(_name(need))
+    same = f'python_version == "{sys.version_info.major}.{sys.version_info.minor}"'
+    return [f"{name}=={version}; {same}" for name, version in versions.items() if name not in unfit]
+
+
+def _name(need: Requirement) -> str:
+    return canonicalize_name(need.name)
