@@ -37,6 +37,7 @@ class KSampling(Step):
 
     def run(self, turn: Turn, tracked: Tracked) -> Stage[None]:  # type: ignore[override]
         """Where no member takes requests, as in a replay of files, the choice is that of `dense detect`."""
+        from dense.events.grid import find
         from dense.sampling.stage import sample_events
 
         region, askable = turn.region, 0
@@ -61,7 +62,8 @@ class KSampling(Step):
         )
         if asking:
             chosen = yield from region.broadcast(choice.samples.device)
-            turn.marks = np.where(np.isin(turn.presence.fixes.device, chosen), turn.end_us, turn.marks)
+            rows, turn.marks = find(turn.presence.fixes.device, chosen), turn.marks.copy()
+            turn.marks[rows[rows >= 0]] = turn.end_us
         if region.coordinates:
             turn.published = Draw(choice.samples, choice.stand_in if asking else choice.stand_in[:0], askable)
 

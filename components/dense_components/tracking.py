@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from dense.graph.component import Context, Port, Step, Turn
+from dense.graph.graph import Graph, Part
 from dense.graph.ports import Clustered, Tracked
 from dense.graph.settings import Attachment
 from dense.regions.exchange import Stage
@@ -35,7 +36,14 @@ class EventTracking(Step):
     saved_routine: Attachment | None = Field(None, description="A routine saved by `dense detect`, to start from")
 
     def check(self, context: Context) -> None:
-        _ = self._zones, self._saved
+        _ = self._zones
+
+    def check_within(self, graph: Graph, part: Part) -> None:
+        if self._saved is not None:
+            from dense.events.state import import_routine
+
+            eps = graph.part(part.inputs[0]).settings["eps"]
+            import_routine(self._settings([eps, 1, graph.period_us, graph.tz, True]), self._saved)
 
     @cached_property
     def _zones(self) -> "Zones | None":
@@ -63,7 +71,7 @@ class EventTracking(Step):
         under = [str(clustered.eps), clustered.min_points, turn.period_us, turn.tz, self.routine]
         settings, region = self._settings(under), turn.region
         local, shared = self._restore(turn, under)
-        if self._saved is not None:
+        if self.saved_routine is not None:
             from dense.events.state import Local, import_routine
 
             if (yield from region.broadcast((turn.shared or {}).get("imported") != self._saved_digest)):

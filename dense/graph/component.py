@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dense.errors import DenseError, InputError
-from dense.graph.graph import Port, Role
+from dense.graph.graph import Graph, Part, Port, Role
 from dense.graph.settings import Duration, Name
 
 if TYPE_CHECKING:
@@ -117,6 +117,9 @@ class Step(Component):
 
     role = Role.STEP
     local_time: ClassVar[bool] = False  # whether it reads `turn.tz`
+
+    def check_within(self, graph: Graph, part: Part) -> None:
+        """Raise an `InputError` if the settings do not fit the rest of the graph. A step must not fail once it runs."""
 
     @abstractmethod
     def run(self, turn: Turn, *inputs: Any) -> "Stage[Any]":

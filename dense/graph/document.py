@@ -1,6 +1,7 @@
 """YAML as plain values that remember their place in the file.
 
-Only JSON's spellings of numbers are numbers, so `no`, `1:30` and `007` stay text until a setting's type says otherwise.
+A value is a number only if that loses nothing of its spelling. So `no`, `1:30`, `007` and `1.10` stay text until a
+setting's type says otherwise.
 """
 
 import json
@@ -19,7 +20,7 @@ MAX_VALUES = 20_000  # with aliases written out
 
 Place = tuple[str | int, ...]
 
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,17})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -136,4 +137,6 @@ class _Builder:
 def _scalar(event: Any) -> Any:
     if event.style or event.tag:
         return event.value
-    return json.loads(event.value) if _NUMBER.fullmatch(event.value) else _WORDS.get(event.value.lower(), event.value)
+    if _NUMBER.fullmatch(event.value) and str(number := json.loads(event.value)) == event.value:
+        return number
+    return _WORDS.get(event.value.lower(), event.value)

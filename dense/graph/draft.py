@@ -10,10 +10,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 from dense.errors import InputError
+from dense.graph.component import Step
 from dense.graph.document import Document, read_document
 from dense.graph.graph import Card, Graph, Part, Port, Role
 from dense.graph.problems import Problem, explain, suggest
-from dense.graph.registry import Examined
+from dense.graph.registry import Examined, load_component
 from dense.graph.settings import Duration, Name, check_name
 from dense.units import parse_duration_us
 
@@ -87,7 +88,7 @@ class Draft:
         if problems or (problems := self._conflicts(parts)):
             raise self.document.refuse(problems)
         header = self.header
-        return Graph(
+        graph = Graph(
             name=header.name,
             stream=self.stream(),
             period_us=parse_duration_us(header.period),
@@ -100,6 +101,14 @@ class Draft:
             keep_bytes=int(header.keep_size),
             parts=[_with_stream(part, self.stream()) for part in parts],
         )
+        for part in graph.having(Role.STEP):
+            step = load_component(part.use).model_validate(part.settings)
+            assert isinstance(step, Step)
+            try:
+                step.check_within(graph, part)
+            except InputError as error:
+                raise self.document.refuse([(["components", part.name], str(error))]) from None
+        return graph
 
     def _agreed(self, parts: list[Part], setting: str) -> list[tuple[str, Any]]:
         """The values that the graph's ingests were given for a setting or, if none was, the default."""

@@ -8,7 +8,7 @@ _BINS_PER_DOUBLING = 4
 
 @dataclass
 class Cost:
-    """A mean that follows a sharp rise at once, since being late to it costs deadlines."""
+    """A mean that follows a sharp change at once: being late to a rise costs deadlines, and to a fall, readings."""
 
     value: float | None = None
 
@@ -16,7 +16,9 @@ class Cost:
         if self.value is None:
             self.value = sample
         else:
-            self.value += (sample - self.value) * (0.7 if sample > 4 * self.value else 0.2)
+            self.value += (sample - self.value) * (
+                0.7 if sample > 4 * self.value else 0.5 if sample < self.value / 4 else 0.2
+            )
 
 
 @dataclass

@@ -19,6 +19,7 @@ class Bidder:
     budget: Part | None
     deadline_s: float
     cost_s: float | None  # of one reading
+    seen: int  # readings so far
     demand: Demand = field(default_factory=lambda: Demand(0, 0, 1))
     price: float = 0.0
     rate: float = 0.0
@@ -29,6 +30,7 @@ class Bidder:
     limit: str = ""  # what holds k down
     _arrivals: dict[str, float] = field(default_factory=dict)
     _next_k: float | None = None
+    _alone: float = 0.0  # the rate that the workers and links would carry with nothing else to do
 
     @property
     def _period_s(self) -> float:
@@ -38,12 +40,8 @@ class Bidder:
     def burst(self) -> float | None:
         if self.budget is None:
             return None
-        return 1.0 if self.cost_s is None else max(1.0, self._alone * self.deadline_s * _BURST_SHARE)
-
-    @property
-    def _alone(self) -> float:
-        """The rate that the workers would carry with nothing else to do."""
-        return sum(carries for _, carries in self.workers.values())
+        fits = self._alone * self.deadline_s * _BURST_SHARE
+        return max(1.0, fits if self.cost_s == 0 else min(fits, self.seen / 4))
 
     @property
     def next_k(self) -> int | None:
@@ -51,6 +49,7 @@ class Bidder:
 
     def note_arrivals(self, node: str, count: int) -> None:
         if count > 0:
+            self.seen += count
             kept = math.exp(-count / _ARRIVALS_REMEMBERED)
             self._arrivals = {each: weight * kept for each, weight in self._arrivals.items()}
             self._arrivals[node] = self._arrivals.get(node, 0.0) + _ARRIVALS_REMEMBERED * (1 - kept)
@@ -71,23 +70,33 @@ class Bidder:
         self.price = sum(quote.price for quote in quotes.values())
         asked, self.rate = self.rate, self.demand.rate(self.price)
         tightest = min(quotes.values(), key=lambda quote: quote.ceiling, default=Quote(ceiling=0))
-        self.pace = min(self.rate, tightest.ceiling) if self.workers else 0.0
+        if self.workers and math.isinf(tightest.ceiling):  # no node has been told yet that it is on the path
+            self.pace = 0.0
+            return
+        self.pace = min(self.rate, tightest.ceiling, self._alone)
         if not self.workers:
             self.limit = "no node can run its components"
         elif self.pace < min(self.rate, asked) * 0.95 or (self.pace < self.rate and not self.price):
             self.limit = tightest.tightest
         elif self.rate < self.demand.most:
             self.limit = max(quotes.values(), key=lambda quote: quote.price).dearest
+        elif self.cost_s is None:
+            self.limit = "its min, until the cost of a reading is known"
+        elif not askable:
+            self.limit = "no event with a device that takes requests"
         else:
             self.limit = "the size of the crowd" if askable < most else "its max"
         if self.pace < self.demand.least * ASKING_SHARE:
             self.limit += ", which holds it below its min"
         self._plan(least, most, crowd_limited=askable < most and self.pace >= self.demand.most)
+        if self.cost_s != 0:  # start slowly: the readings' size and the links' bandwidth are learnt from traffic
+            self.pace = min(self.pace, max(self.demand.least, 4 * (1 + self.seen) / self.deadline_s))
 
     def _follow_readings(self, quotes: Mapping[str, Quote]) -> None:
         weights = {node: self._arrivals.get(node, 0.0) + 0.5 / len(quotes) for node in quotes}
         self.arriving = {node: weight / sum(weights.values()) for node, weight in weights.items()}
         self.workers = {node: [quote.busy, quote.carries] for node, quote in quotes.items() if quote.carries}
+        self._alone = min([sum(q.carries for q in quotes.values()), *(quote.alone for quote in quotes.values())])
         self.working = {}
         for node, quote in quotes.items():
             for worker, share in quote.shares.items():

@@ -52,7 +52,7 @@ class Carrier:
     worker: Worker
     bid: Bid
     shares: dict[str, float] = field(default_factory=dict)  # by worker
-    counts: Counts = field(default_factory=Counts)  # since the node started
+    counts: Counts = field(default_factory=Counts)
     latencies: Latencies = field(default_factory=Latencies)
     held_bytes: int = 0
     sending: dict[str, int] = field(default_factory=dict)  # bytes, by worker

@@ -101,11 +101,11 @@ class Control:
 
     async def _bid(self, node: str, desks: list[Desk]) -> None:
         """Each node is called apart from the others, so that a slow one delays only itself."""
-        with suppress(OverlayError, DenseError, KeyError):
-            serial, incarnation = [self._peer.term, next(self._serials)], self._peer.members[node].incarnation
+        with suppress(OverlayError, DenseError):
+            serial = [self._peer.term, next(self._serials)]
             quotes = await ask(self._peer, node, "bids", serial, [desk.bid(node) for desk in desks], timeout=5)
             for desk in desks if quotes else ():
-                desk.hear(node, incarnation, quotes[desk.key])
+                desk.hear(node, quotes[desk.key])
             if not desks:
                 self._told_of_nothing.add(node)
             elif quotes and any(desk.rounds.keys() - quotes[desk.key].released.keys() for desk in desks):

@@ -34,7 +34,8 @@ class Ledger:
     requested: int = 0
     withdrawn: int = 0
     saved: int = 0  # readings that asking everyone would have added
-    counts: Counts = field(default_factory=Counts)
+    earlier: Counts = field(default_factory=Counts)  # from nodes that have since started counting afresh
+    by_node: dict[str, tuple[float, Counts]] = field(default_factory=dict)  # and since when each has counted
 
 
 class Desk:
@@ -43,19 +44,17 @@ class Desk:
         self.key, self._session = f"{app.name}/{sampler.name}", f"{peer.random.getrandbits(64):x}"
         graph = app.graph
         cost_s = cost_s if is_isolated(graph, sampler) else 0.0
-        self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s)
         self._period_s = graph.period_us / 1e6
-        self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
         stored = peer.table.get(records.position_key(app.name, sampler.name))
         self.ledger: Ledger = codec.unpack(stored) if stored else Ledger()
+        self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s, self.counts.readings)
+        self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
         self.rounds: dict[int, Round] = {}  # oldest first
         self.k = 0  # of the last period
         self.latencies = Latencies()
         self.quotes: dict[str, Quote] = {}
         self._current: Round | None = None  # the last period's, open or not
         self._heard_at: dict[str, float] = {}
-        self._counts: dict[tuple[str, int], Counts] = {}  # by node and incarnation
-        self._earlier = self.ledger.counts
         self._releases, self._seconds = Bucket(), Bucket()
         self._started_at, self._size = clock(), 0.0
         for _, packed in peer.table.scan(results_prefix(app.name), limit=2, reverse=True)[::-1]:
@@ -84,15 +83,15 @@ class Desk:
 
     @property
     def counts(self) -> Counts:
-        total = self._earlier
-        for counts in self._counts.values():
+        total = self.ledger.earlier
+        for _, counts in self.ledger.by_node.values():
             total = total.plus(counts)
         return total
 
     @property
     def size(self) -> float:
         """The bytes of a recent reading."""
-        return self._size or self._earlier.bytes / max(self._earlier.readings, 1)
+        return self._size or self.counts.bytes / max(self.counts.readings, 1)
 
     def step(self) -> None:
         """Revise the rate, and release the requests that it allows."""
@@ -116,10 +115,9 @@ class Desk:
         burst, pace = self.bidder.burst, self.bidder.pace
         if burst is None:
             return 2**31
-        if not self.bidder.workers:
+        if not pace:
             return 0
-        tokens = bucket.fill(now, rate=pace, limit=max(burst, 1 + 2 * pace * self.tick_s))
-        return max(0, math.floor(tokens)) if pace else 0
+        return max(0, math.floor(bucket.fill(now, rate=pace, limit=max(burst, 1 + 2 * pace * self.tick_s))))
 
     def bid(self, node: str) -> Bid:
         bidder, now, known = self.bidder, clock(), self.quotes[node].released if node in self.quotes else {}
@@ -128,6 +126,7 @@ class Desk:
             self.sampler.name,
             self.app.graph.stream,
             self.sampler.settings["sensor"],
+            self.app.created_us,
             self._session,
             bidder.deadline_s,
             **vars(bidder.demand),
@@ -143,10 +142,13 @@ class Desk:
             rounds=[each.state(now, with_devices=end_us not in known) for end_us, each in self.rounds.items()],
         )
 
-    def hear(self, node: str, incarnation: int, quote: Quote) -> None:
+    def hear(self, node: str, quote: Quote) -> None:
         self.quotes[node], self._heard_at[node] = quote, clock()
-        new = quote.counts.plus(self._counts.get((node, incarnation), Counts()), -1)
-        self._counts[node, incarnation] = quote.counts
+        ledger, (since, before) = self.ledger, self.ledger.by_node.get(node, (0.0, Counts()))
+        if since != quote.counted_since:
+            ledger, before = replace(ledger, earlier=ledger.earlier.plus(before)), Counts()
+        self.ledger = replace(ledger, by_node=ledger.by_node | {node: (quote.counted_since, quote.counts)})
+        new = quote.counts.plus(before, -1)
         self.bidder.note_arrivals(node, new.readings)
         if new.readings > 0 and new.bytes > 0:
             self._size += (new.bytes / new.readings - self._size) * (0.3 if self._size else 1.0)
@@ -176,6 +178,5 @@ class Desk:
             requested=ledger.requested + oldest.released + int(oldest.seconded.sum()),
             withdrawn=ledger.withdrawn + oldest.k - oldest.released,
             saved=ledger.saved + max(0, oldest.askable - int(oldest.received.sum())),
-            counts=self.counts,
         )
         return oldest, self.ledger

@@ -15,7 +15,7 @@ from dense.runtime.apps.health import Health
 from dense.runtime.apps.history import Estimates, Row
 from dense.runtime.apps.notices import iso_time
 from dense.runtime.apps.records import APPS, ESTIMATES
-from dense.runtime.apps.remote import ask
+from dense.runtime.apps.remote import ask, clock
 from dense.runtime.apps.rounds import Round
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
@@ -33,7 +33,7 @@ class Estimator:
         self._record = peer.table.get(APPS + desk.app.name)
         self._latest: list[Row] = []
         self._latest_of: tuple[int, float] = (-(2**63), 0)  # the period, and how many answers it had
-        self._refreshing: asyncio.Task[None] | None = None
+        self._rest_until = 0.0  # running estimates take at most a fifth of the time, however often they are asked for
 
     def collect(self) -> None:
         while finished := self._desk.pop_finished():
@@ -54,14 +54,17 @@ class Estimator:
         """The newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
         newest = next((each for each in reversed(self._desk.rounds.values()) if each.version), None)
         if newest and (newest.end_us, newest.version) > self._latest_of:
-            if self._refreshing is None or self._refreshing.done():
-                self._refreshing = self._peer.spawn(self._refresh(newest))
-            await asyncio.wait([self._refreshing], timeout=0.25)
+            if clock() >= self._rest_until:
+                self._rest_until = float("inf")
+                await asyncio.wait([self._peer.spawn(self._refresh(newest))], timeout=0.25)
         return self._latest if self._desk.k else []
 
     async def _refresh(self, newest: Round) -> None:
-        stage = newest.end_us, newest.version
-        self._remember(await self._estimate(newest), stage)
+        stage, started = (newest.end_us, newest.version), clock()
+        try:
+            self._remember(await self._estimate(newest), stage)
+        finally:
+            self._rest_until = clock() + 4 * (clock() - started)
 
     def _remember(self, rows: list[Row], stage: tuple[int, float]) -> None:
         if stage > self._latest_of:

@@ -15,7 +15,7 @@ from dense.rates.meters import Bucket
 from dense.runtime.apps.asking import Asking, Request
 from dense.runtime.apps.carrier import Carrier, Parcel
 from dense.runtime.apps.instance import number
-from dense.runtime.apps.messages import Bid, Counts
+from dense.runtime.apps.messages import Bid
 from dense.runtime.apps.remote import clock
 from dense.runtime.apps.worker import Worker
 from dense.runtime.refusals import Overloaded
@@ -39,10 +39,10 @@ class Counter:
     """One sampler's business at this node."""
 
     carrier: Carrier
+    opened_at: float
     rounds: dict[int, Asking] = field(default_factory=dict)  # by the period's end; the last closed one too
     to_push: deque[tuple[Asking, int]] = field(default_factory=deque)
     bucket: Bucket = field(default_factory=Bucket)
-    before_session: Counts = field(default_factory=Counts)
 
     def may_hand(self, asking: Asking, row: int) -> bool:
         """Paced requests stay paced when many devices poll or reconnect at once."""
@@ -116,15 +116,13 @@ class Devices:
 
     def update(self, bids: list[Bid]) -> None:
         """Take the desks' news. A sampler or round that they no longer name is over."""
-        self.counters = {
-            bid.key: self.counters.get(bid.key) or Counter(Carrier(self._peer, self._worker, bid)) for bid in bids
-        }
-        self._streams = {}
+        before, self.counters, self._streams = self.counters, {}, {}
         for bid in bids:
-            counter = self.counters[bid.key]
+            counter = before.get(bid.key)
+            if counter is None or counter.carrier.bid.created_us != bid.created_us:
+                counter = Counter(Carrier(self._peer, self._worker, bid), self._peer.now())
+            self.counters[bid.key] = counter
             self._streams.setdefault(bid.stream, []).append(counter)
-            if bid.session != counter.carrier.bid.session:
-                counter.before_session = Counts().plus(counter.carrier.counts)
             counter.carrier.renew(bid)
             self._update_rounds(counter, bid)
             self._push(counter)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from dense.errors import DenseError
-from dense.graph.graph import Part, Role
+from dense.graph.graph import Part, Port, Role
 from dense.runtime.apps.desk import Desk
 from dense.runtime.apps.directory import Directory
 from dense.runtime.apps.estimator import Estimator
@@ -47,6 +47,8 @@ class Lead:
         self.closing_s += (self._peer.now() - result.sealed_at - self.closing_s) * 0.2
         for name in self.app.steps:
             self.health[name].handled += 1
+        for ingest in self.app.graph.giving(Port.FIXES):
+            self.health[ingest.name].handled = result.tally.accepted
         for desk in self.desks:
             desk.open(result)
 

@@ -36,6 +36,7 @@ class Bid:
     sampler: str
     stream: str
     sensor: str
+    created_us: int  # of the application
     session: str  # changes when the desk starts afresh, and then needs every answer again
     deadline_s: float
     least: float
@@ -82,12 +83,14 @@ class Quote:
     dearest: str = ""  # the resource that makes most of it
     ceiling: float = float("inf")  # the rate that fits here just now
     tightest: str = ""
+    alone: float = float("inf")  # the rate that this node's links would carry for this sampler alone
     busy: float = 0.0
     carries: float = 0.0  # zero if this node cannot process the readings
     cost_s: float | None = None
     shares: dict[str, float] = field(default_factory=dict)  # where the readings that arrive here go
     released: dict[int, int] = field(default_factory=dict)  # for each round that the node has
-    counts: Counts = field(default_factory=Counts)  # in this session
+    counts: Counts = field(default_factory=Counts)  # of the readings that have arrived here
+    counted_since: float = 0.0
     latencies: dict[int, float] = field(default_factory=dict)  # since the last quote
     health: dict[str, Health] = field(default_factory=dict)  # by transform
 

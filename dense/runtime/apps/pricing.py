@@ -1,4 +1,4 @@
-"""This node's side of rate allocation: it prices its CPU and its outgoing links, and places the readings that arrive."""
+"""This node's side of rate allocation: it prices its CPU and outgoing links, and places the readings that come."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ class Pricing:
         resources: dict[str, _Resource] = {}
         lines = {bid.key: self._worker.line(bid.app, bid.sampler) for bid in bids}
         for bid in bids:
-            self._claim_links(bid, resources)
+            self._claim_links(bid, resources, quotes[bid.key])
             if line := lines[bid.key]:
                 self._claim_cpu(bid, line, resources, quotes[bid.key])
         self._price(resources, quotes)
@@ -64,7 +64,8 @@ class Pricing:
         latencies, counter.carrier.latencies.bins = counter.carrier.latencies.bins, {}
         return Quote(
             released={end_us: asking.released for end_us, asking in counter.rounds.items()},
-            counts=counter.carrier.counts.plus(counter.before_session, -1),
+            counts=counter.carrier.counts,
+            counted_since=counter.opened_at,
             latencies=latencies,
         )
 
@@ -89,13 +90,14 @@ class Pricing:
             _add(resources, self._lanes_name(bid), lanes * MOST_BUSY, bid, wall_s * bid.working)
             quote.carries = min(quote.carries, lanes * MOST_BUSY / wall_s)
 
-    def _claim_links(self, bid: Bid, resources: dict[str, _Resource]) -> None:
+    def _claim_links(self, bid: Bid, resources: dict[str, _Resource], quote: Quote) -> None:
         for node, share in self._carrier(bid).shares.items():
             link = self._peer.link(node)
             if link.bytes_per_s:
                 deadline_s = bid.deadline_s - 4 * (link.delay_s or 0.0)  # to the worker, to the leader, and back
                 room = usable(link.bytes_per_s, service_s=bid.size / link.bytes_per_s, deadline_s=deadline_s)
                 _add(resources, self._link_name(node), room, bid, bid.size * bid.arriving * share)
+                quote.alone = min(quote.alone, room / max(bid.size * bid.arriving * share, 1e-9))
 
     def _price(self, resources: dict[str, _Resource], quotes: dict[str, Quote]) -> None:
         self._prices = {name: self._prices.get(name) or Price() for name in resources}

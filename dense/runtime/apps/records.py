@@ -5,14 +5,16 @@ e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in t
 o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from dense import codec
 from dense.errors import InputError
 from dense.graph.graph import Graph, Part, Port, Role
 from dense.graph.problems import suggest
+from dense.graph.settings import Attachment
 from dense.runtime.flow import result_key, results_prefix
 from dense.units import format_duration
 
@@ -51,10 +53,27 @@ def prefix_range(prefix: str) -> tuple[str, str]:
     return prefix, prefix[:-1] + "0"
 
 
+def lightened(graph: Graph) -> Graph:
+    """The graph with a digest in place of each attached file. Only its flow needs their contents."""
+
+    def light(value: Any) -> Any:
+        if isinstance(value, dict) and value.keys() == Attachment.model_fields.keys():
+            return {"file": value["file"], "digest": blake2b(value["base64"].encode(), digest_size=16).hexdigest()}
+        return value
+
+    parts = [
+        replace(part, settings={name: light(value) for name, value in part.settings.items()})
+        if part.role == Role.STEP
+        else part
+        for part in graph.parts
+    ]
+    return replace(graph, parts=parts)
+
+
 @codec.storable
 @dataclass(frozen=True)
 class App:
-    graph: Graph
+    graph: Graph  # lightened
     flow: str
     steps: dict[str, str]  # the key of each part that is a step
     created_us: int  # when its history began

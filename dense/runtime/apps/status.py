@@ -87,6 +87,7 @@ def _figures(desk: Desk) -> dict[str, Any]:
         "readings_saved": ledger.saved,
         "bytes_saved": round(ledger.saved * counts.bytes / max(counts.readings, 1)),
         "cost_s": bidder.cost_s,
+        "arrivals": {node: vars(counts) for node, (_, counts) in ledger.by_node.items()},
         "workers": {node: round(share, 3) for node, share in bidder.working.items()},
     }
 

@@ -59,13 +59,19 @@ class Submissions:
         require_leading(self._peer)
         check_size(files)
         draft = await self._peer.offload(read_draft, text, source)
-        graph = draft.wire({name: await self._examine(draft, name, files) for name in draft.entries})
+        examined = {name: await self._examine(draft, name, files) for name in draft.entries}
+        graph = await self._peer.offload(draft.wire, examined)
         async with self._one_at_a_time:
             self._control.sync()
             before = records.lookup(self._peer.table, graph.name)
             updated = before is not None and before.running
-            if before is not None and before.running and before.graph == graph:
+            if before is not None and before.running and before.graph == records.lightened(graph):
                 return Submitted(before, updated, [])
+            if before is not None and graph.replay and not before.graph.replay:
+                message = (
+                    f"{graph.name} has live history, which a replay would overwrite. Give the replay another name."
+                )
+                raise draft.document.refuse([(["clock"], message)])
             if not updated and len(records.running(self._peer.table)) >= MAX_APPS:
                 raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
             notes = await admit(self._peer, self._directory, self._control, draft, graph)
@@ -130,10 +136,15 @@ class Submissions:
                 f"It shares the stream {graph.stream}, and any components that agree, with {', '.join(others)}."
             )
         moved = before is not None and before.flow != flow.id
-        if before is None or (moved and (graph.replay or before.graph.replay)):  # a replay's times may come again
-            notes += [f"This is a new run, so the earlier history of {name} is deleted."] if before else []
+        if before is None or (moved and before.graph.replay):  # a replay's times may come again
+            notes += ["This is a new run, so the results of the earlier replay are deleted."] if before else []
             return _Change(
-                App(graph, flow.id, flow.users[name], now_us), flows, {}, [], records.history_prefixes(name), notes
+                App(records.lightened(graph), flow.id, flow.users[name], now_us),
+                flows,
+                {},
+                [],
+                records.history_prefixes(name),
+                notes,
             )
         if moved and before.running:
             notes.append("Its stream or timing has changed, so presence, events and routine start afresh.")
@@ -149,7 +160,9 @@ class Submissions:
             for sink in graph.having(Role.SINK)
             if sink.name not in names
         }
-        return _Change(App(graph, flow.id, flow.users[name], before.created_us), flows, puts, gone, [], notes)
+        return _Change(
+            App(records.lightened(graph), flow.id, flow.users[name], before.created_us), flows, puts, gone, [], notes
+        )
 
     async def _commit(self, decide: Callable[[dict[str, Flow]], _Change]) -> _Change:
         """Write an application and its flows at once, unless another change has come between."""

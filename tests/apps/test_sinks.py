@@ -1,0 +1,73 @@
+import base64
+import json
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook as Verifier
+
+from dense.errors import DenseError
+from dense.graph.component import Context, RetryLater
+from dense_components.file import File
+from dense_components.webhook import Webhook
+
+NOTICE = {"specversion": "1.0", "id": "msg_1", "type": "dense.event.started", "data": {"name": "Πλάκα"}}
+KEY = b"0123456789abcdef"
+
+
+@pytest.fixture
+async def receiver():
+    """Its URL, the requests that it got, and the replies to give before 204."""
+    got, replies = [], []
+
+    async def handle(request):
+        got.append((request.path, dict(request.headers), await request.read()))
+        return replies.pop(0) if replies else web.Response(status=204)
+
+    runner = web.ServerRunner(web.Server(handle))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    yield f"http://127.0.0.1:{runner.addresses[0][1]}/hook?token=private", got, replies
+    await runner.cleanup()
+
+
+@pytest.mark.parametrize(
+    ("secret", "key"), [("whsec_" + base64.b64encode(KEY).decode(), KEY), ("correct horse!", b"correct horse!")]
+)
+async def test_a_webhook_is_a_signed_cloud_event(receiver, monkeypatch, tmp_path, secret, key):
+    url, got, _ = receiver
+    monkeypatch.setenv("HOOK_SECRET", secret)
+    hook = Webhook(url=url, secret_env="HOOK_SECRET")
+    await hook.deliver([NOTICE], Context("app", "hook", "app", tmp_path))
+    await hook.close()
+    [(_, headers, body)] = got
+    assert Verifier(key).verify(body, headers) == NOTICE
+    assert headers["webhook-id"] == "msg_1" and headers["Content-Type"].startswith("application/cloudevents+json")
+
+
+async def test_only_2xx_is_success_and_no_redirect_is_followed(receiver, tmp_path):
+    url, got, replies = receiver
+    replies += [
+        web.Response(status=307, headers={"Location": "/other"}),
+        web.Response(status=429, headers={"Retry-After": "7"}),
+    ]
+    hook, pauses = Webhook(url=url), []
+    for _ in range(2):
+        with pytest.raises(RetryLater) as refusal:
+            await hook.deliver([NOTICE], Context("app", "hook", "app", tmp_path))
+        pauses.append(refusal.value.seconds)
+        assert isinstance(refusal.value, DenseError) and "private" not in str(refusal.value)
+    await hook.close()
+    assert pauses == [0, 7] and [path for path, _, _ in got] == ["/hook"] * 2
+
+
+async def test_a_file_drops_a_torn_line_and_is_bounded(tmp_path):
+    sink, context, path = File(max_size=1000), Context("app", "log", "app", tmp_path), tmp_path / "out/app/log.jsonl"
+    await sink.deliver([NOTICE], context)
+    with path.open("a") as file:
+        file.write('{"cut": "' + "x" * 9000)
+    await sink.deliver([NOTICE], context)
+    assert [json.loads(line) for line in path.read_text().splitlines()] == [NOTICE] * 2
+    for _ in range(50):
+        await sink.deliver([NOTICE], context)
+    assert sorted(each.name for each in path.parent.iterdir()) == ["log.jsonl", "log.jsonl.1"]
+    assert sum(each.stat().st_size for each in path.parent.iterdir()) < 2400
