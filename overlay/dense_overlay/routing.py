@@ -151,7 +151,7 @@ class Router:
         took_s = asyncio.get_running_loop().time() - fields[0]
         usual_s = took_s if route.round_trip_s is None else route.round_trip_s
         route.round_trip_s = usual_s + (min(took_s, usual_s + DOUBT_AFTER_S) - usual_s) / 4
-        may_have_lost = route.broken_since is not None or origin.relay not in (None, route.relay)
+        may_have_lost = route.broken_since is not None or origin.relay != route.relay
         route.relay, route.unanswered_since, route.broken_since = origin.relay, None, None
         if may_have_lost:
             self.on_rerouted(origin.node_id)

@@ -4,9 +4,10 @@ import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from dense_overlay.calls import Calls
-from dense_overlay.errors import OverlayError, Refused
+from dense_overlay.errors import OverlayError, Refused, Unreachable
 from dense_overlay.machine import Machine
 from dense_overlay.raft.log import Entry, Position
 from dense_overlay.replica import Replica
@@ -15,7 +16,7 @@ from dense_overlay.table import Row
 
 PAGE_BYTES = 2 << 20
 PAGE_TIMEOUT_S = 60.0
-OPEN_TIMEOUT_S = 5.0
+FIRST_TIMEOUT_S = 5.0
 RETRY_S = 0.5
 
 
@@ -70,9 +71,21 @@ class Snapshots:
             self._fetching = self.finishing = self._replica.raft.needs_snapshot = False
 
     async def _stage(self, leader: str) -> Position:
-        replica, ask = self._replica, partial(self._calls.ask, leader, timeout=PAGE_TIMEOUT_S)
+        replica, patience_s = self._replica, FIRST_TIMEOUT_S
+
+        async def ask(method: str, *values: object) -> Any:
+            """A page that a relay lost is soon asked for again, and a slow link gets the time it needs."""
+            nonlocal patience_s
+            while True:
+                try:
+                    return await self._calls.ask(leader, method, *values, timeout=patience_s)
+                except Unreachable:
+                    if patience_s >= PAGE_TIMEOUT_S or replica.raft.leader != leader:
+                        raise
+                    patience_s = min(2 * patience_s, PAGE_TIMEOUT_S)
+
         await replica.on_disk(replica.store.begin_staging)
-        position, after = Position.decode(await ask("overlay.leader.snapshot", timeout=OPEN_TIMEOUT_S)), ""
+        position, after = Position.decode(await ask("overlay.leader.snapshot")), ""
         while rows := await ask("overlay.leader.rows", position.at, after):
             await replica.on_disk(partial(replica.store.stage, rows, ()))
             after = rows[-1][0]
