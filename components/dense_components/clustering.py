@@ -23,7 +23,7 @@ class DynamicClustering(Step):
     eps: Length = Field(description="How far apart neighbours may be, such as 100m; `dense tune` suggests one")
     min_points: int = Field(ge=1, le=10**9, description="How many neighbours, itself included, make a device a core")
 
-    def run(self, turn: Turn, presence: "Presence") -> Stage[Clustered]:  # type: ignore[override]
+    def run(self, turn: Turn, presence: "Presence") -> Stage[Clustered]:
         from dense.clustering.regional import cluster_region
 
         fixes, eps = presence.fixes, Radius.parse(self.eps)

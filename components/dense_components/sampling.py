@@ -35,7 +35,7 @@ class KSampling(Step):
     all_events: bool = Field(False, description="Whether to sample routine events too")
     allocated_to: SkipJsonSchema[str | None] = None  # set in composition, so that no other application shares the step
 
-    def run(self, turn: Turn, tracked: Tracked) -> Stage[None]:  # type: ignore[override]
+    def run(self, turn: Turn, tracked: Tracked) -> Stage[None]:
         """Where no member takes requests, as in a replay of files, the choice is that of `dense detect`."""
         from dense.events.grid import find
         from dense.sampling.stage import sample_events

@@ -65,7 +65,7 @@ class EventTracking(Step):
     def _saved_digest(self) -> bytes | None:
         return blake2b(self.saved_routine.base64.encode(), digest_size=8).digest() if self.saved_routine else None
 
-    def run(self, turn: Turn, clustered: Clustered) -> Stage[Tracked]:  # type: ignore[override]
+    def run(self, turn: Turn, clustered: Clustered) -> Stage[Tracked]:
         from dense.events.follow import follow
 
         under = [str(clustered.eps), clustered.min_points, turn.period_us, turn.tz, self.routine]

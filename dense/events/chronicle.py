@@ -48,6 +48,10 @@ class Events(Columns):
         events = cls._seen(period.sightings, [period.end_us], [period.history_needed_us], [len(period.sightings)])
         return events._with_kin(period.ended, period.merges, period.splits)
 
+    def followed_by(self, period: Period) -> "Events":
+        """These events and the next period's, by rising id."""
+        return Events.concat([self, Events.of(period)])._folded()._with_kin(period.ended, period.merges, period.splits)
+
     @classmethod
     def _seen(cls, seen: Sightings, ends_us: list[int], needed_us: list[int], rows: list[int]) -> "Events":
         end_us = np.repeat(np.array(ends_us, np.int64), rows)

@@ -3,7 +3,7 @@
 import graphlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -202,4 +202,4 @@ def _connect(card: Card, given: Mapping[str, Card]) -> tuple[list[str], list[str
 
 
 def _with_stream(part: Part, stream: str) -> Part:
-    return Part(**vars(part) | {"settings": part.settings | {"stream": stream}}) if part.output == Port.FIXES else part
+    return replace(part, settings=part.settings | {"stream": stream}) if part.output == Port.FIXES else part

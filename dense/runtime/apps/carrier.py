@@ -109,7 +109,7 @@ class Carrier:
         self._report([_Receipt(answered, arrivals)])
 
     async def _process(self, batch: list[Parcel], size: int) -> Processed | None:
-        bid, failed = self.bid, set()
+        bid, failed = self.bid, set[str]()
         while (open_s := batch[0].closes_at - clock()) > 0:
             choices = {node: share for node, share in self.shares.items() if node not in failed}
             choices = choices or {node: room for node, (_, room) in self.bid.workers.items() if node not in failed}

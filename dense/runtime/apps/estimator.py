@@ -53,10 +53,9 @@ class Estimator:
     async def running(self) -> list[Row]:
         """The newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
         newest = next((each for each in reversed(self._desk.rounds.values()) if each.version), None)
-        if newest and (newest.end_us, newest.version) > self._latest_of:
-            if clock() >= self._rest_until:
-                self._rest_until = float("inf")
-                await asyncio.wait([self._peer.spawn(self._refresh(newest))], timeout=0.25)
+        if newest and (newest.end_us, newest.version) > self._latest_of and clock() >= self._rest_until:
+            self._rest_until = float("inf")
+            await asyncio.wait([self._peer.spawn(self._refresh(newest))], timeout=0.25)
         return self._latest if self._desk.k else []
 
     async def _refresh(self, newest: Round) -> None:
@@ -74,7 +73,7 @@ class Estimator:
         rows, method = [], self._desk.sampler.settings["method"]
         for part in self._aggregates:
             health = self._health.setdefault(part.name, Health())
-            events = await self._peer.offload(list, answers.by_event(part.name, method))
+            events: list[Any] = await self._peer.offload(list, answers.by_event(part.name, method))
             try:
                 results = await self._compute(part, [fields for _, fields, _ in events], health) if events else []
             except (DenseError, OverlayError) as error:

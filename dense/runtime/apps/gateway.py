@@ -206,4 +206,4 @@ def _checked(value: object, sensor: str) -> tuple[Reading, int]:
             raise InputError(f"The field {name!r} must be a finite number or binary data.")
     if size > MAX_READING_BYTES + 100:
         raise InputError(f"A reading may hold {MAX_READING_BYTES:,} bytes, and this one holds {size:,}.")
-    return {name: part if isinstance(part, bytes) else float(part) for name, part in reading.items()}, size
+    return {name: part if isinstance(part, bytes) else number(part) for name, part in reading.items()}, size

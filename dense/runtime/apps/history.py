@@ -1,6 +1,7 @@
 """Reading what an application has published, on any node."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,7 @@ class Published:
         return cls(result.end_us, period, samples, result.tally)
 
 
-async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncIterator[tuple[str, bytes]]:
+async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncGenerator[tuple[str, bytes], None]:
     """Rows up to the newest, in pages of about equal bytes, between which other tasks get their turn."""
     limit = 2
     while rows := await peer.read(prefix, after=after, limit=limit):
@@ -56,7 +57,7 @@ async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncIterator[tuple
             return
         after, size = rows[-1][0], sum(len(value) for _, value in rows)
         limit = max(1, min(4 * limit, 256, limit * _PAGE_BYTES // size))
-        await peer.offload(int)
+        await asyncio.sleep(0)
 
 
 async def last_key(peer: Peer, prefix: str) -> str:
@@ -70,7 +71,11 @@ class History:
         self.news = Signal()
         """Fires when this node's table gains a result or an estimate."""
         for prefix in (RESULTS, ESTIMATES):
-            peer.table.watch(prefix, lambda key, value: value and self.news.fire())
+            peer.table.watch(prefix, self._on_change)
+
+    def _on_change(self, key: str, value: bytes | None) -> None:
+        if value is not None:
+            self.news.fire()
 
     async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
         graph = records.find(self._peer.table, name).graph

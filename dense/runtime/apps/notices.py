@@ -24,9 +24,8 @@ class Announcer:
         """The events that have started and not ended, by rising id."""
 
     def advance(self, period: Period) -> list[tuple[str, Feature]]:
-        seen = Events.of(period)
-        before = seen.take(slice(0)) if self.announced is None else self.announced
-        events = Events.concat([before, seen])._folded()._with_kin(period.ended, period.merges, period.splits)
+        before = Events.of(period).take(slice(0)) if self.announced is None else self.announced
+        events = before.followed_by(period)
         known, changed = np.isin(events.event, before.event), np.zeros(len(events), np.bool_)
         changed[known] = events.kind[known] != before.kind
         self.announced = events.take(~events.ended)

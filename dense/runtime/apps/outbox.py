@@ -77,7 +77,8 @@ class Outbox:
 
     async def _next_page(self, position: Position) -> tuple[Position, list[Notice], int]:
         """Notices in order of time. An event's start thus comes before its estimates."""
-        name, notices, count = self._app.name, [], 0
+        name, count = self._app.name, 0
+        notices: list[Notice] = []
         async with aclosing(rows_after(self._peer, results_prefix(name), position.results)) as results:
             async for key, packed in results:
                 due = self._peer.table.scan(f"{ESTIMATES}{name}/", after=position.estimates, limit=1)

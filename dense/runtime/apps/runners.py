@@ -136,16 +136,15 @@ class Toolbox:
         return Subprocess(use, settings, context)
 
     async def examine(self, use: str, settings: dict[str, Any], files: dict[str, bytes], context: Context) -> Examined:
-        examined: Examined
+        runner = self.open(use, settings, context)
         try:
-            if registry.is_built_in(use):
-                examined = await self._offload(registry.examine, use, settings, files, context)
-                return examined
-            runner = self.open(use, settings, context)
-            try:
-                examined = await runner.call("examine", timeout=START_TIMEOUT_S)
-                return examined
-            finally:
-                await runner.close()
+            examined: Examined = await (
+                self._offload(registry.examine, use, settings, files, context)
+                if registry.is_built_in(use)
+                else runner.call("examine", timeout=START_TIMEOUT_S)
+            )
+            return examined
         except (DenseError, ImportError) as error:
             return Examined(None, problems=[(["use"], f"{use} cannot be loaded: {describe_error(error)}")])
+        finally:
+            await runner.close()
