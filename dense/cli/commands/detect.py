@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,8 +30,9 @@ def _flag(panel: str, name: str, text: str) -> Any:
 
 
 @contextmanager
-def _collecting_rarely() -> Iterator[None]:
+def _starting_quickly() -> Iterator[None]:
     """Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short run."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while the files are parsed
     usual = gc.get_threshold()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -67,7 +69,7 @@ def detect(
     if save_routine and no_routine:
         raise InputError("With --no-routine there is no routine to save. Leave out one of the two options.")
     with ExitStack() as stack:
-        stack.enter_context(_collecting_rarely())
+        stack.enter_context(_starting_quickly())
         from dense.files.folder import check_folder
 
         check_folder(out)
