@@ -8,13 +8,11 @@
 For nodes with options of their own: `cluster.add("--serves", "0,0,1,1").start().wait_ready()`, then `cluster.settle()`.
 """
 
-import asyncio
 import os
 import subprocess
 import sys
 import time
 
-from dense.client.credentials import connect
 from dense.host.local import LocalCluster
 
 
@@ -47,7 +45,8 @@ class Cluster(LocalCluster):
         """Kills the nodes, and shows their logs if the test failed."""
         for node in self.nodes:
             node.kill()
-            if failure and node.log.exists():
+        for node in self.nodes if failure else ():
+            if node.log.exists():
                 print(f"--- {node.log}\n{node.log.read_text()[-6000:]}")
 
     def start(self, count, options=()):
@@ -56,27 +55,6 @@ class Cluster(LocalCluster):
         except BaseException as error:
             self.__exit__(error)
             raise
-
-    def settle(self):
-        """Wait until the running nodes are all members, and enough of them vote to survive what they can."""
-        running = sum(node.running for node in self.nodes)
-        voters = 5 if running >= 5 else 3 if running >= 3 else 1
-
-        def settled():
-            alive = [node for node in self.status()["nodes"] if node["alive"]]
-            return len(alive) == running and sum(node["voter"] for node in alive) >= voters
-
-        wait_for(settled)
-        return self
-
-    def call(self, method, path, body=None, *, node=None, token=None, **query):
-        """One call to the API, through `node` or else any that answers."""
-
-        async def calling():
-            async with connect(node.url if node else self.env["DENSE_NODE"], self.key_file, token) as client:
-                return await client.call(method, path, body, **query)
-
-        return asyncio.run(calling())
 
     def status(self, node=None):
         return self.call("GET", "/v1/status", node=node)

@@ -1,5 +1,6 @@
 """Node processes on this machine, for `dense up`, the live demo, tests and benchmarks."""
 
+import asyncio
 import http.client
 import itertools
 import os
@@ -13,13 +14,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from dense.client.credentials import connect
 from dense.errors import DenseError
 from dense.host import defaults
 from dense_overlay import keys
 
 READY_WAIT_S = 600.0  # the first start compiles
+SETTLE_WAIT_S = 60.0
 STOP_WAIT_S = 30.0
 
 _UNTRIED_PORTS = itertools.cycle(random.Random().sample(range(15_000, 32_000), 2_000))
@@ -154,6 +157,35 @@ class LocalCluster:
         for node in nodes:
             node.wait_ready()
         return self
+
+    def settle(self) -> Self:
+        """Wait until the running nodes are all members, and enough of them vote to survive what they can."""
+        running = sum(node.running for node in self.nodes)
+        voters, deadline = 5 if running >= 5 else 3 if running >= 3 else 1, time.monotonic() + SETTLE_WAIT_S
+        while time.monotonic() < deadline:
+            alive = [node for node in self.call("GET", "/v1/status")["nodes"] if node["alive"]]
+            if len(alive) >= running and sum(node["voter"] for node in alive) >= voters:
+                return self
+            time.sleep(0.1)
+        raise DenseError(f"The nodes did not form one cluster. Their logs are in {self.folder}.")
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        node: NodeProcess | None = None,
+        token: str | None = None,
+        **query: str | int,
+    ) -> Any:
+        """One blocking call to the API, through `node` or else any that answers."""
+
+        async def calling() -> Any:
+            async with connect(node.url if node else self.env["DENSE_NODE"], self.key_file, token) as client:
+                return await client.call(method, path, body, **query)
+
+        return asyncio.run(calling())
 
 
 def free_ports(count: int) -> list[int]:

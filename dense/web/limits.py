@@ -2,7 +2,7 @@
 
 BODY_BYTES = 16 << 20  # a batch of fixes or readings, or one WebSocket message from a gateway
 SMALL_BODY_BYTES = 2 << 20  # anything else, and whatever a single device sends
-BYTES_IN_FLIGHT = 96 << 20  # all bodies that are being read or stored
+BYTES_IN_FLIGHT = 48 << 20  # all bodies that are being read or stored
 BODY_WAIT_S = 120.0
 IDLE_S = 300.0  # between the requests of one connection
 BATCH_FIXES = 250_000

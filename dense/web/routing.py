@@ -15,6 +15,7 @@ from dense.web.failures import Failure, Rejection, failure_of
 from dense.web.site import Site
 from dense.web.tokens import Holder, Role
 
+FULL = "This node holds as many unanswered batches as it can."
 _NOBODY = Holder(Role.DEVICE, stream="", device=0)  # on an open route
 _FIRST_PACKET_BYTES = 1 << 16
 
@@ -42,6 +43,8 @@ class Call:
                 return whole
         else:
             whole = b""
+        if self.site.bytes_in_flight + length > limits.BYTES_IN_FLIGHT:
+            raise Overloaded(FULL)
         chunks = [whole]
         try:
             async with asyncio.timeout(limits.BODY_WAIT_S):
@@ -51,7 +54,7 @@ class Call:
                     self.held_bytes += len(chunk)
                     self.site.bytes_in_flight += len(chunk)
                     if self.site.bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                        raise Overloaded("This node holds as many unanswered batches as it can.")
+                        raise Overloaded(FULL)
                     chunks.append(chunk)
         except TimeoutError:
             raise Rejection(408, "too_slow", f"A body must arrive within {limits.BODY_WAIT_S:.0f} s.") from None

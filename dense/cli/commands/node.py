@@ -120,7 +120,7 @@ def up(
     with LocalCluster(folder, key or defaults.key_file(), port) as cluster:
         try:
             say(f"Starting {nodes} node{'s' * (nodes > 1)} in {folder}. The very first start also compiles.")
-            running = list(cluster.start(nodes).nodes)
+            running = list(cluster.start(nodes).settle().nodes)
             say(*(f"  {one.url}  process {one.pid}, log {one.log}" for one in running))
             say(
                 "Ready. Ctrl-C stops them. For commands to use them all:",

@@ -75,4 +75,4 @@ def export(
     from dense.client.export import export as write_files
 
     done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
-    say(f"Wrote {done.periods:,} periods and {done.events:,} events. Open {out / 'report.html'}", *done.notes)
+    say(f"Periods: {done.periods:,}. Events: {done.events:,}.", f"Report: {out / 'report.html'}", *done.notes)

@@ -34,11 +34,12 @@ async def send_fixes(call: Call) -> Receipt | web.Response:
     """
     site, stream, device = call.site, call.request.match_info["stream"], call.holder.device
     message = await call.message(call.body_limit)
-    item = await site.inlet.read(message, device)
+    item, alone = await site.inlet.read(message, device), is_one_fix(message)
+    del message  # as large again as the batch, which may wait a while for the disk
     askable = call.request.query.get("requests") != "no"
     tally = await site.inlet.store(stream, item, device=device, reach=Reach.POLLED if askable else Reach.NONE)
     answer = receipt(site, stream, item, tally, requests_for(site, stream, item, device) if askable else [])
-    if tally.dropped and is_one_fix(message):
+    if tally.dropped and alone:
         site.refusals["dropped"] += 1
         return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(tally.dropped)}."}, 422)
     return answer

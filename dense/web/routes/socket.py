@@ -19,7 +19,7 @@ from dense.web.failures import Rejection, failure_of
 from dense.web.phones import Report
 from dense.web.readings import Asking, asking, take_readings
 from dense.web.receipts import receipt, requests_for
-from dense.web.routing import Call, Routes
+from dense.web.routing import FULL, Call, Routes
 
 routes = Routes()
 
@@ -92,7 +92,7 @@ class _Conversation:
             if site.closed:
                 raise Rejection(503, *site.closed)
             if site.bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                raise Overloaded("This node holds as many unanswered batches as it can.")
+                raise Overloaded(FULL)
             answer = {"status": 200, **await self._take(message)}
         except Exception as error:
             answer = failure_of(error)._asdict()
