@@ -142,9 +142,9 @@ def _token(request: web.Request) -> str:
     if header[:7].lower() == "bearer ":
         return header[7:].strip()
     if "token" in request.query or not header:
-        return str(request.query.get("token", ""))
+        return request.query.get("token", "")
     try:
-        return BasicAuth.decode(header).password
+        return str(BasicAuth.decode(header).password)
     except ValueError:
         return ""
 
