@@ -1,0 +1,1 @@
+"""The wide-area experiment, and an emulated network to run it on."""
