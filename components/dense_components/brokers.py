@@ -1,4 +1,4 @@
-"""What the sources share: reading the messages that they fetch, and storing the fixes before anything is acknowledged."""
+"""What the sources share: reading the messages that they fetch, and storing their fixes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -38,7 +38,7 @@ def decode(body: bytes) -> Any:
 
 
 def own_format(letter: Letter, keys: DeviceKeys) -> Sequence[Item]:
-    """The body of `POST /v1/fixes`. One that is misshapen, or speaks for another device, counts as one malformed row."""
+    """The body of `POST /v1/fixes`. One that is misshapen, or speaks for another device, is one malformed row."""
     sender = letter.sender
     if sender is not None and not 0 < len(sender) <= limits.ID_CHARS:
         return [Drop.NO_DEVICE]

@@ -2,17 +2,16 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from dense.errors import DenseError, import_extra
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
 from dense.units import SECOND_US, parse_duration_us
-from dense_components.webhook import Webhook
-from dense_components.webhook import _seconds as retry_after_s
+from dense_components.webhook import WebAddress, retry_after_s
 
 if TYPE_CHECKING:
     import aiohttp
@@ -26,9 +25,7 @@ _CONDITIONS = {"Last-Modified": "If-Modified-Since", "ETag": "If-None-Match"}
 class GtfsRealtime(Source):
     """Polls a GTFS-realtime feed of vehicle positions."""
 
-    url: Annotated[str, AfterValidator(Webhook._is_web_address)] = Field(
-        max_length=2000, description="The VehiclePositions feed"
-    )
+    url: WebAddress = Field(description="The VehiclePositions feed")
     every: Duration = Field("15s", description="The time between polls")
     key_env: SecretName | None = Field(None, description="The node's environment variable that holds the feed's key")
     key_header: str = Field("Authorization", pattern=r"^[A-Za-z0-9_-]{1,100}$", description="The header that takes it")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dense.cli.console import say
+from dense.cli.console import announcing_compilation, say
 from dense.client.client import Client, Unreachable
 from dense.client.credentials import connect
 from dense.errors import InputError
@@ -71,13 +71,22 @@ async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, 
     urls = [parse_url(url) for url in nodes.split(",") if url.strip()]
     async with connect(nodes, key, token) as client:
         _check_room(await _first_answer(client))
-        await client.call("POST", "/v1/apps", {"graph": live.GRAPH})
+        routine = await asyncio.to_thread(_learn, city)
+        await client.call("POST", "/v1/apps", {"graph": live.GRAPH, "files": {live.ROUTINE_FILE: routine}})
         sender = await client.call("POST", "/v1/tokens", {"role": "gateway", "stream": live.APP})
         reader = await client.call("POST", "/v1/tokens", {"role": role})
     say("", f"Dashboard: {reader['url']}/#token={reader['token']}&app={live.APP}", "")
     say("Ctrl-C stops the demo." if role == "operator" else f"Ctrl-C stops the devices. Then: dense stop {live.APP}")
     started = time.monotonic()
     await live.drive(city, lambda: city.time_us(time.monotonic() - started), urls, sender["token"])
+
+
+def _learn(city: Evening) -> bytes:
+    say("Learning the routine from a simulated week.")
+    from dense.simulate.live_routine import learn_routine
+
+    with announcing_compilation():
+        return learn_routine(city, time.time_ns() // 1000)
 
 
 async def _first_answer(client: Client) -> Any:

@@ -39,11 +39,12 @@ class Trail:
         return True
 
     def lose_position(self) -> None:
-        self._here = self._told = None
+        self._here = None
 
     def beat(self, now: float, *, after_break: bool = False) -> None:
         """Say that the device is still there. A long wait at rest takes one place in the queue."""
         if self._here is None:
+            self._told = None  # its presence may lapse now
             return
         self._beats += 1
         if after_break or self.waiting or self._beats >= _BEATS_PER_FIX:

@@ -18,7 +18,8 @@ from dense.web.wire import PACKED
 
 APP = "city"
 MARK = "simulated"  # the name of its first component, by which the demo knows its own application
-PERIOD_S = 2.0
+PERIOD_S, EPS, MIN_POINTS = 2.0, "100m", 30
+ROUTINE_FILE = "city.routine"
 GRAPH = f"""\
 name: {APP}
 period: {PERIOD_S:g}s
@@ -27,8 +28,8 @@ deadline: 1s
 keep: 1h
 components:
   {MARK}: {{use: gps-ingest, ttl: 10s}}
-  clusters:  {{use: dynamic-clustering, input: {MARK}, eps: 100m, min_points: 30}}
-  events:    {{use: event-tracking, input: clusters, routine: false}}
+  clusters:  {{use: dynamic-clustering, input: {MARK}, eps: {EPS}, min_points: {MIN_POINTS}}}
+  events:    {{use: event-tracking, input: clusters, saved_routine: {ROUTINE_FILE}}}
   budget:    {{use: rate-allocation, min: 10, max: 90}}
   sample:    {{use: k-sampling, input: [events, budget], sensor: sound_db}}
   noise:     {{use: weighted-aggregate, input: sample, field: sound_db, statistic: energy_mean}}

@@ -20,7 +20,8 @@ from dense.runtime.node import Node
 from dense_overlay.peer import Peer
 
 FEWEST = 5
-_FINEST = 20  # cells of about 20 by 30 m
+_FINEST, _COARSEST = 20, 18  # cells of about 20 by 30 m, and 80 by 120 m
+_SHOWN = 0.4  # of all the visits to cells
 _MOST_CELLS = 150_000
 _DEVICES_AT_ONCE = 20_000
 _EVERY_S = 1.0
@@ -56,14 +57,18 @@ class Footfall:
             cells, depth = cells >> 2, depth - 1
 
     def crowded(self) -> "Footfall":
-        enough = self._devices() >= FEWEST
+        """The cells that may be shown. While those hold little of what was seen, larger ones are tried."""
+        devices = self._devices()
+        enough = devices >= FEWEST
+        if self.depth > _COARSEST and devices[enough].sum() < _SHOWN * devices.sum():
+            return self.merged(Footfall(self.depth - 1)).crowded()
         return Footfall(self.depth, self.cells[enough], self.masks[enough])
 
     def packed(self) -> dict[str, Any]:
         """For `EventMap.setBackdrop`. Counts go in steps of `FEWEST`, so that one passer-by seldom changes any."""
         shown, backdrop = self.crowded(), Backdrop()
         backdrop.add_cells(shown.cells, (shown._devices() // FEWEST) ** 2, shown.depth)
-        return backdrop.packed() | {"cells": len(shown.cells)}
+        return backdrop.packed() | {"cells": len(shown.cells), "blurred": True}
 
     def _devices(self) -> Ints:
         return np.bitwise_count(self.masks.view(np.uint64)).astype(np.int64)

@@ -2,7 +2,7 @@
 // are neighbours on the map, and a tile can skip whole runs of them.
 Dense.backdropLayer = async (packed) => {
   const [TILE, RUN] = [256, 128];
-  const { depth, steps, counts } = await Dense.unpack(packed);
+  const { depth, steps, counts, blurred } = await Dense.unpack(packed);
   const levels = new Map([[depth, decode()]]);
 
   function decode() {
@@ -65,19 +65,20 @@ Dense.backdropLayer = async (packed) => {
   const longitude = (column, at) => ((column + 0.5) / 2 ** at) * 360 - 180;
 
   // Each cell is a soft dot about as wide as the cell, up to a few pixels. A sparse trace gets larger, darker dots.
+  // If `blurred`, a dot fills its cell at any zoom, so that it is not taken for a device.
   function inkOf(tile, size) {
     const world = size * 2 ** tile.z;
     const at = Math.min(depth, Math.round(Math.log2(world)));
     const { x, y, count, boxes, busy } = level(at);
     const cell = world / 2 ** at;
     const sparse = Math.min(Math.max(Math.log10(100_000 / counts.length) / 1.3, 0), 1);
-    const reach = Math.min(Math.max(cell, 1 + (0.7 * sparse * size) / TILE), (3 * size) / TILE);
+    const reach = Math.min(Math.max(cell, 1 + (0.7 * sparse * size) / TILE), ((blurred ? TILE : 3) * size) / TILE);
     const left = (column) => (column + 0.5) * cell - tile.x * size;
     const top = (row) => {
       const mercator = Math.asinh(Math.tan((latitude(row, at) * Math.PI) / 180));
       return (0.5 - mercator / (2 * Math.PI)) * world - tile.y * size;
     };
-    const contrast = 0.6 - 0.35 * sparse;
+    const [contrast, faint] = [0.6 - 0.35 * sparse, blurred ? 0.35 : 1];
     const [ink, strengths, tops] = [new Float32Array(size * size), new Float32Array(2 * busy + 1), new Map()];
     for (const box of boxes) {
       if (left(box.east) < -reach || left(box.west) > size + reach) continue;
@@ -87,7 +88,7 @@ Dense.backdropLayer = async (packed) => {
         if (across < -reach || across > size + reach) continue;
         if (!tops.has(y[i])) tops.set(y[i], top(y[i]) - 0.5);
         const down = tops.get(y[i]);
-        const strength = (strengths[Math.min(count[i], 2 * busy)] ||= Math.min(count[i] / busy, 2) ** contrast);
+        const strength = (strengths[Math.min(count[i], 2 * busy)] ||= faint * Math.min(count[i] / busy, 2) ** contrast);
         for (let row = Math.max(Math.ceil(down - reach), 0); row < down + reach && row < size; row++) {
           const share = strength * (1 - Math.abs(row - down) / reach);
           for (let dot = Math.max(Math.ceil(across - reach), 0); dot < across + reach && dot < size; dot++) {
@@ -126,6 +127,5 @@ Dense.backdropLayer = async (packed) => {
     }
     return places;
   };
-  Dense.onThemeChange(() => layer.redraw());
   return layer;
 };

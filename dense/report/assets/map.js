@@ -15,15 +15,17 @@ Dense.EventMap = class {
     this.#addControls();
     this.leaflet.on("zoomend", () => this.show(this.scene));
     Dense.onThemeChange(() => this.show(this.scene));
+    Dense.onThemeChange(() => this.backdrop?.redraw());
     new ResizeObserver(() => this.leaflet.invalidateSize()).observe(element);
   }
 
   // Takes Backdrop.packed(). Returns [lat, lon] pairs that show where most fixes are, for `setHome`.
   async setBackdrop(packed) {
     const layer = await Dense.backdropLayer(packed);
-    this.backdrop?.remove();
-    this.backdrop = layer;
-    setTimeout(() => this.backdrop.addTo(this.leaflet)); // after the caller has chosen a view, so that it is drawn once
+    setTimeout(() => { // after the caller has chosen a view, so that it is drawn once
+      this.backdrop?.remove();
+      this.backdrop = layer.addTo(this.leaflet);
+    });
     return layer.typicalPlaces();
   }
 

@@ -6,7 +6,6 @@
   const main = document.querySelector("main");
   const list = new Dense.LiveEvents(part("happening"), { onSelect: select });
   let [token, wanted, status, graphs, watch, map, selected, lost] = [sessionStorage.getItem("dense.token")];
-  let counts = []; // [time, fixes received], for the rate
   let wake = () => {};
 
   // The token is kept for this tab only, and taken out of the address, so that it is not bookmarked or shown.
@@ -38,13 +37,12 @@
     graphs = graphs.filter(({ running, name }) => running || name === wanted);
     const app = graphs.find(({ name }) => name === (wanted ?? watch?.app.name)) ?? graphs[0];
     if (JSON.stringify(app) !== JSON.stringify(watch?.app)) {
-      [watch, selected, counts] = [app && new Dense.Watch(get, app), null, []];
+      [watch, selected] = [app && new Dense.Watch(get, app), null];
       map?.reset();
     }
     if (!watch) return;
-    const [now, received] = [performance.now() / 1000, ownStream()?.received];
-    if (received < counts.at(-1)?.[1]) counts = [];
-    if (received != null) counts = [...counts.filter(([time]) => now - time < 20), [now, received]];
+    if (ownStream()) watch.rates.note("", ownStream().received);
+    for (const [name, { handled }] of Object.entries(ownFigures()?.components ?? {})) watch.rates.note(name, handled);
     await watch.refresh(ownFigures()?.estimates ?? []);
   }
 
@@ -98,13 +96,11 @@
     const [stream, app] = [ownStream(), ownFigures()];
     patch(part("nodes"), figures.nodes(status, stream));
     if (!watch) return;
-    const [[first, before] = [], [last, after] = []] = [counts[0], counts.at(-1)];
-    const fixesPerSecond = last - first > 1.5 ? (after - before) / (last - first) : null;
-    const { latest, backdrop } = watch;
-    patch(part("tiles"), ...figures.tiles({ stream, app, latest, fixesPerSecond }));
+    const { latest, backdrop, rates } = watch;
+    patch(part("tiles"), ...figures.tiles({ stream, app, latest, fixesPerSecond: rates.of("") }));
     patch(part("apps"), figures.apps(status));
     patch(part("stream"), ...figures.stream(stream));
-    patch(part("flow"), Dense.flow(watch.app, app, { fixesPerSecond, width: part("flow").clientWidth }));
+    patch(part("flow"), Dense.flow(watch.app, app, { rates, width: part("flow").clientWidth }));
     const shown = ranked();
     list.show(watch, shown);
     map ??= new Dense.LiveMap(part("map"), { onSelect: select });

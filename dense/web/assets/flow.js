@@ -1,43 +1,51 @@
-// An application's graph, from left to right, with each component's rate. Returns an element for Dense.patch.
+// An application's graph, from left to right or, on a phone, downwards, with each component's rate. For Dense.patch.
 //   graph:   from /v1/apps
 //   figures: the application's entry in /v1/status
+//   rates:   a Dense.Rates, with the stream's fixes under "" and each component's count under its name
 //   width:   the room in pixels. With too little, the graph scrolls
-Dense.flow = (graph, figures, { fixesPerSecond, width }) => {
+Dense.flow = (graph, figures, { rates, width }) => {
   const { el, number } = Dense;
-  const [HEIGHT, ROW, GAP] = [62, 74, 30];
+  const HEIGHT = 62;
   const parts = graph.components;
   const names = Object.keys(parts);
 
   // A component stands just after its inputs. One with none, such as a budget, stands just before its reader.
   const depth = (name) => Math.max(-1, ...parts[name].inputs.map(depth)) + 1;
-  const column = (name) => {
-    const readers = names.filter((other) => parts[other].inputs.includes(name));
-    return parts[name].inputs.length || !readers.length ? depth(name) : Math.min(...readers.map(depth)) - 1;
-  };
+  const readers = (name) => names.filter((other) => parts[other].inputs.includes(name));
+  const column = (name) =>
+    parts[name].inputs.length || !readers(name).length ? depth(name) : Math.min(...readers(name).map(depth)) - 1;
   const filled = [];
-  const places = new Map(names.map((name) => [name, column(name)]).map(([name, x]) => [name, [x, (filled[x] = (filled[x] ?? -1) + 1)]]));
-  const step = Math.max(170, Math.floor((width + GAP) / filled.length));
-  const corner = (name) => [places.get(name)[0] * step, places.get(name)[1] * ROW];
+  const place = (x) => [x, (filled[x] = (filled[x] ?? -1) + 1)];
+  const aside = (name) => Number(parts[name].role === "budget" || parts[name].role === "sink");
+  const places = new Map([...names].sort((a, b) => aside(a) - aside(b)).map((name) => [name, place(column(name))]));
+  const [columns, rows] = [filled.length, Math.max(0, ...filled.filter(Boolean)) + 1];
+  const upright = width < 520;
+  const [across, down, gapX, gapY] = upright ? [rows, columns, 10, 22] : [columns, rows, 30, 10];
+  const wide = Math.max(upright ? 130 : 140, Math.floor((width + gapX) / across) - gapX);
+  const corner = (name) => {
+    const [x, y] = upright ? [...places.get(name)].reverse() : places.get(name);
+    return [x * (wide + gapX), y * (HEIGHT + gapY)];
+  };
 
   function rate(name) {
     const { role, output } = parts[name];
-    const perSecond = figures?.components[name]?.per_second;
+    const perSecond = rates.of(output === "fixes" ? "" : name);
     const per = (value, noun) => (value >= 1 || !value ? `${number(value)} ${noun}/s` : `${number(60 * value)} ${noun}/min`);
-    if (output === "fixes") return fixesPerSecond == null ? "" : per(fixesPerSecond, "fixes");
     if (!figures) return "";
-    if (role === "budget") return `k = ${number(figures.samplers[names.find((other) => parts[other].inputs.includes(name))]?.k ?? 0)}`;
-    const nouns = { step: name in figures.samplers ? "readings" : "periods", aggregate: "estimates", sink: "notices" };
-    return perSecond == null ? "" : per(perSecond, nouns[role] ?? "readings");
+    if (role === "budget") return `k = ${number(figures.samplers[readers(name)[0]]?.k ?? 0)}`;
+    const noun = { ingest: "fixes", source: "fixes", step: "periods", aggregate: "estimates", sink: "notices" }[role];
+    return perSecond == null ? "" : per(perSecond, noun && !Object.hasOwn(figures.samplers, name) ? noun : "readings");
   }
 
   function box(name) {
     const { error, backlog } = figures?.components[name] ?? {};
     const [left, top] = corner(name);
     const title = error ?? Object.entries(parts[name].settings).map(([setting, value]) => `${setting}: ${value}`).join("\n");
-    const style = `left: ${left}px; top: ${top}px; width: ${step - GAP}px; height: ${HEIGHT}px`;
+    const style = `left: ${left}px; top: ${top}px; width: ${wide}px; height: ${HEIGHT}px`;
     return el("li", { class: `part${error ? " bad" : ""}`, style, title },
       el("strong", {}, name),
       el("span", { class: "quiet" }, parts[name].use),
+      parts[name].inputs.length > 0 && el("span", { class: "spoken" }, `reads ${parts[name].inputs.join(" and ")}`),
       el("span", { class: "rate" }, error ? "failing" : rate(name), backlog ? `, ${number(backlog)} waiting` : ""));
   }
 
@@ -48,12 +56,15 @@ Dense.flow = (graph, figures, { fixesPerSecond, width }) => {
     return element;
   };
   const arrow = (from, to) => {
-    const [[left, top], [x, goal]] = [corner(from), corner(to)];
-    const [start, y, end, bend] = [left + step - GAP, top + HEIGHT / 2, goal + HEIGHT / 2, x - GAP / 2];
-    return shape("path", { d: `M${start} ${y} H${x - GAP} C${bend} ${y} ${bend - 6} ${end} ${x - 2} ${end} m-5 -4 l5 4 l-5 4` });
+    const [[left, top], [x, y]] = [corner(from), corner(to)];
+    const [start, end] = upright ? [left + wide / 2, x + wide / 2] : [top + HEIGHT / 2, y + HEIGHT / 2];
+    const d = upright
+      ? `M${start} ${top + HEIGHT} V${y - gapY} C${start} ${y - 8} ${end} ${y - gapY} ${end} ${y - 2} m-4 -5 l4 5 l4 -5`
+      : `M${left + wide} ${start} H${x - gapX} C${x - 10} ${start} ${x - gapX} ${end} ${x - 2} ${end} m-5 -4 l5 4 l-5 4`;
+    return shape("path", { d });
   };
 
-  const size = { width: filled.length * step - GAP, height: Math.max(0, ...filled.filter(Boolean)) * ROW + HEIGHT };
+  const size = { width: across * (wide + gapX) - gapX, height: down * (HEIGHT + gapY) - gapY };
   return el("div", { style: `width: ${size.width}px; height: ${size.height}px` },
     shape("svg", { ...size, "aria-hidden": "true" }, ...names.flatMap((name) => parts[name].inputs.map((from) => arrow(from, name)))),
     el("ul", {}, ...names.map(box)));

@@ -48,7 +48,7 @@ Dense.Reporter = class {
   }
 
   losePosition() {
-    this.#here = this.#told = null;
+    this.#here = null;
   }
 
   #queue(fix) {
@@ -57,7 +57,7 @@ Dense.Reporter = class {
 
   // A heartbeat renews only a position that the node still has, so the position is sent instead whenever in doubt.
   #beat(inDoubt) {
-    if (!this.#here) return;
+    if (!this.#here) return void (this.#told = null);
     const whole = inDoubt || this.waiting.length || ++this.#beats >= Dense.Reporter.BEATS_PER_FIX;
     if (whole) [this.#told, this.#beats] = [this.#here, 0];
     if (this.waiting.at(-1) === this.#repeat) this.waiting.pop();

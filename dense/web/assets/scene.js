@@ -50,7 +50,7 @@ Dense.LiveMap = class {
     if (!this.#changed("regions", tiles)) return;
     this.regions.clearLayers();
     for (const [[west, south, east, north], color] of tiles) {
-      const style = { color, weight: 1, opacity: 0.3, fillOpacity: 0.06, interactive: false, renderer: this.renderer };
+      const style = { color, weight: 1, opacity: 0.28, fillOpacity: 0.035, interactive: false, renderer: this.renderer };
       L.rectangle([[south, west], [north, east]], style).addTo(this.regions);
     }
   }

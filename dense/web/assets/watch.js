@@ -7,6 +7,7 @@ Dense.Watch = class {
     this.get = (part) => get(`v1/apps/${encodeURIComponent(app.name)}/${part}`);
     this.app = app;
     this.clock = Dense.clock(app.tz);
+    this.rates = new Dense.Rates(Dense.figures.seconds(app.period));
     this.latest = null;
     this.periods = [];
     this.estimates = new Map(); // by event, then by component, then by time

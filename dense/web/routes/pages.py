@@ -27,7 +27,7 @@ routes = Routes()
 _PERIODS = 90
 _EVENTS = 200
 _REPRESENTATIVES = 3_000
-_DASHBOARD_SCRIPTS = ("patch.js", "watch.js", "figures.js", "flow.js", "scene.js", "events.js", "dashboard.js")
+_DASHBOARD_SCRIPTS = ("patch", "rates", "watch", "figures", "flow", "scene", "events", "dashboard")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; connect-src 'self'; "
@@ -47,7 +47,7 @@ def _served() -> dict[str, str]:
 
     return {
         "dashboard.html": own("dashboard.html"),
-        "dashboard.js": bundle.shared_script() + own(*_DASHBOARD_SCRIPTS),
+        "dashboard.js": bundle.shared_script() + own(*(f"{name}.js" for name in _DASHBOARD_SCRIPTS)),
         "dashboard.css": bundle.shared_style() + own("dashboard.css"),
         "phone.html": own("phone.html"),
         "phone.js": bundle.asset("base.js") + own("reporter.js", "phone.js"),

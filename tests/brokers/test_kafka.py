@@ -1,0 +1,69 @@
+import asyncio
+import json
+import signal
+
+import confluent_kafka
+import msgpack
+
+from tests.brokers.servers import failure, fed_by, received, submit
+from tests.web.served import crowd
+
+FIX = {"time": 1000, "lat": 52.5, "lon": 13.4}
+
+
+def produce(broker, records, codec="none", **options):
+    """Records are (key, body)."""
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, "compression.type": codec})
+    for key, body in records:
+        value = body if isinstance(body, bytes | None) else json.dumps(body)
+        producer.produce("fixes", value, key=key, **options)
+    assert producer.flush(30) == 0
+
+
+async def test_a_bad_record_costs_only_itself_and_a_broker_that_goes_away_is_reported(served, kafka):
+    bodies = [b"{", b"\xff\x00", None, FIX | {"id": "a", "lng": 1}, FIX | {"id": "a"}, msgpack.packb(crowd(time=1000))]
+    produce(kafka, [(None, body) for body in bodies])
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        produce(kafka, [(None, FIX | {"id": codec})] * 20, codec)
+    await submit(served, f"use: kafka-source, brokers: '{kafka.address}', topic: fixes")
+    stream = await received(served, 96)
+    assert (stream["accepted"], stream["dropped"]) == (93, {"malformed": 3})
+
+    kafka.send_signal(signal.SIGSTOP)
+    assert "does not answer" in await failure(served)
+    kafka.send_signal(signal.SIGCONT)
+    produce(kafka, [(None, FIX | {"id": "later"})])
+    assert (await received(served, 97))["accepted"] == 94  # and so none was read twice
+
+
+async def test_a_records_key_and_time_stand_for_its_fixs(served, kafka):
+    bare = {"lat": 52.5, "lon": 13.4}
+    produce(kafka, [("a", bare), ("b", [bare]), ("b", bare | {"id": "a"}), (None, bare)], timestamp=1_000_000)
+    await submit(served, f"use: kafka-source, brokers: ['{kafka.address}'], topic: fixes, key_is_id: true")
+    assert (await received(served, 4))["dropped"] == {"malformed": 1, "no_device": 1}
+    await served.publish(1020)
+    assert (await served.stream())["online"] == 2
+
+
+async def test_the_sink_writes_cloud_events_keyed_by_event(served, kafka):
+    await served.submit(more=f"out: {{use: kafka-sink, input: events, brokers: '{kafka.address}', topic: notices}}")
+    await served.call("POST", "/v1/fixes/phones", crowd(time=1000))
+    await served.publish(1500)
+    consumer = confluent_kafka.Consumer({"bootstrap.servers": kafka.address, "group.id": "reader"})
+    partitions = consumer.list_topics("notices").topics["notices"].partitions
+    consumer.assign([confluent_kafka.TopicPartition("notices", number, 0) for number in partitions])
+    records = await asyncio.to_thread(consumer.consume, 2, 60)
+    consumer.close()
+    notices = [json.loads(record.value()) for record in records]
+    assert [notice["type"] for notice in notices] == ["dense.event.started", "dense.event.ended"]
+    assert {record.key().decode() for record in records} == {notices[0]["subject"]}
+    assert records[0].headers()[0][1].startswith(b"application/cloudevents+json")
+
+
+async def test_wrong_settings_are_refused(served):
+    for settings, complaint in (
+        ("brokers: 127.0.0.1, topic: t", "HOST:PORT"),
+        ("brokers: '127.0.0.1:1', topic: t, username: ann", "both"),
+    ):
+        graph = fed_by(f"use: kafka-source, {settings}")
+        assert complaint in (await served.call("POST", "/v1/apps", {"graph": graph}, status=400))["error"]

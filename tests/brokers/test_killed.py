@@ -1,0 +1,49 @@
+"""A node is killed after a broker has handed it fixes, and before it has stored them."""
+
+import asyncio
+import json
+import sqlite3
+import time
+from contextlib import closing
+
+from tests.brokers.servers import fed_by
+from tests.brokers.test_kafka import FIX, produce
+from tests.brokers.test_mqtt import publish
+from tests.nodes import Cluster, wait_for
+
+
+def test_what_was_not_stored_is_delivered_again(tmp_path, mosquitto, kafka):
+    sources = {
+        "by-mqtt": f"use: mqtt-source, url: '{mosquitto.start().url}'",
+        "by-kafka": f"use: kafka-source, brokers: '{kafka.address}', topic: fixes",
+    }
+
+    def send(names, retain=False):
+        produce(kafka, [(None, json.dumps(FIX | {"id": name}).encode()) for name in names])
+        asyncio.run(publish(mosquitto, [(f"dense/by-mqtt/{name}/fixes", FIX) for name in names], retain))
+
+    def accepted(least):
+        return [stream["accepted"] >= least for stream in cluster.status()["streams"]] == [True, True]
+
+    def online():
+        for name in sources:
+            cluster.call("POST", f"/v1/complete/{name}", {"until_us": 1020 * 10**6})
+        return wait_for(lambda: all(counts := [one["online"] for one in cluster.status()["streams"]]) and counts)
+
+    with Cluster(tmp_path / "cluster").start(1) as cluster:
+        (node,) = cluster.nodes
+        send(["first"], retain=True)
+        for name, source in sources.items():
+            cluster.submit(fed_by(source).replace("name: phones", f"name: {name}"))
+        wait_for(lambda: accepted(1))
+        asyncio.run(publish(mosquitto, [("dense/by-mqtt/first/fixes", b"")], retain=True))
+
+        (path,) = (path for path in node.folder.glob("flows*") if not path.name.endswith(("-wal", "-shm")))
+        with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as lock:
+            lock.execute("BEGIN IMMEDIATE")  # the node can now fetch, but not write
+            send([f"d{number}" for number in range(40)])
+            time.sleep(1.5)
+            node.kill()
+        node.start().wait_ready()
+        wait_for(lambda: accepted(41))
+        assert online() == [41, 41]

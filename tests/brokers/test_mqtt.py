@@ -1,0 +1,135 @@
+import asyncio
+import json
+import signal
+import subprocess
+
+import aiomqtt
+import msgpack
+import pytest
+
+from dense.web import limits
+from tests.brokers.servers import failure, fed_by, received, submit
+from tests.web.served import crowd, eventually
+from tests.web.test_requests import LIVE
+
+FIX = {"time": 1000, "lat": 52.5, "lon": 13.4}
+
+
+def client(broker, **options):
+    return aiomqtt.Client("127.0.0.1", broker.port, protocol=aiomqtt.ProtocolVersion.V5, **options)
+
+
+async def publish(broker, messages, retain=False, **options):
+    async with client(broker, **options) as sender:
+        for topic, body in messages:
+            await sender.publish(topic, body if isinstance(body, bytes) else json.dumps(body), qos=1, retain=retain)
+
+
+async def subscribed(served, broker, settings="", **options):
+    """Submit, and wait until the source has taken one retained message, which it counts as `no_time`."""
+    await publish(broker, [("dense/phones/old/fixes", {"lat": 1, "lon": 2})], retain=True)
+    await submit(served, f"use: mqtt-source, url: '{broker.url}'{settings}", **options)
+    assert (await received(served, 1))["dropped"] == {"no_time": 1}
+
+
+async def test_a_bad_message_costs_only_itself_and_a_topic_speaks_for_one_device(served, mosquitto):
+    await subscribed(served, mosquitto.start())
+    bad = [b"{", b"\xc1", b"[" * 100_000, b"7", FIX | {"lng": 1}, FIX | {"id": "b"}, [FIX | {"id": "b"}]]
+    messages = [("a", body) for body in (*bad, b"", b" " * (limits.SMALL_BODY_BYTES + 1), FIX | {"lat": 0, "lon": 0})]
+    messages += [("", FIX), ("a", FIX), ("c", msgpack.packb(FIX)), ("d", [FIX | {"id": "d"}]), ("é", [FIX] * 2)]
+    await publish(mosquitto, [(f"dense/phones/{name}/fixes", body) for name, body in messages])
+    stream = await received(served, 15)
+    assert stream["accepted"] == 5
+    assert stream["dropped"] == {"no_time": 1, "malformed": 7, "zero_position": 1, "no_device": 1}
+    await served.call("POST", "/v1/fixes/phones", FIX | {"id": "é"})
+    await served.publish(1020)
+    assert (await served.stream())["online"] == 4
+
+
+async def test_owntracks_is_known_by_its_topic_and_judged_by_its_own_time(served, mosquitto):
+    fix = {"_type": "location", "tst": 1000, "lat": 52.5, "lon": 13.4, "tid": "xx", "topic": "owntracks/ann/phone"}
+    messages = {"ann/phone": fix, "ann/tablet": fix, "bob/phone": fix, "cy/phone": {"_type": "lwt"}, "di/phone": b"?"}
+    await publish(mosquitto.start(), [(f"owntracks/{name}", body) for name, body in messages.items()], retain=True)
+    await submit(served, f"use: mqtt-source, url: '{mosquitto.url}', format: owntracks")
+    assert (await received(served, 4))["dropped"] == {"malformed": 1}
+    await served.publish(1020)
+    assert (await served.stream())["online"] == 3
+
+
+async def test_only_chosen_devices_are_asked_and_their_readings_become_an_estimate(served, mosquitto):
+    await subscribed(served, mosquitto.start(), **LIVE | {"more": LIVE["more"].replace("k: 12", "k: 3")})
+
+    async def answer(devices):
+        async for message in devices.messages:
+            request = json.loads(message.payload)
+            assert message.topic.value == f"dense/phones/{request['id']}/requests"
+            reading = {"request": request["request"], "value": 70}
+            forged = json.dumps(reading | {"id": request["id"], "value": 1})
+            await devices.publish("dense/phones/stranger/readings", forged, qos=1)
+            await devices.publish(f"dense/phones/{request['id']}/readings", json.dumps(reading), qos=1)
+
+    async def estimates():
+        rows = await served.call("GET", "/v1/apps/phones/estimates")
+        return [row for row in rows if (row["size"], row["answered"]) == (12, 3)]
+
+    async with client(mosquitto) as devices, asyncio.TaskGroup() as group:
+        await devices.subscribe("dense/phones/+/requests", qos=1)
+        answering = group.create_task(answer(devices))
+        await publish(
+            mosquitto, [(f"dense/phones/d{n}/fixes", {"lat": 52.5 + n / 1e5, "lon": 13.4}) for n in range(12)]
+        )
+        first, *_ = await eventually(estimates)
+        answering.cancel()
+    assert (round(first["value"], 6), first["asked"]) == (70, 3)
+
+
+async def test_a_broker_that_goes_away_is_reported_and_its_messages_arrive_later(served, mosquitto):
+    await subscribed(served, mosquitto.start())
+    mosquitto.stop()
+    assert mosquitto.url in await failure(served)
+    await publish(mosquitto.start(), [(f"dense/phones/d{n}/fixes", FIX) for n in range(30)])
+
+    async def all_accepted():
+        return (await served.stream())["accepted"] == 30
+
+    await eventually(all_accepted, 60)
+
+
+async def test_a_password_comes_from_the_nodes_environment(served, mosquitto, monkeypatch):
+    subprocess.run(["mosquitto_passwd", "-c", "-b", mosquitto.folder / "users", "node", "sesame"], check=True)  # noqa: ASYNC221
+    mosquitto.start(f"password_file {mosquitto.folder}/users")
+    await publish(mosquitto, [("dense/phones/a/fixes", FIX)], retain=True, username="node", password="sesame")
+    monkeypatch.setenv("DENSE_SECRET_MQTT", "wrong")
+    await submit(served, f"use: mqtt-source, url: '{mosquitto.url}', username: node, password_env: DENSE_SECRET_MQTT")
+    assert "Not authorized" in await failure(served)
+    monkeypatch.setenv("DENSE_SECRET_MQTT", "sesame")
+    assert (await received(served, 1))["accepted"] == 1
+
+
+async def test_the_sink_keeps_a_notice_until_the_broker_takes_it(served, mosquitto):
+    mosquitto.start(acl="topic read #\n")
+    await served.submit(more=f"out: {{use: mqtt-sink, input: events, url: '{mosquitto.url}'}}")
+    async with client(mosquitto, identifier="reader", clean_start=False) as reader:
+        await reader.subscribe("dense-notices/#", qos=1)
+        await served.call("POST", "/v1/fixes/phones", crowd(time=1000))
+        await served.publish(1020)
+        assert "Not authorized" in await failure(served, "out")
+        (mosquitto.folder / "acl").write_text("topic readwrite #\n")
+        mosquitto.process.send_signal(signal.SIGHUP)
+        message = await asyncio.wait_for(anext(reader.messages), 60)
+    assert message.topic.value == "dense-notices/phones/event/started"
+    assert json.loads(message.payload)["data"]["properties"]["peak_size"] == 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ("url: 'mqtt://ann:sesame@127.0.0.1:1'", "password_env"),
+        ("url: '127.0.0.1:1'", "mqtts://"),
+        ("url: 'mqtt://127.0.0.1:1', topic: 'fleet/#'", "wildcards"),
+        ("url: 'mqtt://127.0.0.1:1', password_env: HOME", "may not read"),
+    ],
+)
+async def test_wrong_settings_are_refused(served, settings, complaint):
+    graph = fed_by(f"use: mqtt-source, {settings}")
+    assert complaint in (await served.call("POST", "/v1/apps", {"graph": graph}, status=400))["error"]

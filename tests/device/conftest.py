@@ -1,0 +1,1 @@
+from tests.web.served import served  # noqa: F401
