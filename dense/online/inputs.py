@@ -1,17 +1,20 @@
 """Points and times as users pass them. Every check runs before a model changes."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from dense.arrays import Floats
+from dense.compiled import kernel
 from dense.errors import InputError
 from dense.online.rows import MAX_WIDTH
 
 LARGEST = 1e150  # so that squared distances are finite
+
+_MAPPINGS = (dict, Mapping)  # the first is much quicker to test
 
 Names = tuple[Hashable, ...]
 
@@ -35,27 +38,26 @@ def table(given: Any, width: int | None, names: Names | None) -> tuple[Floats, N
         elif len(set(columns)) == len(columns):
             names = columns
     _check_width(points.shape[1], width)
-    if points.size and not -LARGEST < points.min() <= points.max() < LARGEST:
+    if _count_unusable(points.ravel()):
         row, column = np.argwhere(~(np.abs(points) < LARGEST))[0]
         raise _unusable(f"Row {row}, column {column} of X", float(points[row, column]))
     return points, names
 
 
-def point(given: Any, width: int | None, names: Names | None) -> tuple[Sequence[float], Names | None]:
+def point(given: Any, width: int | None, names: Names | None) -> tuple[list[float], Names | None]:
     """The values of a dict or sequence, and their names."""
     try:
-        if isinstance(given, dict | Mapping):
+        if isinstance(given, _MAPPINGS):
             if names is None:
                 names = tuple(given)
-            if len(given) != len(names):
+            if tuple(given) == names:
+                values = list(given.values())
+            else:
                 _check_names(tuple(given), names)
-            values = [given[name] for name in names]
+                values = [given[name] for name in names]
         else:
             values = list(given)
         usable = math.hypot(*values) < LARGEST
-    except KeyError:
-        _check_names(tuple(given), names or ())
-        raise
     except (TypeError, OverflowError) as error:
         raise InputError(f"x must be a dict or sequence of numbers: {error}") from None
     if len(values) != width:
@@ -91,6 +93,14 @@ def time(given: Any) -> float:
     if isinstance(given, float | int | datetime) and abs(seconds := _seconds(given)) < LARGEST:
         return seconds
     return float(times(given, 1)[0])
+
+
+@kernel
+def _count_unusable(values: Floats) -> int:
+    count = 0
+    for at in range(len(values)):
+        count += not abs(values[at]) < LARGEST
+    return count
 
 
 def _seconds(stamp: Any) -> float:

@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from array import array
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,7 +18,7 @@ from dense.online.settings import Settings
 from dense.online.summary import Summary
 
 _FORMAT = b"DENSE stream model 1\n"
-_PENDING = 1024  # points from `learn_one` wait until there are this many, or until anything is asked
+_PENDING = 16_384  # values from `learn_one` wait until there are this many, or until anything is asked
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +77,10 @@ class StreamModel:
         time = None if t is None else inputs.time(t)
         if self._timed is not (t is not None) or names is not self._names:
             self._admit(len(values), names, timed=t is not None)
-        self._pending.append(values)
+        self._pending.fromlist(values)
         if time is not None:
             self._pending_times.append(time)
-        if len(self._pending) == _PENDING:
+        if len(self._pending) >= _PENDING:
             self._flush()
 
     def predict_one(self, x: Any) -> int:
@@ -207,7 +208,7 @@ class StreamModel:
         self._names: inputs.Names | None = None
         self._timed: bool | None = None
         self._summary: Summary | None = None
-        self._pending: list[Any] = []
+        self._pending = array("d")
         self._pending_times: list[float] = []
         self._known_labels: Ints | None = None
         vars(self).pop("labels_", None)
@@ -225,8 +226,8 @@ class StreamModel:
 
     def _flush(self) -> None:
         if self._pending:
-            points, times = np.array(self._pending, np.float64), np.array(self._pending_times)
-            self._pending, self._pending_times = [], []
+            points, times = np.frombuffer(self._pending).reshape(-1, self.n_features_in_), np.array(self._pending_times)
+            self._pending, self._pending_times = array("d"), []
             self._learn(points, times if self._timed else None)
 
     def _learn(self, points: Floats, times: Floats | None) -> None:
