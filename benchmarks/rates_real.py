@@ -115,7 +115,12 @@ def slow_link(folder: Path, text: str, clip_bytes: int, bytes_per_s: float, peri
             node.start()
         await asyncio.to_thread(lambda: (near.wait_ready(), far.wait_ready(), cluster.settle().submit(text)))
         async with Crowd([near.url], await asyncio.to_thread(_token, cluster), 400, lambda sensor: bytes(clip_bytes)):
-            return [await asyncio.sleep(period_s) or (await _figures(cluster))["clips"] for _ in range(14)]
+            seen = [await asyncio.sleep(period_s) or (await _figures(cluster))["clips"] for _ in range(14)]
+        for node, proxy in zip((near, far), proxies, strict=True):
+            proxy.close()
+            node.kill()
+        await asyncio.sleep(0.5)  # for the proxies' connections to end
+        return seen
 
     with Cluster(folder) as cluster:
         return asyncio.run(scenario(cluster))

@@ -22,8 +22,8 @@ def test_resubmitting_keeps_events_and_stopping_keeps_history_and_spares_the_oth
     async def scenario(town):
         await town.submit(graph("watch"))
         await asyncio.sleep(25)
-        assert (await town.submit(graph("watch").replace("100m", "120m"))).updated
-        assert "with watch" in (await town.submit(graph("other").replace("100m", "120m"))).notes[0]
+        assert (await town.submit(graph("watch", period_s=5).replace("100m", "120m"))).updated
+        assert "with watch" in (await town.submit(graph("other", period_s=5).replace("100m", "120m"))).notes[0]
         await asyncio.sleep(20)
         await town.on(lambda host: host.apps.stop_app("watch"))
         kept = await town.history("watch")

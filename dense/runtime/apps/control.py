@@ -116,4 +116,7 @@ class Control:
         if self._term != self._peer.term:
             self.sync()
         desks = {desk.key: desk for desk in self.desks}
-        return [answered.key in desks and desks[answered.key].take(answered) for answered in answers]
+        taken = [answered.key in desks and desks[answered.key].take(answered) for answered in answers]
+        if any(desks[key].has_all_answers for key in desks.keys() & {answered.key for answered in answers}):
+            self._wake.fire()
+        return taken

@@ -49,6 +49,8 @@ class Desk:
         self.ledger: Ledger = codec.unpack(stored) if stored else Ledger()
         self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s, self.counts.readings)
         self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
+        if self.bidder.budget is None and cost_s == 0:  # there is nothing to price or to place
+            self.tick_s = max(self.tick_s, min(self._period_s / 6, 1.0))
         self.rounds: dict[int, Round] = {}  # oldest first
         self.k = 0  # of the last period
         self.latencies = Latencies()
@@ -160,6 +162,11 @@ class Desk:
         if (open_round := self.rounds.get(answered.end_us)) is not None:
             open_round.take(answered)
         return open_round is not None
+
+    @property
+    def has_all_answers(self) -> bool:
+        oldest = next(iter(self.rounds.values()), None)
+        return oldest is not None and oldest.released == oldest.k and bool(oldest.answered.all())
 
     def pop_finished(self) -> tuple[Round, Ledger] | None:
         """The oldest round, if its time is up or all its answers are in, and the ledger to store with it."""
