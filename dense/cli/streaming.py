@@ -98,7 +98,7 @@ def _prepare(job: Job, blocks: Iterator[Points], where: str) -> tuple[StreamMode
     if "eps" not in settings:
         speed = model.stream_speed if job.time is None else len(sample) / max(np.ptp(sample.time), 1e-100)
         eps = choose_eps(sample.values, mu=model.mu, points_per_half_life=speed / model.decay)
-        model.set_params(eps=1.5 * eps if job.algorithm == "dstream" else eps)
+        model.set_params(eps=float(f"{1.5 * eps:.2g}") if job.algorithm == "dstream" else eps)
     return model, chain(first, blocks)
 
 
