@@ -4,6 +4,9 @@ Tuples come back as lists. A field added to a stored class needs a default, so t
 """
 
 import dataclasses
+import pkgutil
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 import msgpack
@@ -58,6 +61,18 @@ def _rich(fields: dict[Any, Any]) -> object:
     tag = fields.pop(_TAG, None)
     if tag is None:
         return fields
-    if tag in _classes:
-        return _classes[tag](**fields)
+    if "." in tag:
+        return (_classes.get(tag) or _import_class(tag))(**fields)
     return np.frombuffer(fields["data"], np.dtype(tag)).reshape(fields["shape"]).copy()
+
+
+def _import_class(tag: str) -> type:
+    """Most of DENSE is imported on first use, so a stored class may come up before its module has."""
+    package = f"dense.{tag.partition('.')[0]}"
+    with suppress(ModuleNotFoundError):
+        for module in pkgutil.walk_packages(getattr(import_module(package), "__path__", []), f"{package}."):
+            if tag not in _classes:
+                import_module(module.name)
+    if tag not in _classes:
+        raise ValueError(f"This version of DENSE does not know the stored class {tag!r}")
+    return _classes[tag]
