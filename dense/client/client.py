@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Self
@@ -54,7 +55,11 @@ class Client:
         self.url = self._urls[0]
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None, sock_connect=5))
+        # aiohttp's own context knows SSL_CERT_FILE only as it was at import.
+        secure = any(url.startswith("https:") for url in self._urls)
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context() if secure else True)
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=5)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
         return self
 
     async def __aexit__(self, *_: object) -> None:
