@@ -17,7 +17,7 @@ import aiomqtt
 from dense.errors import DenseError
 from dense.graph.component import Context
 from dense.regions.settle import Reach
-from dense.runtime.apps.gateway import Request
+from dense.runtime.apps.readings.devices import Request
 from dense.web import limits, wire
 from dense.web.bodies import NO_TIME
 from dense.web.inlet import now_us

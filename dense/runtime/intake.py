@@ -12,10 +12,10 @@ from dense.arrays import Ints
 from dense.fixes import Drop, Fixes
 from dense.regions.settle import Presence, Reach
 from dense.runtime import batches, roster
-from dense.runtime.apps.remote import ask, serve
 from dense.runtime.catalog import Catalog
 from dense.runtime.flow import Flow
 from dense.runtime.refusals import Overloaded, Unavailable, UnknownStream
+from dense.runtime.remote import ask, serve
 from dense.runtime.screen import screen
 from dense.runtime.store import Store
 from dense.runtime.tally import Tally

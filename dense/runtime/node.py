@@ -10,7 +10,6 @@ from dense.errors import DenseError, InputError
 from dense.fixes import Fixes
 from dense.presence import period_end
 from dense.runtime import batches, roster, store
-from dense.runtime.apps.remote import ask, ask_leader, serve
 from dense.runtime.catalog import Catalog
 from dense.runtime.closing.coordinator import Coordinator, read_progress
 from dense.runtime.closing.holder import Holder
@@ -18,6 +17,7 @@ from dense.runtime.closing.post import Post
 from dense.runtime.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
 from dense.runtime.intake import Intake
 from dense.runtime.refusals import Unavailable, UnknownStream
+from dense.runtime.remote import ask, ask_leader, serve
 from dense.runtime.screen import FUTURE_US
 from dense.runtime.status import FlowStatus, describe
 from dense.runtime.warm_up import warm_up

@@ -4,8 +4,8 @@ import logging
 from typing import NamedTuple
 
 from dense.errors import DenseError, InputError
-from dense.runtime.apps.gateway import Unrequested
-from dense.runtime.apps.records import NoSuchApp
+from dense.runtime.apps.readings.devices import Unrequested
+from dense.runtime.failures import NoSuchApp
 from dense.runtime.refusals import Overloaded, UnknownStream
 from dense.web.tokens import BadToken, Forbidden
 from dense_overlay.errors import OverlayError, Refused

@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from dense.errors import DenseError, InputError
-from dense.runtime.apps.gateway import Devices, Request
+from dense.runtime.apps.readings.devices import Devices, Request
 from dense.web import limits
 from dense.web.bodies import STRICT, Batch, Id, checked
 from dense.web.failures import failure_of

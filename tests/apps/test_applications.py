@@ -9,6 +9,7 @@ from dense import codec
 from dense.errors import InputError
 from dense.runtime.apps import records
 from dense.runtime.apps.history import Published
+from dense.runtime.failures import NoSuchApp
 from tests.apps.town import Town, fixed, graph
 
 COLLECT = "out: {use: collect, input: events}"
@@ -35,7 +36,7 @@ def test_resubmitting_keeps_events_and_stopping_keeps_history_and_spares_the_oth
         await town.on(lambda host: host.apps.stop_app("other"))
         table = town.leader().node.peer.table
         assert not table.scan("c/flow/") and not table.scan("f/") and not records.running(table)
-        with pytest.raises(records.NoSuchApp, match="Did you mean watch"):
+        with pytest.raises(NoSuchApp, match="Did you mean watch"):
             await town.on(lambda host: host.apps.stop_app("wach"))
 
     Town(tmp_path, 3).run(scenario)

@@ -7,7 +7,7 @@ import pytest
 
 from dense.errors import InputError
 from dense.regions.settle import Reach
-from dense.runtime.apps.gateway import MAX_READING_BYTES, Unrequested
+from dense.runtime.apps.readings.devices import MAX_READING_BYTES, Unrequested
 from tests.apps.town import Town, costly, fixed, graph
 
 

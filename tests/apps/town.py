@@ -12,8 +12,8 @@ from dense.fixes import Fixes
 from dense.graph.graph import Card
 from dense.graph.registry import Examined
 from dense.regions.settle import Reach
-from dense.runtime.apps.instance import Applied
-from dense.runtime.apps.runners import Toolbox
+from dense.runtime.apps.hosting.instance import Applied
+from dense.runtime.apps.hosting.runners import Toolbox
 from dense.runtime.apps.service import Apps
 from dense.runtime.node import Node
 from dense_overlay.errors import OverlayError

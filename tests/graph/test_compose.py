@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dense.runtime.apps.compose import compose, without
+from dense.runtime.apps.submitting.compose import compose, without
 from dense.runtime.flow import SOURCE
 from tests.graph.graphs import BASE, FULL, checked
 

@@ -11,10 +11,10 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from dense import codec
-from dense.errors import InputError
 from dense.graph.graph import Graph, Part, Port, Role
 from dense.graph.problems import suggest
 from dense.graph.settings import Attachment
+from dense.runtime.failures import NoSuchApp
 from dense.runtime.flow import result_key, results_prefix
 from dense.units import format_duration
 
@@ -25,10 +25,6 @@ APPS = "c/app/"
 RESULTS = "p/"
 ESTIMATES = "e/"
 OUTBOX = "o/"
-
-
-class NoSuchApp(InputError):
-    """The name is not that of an application."""
 
 
 def estimates_key(app: str, end_us: int, count: int = 0) -> str:

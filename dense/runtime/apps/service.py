@@ -1,8 +1,9 @@
 """A node's part in every application. Any node answers for the whole cluster.
 
-submission → compose → (the flows close periods) → control ─ desk ⇄ pricing, gateway → carrier → worker
-                                                           ├ estimator → history
-                                                           └ outbox → workshop
+submitting → (the flows close periods) → leading ⇄ readings
+                                            └→ history, notices
+
+Components other than steps run through `hosting`.
 """
 
 import asyncio
@@ -14,18 +15,18 @@ from typing import Any
 from dense.errors import DenseError
 from dense.graph.graph import Card
 from dense.runtime.apps import records
-from dense.runtime.apps.control import Control
-from dense.runtime.apps.directory import Directory, offer
-from dense.runtime.apps.gateway import Devices
 from dense.runtime.apps.history import History
-from dense.runtime.apps.pricing import Pricing
+from dense.runtime.apps.hosting.directory import Directory, offer
+from dense.runtime.apps.hosting.jobs import Jobs
+from dense.runtime.apps.hosting.runners import Toolbox
+from dense.runtime.apps.leading.control import Control
+from dense.runtime.apps.readings.devices import Devices
+from dense.runtime.apps.readings.pricing import Pricing
+from dense.runtime.apps.readings.worker import Worker
 from dense.runtime.apps.records import APPS, App
-from dense.runtime.apps.remote import ask, ask_leader
-from dense.runtime.apps.runners import Toolbox
 from dense.runtime.apps.status import Status
-from dense.runtime.apps.submission import Submissions, Submitted
-from dense.runtime.apps.worker import Worker
-from dense.runtime.apps.workshop import Workshop
+from dense.runtime.apps.submitting.submission import Submissions, Submitted
+from dense.runtime.remote import ask, ask_leader
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -39,7 +40,7 @@ class Apps:
         self._directory, history = Directory(peer), History(peer)
         self._worker = Worker(peer, self._toolbox, folder)
         self.devices = Devices(peer, self._worker)
-        self._workshop = Workshop(peer, self._toolbox, folder, inlet=inlet, devices=self.devices)
+        self._jobs = Jobs(peer, self._toolbox, folder, inlet=inlet, devices=self.devices)
         self._control = Control(peer, self._directory, history.news, allowances)
         Pricing(peer, self.devices, self._worker)
         Submissions(peer, self._directory, self._control)
@@ -50,7 +51,7 @@ class Apps:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        jobs = self._advertise(), self._control.run(), self._worker.run(), self._workshop.run()
+        jobs = self._advertise(), self._control.run(), self._worker.run(), self._jobs.run()
         self._tasks = [self._peer.spawn(job) for job in jobs]
 
     async def stop(self) -> None:

@@ -4,13 +4,13 @@ from typing import Any
 
 from dense.graph.graph import Part
 from dense.runtime.apps import records
-from dense.runtime.apps.control import Control
-from dense.runtime.apps.desk import Desk
 from dense.runtime.apps.health import Health
-from dense.runtime.apps.lead import Lead
+from dense.runtime.apps.leading.control import Control
+from dense.runtime.apps.leading.desk import Desk
+from dense.runtime.apps.leading.lead import Lead
 from dense.runtime.apps.notices import iso_time
-from dense.runtime.apps.remote import clock, require_leading, serve
 from dense.runtime.flow import results_prefix
+from dense.runtime.remote import clock, require_leading, serve
 from dense_overlay.peer import Peer
 
 

@@ -14,14 +14,14 @@ from dense.regions.placement import NOBODY, Survey
 from dense.regions.plan import Plan
 from dense.regions.settle import nobody
 from dense.runtime import batches, roster
-from dense.runtime.apps.remote import ask
 from dense.runtime.catalog import Program
 from dense.runtime.closing.orders import Closed, Order, Outlook, Progress, Published, version
-from dense.runtime.closing.period import Desk, ShardState, close_period
+from dense.runtime.closing.period import CoordinatorState, ShardState, close_period
 from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
 from dense.runtime.closing.schedule import Span
 from dense.runtime.closing.shards import line_up
 from dense.runtime.flow import REVISION, Result, progress_prefix, result_key
+from dense.runtime.remote import ask
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -58,8 +58,8 @@ class Attempt:
         end_us, plan = await self._look_ahead(span)
         order = self._order(end_us, plan)
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
-        desk = Desk(self._before.shared, dict(allowances), spare)
-        stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), desk)
+        central = CoordinatorState(self._before.shared, dict(allowances), spare)
+        stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), central)
         _, *answers = await together(
             [post.drive(stage, order, COORDINATOR), *(self._ask(node, "close.run", order) for node in self._nodes)]
         )
@@ -70,14 +70,14 @@ class Attempt:
             homes=self._homes,
             plan=plan,
             held=[answer.held for answer in closed.values()],
-            shared=desk.shared,
+            shared=central.shared,
             accounts=batches.newest([self._before.accounts, *(answer.accounts for answer in closed.values())]),
             partial=order.partial,
             seconds=self._peer.now() - started,
         )
         results, tally = {}, batches.total(progress.accounts)
         for app, keys in self._program.flow.users.items():
-            outputs = {name: desk.published[key] for name, key in keys.items() if key in desk.published}
+            outputs = {name: central.published[key] for name, key in keys.items() if key in central.published}
             results[result_key(app, end_us)] = Result(end_us, sealed_at, outputs, tally)
         seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
         await self._commit(progress, results, seals)

@@ -9,14 +9,14 @@ from sqlite3 import Connection
 from dense.regions.placement import Spots
 from dense.regions.settle import Presence, nobody
 from dense.runtime import batches
-from dense.runtime.apps.remote import ask, serve
 from dense.runtime.catalog import Catalog, Program
 from dense.runtime.closing import journal
 from dense.runtime.closing.journal import CHECKPOINT, Entry, Loaded, entries_of
 from dense.runtime.closing.orders import Closed, Order, Outlook, Published, Shard
-from dense.runtime.closing.period import Desk, close_period
+from dense.runtime.closing.period import CoordinatorState, close_period
 from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
 from dense.runtime.intake import Intake
+from dense.runtime.remote import ask, serve
 from dense.runtime.store import Store
 from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
@@ -105,7 +105,7 @@ class Holder:
         shard, shards = order.shards[index - 1], self.holdings[order.flow].shards
         loaded = await self._load(order.flow, shard)
         del shards[shard.name]  # a failed attempt leaves the state half changed
-        stage = close_period(program, order, index, loaded.state, arrived, Desk())
+        stage = close_period(program, order, index, loaded.state, arrived, CoordinatorState())
         inboxes = await self._post.drive(stage, order, index)
         if index <= order.homes:
             record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)

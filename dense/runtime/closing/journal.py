@@ -14,7 +14,7 @@ from dense import codec
 from dense.regions.settle import Presence
 from dense.runtime.catalog import Program
 from dense.runtime.closing.orders import EMPTY, Order, Shard
-from dense.runtime.closing.period import Desk, ShardState, close_period
+from dense.runtime.closing.period import CoordinatorState, ShardState, close_period
 from dense.runtime.closing.post import Inbox, rerun
 
 CHECKPOINT = "-"  # the parent of an entry that holds the whole state
@@ -79,7 +79,7 @@ def replay(entries: Sequence[Entry]) -> Loaded:
             loaded = Loaded(version, content[0], program)
         else:
             order, index, arrived, inboxes = content
-            rerun(close_period(program, order, index, loaded.state, arrived, Desk()), index, inboxes)
+            rerun(close_period(program, order, index, loaded.state, arrived, CoordinatorState()), index, inboxes)
             loaded.advanced(version, program)
     return loaded
 

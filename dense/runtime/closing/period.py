@@ -21,7 +21,7 @@ class ShardState:
 
 
 @dataclass
-class Desk:
+class CoordinatorState:
     """What only the coordinator knows and learns. Each dictionary is by step."""
 
     shared: dict[str, Any] = field(default_factory=dict)
@@ -31,9 +31,9 @@ class Desk:
 
 
 def close_period(
-    program: Program, order: Order, index: int, state: ShardState, arrived: Presence, desk: Desk
+    program: Program, order: Order, index: int, state: ShardState, arrived: Presence, central: CoordinatorState
 ) -> Stage[None]:
-    """Advance `state` and `desk` to the end of the order's period, as region `index`."""
+    """Advance `state` and `central` to the end of the order's period, as region `index`."""
     flow, region, homes = program.flow, order.region(index), range(1, order.homes + 1)
     if order.regrouped:
         state.presence, state.directory = yield from send_home(region, state.presence, homes=homes)
@@ -50,16 +50,16 @@ def close_period(
             flow.period_us,
             spec.tz,
             presence,
-            allowance=desk.allowances.get(spec.key),
-            spare=desk.spare,
+            allowance=central.allowances.get(spec.key),
+            spare=central.spare,
             marks=presence.marks_of(spec.key),
             local=state.local.get(spec.key),
-            shared=desk.shared.get(spec.key),
+            shared=central.shared.get(spec.key),
         )
         outputs[spec.key] = yield from step.run(turn, *(outputs[key] for key in spec.inputs))
 
     marks = {key: turn.marks for key, turn in turns.items() if (turn.marks != -1).any()}
     state.presence = Presence(presence.fixes, presence.reach, presence.fresh, marks)
     state.local = {key: turn.local for key, turn in turns.items()}
-    desk.shared = {key: turn.shared for key, turn in turns.items()}
-    desk.published = {key: turn.published for key, turn in turns.items() if turn.published is not None}
+    central.shared = {key: turn.shared for key, turn in turns.items()}
+    central.published = {key: turn.published for key, turn in turns.items() if turn.published is not None}

@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from dense.errors import InputError
 from dense.regions.settle import Reach
-from dense.runtime.apps.gateway import Request
+from dense.runtime.apps.readings.devices import Request
 from dense.runtime.refusals import Overloaded, UnknownStream
 from dense.web import limits, wire
 from dense.web.access import Access

@@ -17,11 +17,11 @@ from dense.graph.component import Context, Reading
 from dense.graph.graph import Graph, Part
 from dense.rates.meters import Bucket, Cost
 from dense.runtime.apps import records
-from dense.runtime.apps.failures import Unable
 from dense.runtime.apps.health import Health
-from dense.runtime.apps.pipeline import Pipeline, Processed, is_isolated, transforms
-from dense.runtime.apps.remote import clock, serve
-from dense.runtime.apps.runners import Runner, Toolbox
+from dense.runtime.apps.hosting.runners import Runner, Toolbox
+from dense.runtime.apps.readings.pipeline import Pipeline, Processed, is_isolated, transforms
+from dense.runtime.failures import Unable
+from dense.runtime.remote import clock, serve
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 

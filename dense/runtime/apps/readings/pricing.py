@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from dense.rates import placement
 from dense.rates.placement import Route
 from dense.rates.prices import MOST_BUSY, Claim, Price, ceilings, usable
-from dense.runtime.apps.carrier import Carrier
-from dense.runtime.apps.gateway import Devices
-from dense.runtime.apps.messages import Bid, Quote
-from dense.runtime.apps.remote import serve
-from dense.runtime.apps.worker import Line, Worker
+from dense.runtime.apps.readings.carrier import Carrier
+from dense.runtime.apps.readings.devices import Devices
+from dense.runtime.apps.readings.messages import Bid, Quote
+from dense.runtime.apps.readings.worker import Line, Worker
+from dense.runtime.remote import serve
 from dense_overlay.peer import Peer
 
 HANDLING_S = 1e-4  # the CPU that is set aside for taking in any reading

@@ -11,8 +11,8 @@ from dense.errors import DenseError
 from dense.graph import registry
 from dense.graph.component import Context
 from dense.graph.registry import Examined
-from dense.runtime.apps.failures import unpacked_error
-from dense.runtime.apps.instance import Instance, describe_error
+from dense.runtime.apps.hosting.instance import Instance, describe_error
+from dense.runtime.failures import unpacked_error
 
 START_TIMEOUT_S = 30
 _MAX_REPLY_BYTES = 64 * 2**20
@@ -79,7 +79,7 @@ class Subprocess:
         pipe = asyncio.subprocess.PIPE
         try:
             self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "dense.runtime.apps.child", stdin=pipe, stdout=pipe
+                sys.executable, "-P", "-m", "dense.runtime.apps.hosting.child", stdin=pipe, stdout=pipe
             )
         except OSError as error:
             raise DenseError(f"No process could be started for {self._use}: {error}") from None

@@ -16,9 +16,9 @@ from dense.events.period import Period
 from dense.graph.component import Notice, RetryLater
 from dense.graph.graph import Part
 from dense.runtime.apps import records
-from dense.runtime.apps.directory import Directory
 from dense.runtime.apps.health import Health
 from dense.runtime.apps.history import Estimates, rows_after
+from dense.runtime.apps.hosting.directory import Directory
 from dense.runtime.apps.notices import Announcer, estimate_notice, event_notice
 from dense.runtime.apps.records import APPS, ESTIMATES, App
 from dense.runtime.flow import Result, results_prefix

@@ -7,13 +7,13 @@ from functools import partial
 
 from dense.errors import DenseError
 from dense.graph.graph import Part, Port, Role
-from dense.runtime.apps.desk import Desk
-from dense.runtime.apps.directory import Directory
-from dense.runtime.apps.estimator import Estimator
 from dense.runtime.apps.health import Health
-from dense.runtime.apps.outbox import Outbox
+from dense.runtime.apps.hosting.directory import Directory
+from dense.runtime.apps.leading.desk import Desk
+from dense.runtime.apps.leading.estimator import Estimator
+from dense.runtime.apps.leading.outbox import Outbox
+from dense.runtime.apps.leading.retention import Retention
 from dense.runtime.apps.records import App
-from dense.runtime.apps.retention import Retention
 from dense.runtime.flow import Result
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal

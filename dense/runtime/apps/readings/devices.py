@@ -12,13 +12,13 @@ from dense.arrays import Ints
 from dense.errors import InputError
 from dense.graph.component import Reading
 from dense.rates.meters import Bucket
-from dense.runtime.apps.asking import Asking, Request
-from dense.runtime.apps.carrier import Carrier, Parcel
-from dense.runtime.apps.instance import number
-from dense.runtime.apps.messages import Bid
-from dense.runtime.apps.remote import clock
-from dense.runtime.apps.worker import Worker
+from dense.runtime.apps.hosting.instance import number
+from dense.runtime.apps.readings.carrier import Carrier, Parcel
+from dense.runtime.apps.readings.messages import Bid
+from dense.runtime.apps.readings.requests import Asking, Request
+from dense.runtime.apps.readings.worker import Worker
 from dense.runtime.refusals import Overloaded
+from dense.runtime.remote import clock
 from dense_overlay.peer import Peer
 
 __all__ = ["MAX_READING_BYTES", "Devices", "Request", "Unrequested"]

@@ -14,8 +14,8 @@ from dense.graph.component import Reading
 from dense.graph.graph import Graph, Part, Role
 from dense.graph.registry import is_built_in
 from dense.runtime.apps.health import Health
-from dense.runtime.apps.instance import Applied, number
-from dense.runtime.apps.runners import START_TIMEOUT_S, Runner
+from dense.runtime.apps.hosting.instance import Applied, number
+from dense.runtime.apps.hosting.runners import START_TIMEOUT_S, Runner
 from dense.units import parse_duration_us
 
 

@@ -9,10 +9,10 @@ from dense.errors import DenseError
 from dense.graph.graph import Graph, Part
 from dense.graph.registry import is_built_in
 from dense.runtime import roster
-from dense.runtime.apps.failures import Unable
-from dense.runtime.apps.remote import ask, clock
-from dense.runtime.apps.runners import START_TIMEOUT_S
-from dense.runtime.apps.workshop import CALL_TIMEOUT_S, identity
+from dense.runtime.apps.hosting.jobs import CALL_TIMEOUT_S, identity
+from dense.runtime.apps.hosting.runners import START_TIMEOUT_S
+from dense.runtime.failures import Unable
+from dense.runtime.remote import ask, clock
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 

@@ -8,12 +8,12 @@ from dense import codec
 from dense.errors import DenseError
 from dense.runtime import roster
 from dense.runtime.apps import records
-from dense.runtime.apps.desk import Desk
-from dense.runtime.apps.directory import Directory
-from dense.runtime.apps.lead import Lead
-from dense.runtime.apps.messages import Answered
+from dense.runtime.apps.hosting.directory import Directory
+from dense.runtime.apps.leading.desk import Desk
+from dense.runtime.apps.leading.lead import Lead
+from dense.runtime.apps.readings.messages import Answered
 from dense.runtime.apps.records import APPS, RESULTS
-from dense.runtime.apps.remote import ask, require_leading, serve
+from dense.runtime.remote import ask, require_leading, serve
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer

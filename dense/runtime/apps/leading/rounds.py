@@ -7,7 +7,7 @@ import numpy as np
 
 from dense.arrays import Floats
 from dense.graph.ports import Draw
-from dense.runtime.apps.messages import Answered, RoundState
+from dense.runtime.apps.readings.messages import Answered, RoundState
 
 
 class Round:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dense import codec
 from dense.errors import DenseError
-from dense.runtime.apps.failures import packed_error, unpacked_error
+from dense.runtime.failures import packed_error, unpacked_error
 from dense.runtime.refusals import Unavailable
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer

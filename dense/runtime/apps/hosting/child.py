@@ -12,8 +12,8 @@ from dense import codec
 from dense.errors import DenseError
 from dense.graph import registry
 from dense.graph.component import Context
-from dense.runtime.apps.failures import packed_error
-from dense.runtime.apps.instance import Instance, describe_error
+from dense.runtime.apps.hosting.instance import Instance, describe_error
+from dense.runtime.failures import packed_error
 
 
 def main() -> None:

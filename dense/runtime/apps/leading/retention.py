@@ -7,7 +7,7 @@ import logging
 from dense.graph.graph import Role
 from dense.runtime.apps import records
 from dense.runtime.apps.history import rows_after
-from dense.runtime.apps.outbox import read_position
+from dense.runtime.apps.leading.outbox import read_position
 from dense.runtime.apps.records import APPS, ESTIMATES, App
 from dense.runtime.flow import result_key, results_prefix
 from dense.units import SECOND_US

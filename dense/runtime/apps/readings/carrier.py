@@ -14,11 +14,11 @@ from dense.errors import DenseError
 from dense.graph.component import Reading
 from dense.rates.meters import Latencies
 from dense.rates.placement import Dealer
-from dense.runtime.apps.failures import Unable
-from dense.runtime.apps.messages import Answered, Bid, Counts
-from dense.runtime.apps.pipeline import Processed
-from dense.runtime.apps.remote import ask, ask_leader, clock
-from dense.runtime.apps.worker import Worker
+from dense.runtime.apps.readings.messages import Answered, Bid, Counts
+from dense.runtime.apps.readings.pipeline import Processed
+from dense.runtime.apps.readings.worker import Worker
+from dense.runtime.failures import Unable
+from dense.runtime.remote import ask, ask_leader, clock
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 

@@ -12,9 +12,9 @@ from dense.graph.component import Context
 from dense.graph.graph import Card, Part, Role
 from dense.graph.registry import Examined
 from dense.runtime.apps import records
-from dense.runtime.apps.failures import Unable
-from dense.runtime.apps.remote import clock, serve
-from dense.runtime.apps.runners import START_TIMEOUT_S, Runner, Toolbox
+from dense.runtime.apps.hosting.runners import START_TIMEOUT_S, Runner, Toolbox
+from dense.runtime.failures import Unable
+from dense.runtime.remote import clock, serve
 from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class _Bench:
     error: str | None = None
 
 
-class Workshop:
+class Jobs:
     def __init__(self, peer: Peer, toolbox: Toolbox, folder: Path, *, inlet: Any, devices: Any) -> None:
         self._peer, self._toolbox = peer, toolbox
         self._context = Context("", "", "", folder, inlet, devices)

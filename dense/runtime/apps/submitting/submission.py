@@ -13,16 +13,16 @@ from dense.graph.problems import suggest
 from dense.graph.registry import Examined
 from dense.runtime import roster
 from dense.runtime.apps import records
-from dense.runtime.apps.admission import admit
-from dense.runtime.apps.compose import compose, without
-from dense.runtime.apps.control import Control
-from dense.runtime.apps.directory import Directory
-from dense.runtime.apps.failures import Unable
-from dense.runtime.apps.outbox import Position
+from dense.runtime.apps.hosting.directory import Directory
+from dense.runtime.apps.leading.control import Control
+from dense.runtime.apps.leading.outbox import Position
 from dense.runtime.apps.records import APPS, ESTIMATES, OUTBOX, App
-from dense.runtime.apps.remote import ask, require_leading, serve
+from dense.runtime.apps.submitting.admission import admit
+from dense.runtime.apps.submitting.compose import compose, without
+from dense.runtime.failures import Unable
 from dense.runtime.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
 from dense.runtime.refusals import Unavailable
+from dense.runtime.remote import ask, require_leading, serve
 from dense.units import SECOND_US
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer

@@ -8,13 +8,13 @@ from dense.graph.graph import Graph, Part
 from dense.rates.admission import Need, shortage
 from dense.rates.prices import MOST_BUSY
 from dense.runtime import roster
-from dense.runtime.apps.bidder import ASKING_SHARE
-from dense.runtime.apps.control import Control
-from dense.runtime.apps.directory import Directory
-from dense.runtime.apps.pipeline import deadline_s, is_isolated, transforms
-from dense.runtime.apps.pricing import HANDLING_S
-from dense.runtime.apps.remote import ask
-from dense.runtime.apps.worker import allowance, spare_cores
+from dense.runtime.apps.hosting.directory import Directory
+from dense.runtime.apps.leading.bidder import ASKING_SHARE
+from dense.runtime.apps.leading.control import Control
+from dense.runtime.apps.readings.pipeline import deadline_s, is_isolated, transforms
+from dense.runtime.apps.readings.pricing import HANDLING_S
+from dense.runtime.apps.readings.worker import allowance, spare_cores
+from dense.runtime.remote import ask
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 

@@ -9,14 +9,14 @@ from dense.events.period import event_name
 from dense.graph.graph import Part, Role
 from dense.graph.registry import is_built_in
 from dense.runtime.apps import records
-from dense.runtime.apps.desk import Desk, Ledger
-from dense.runtime.apps.directory import Directory
 from dense.runtime.apps.health import Health
 from dense.runtime.apps.history import Estimates, Row
+from dense.runtime.apps.hosting.directory import Directory
+from dense.runtime.apps.leading.desk import Desk, Ledger
+from dense.runtime.apps.leading.rounds import Round
 from dense.runtime.apps.notices import iso_time
 from dense.runtime.apps.records import APPS, ESTIMATES
-from dense.runtime.apps.remote import ask, clock
-from dense.runtime.apps.rounds import Round
+from dense.runtime.remote import ask, clock
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dense.runtime.apps.messages import RoundState
-from dense.runtime.apps.remote import clock
+from dense.runtime.apps.readings.messages import RoundState
+from dense.runtime.remote import clock
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from dense.rates.meters import Bucket, Latencies
 from dense.rates.prices import ROUNDS_PER_PERIOD
 from dense.runtime import roster
 from dense.runtime.apps import records
-from dense.runtime.apps.bidder import Bidder
-from dense.runtime.apps.messages import Answered, Bid, Counts, Quote
-from dense.runtime.apps.pipeline import deadline_s, is_isolated
+from dense.runtime.apps.leading.bidder import Bidder
+from dense.runtime.apps.leading.rounds import Round
+from dense.runtime.apps.readings.messages import Answered, Bid, Counts, Quote
+from dense.runtime.apps.readings.pipeline import deadline_s, is_isolated
 from dense.runtime.apps.records import App
-from dense.runtime.apps.remote import clock
-from dense.runtime.apps.rounds import Round
 from dense.runtime.flow import Result, results_prefix
+from dense.runtime.remote import clock
 from dense_overlay.peer import Peer
 
 _SHORTEST_TICK_S = 0.05

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dense.graph.graph import Graph, Part
 from dense.rates.prices import Demand
-from dense.runtime.apps.messages import Quote
+from dense.runtime.apps.readings.messages import Quote
 
 ASKING_SHARE = 0.95  # of a period: a round's requests are all out by then, if there is room
 _ARRIVALS_REMEMBERED = 400

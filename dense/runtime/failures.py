@@ -4,8 +4,11 @@ from typing import Any
 
 from dense.errors import DenseError, InputError
 from dense.graph.component import RetryLater
-from dense.runtime.apps.records import NoSuchApp
 from dense.runtime.refusals import Unavailable
+
+
+class NoSuchApp(InputError):
+    """The name is not that of an application."""
 
 
 class Unable(DenseError):
