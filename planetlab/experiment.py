@@ -6,8 +6,6 @@ python -m planetlab.experiment emulated PATH...
 
 import asyncio
 import os
-import shlex
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,12 +25,13 @@ from dense.cli.reading import ColumnsOption, Paths, TzOption, WhereOption, open_
 from dense.client.client import Client
 from dense.client.credentials import connect
 from dense.client.export import export
-from dense.deploy.inventory import read_inventory
 from dense.files.trace import Trace
 from dense.fixes import Fixes
 from dense.presence import period_end
+from dense.runtime.apps.notices import iso_time
 from dense.units import parse_duration_us
 from dense.web import wire
+from planetlab.network import deploy, emulated
 
 DELAYS_MS = [10, 15, 25, 35, 40]  # round trips of 50 to 150 ms
 _GRAPH = """
@@ -58,18 +57,29 @@ class Run:
     areas: list[Area | None]
     trace: Trace
     storing_s: list[float] = field(default_factory=list)
-    publishing_s: list[float] = field(default_factory=list)
+    confirming_s: list[float] = field(default_factory=list)
+    sealed_at: dict[str, float] = field(default_factory=dict)  # by the period's end
+    published_at: dict[str, float] = field(default_factory=dict)
+
+    async def watch(self, leader: Client) -> None:
+        async for name, period in leader.listen(f"/v1/apps/{self.app}/feed"):
+            if name == "period":
+                self.published_at[period["period_end"]] = time.monotonic()
 
     async def play(self, end_us: int, fixes: Fixes, leader: Client) -> None:
-        """The seal comes after the declaration is sent, and publication before its confirmation is back."""
+        """The leader seals a period as it answers the declaration, and feeds it out as it is published.
+
+        Both messages come the same way, so the time between them needs no clock but this machine's.
+        """
         homes = home_of(fixes, self.areas)
         await asyncio.gather(*(self._send(client, fixes.take(homes == n)) for n, client in enumerate(self.clients)))
         begun, until = time.monotonic(), {"until_us": end_us}
         await leader.call("POST", f"/v1/complete/{self.app}", until)
+        self.sealed_at[iso_time(end_us)] = time.monotonic()
         while not (state := await leader.call("POST", f"/v1/published/{self.app}", until))["published"]:
             if time.monotonic() - begun > 120:
                 sys.exit(f"A period did not close: {state['error']}")
-        self.publishing_s.append(time.monotonic() - begun)
+        self.confirming_s.append(time.monotonic() - begun)
 
     async def _send(self, client: Client, fixes: Fixes) -> None:
         if len(fixes):
@@ -108,13 +118,6 @@ def strips(trace: Trace, count: int) -> list[Area]:
     return [[edges[n], -90, edges[n + 1], 90] for n in range(count)]
 
 
-def deploy(inventory: Path) -> None:
-    """Also points this process at the cluster."""
-    subprocess.run([sys.executable, "-m", "dense", "deploy", inventory], check=True)
-    words = shlex.split(read_inventory(inventory).beside(".env").read_text())
-    os.environ.update(word.split("=", 1) for word in words if word != "export")
-
-
 async def measure(trace: Trace, settings: dict[str, Any], out: Path) -> None:
     app, key_file = f"wide-area-{time.time():.0f}", Path(os.environ["DENSE_KEY"])
     async with AsyncExitStack() as stack:
@@ -125,6 +128,7 @@ async def measure(trace: Trace, settings: dict[str, Any], out: Path) -> None:
         clients = [await stack.enter_async_context(connect(node["url"], key_file)) for node in nodes]
         leader = next(client for client, node in zip(clients, nodes, strict=True) if node["leader"])
         run, begun = Run(app, clients, [node["serves"] for node in nodes], trace), time.monotonic()
+        stack.callback(asyncio.create_task(run.watch(leader)).cancel)
         for end_us, fixes in by_period(trace, parse_duration_us(settings["period"])):
             await run.play(end_us, fixes, leader)
         seconds = time.monotonic() - begun
@@ -136,15 +140,14 @@ async def measure(trace: Trace, settings: dict[str, Any], out: Path) -> None:
 
 
 def _report_run(run: Run, seconds: float, before: list[Any], views: list[list[Any]]) -> None:
-    periods, fixes = len(run.publishing_s), run.trace.tally.accepted
+    periods, fixes = len(run.confirming_s), run.trace.tally.accepted
     trips = [2000 * delay for view in views for node in view if (delay := (node["link"] or {}).get("delay_s"))] or [0]
     report("Nodes", f"{len(before)}, with round trips of {min(trips):.0f} to {max(trips):.0f} ms as they measure them")
     report("Replayed", f"{fixes:,} fixes in {periods} periods, in {seconds:.0f} s")
-    median, tail = np.quantile(run.storing_s, [0.5, 0.99])
-    report("From sending a batch to its acknowledgement", f"median {median:.2f} s, p99 {tail:.2f} s")
-    median, tail, worst = np.quantile(run.publishing_s, [0.5, 0.99, 1])
-    figures = f"median {median:.2f} s, p99 {tail:.2f} s, at most {worst:.2f} s"
-    report("From declaring a period complete to hearing it is published", figures, "p99 within 2 s", tail <= 2)
+    report("From sending a batch to its acknowledgement", _spread(run.storing_s))
+    delays_s = [run.published_at[end] - sealed_at for end, sealed_at in run.sealed_at.items()]
+    report("From seal to publication", _spread(delays_s), "p99 within 2 s", bool(np.quantile(delays_s, 0.99) <= 2))
+    report("From sending the declaration to hearing that the period is published", _spread(run.confirming_s))
     after = {node["id"]: node for node in views[0]}
     for node in before:
         now = after[node["id"]]
@@ -154,6 +157,10 @@ def _report_run(run: Run, seconds: float, before: list[Any], views: list[list[An
             f"{node['address']}{role}",
             f"sent other nodes {sent / periods / 1e3:,.0f} kB a period; holds {now['devices']:,} devices",
         )
+
+
+def _spread(seconds: list[float]) -> str:
+    return "median {:.2f} s, p99 {:.2f} s, at most {:.2f} s".format(*np.quantile(seconds, [0.5, 0.99, 1]))
 
 
 def main(
@@ -173,8 +180,6 @@ def main(
         found = dense.detect(paths, columns=columns, where=where, budget=0, **settings)
         found.write(one)
         if inventory == "emulated":
-            from planetlab.network import emulated
-
             with emulated(DELAYS_MS) as network:
                 deploy(network.inventory(strips(trace, len(DELAYS_MS))))
                 asyncio.run(measure(trace, settings, many))

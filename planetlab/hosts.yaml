@@ -1,4 +1,4 @@
-# An example inventory: five sites, each serving a strip of Beijing that held about a fifth of T-Drive's fixes.
+# An example inventory: five sites, each serving a strip of Beijing.
 # Put in your own hosts. On PlanetLab the user is the slice's name.
 user: example_dense
 key: cluster.key

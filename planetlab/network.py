@@ -7,6 +7,7 @@ the bridge's namespace, which has no way out, so the hosts get their libraries f
 import ctypes
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -38,25 +39,32 @@ class Network:
 
     @property
     def urls(self) -> list[str]:
-        return [f"http://{address}:{HTTP_PORT}" for address in self.spaces]
+        return [f"https://{address}:{HTTP_PORT}" for address in self.spaces]
 
     def inventory(self, areas: Sequence[Sequence[float]] = (), **settings: Any) -> Path:
         hosts: list[dict[str, object]] = [{"host": address, "port": _SSH_PORT} for address in self.spaces]
         for host, area in zip(hosts, areas, strict=False):
             host["serves"] = list(area)
         path = self.bed.folder / "hosts.yaml"
-        settings |= {"hosts": hosts, "key": str(self.key_file), "ssh_config": str(self.bed.ssh_config), "tls": False}
+        settings |= {"hosts": hosts, "key": str(self.key_file), "ssh_config": str(self.bed.ssh_config)}
         path.write_text(json.dumps(settings))
         self._shortcut = self._shortcut or self.bed.shortcut(build_release(read_inventory(path)))
         path.write_text(json.dumps(settings | self._shortcut))
         return path
 
     def deploy(self, **settings: Any) -> None:
-        subprocess.run([sys.executable, "-m", "dense", "deploy", self.inventory(**settings)], check=True)
+        deploy(self.inventory(**settings))
 
     def inside(self, address: str) -> list[str]:
         """The start of a command that runs on a host."""
         return ["ip", "netns", "exec", self.spaces[address]]
+
+
+def deploy(inventory: Path) -> None:
+    """Also points this process at the cluster."""
+    subprocess.run([sys.executable, "-m", "dense", "deploy", inventory], check=True)
+    words = shlex.split(read_inventory(inventory).beside(".env").read_text())
+    os.environ.update(word.split("=", 1) for word in words if word != "export")
 
 
 @contextmanager

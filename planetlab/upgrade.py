@@ -11,6 +11,7 @@ from benchmarks.measure import report
 from dense.client.credentials import connect
 from dense.deploy import wheels
 from planetlab import load
+from planetlab.network import emulated
 
 _COMPONENT = '''\
 from dense.graph.component import Transform
@@ -68,8 +69,6 @@ async def under_load(urls: list[str], key_file: Path, upgrade: Callable[[], obje
 
 
 def main() -> None:
-    from planetlab.network import emulated
-
     with emulated([10, 25, 40]) as network:
         folder = network.bed.folder
         network.deploy(packages=[str(write_package(folder, "1.0"))])

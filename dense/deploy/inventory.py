@@ -178,8 +178,9 @@ def read_inventory(path: Path) -> Inventory:
 
 
 def _host(document: Document, place: Place, entry: object, top: _Top) -> Host:
-    own = dict(entry) if isinstance(entry, dict) else {"host": entry}
-    own |= _spelt(own["host"]) or {} if isinstance(own.get("host"), str) else {}
+    own: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"host": entry}
+    if isinstance(own.get("host"), str):
+        own |= _spelt(own["host"]) or {}
     if isinstance(own.get("env"), dict):
         own["env"] = top.env | own["env"]
     return _checked(Host, document, place, top.model_dump(include=set(HostSettings.model_fields)) | own, "A host")

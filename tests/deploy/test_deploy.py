@@ -1,6 +1,7 @@
 """`dense deploy` against real SSH servers. The tests share one cluster, which the last takes down.
 
-The hosts get their libraries and compiled kernels from this process. With DENSE_SLOW=1 they download and compile.
+The hosts get their libraries and compiled kernels from this process. With DENSE_SLOW=1 they download and compile,
+and a package is built from its folder.
 """
 
 import asyncio
@@ -28,9 +29,10 @@ from planetlab.testbed import open_testbed
 from planetlab.upgrade import under_load, write_package
 from tests.nodes import graph, wait_for
 
+SLOW = bool(os.environ.get("DENSE_SLOW"))
 pytestmark = [
     pytest.mark.skipif(not Path("/usr/sbin/sshd").exists(), reason="needs OpenSSH's server"),
-    pytest.mark.timeout(3000 if os.environ.get("DENSE_SLOW") else 600),
+    pytest.mark.timeout(3000 if SLOW else 600),
 ]
 
 SECRET = "whsec_c2VjcmV0IHRoYXQgbXVzdCBub3Qgc2hvdw=="
@@ -52,8 +54,10 @@ class Hosts:
         self.urls = [f"http://127.0.0.1:{entry['http']}" for entry in self.entries]
         self.settings = {"hosts": self.entries, "key": "cluster.key", "ssh_config": "ssh_config"}
         self.settings |= {"secrets": ["HOOK_SECRET"], "packages": [write_package(bed.folder, "1.0").name]}
+        if SLOW:
+            self.settings["packages"].append(str(Path(__file__).parents[2] / "examples/loudness"))
         self.path.write_text(json.dumps(self.settings))
-        if not os.environ.get("DENSE_SLOW"):
+        if not SLOW:
             self.settings |= bed.shortcut(build_release(read_inventory(self.path)))
 
     def deploy(self, *words, fails=None, **settings):
@@ -142,7 +146,7 @@ def test_an_alias_in_the_ssh_config_gives_the_address(hosts):
 
 
 def test_a_rolling_upgrade_under_load_loses_no_fix_and_no_period(hosts):
-    hosts.settings["packages"] = [write_package(hosts.bed.folder, "1.1").name]
+    hosts.settings["packages"][0] = write_package(hosts.bed.folder, "1.1").name
     before = hosts.keepers()
     done = asyncio.run(under_load(hosts.urls, hosts.key_file, hosts.deploy, per_second=300))
     assert done.acknowledged > 100 and done.periods > 3

@@ -88,7 +88,7 @@ class Software:
             for name, (_, contents) in wheels.items():
                 paths[name].write_bytes(base64.b64decode(contents))
             for name in self.missing:
-                part, pip = self.folder / name, [paths["pip"] / "pip", "install", "--quiet", "--no-compile"]
+                part, pip = self.folder / name, [str(paths["pip"] / "pip"), "install", "--quiet", "--no-compile"]
                 shutil.rmtree(part, ignore_errors=True)
                 if part == self.environment:
                     python = self._make_environment(pip, env)
@@ -102,7 +102,7 @@ class Software:
                 run("Compiling", [self.python, "-P", "-c", _WARM_UP], {**env, **self.env})
                 self._tried.touch()
 
-    def _make_environment(self, pip: list[Any], env: Mapping[str, str]) -> str:
+    def _make_environment(self, pip: list[str], env: Mapping[str, str]) -> str:
         """A Python that has every dependency already is used as it is, so a host needs no package index."""
         trial = [sys.executable, *pip, "--dry-run", "--no-index", "--report", "-", *self.requirements]
         try:
