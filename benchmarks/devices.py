@@ -7,11 +7,12 @@ The brokers are those of the tests. `gtfs` reads the .pb files in $DENSE_DATA/gt
 
 import asyncio
 import json
+import logging
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,23 +67,28 @@ def _fix(number: int) -> dict[str, object]:
     return {"id": f"d{number % 5000}", "time": 1000 + number / 1000, "lat": 52.5 + number % 997 / 1e4, "lon": 13.4}
 
 
-def _drain(work: str, cluster: Cluster, count: int, release: Callable[[], object]) -> None:
-    """Time a node from when it is let at a backlog."""
+def _drain(work: str, cluster: Cluster, source: str, count: int, fill: Callable[[], object]) -> None:
+    """Take the source away while `fill` makes a backlog. Then time the node, from its first fixes to its last."""
 
-    def accepted() -> int:
-        return cluster.status()["streams"][0]["accepted"]
+    def progress() -> tuple[int, float, float]:
+        accepted = cluster.status()["streams"][0]["accepted"]
+        return accepted, time.monotonic(), sum(psutil.Process(cluster.nodes[0].pid).cpu_times()[:2])
 
-    process, goal = psutil.Process(cluster.nodes[0].pid), accepted() + count
-    cpu_s, started = sum(process.cpu_times()[:2]), time.monotonic()
-    release()
-    wait_for(lambda: accepted() >= goal, 600)
-    cpu_s, seconds = sum(process.cpu_times()[:2]) - cpu_s, time.monotonic() - started
-    report(work, f"{count / seconds:,.0f} fixes/s; {count / cpu_s:,.0f} per CPU second of the node")
+    cluster.submit(graph("phones"))
+    time.sleep(4)
+    before = progress()[0]
+    fill()
+    cluster.submit(source)
+    first = wait_for(lambda: (now := progress())[0] > before and now)
+    last = wait_for(lambda: (now := progress())[0] >= before + count and now)
+    fixes, seconds, cpu_s = np.subtract(last, first)
+    report(work, f"{fixes / seconds:,.0f} fixes/s; {fixes / cpu_s:,.0f} per CPU second of the node")
 
 
 def mqtt(folder: Path) -> None:
     import paho.mqtt.publish
 
+    logging.disable()  # paho warns of its own closed connection
     broker = Mosquitto(folder).start("max_queued_messages 0")
 
     def publish(numbers: range, retain: bool = False) -> None:
@@ -95,10 +101,7 @@ def mqtt(folder: Path) -> None:
             publish(range(1), retain=True)
             cluster.submit(source)
             wait_for(lambda: cluster.status()["streams"][0]["accepted"])
-            cluster.submit(graph("phones"))  # the session now gathers a backlog
-            time.sleep(4)
-            publish(range(MESSAGES))
-            _drain("MQTT, one fix per message at QoS 1", cluster, MESSAGES, lambda: cluster.submit(source))
+            _drain("MQTT, one fix per message at QoS 1", cluster, source, MESSAGES, lambda: publish(range(MESSAGES)))
     finally:
         broker.stop()
 
@@ -106,20 +109,22 @@ def mqtt(folder: Path) -> None:
 def kafka(folder: Path) -> None:
     import confluent_kafka
 
-    with mock_kafka() as broker, Cluster(folder).start(1) as cluster:
-        producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, "linger.ms": 5000})
-        cluster.submit(fed_by(f"use: kafka-source, brokers: '{broker.address}', topic: fixes"))
-        producer.produce("fixes", json.dumps(_fix(0)))
-        producer.flush()
-        wait_for(lambda: cluster.status()["streams"][0]["accepted"])
-        for number in range(3 * MESSAGES):
-            producer.produce("fixes", json.dumps(_fix(number)), key=str(number))
-        _drain("Kafka, one fix per record", cluster, 3 * MESSAGES, producer.flush)
-        columns = {"id": [f"d{n}" for n in range(1000)], "lat": np.linspace(52, 53, 1000).tobytes()}
-        for number in range(400):
-            body = msgpack.packb(columns | {"lon": columns["lat"], "time": np.full(1000, 1000.0 + number).tobytes()})
+    def produce(bodies: Iterable[bytes | str]) -> None:
+        for number, body in enumerate(bodies):
             producer.produce("fixes", body, key=str(number))
-        _drain("Kafka, 1,000 fixes per record in msgpack columns", cluster, 400_000, producer.flush)
+        producer.flush()
+
+    places = np.linspace(52, 53, 1000).tobytes()
+    columns = {"id": [f"d{number}" for number in range(1000)], "lat": places, "lon": places}
+    batches = (msgpack.packb(columns | {"time": np.full(1000, 1000.0 + n).tobytes()}) for n in range(2000))
+    singles = map(json.dumps, map(_fix, range(3 * MESSAGES)))
+    with mock_kafka() as broker, Cluster(folder).start(1) as cluster:
+        producer = confluent_kafka.Producer(
+            {"bootstrap.servers": broker.address, "compression.type": "lz4", "log_level": 0}
+        )
+        source = fed_by(f"use: kafka-source, brokers: '{broker.address}', topic: fixes")
+        _drain("Kafka, one fix per record", cluster, source, 3 * MESSAGES, lambda: produce(singles))
+        _drain("Kafka, 1,000 fixes per record, as columns", cluster, source, 2_000_000, lambda: produce(batches))
 
 
 def gtfs(folder: Path) -> None:

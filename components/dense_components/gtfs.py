@@ -16,7 +16,7 @@ from dense_components.webhook import WebAddress, retry_after_s
 if TYPE_CHECKING:
     import aiohttp
 
-MAX_FEED_BYTES = 32 << 20  # once decompressed
+MAX_FEED_BYTES = 16 << 20  # once decompressed
 _TIMEOUT_S = 30
 _LONGEST_ASKED_PAUSE_S = 3600
 _CONDITIONS = {"Last-Modified": "If-Modified-Since", "ETag": "If-None-Match"}

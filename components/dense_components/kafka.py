@@ -98,6 +98,8 @@ class KafkaSource(_Kafka, Source):
         try:
             with self._failures():
                 await asyncio.wait_for(consumer.start(), 3 * _TIMEOUT_S)
+                if self.start == "latest":
+                    await asyncio.wait_for(_commit_positions(consumer), 3 * _TIMEOUT_S)
                 while True:
                     await self._take(consumer, context)
         finally:
@@ -156,13 +158,24 @@ class KafkaSink(_Kafka, Sink):
             await _stop(producer)
 
 
+async def _commit_positions(consumer: Any) -> None:
+    """Or else a partition that has had no record yet would begin at the latest again after each restart."""
+    if positions := {partition: await consumer.position(partition) for partition in consumer.assignment()}:
+        await consumer.commit(positions)
+
+
 _stopping: set[asyncio.Task[None]] = set()
 
 
 async def _stop(client: Any) -> None:
     """With the brokers away this is slow, and cancelling it would leave connections open. So it ends by itself."""
-    _stopping.add(task := asyncio.create_task(client.stop()))
-    task.add_done_callback(lambda done: (_stopping.discard(done), done.cancelled() or done.exception()))
+
+    async def stop() -> None:
+        with suppress(Exception):
+            await client.stop()
+
+    _stopping.add(task := asyncio.create_task(stop()))
+    task.add_done_callback(_stopping.discard)
     await asyncio.wait([task], timeout=2)
 
 

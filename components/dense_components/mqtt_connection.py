@@ -27,6 +27,7 @@ UNACKNOWLEDGED = 1_000
 _BACKLOG_BYTES = 64 << 20  # past this, messages at QoS 0 are let go, since the broker cannot be made to wait for those
 _OVERHEAD_BYTES = 500
 _KEEP_ALIVE_S = 10
+_UNSPECIFIED = 128
 
 
 class _Inbox(asyncio.Queue[aiomqtt.Message]):
@@ -134,7 +135,10 @@ class Broker:
         try:
             yield
         except aiomqtt.MqttError as error:
-            raise DenseError(f"The MQTT broker at {self.url} failed: {error.__cause__ or error}") from None
+            cause = error.__cause__ or error
+            vague = isinstance(cause, aiomqtt.MqttCodeError) and cause.rc == _UNSPECIFIED
+            reason = "the connection was lost" if vague else cause
+            raise DenseError(f"The MQTT broker at {self.url} failed: {reason}") from None
 
 
 def _properties(packet: int, **values: int) -> Properties:

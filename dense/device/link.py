@@ -18,6 +18,7 @@ Request = dict[str, Any]
 
 _TIMEOUT_S = 20.0
 _PING_S = 20.0
+_LONGEST_ASKED_PAUSE_S = 300.0
 
 
 class Refused(DenseError):
@@ -69,12 +70,12 @@ class Link:
         if status == 200:
             self._hand_over(answer)
             return answer
-        error = str(answer.get("error", f"{url} answered {status}."))
+        reason = str(answer.get("error", f"{url} answered {status}."))
         if status in (400, 401, 403, 409, 413, 422):
-            raise Refused(error, status)
+            raise Refused(reason, status)
         if status != 429:
             await self._leave(url)
-        raise TryLater(error, answer.get("retry_after_s") or 0.0)
+        raise TryLater(reason, min(answer.get("retry_after_s") or 0.0, _LONGEST_ASKED_PAUSE_S))
 
     async def close(self) -> None:
         await self._hang_up()
@@ -106,7 +107,8 @@ class Link:
                     return await self._over_http(url, kind, body)
                 self._listener = asyncio.create_task(self._listen(self._socket))
         number = next(self._numbers)
-        self._awaited[number] = awaited = asyncio.get_running_loop().create_future()
+        awaited: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
+        self._awaited[number] = awaited
         try:
             await self._socket.send_bytes(msgpack.packb({"seq": number, kind: body}))
             if (answer := await awaited) is None:
@@ -149,3 +151,5 @@ class Link:
                 await socket.close()
             listener.cancel()
             await asyncio.wait([listener])
+            if self._socket is socket:  # the listener had not begun
+                self._socket = None

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +37,7 @@ components:
 """
 
 _NAME = "simulated-"
+_COLUMNS = ("lat", "lon", "speed", "battery")
 _NO_FIX = 0.001  # the share of reports from a receiver that has no fix, and says 0,0
 
 
@@ -59,9 +61,8 @@ class Gateway:
         while True:
             fixes = self._city.positions(self._clock(), self._devices)
             found = self._random.random(len(fixes)) >= _NO_FIX
-            columns = {"lat": fixes.lat * found, "lon": fixes.lon * found}
-            columns |= {"speed": fixes.speed, "battery": fixes.battery}
-            body = {name: column.astype(PACKED[name]).tobytes() for name, column in columns.items()}
+            fixes = replace(fixes, lat=fixes.lat * found, lon=fixes.lon * found)
+            body = {name: getattr(fixes, name).astype(PACKED[name]).tobytes() for name in _COLUMNS}
             with suppress(TryLater):
                 await self.link.send("fixes", {"id": self._ids, **body})
             await asyncio.sleep(every_s - (time.time() - every_s / 2) % every_s)  # until the middle of a period

@@ -20,8 +20,8 @@ from dense.runtime.node import Node
 from dense_overlay.peer import Peer
 
 FEWEST = 5
-_FINEST, _COARSEST = 20, 18  # cells of about 20 by 30 m, and 80 by 120 m
-_SHOWN = 0.4  # of all the visits to cells
+_FINEST, _COARSEST = 20, 19  # cells of about 20 by 30 m, and twice that
+_SHOWN = 0.3  # of all the visits to cells
 _MOST_CELLS = 150_000
 _DEVICES_AT_ONCE = 20_000
 _EVERY_S = 1.0

@@ -6,7 +6,7 @@ import confluent_kafka
 import msgpack
 
 from tests.brokers.servers import failure, fed_by, received, submit
-from tests.web.served import crowd
+from tests.web.served import crowd, eventually
 
 FIX = {"time": 1000, "lat": 52.5, "lon": 13.4}
 
@@ -43,6 +43,20 @@ async def test_a_records_key_and_time_stand_for_its_fixs(served, kafka):
     assert (await received(served, 4))["dropped"] == {"malformed": 1, "no_device": 1}
     await served.publish(1020)
     assert (await served.stream())["online"] == 2
+
+
+async def test_a_group_that_starts_at_the_latest_marks_its_place_at_once(served, kafka):
+    produce(kafka, [(None, FIX | {"id": "old"})], partition=0)
+    await submit(served, f"use: kafka-source, brokers: '{kafka.address}', topic: fixes, start: latest, group: g")
+    onlooker = confluent_kafka.Consumer({"bootstrap.servers": kafka.address, "group.id": "g"})
+
+    async def marked():
+        return onlooker.committed([confluent_kafka.TopicPartition("fixes", 0)], 30)[0].offset == 1
+
+    await eventually(marked, 60)
+    onlooker.close()
+    produce(kafka, [(None, FIX | {"id": "new"})], partition=0)
+    assert (await received(served, 1))["accepted"] == 1
 
 
 async def test_the_sink_writes_cloud_events_keyed_by_event(served, kafka):

@@ -18,7 +18,7 @@ def city(node):
     text = live.GRAPH.replace(f"saved_routine: {live.ROUTINE_FILE}", "routine: false").replace(
         "period: 2s", "period: 1s"
     )
-    node.call("POST", "/v1/apps", {"graph": text})
+    node.call("POST", "/v1/apps", {"graph": text.replace("ttl: 10s", "ttl: 10m")})
     token = node.token("gateway", stream="city")
     driving = node.spawn(live.drive(city, lambda: city.time_us(0), [node.url], token, every_s=1))
     yield driving
@@ -58,6 +58,8 @@ def test_it_shows_the_loop_works_by_keyboard_and_outlives_its_node(page, node, c
 
     city.cancel()
     expect(page.locator("#alerts")).to_contain_text("The stream city has been silent for")
+    scattered = [{"id": f"simulated-{number}", "lat": 36 + number / 100, "lon": 20} for number in range(500)]
+    node.call("POST", "/v1/fixes/city", scattered)
     expect(page.locator("#earlier .card").first).to_be_visible(timeout=60_000)
 
 

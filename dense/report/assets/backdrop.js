@@ -73,24 +73,26 @@ Dense.backdropLayer = async (packed) => {
     const cell = world / 2 ** at;
     const sparse = Math.min(Math.max(Math.log10(100_000 / counts.length) / 1.3, 0), 1);
     const reach = Math.min(Math.max(cell, 1 + (0.7 * sparse * size) / TILE), ((blurred ? TILE : 3) * size) / TILE);
+    const tall = (cell / 2) * Math.cosh(Math.PI * (1 - (2 * tile.y + 1) / 2 ** tile.z));
+    const rise = blurred && cell > 3 ? Math.min(tall, size) : reach;
     const left = (column) => (column + 0.5) * cell - tile.x * size;
     const top = (row) => {
       const mercator = Math.asinh(Math.tan((latitude(row, at) * Math.PI) / 180));
       return (0.5 - mercator / (2 * Math.PI)) * world - tile.y * size;
     };
-    const [contrast, faint] = [0.6 - 0.35 * sparse, blurred ? 0.35 : 1];
+    const [contrast, faint] = [0.6 - 0.35 * sparse, blurred ? 0.42 : 1];
     const [ink, strengths, tops] = [new Float32Array(size * size), new Float32Array(2 * busy + 1), new Map()];
     for (const box of boxes) {
       if (left(box.east) < -reach || left(box.west) > size + reach) continue;
-      if (top(box.south) < -reach || top(box.north) > size + reach) continue;
+      if (top(box.south) < -rise || top(box.north) > size + rise) continue;
       for (let i = box.first; i < box.end; i++) {
         const across = left(x[i]) - 0.5;
         if (across < -reach || across > size + reach) continue;
         if (!tops.has(y[i])) tops.set(y[i], top(y[i]) - 0.5);
         const down = tops.get(y[i]);
         const strength = (strengths[Math.min(count[i], 2 * busy)] ||= faint * Math.min(count[i] / busy, 2) ** contrast);
-        for (let row = Math.max(Math.ceil(down - reach), 0); row < down + reach && row < size; row++) {
-          const share = strength * (1 - Math.abs(row - down) / reach);
+        for (let row = Math.max(Math.ceil(down - rise), 0); row < down + rise && row < size; row++) {
+          const share = strength * (1 - Math.abs(row - down) / rise);
           for (let dot = Math.max(Math.ceil(across - reach), 0); dot < across + reach && dot < size; dot++) {
             ink[row * size + dot] += share * (1 - Math.abs(dot - across) / reach);
           }

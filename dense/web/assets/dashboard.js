@@ -65,7 +65,8 @@
 
   function drawAlerts() {
     const others = (status?.nodes ?? []).filter(({ id, alive, url }) => alive && id !== status.node && /^https?:/.test(url));
-    const link = ({ id, url }) => [" ", el("a", { href: `${url}/#${new URLSearchParams({ token, app: watch?.app.name ?? "" })}` }, id)];
+    const fragment = new URLSearchParams({ token, app: watch?.app.name ?? "" });
+    const link = ({ id, url }) => [" ", el("a", { href: `${url}/#${fragment}` }, id)];
     const away = lost && [`${lost} Trying again.`, others.length > 0 && " Or open another node:", ...others.flatMap(link)];
     const idle = status && !watch && "No application is running. Start one with: dense submit app.yaml";
     const stopped = watch && !watch.app.running && `The application ${watch.app.name} has been stopped.`;

@@ -16,13 +16,15 @@ Dense.LiveEvents = class {
     const { latest } = watch;
     const part = (id) => this.root.querySelector(`#${id}`);
     const listed = events.filter(({ id }, index) => index < Dense.LiveEvents.SHOWN || id === selected);
-    const items = (features, live) => features.map(({ properties }) => this.#item(watch, properties, live, properties.id === selected));
+    const items = (features, live) =>
+      features.map(({ properties }) => this.#item(watch, properties, live, properties.id === selected));
     Dense.patch(part("events"), ...items(listed, true));
     Dense.patch(part("earlier"), ...items(earlier, false));
     part("earlier-title").hidden = !earlier.length;
     const more = latest?.total - listed.length;
     const lack = !latest ? "No period has closed yet." : !latest.total && "Nothing is gathering just now.";
-    Dense.patch(part("events-note"), [lack, more > 0 && `And ${Dense.number(more)} more.`, latest?.note].filter(Boolean).join(" "));
+    const notes = [lack, more > 0 && `And ${Dense.number(more)} more.`, latest?.note];
+    Dense.patch(part("events-note"), notes.filter(Boolean).join(" "));
     this.#drawCharts(watch, [...events, ...earlier].find(({ id }) => id === selected)?.properties);
   }
 
@@ -32,7 +34,10 @@ Dense.LiveEvents = class {
     const estimates = watch.estimatesOf(event.id);
     card.setAttribute("aria-expanded", String(open));
     if (live) card.querySelector("strong").textContent = `Since ${watch.clock.moment(event.start)}`;
-    card.append(...estimates.map((rows) => this.#estimate(rows.at(-1), live && rows.at(-1).time < watch.periods.at(-4)?.end_us / 1000, watch.clock)));
+    for (const rows of estimates) {
+      const row = live ? rows.at(-1) : rows.reduce((most, one) => (one.size > most.size ? one : most));
+      card.append(this.#estimate(row, !live || row.time < watch.periods.at(-4)?.end_us / 1000, watch.clock));
+    }
     const charts = ["size", ...estimates.map(([{ component }]) => `of ${component}`)];
     const detail = open && el("div", { class: "detail" },
       ...charts.map((key) => el("div", { "data-key": key, "data-own": "" })),
@@ -41,14 +46,16 @@ Dense.LiveEvents = class {
     return el("li", { "data-key": event.id }, card, detail);
   }
 
-  #estimate({ field, statistic, value, low, high, answered, size, time }, stale, clock) {
+  #estimate({ field, statistic, value, low, high, answered, size, time }, dated, clock) {
     const { el, number } = Dense;
-    const figure = (amount) => amount.toLocaleString("en", Math.abs(value) < 100 ? { minimumSignificantDigits: 3, maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+    const digits = Math.abs(value) < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 1, maximumFractionDigits: 1 };
+    const figure = (amount) => amount.toLocaleString("en", digits);
     const interval = low == null || high == null ? "" : `, 95%: ${figure(low)} to ${figure(high)}`;
     return el("span", { class: "estimate" },
       el("b", {}, figure(value)),
       el("span", {}, `${field}, ${statistic.replaceAll("_", " ")}`),
-      el("span", { class: "quiet" }, `from ${number(answered)} of ${number(size)}${interval}${stale ? `, at ${clock.hour(time)}` : ""}`));
+      el("span", { class: "quiet" },
+        `from ${number(answered)} of ${number(size)}`, interval, dated && `, at ${clock.hour(time)}`));
   }
 
   #drawCharts(watch, event) {

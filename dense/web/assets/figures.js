@@ -18,8 +18,8 @@ Dense.figures = (() => {
   // The name of a node's colour in dashboard.css.
   const ownerColour = (nodes, id) => `owner-${nodes.filter((node) => node.id < id).length % OWNER_COLOURS}`;
 
-  const meter = (share, bad) =>
-    el("span", { class: `meter${bad ? " bad" : ""}`, style: `--share: ${Math.min(share, 1).toFixed(3)}` });
+  const meter = (share) =>
+    el("span", { class: `meter${share > 1 ? " bad" : ""}`, style: `--share: ${Math.min(share, 1).toFixed(3)}` });
 
   const isSilent = (stream) => stream.silent_s > Math.max(3 * seconds(stream.period), 5);
 
@@ -69,7 +69,7 @@ Dense.figures = (() => {
     const rows = apps.map((app) => {
       if (!Object.keys(app.samplers).length) return [app.name, "–", "it asks for no readings", "–", "–"];
       const late = app.latency_p99_s;
-      const timing = [`${late == null ? "–" : span(late)} of ${span(app.deadline_s)}`, meter(late / app.deadline_s, late > app.deadline_s)];
+      const timing = [`${late == null ? "–" : span(late)} of ${span(app.deadline_s)}`, meter(late / app.deadline_s)];
       return [app.name, number(app.k), app.limited_by ?? "", timing, number(app.missed)];
     });
     return table(["Name", "#k", "Limited by", "Latency, p99", "#Missed"], rows);

@@ -29,12 +29,14 @@ Dense.flow = (graph, figures, { rates, width }) => {
 
   function rate(name) {
     const { role, output } = parts[name];
-    const perSecond = rates.of(output === "fixes" ? "" : name);
-    const per = (value, noun) => (value >= 1 || !value ? `${number(value)} ${noun}/s` : `${number(60 * value)} ${noun}/min`);
+    const reported = rates.periodS >= 30 && figures?.components[name]?.per_second; // too coarse for short periods
+    const perSecond = output === "fixes" ? rates.of("") : (rates.of(name) ?? (reported || null));
+    const per = (value, noun) =>
+      value >= 1 || !value ? `${number(value)} ${noun}/s` : `${number(60 * value)} ${noun}/min`;
     if (!figures) return "";
     if (role === "budget") return `k = ${number(figures.samplers[readers(name)[0]]?.k ?? 0)}`;
     const noun = { ingest: "fixes", source: "fixes", step: "periods", aggregate: "estimates", sink: "notices" }[role];
-    return perSecond == null ? "" : per(perSecond, noun && !Object.hasOwn(figures.samplers, name) ? noun : "readings");
+    return perSecond == null ? "measuring…" : per(perSecond, noun && !Object.hasOwn(figures.samplers, name) ? noun : "readings");
   }
 
   function box(name) {
@@ -66,6 +68,7 @@ Dense.flow = (graph, figures, { rates, width }) => {
 
   const size = { width: across * (wide + gapX) - gapX, height: down * (HEIGHT + gapY) - gapY };
   return el("div", { style: `width: ${size.width}px; height: ${size.height}px` },
-    shape("svg", { ...size, "aria-hidden": "true" }, ...names.flatMap((name) => parts[name].inputs.map((from) => arrow(from, name)))),
+    shape("svg", { ...size, "aria-hidden": "true" },
+      ...names.flatMap((name) => parts[name].inputs.map((from) => arrow(from, name)))),
     el("ul", {}, ...names.map(box)));
 };

@@ -12,7 +12,8 @@
     const given = new URLSearchParams(sessionStorage.getItem("dense.phone") ?? "");
     const amount = (name, usual) => (Number.isFinite(parseFloat(given.get(name))) ? parseFloat(given.get(name)) : usual);
     const token = given.get("token")?.replace(/[^!-~]/g, "");
-    settings = { stream: given.get("stream"), token, heartbeatS: Math.max(amount("heartbeat", 30), 0.2), offsetDb: amount("offset", 100) };
+    const [heartbeatS, offsetDb] = [Math.max(amount("heartbeat", 30), 0.2), amount("offset", 100)];
+    settings = { stream: given.get("stream"), token, heartbeatS, offsetDb };
     const unusable = !isSecureContext
       ? "Browsers give a page your location only over HTTPS. The node needs --tls-cert, or a proxy with TLS."
       : !(settings.stream && token) && "This link is incomplete. Open the one from: dense token device STREAM ID";
@@ -51,7 +52,9 @@
       reporter.report({ time: timestamp / 1000, lat: coords.latitude, lon: coords.longitude, speed: coords.speed });
     };
     const failed = (error) => {
-      if (error.code === error.PERMISSION_DENIED) return stop("This page may not use your location. Allow it in the browser's settings.");
+      if (error.code === error.PERMISSION_DENIED) {
+        return stop("This page may not use your location. Allow it in the browser's settings.");
+      }
       reporter.losePosition();
       problem = "Looking for your position.";
       draw();
@@ -111,7 +114,8 @@
     [part("listen").disabled, part("problem").hidden] = [Boolean(sharing), !trouble];
     write("problem", trouble || "");
     write("share", sharing ? "Stop sharing" : "Start sharing");
-    write("state", !sharing ? "Not sharing" : reporter?.problem ? "Trying again" : reporter?.counts.accepted ? "Sharing" : "Starting");
+    const progress = reporter?.problem ? "Trying again" : reporter?.counts.accepted ? "Sharing" : "Starting";
+    write("state", sharing ? progress : "Not sharing");
     if (!reporter) return;
     const { accepted, skipped, forgotten, readings } = reporter.counts;
     part("counts").replaceChildren(Dense.facts([

@@ -31,7 +31,8 @@ Dense.LiveMap = class {
   // `events` are features with a `rank`.
   async show({ events, samples, selected, backdrop }) {
     if (this.#changed("events", [events, selected])) {
-      const sightings = events.map((one) => ({ ...one.properties, size: one.properties.peak_size, outline: Dense.LiveMap.outline(one) }));
+      const { outline } = Dense.LiveMap;
+      const sightings = events.map((one) => ({ ...one.properties, size: one.properties.peak_size, outline: outline(one) }));
       this.map.show({ sightings, samples, selected });
       this.map.pin(sightings.filter(({ id, rank }) => rank <= 20 || id === selected), selected);
     }

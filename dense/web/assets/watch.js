@@ -43,7 +43,8 @@ Dense.Watch = class {
     }
     if (this.periods.length && now >= this.due.earlier) {
       const span = (this.periods.at(-1).end_us - this.periods[0].end_us) / 1e6;
-      this.earlier = (await this.get(`events?limit=40&since=${Math.ceil(4 * span) + 1}s`)).features;
+      const { features } = await this.get(`events?limit=60&since=${Math.ceil(4 * span) + 1}s`);
+      this.earlier = features.filter(({ properties }) => Date.parse(properties.end) < this.latest.end_us / 1000);
       this.due.earlier = performance.now() + 15_000 + 20 * (performance.now() - now);
     }
   }
