@@ -41,10 +41,21 @@ class Verdicts(Columns):
 Table = TypeVar("Table", Verdicts, Warm)
 
 
-def count(cells: Ints, labels: Ints, ignored: Bools) -> tuple[Counts, Ints]:
+@dataclass(frozen=True, eq=False)
+class Devices(Columns):
+    """A region's own."""
+
+    lat: Floats
+    lon: Floats
+    label: Ints
+    ignored: Bools
+
+
+def count(grid: Grid, devices: Devices) -> tuple[Counts, Ints]:
     """The counts, which leave out the ignored devices, and each device's row in them."""
+    cells = grid.cells(lat=devices.lat, lon=devices.lon)
     order, rows, table = np.argsort(cells), np.empty(len(cells), np.int64), np.zeros((3, len(cells)), np.int64)
-    found = _count_runs(cells, order, labels, ignored, rows, table)
+    found = _count_runs(cells, order, devices.label, devices.ignored, rows, table)
     return Counts(*table[:, :found].copy()), rows
 
 

@@ -29,18 +29,20 @@ def against_surroundings(region: Region, counts: Counts, settings: Tracking) -> 
     return Verdicts(cells, devices, expected, expected, excess_score(devices, expected))
 
 
-def crushes(counts: Counts, verdicts: Verdicts, settings: Tracking) -> Warm:
+def crushes(region: Region, counts: Counts, settings: Tracking) -> Warm:
     """A crush is a block whose devices stand in far fuller cells than those of a crowd around it.
 
-    Empty cells do not count, or a crowd's edge, or a queue along a street, would pass for one.
+    Empty cells do not count, or a crowd's edge, or a queue along a street, would pass for one. `counts` are on the
+    crush grid.
     """
-    grid, clustered = settings.grid, counts.take(counts.devices > counts.strays)
-    members, cells = clustered.devices - clustered.strays, verdicts.cell[verdicts.devices >= settings.min_points]
+    grid, clustered = settings.crush_grid, counts.take(counts.devices > counts.strays)
+    members, cells = clustered.devices - clustered.strays, clustered.cell[owned(region, grid, clustered.cell)]
+    inside = grid.sums(clustered.cell, members, at=cells, steps=BLOCK)
+    cells, inside = cells[inside >= settings.least_crush], inside[inside >= settings.least_crush]
 
     def sums(values: Ints, steps: int) -> Ints:
         return grid.sums(clustered.cell, values, at=cells, steps=steps)
 
-    inside = sums(members, BLOCK)
     occupied = sums(np.ones_like(members), SURROUNDINGS) - sums(np.ones_like(members), BLOCK)
     fullness_around = (sums(members, SURROUNDINGS) - inside) / np.maximum(occupied, 1)
     ratio = sums(members * members, BLOCK) / inside / np.maximum(fullness_around, 1)

@@ -3,7 +3,8 @@
     count by cell → judge each cell → join surges → summarise pieces → track → tell each device its event
 
 A replay, a lone node and a cluster all run this, and get the same periods bit for bit, whatever the plan, the order of
-the rows or the devices' keys. It takes six rounds, or four with no routine, and one more after a new plan.
+the rows or the devices' keys. It takes six rounds, or four with no routine. A new plan adds one, and so may the
+search for crushes while the routine is being learnt.
 """
 
 from dataclasses import dataclass, replace
@@ -11,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Bools, Ints
-from dense.events import census
+from dense.arrays import Ints
+from dense.events.census import Devices
 from dense.events.gatherings import gatherings
 from dense.events.grouping import group
 from dense.events.marks import NO_MARK, read_marks, write_marks
@@ -62,15 +63,15 @@ def follow(
         local = Local((yield from move_places(region, settings.grid, local.places)))
     zones, lat, lon = settings.zones, present.lat, present.lon
     ignored = zones.hold(lat=lat, lon=lon) if zones else np.zeros(len(present), np.bool_)
-    counts, cells = census.count(settings.grid.cells(lat=lat, lon=lon), labels, ignored)
+    devices = Devices(lat, lon, labels, ignored)
     if settings.routine:
-        survey = yield from survey_routine(region, settings, local, shared, counts, end_us)
+        survey = yield from survey_routine(region, settings, local, shared, devices, end_us)
     else:
-        survey = yield from survey_surroundings(region, settings, local, shared, counts)
+        survey = yield from survey_surroundings(region, settings, local, shared, devices)
 
     turn = end_us // settings.period_us
     tags, fresh = read_marks(marks, turn)
-    members = _members(survey, cells=cells, labels=labels, tags=tags, ignored=ignored)
+    members = _members(survey, devices, tags)
     account, piece = summarise(present, members, end_us)
     accounts = yield from region.exchange({COORDINATOR: account})
     period = None
@@ -84,14 +85,13 @@ def follow(
     return Followed(survey.local, shared, write_marks(events, tags, fresh, turn), events, kinds, period)
 
 
-def _members(survey: Survey, *, cells: Ints, labels: Ints, tags: Ints, ignored: Bools) -> Members:
-    """`cells` are the devices' rows in the survey."""
-    rows = np.flatnonzero(np.maximum(labels, survey.surge[cells]) >= 0)
-    cells, verdicts = cells[rows], survey.verdicts
-    surge = np.where(ignored[rows], IGNORED, survey.surge[cells])
+def _members(survey: Survey, devices: Devices, tags: Ints) -> Members:
+    rows = np.flatnonzero(np.maximum(devices.label, survey.surge) >= 0)
+    cells, verdicts = survey.cells[rows], survey.verdicts
+    surge = np.where(devices.ignored[rows], IGNORED, survey.surge[rows])
     each = ONE_DEVICE / np.maximum(verdicts.devices[cells], 1)
     expected, tolerated = ((total[cells] * each).astype(np.int64) for total in (verdicts.expected, verdicts.tolerated))
-    return Members(rows, labels[rows], surge, tags[rows], expected, tolerated, verdicts.score[cells])
+    return Members(rows, devices.label[rows], surge, tags[rows], expected, tolerated, verdicts.score[cells])
 
 
 def _publish(
@@ -99,7 +99,7 @@ def _publish(
 ) -> tuple[Shared, Period, dict[int, tuple[Ints, Kinds]]]:
     """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
     account, threshold = Account.join(list(accounts.values())), survey.threshold
-    grouping = group(account.pieces, survey.surges.score, min_points=settings.min_points, threshold=threshold)
+    grouping = group(account.pieces, survey.surges.score, settings, threshold=threshold)
     now = gatherings(account, grouping, known=threshold is not None)
     votes = account.votes.regroup(grouping.by_cluster, grouping.by_surge)
     tracked = track(survey.shared.open, now, votes, settings, end_us=end_us, partial=partial)

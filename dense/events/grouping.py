@@ -13,6 +13,7 @@ import numpy as np
 from dense.arrays import Bools, Floats, Ints
 from dense.events.grid import distinct
 from dense.events.pieces import IGNORED, NO_SURGE, ONE_DEVICE, Pieces, add_up
+from dense.events.settings import Tracking
 from dense.events.significance import excess_score
 
 _SWAMPED = 4  # a surge that multiplies a cluster by this accounts for it
@@ -35,10 +36,10 @@ class Grouping:
         return np.where(self.by_surge >= 0, self.by_surge, self.by_cluster)
 
 
-def group(pieces: Pieces, scores: Floats, *, min_points: int, threshold: float | None) -> Grouping:
+def group(pieces: Pieces, scores: Floats, settings: Tracking, *, threshold: float | None) -> Grouping:
     """`scores` are the surges'. With no `threshold` there is no routine yet, and the surges are crushes."""
     label, surge, heeded = pieces.label, np.maximum(pieces.surge, -1), pieces.surge != IGNORED
-    rows = int(label.max(initial=-1)) + 2
+    rows, min_points = int(label.max(initial=-1)) + 2, settings.min_points
     size = add_up(label, pieces.size * heeded, rows)
     stands = size >= np.minimum(add_up(label, pieces.size, rows), min_points)
     stands[-1] = False
@@ -50,7 +51,9 @@ def group(pieces: Pieces, scores: Floats, *, min_points: int, threshold: float |
         cause[strange], scores = len(scores) + np.arange(len(strange)), np.concatenate([scores, strangeness])
     if len(scores):
         surge = _crushes(pieces, surge, size) if threshold is None else _absorb(pieces, surge, cause)
-        enough = add_up(surge, pieces.size, len(scores) + 1) >= min_points
+        enough = add_up(surge, pieces.size, len(scores) + 1) >= (
+            settings.least_crush if threshold is None else min_points
+        )
         enough[cause] = True
         surge = np.where(enough[surge], surge, -1)
     plain, kept = stands & (cause < 0), distinct(surge[surge >= 0])

@@ -11,6 +11,8 @@ from dense.units import Radius
 
 _CELLS_PER_EPS = 2.5  # so a block of three by three is a little wider than eps
 _SMALLEST_CELL_M = 1.0
+_LARGEST_CRUSH_CELL_M = 40.0
+_SURE_CRUSH = 50  # devices
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,13 @@ class Tracking:
     @property
     def grid(self) -> Grid:
         return Grid(max(self.eps.reach_m / _CELLS_PER_EPS, _SMALLEST_CELL_M))
+
+    @property
+    def crush_grid(self) -> Grid:
+        """A crush is tens of metres wide whatever `eps` is, and a coarse grid would average it away."""
+        return Grid(min(self.grid.cell_m, _LARGEST_CRUSH_CELL_M))
+
+    @property
+    def least_crush(self) -> int:
+        """For the same reason, a `min_points` that suits a wide `eps` is too many."""
+        return min(self.min_points, _SURE_CRUSH)

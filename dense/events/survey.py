@@ -8,7 +8,7 @@ import numpy as np
 
 from dense.arrays import Ints
 from dense.events import census
-from dense.events.census import Counts, Verdicts
+from dense.events.census import Devices, Verdicts
 from dense.events.contrast import CRUSH_SCORE, against_surroundings, crushes
 from dense.events.fleet import DAY_US, Outlook, look_ahead
 from dense.events.grid import SURROUNDINGS, Grid
@@ -27,7 +27,8 @@ class Survey:
     shared: Shared
     threshold: float | None  # of the score; None if cells were judged by their surroundings, not their routine
     verdicts: Verdicts  # on this region's occupied cells
-    surge: Ints  # of each of them, or -1
+    cells: Ints  # each device's row among them
+    surge: Ints  # each device's, or -1
     surges: Surges  # all of them, on the coordinator
 
 
@@ -41,23 +42,27 @@ def move_places(region: Region, grid: Grid, places: Places) -> Stage[Places]:
 
 
 def survey_surroundings(
-    region: Region, settings: Tracking, local: Local, shared: Shared, counts: Counts
+    region: Region, settings: Tracking, local: Local, shared: Shared, devices: Devices
 ) -> Stage[Survey]:
     """Two rounds, for when there is to be no routine."""
-    grid = settings.grid
-    asked = yield from region.exchange(census.halos(region, grid, counts, SURROUNDINGS))
+    counts, cells = census.count(settings.grid, devices)
+    asked = yield from region.exchange(census.halos(region, settings.grid, counts, SURROUNDINGS))
     near = census.total(list(asked.values()))
     verdicts = against_surroundings(region, near, settings)
     answers = yield from region.exchange(census.replies(verdicts, asked))
     verdicts = census.align(census.collate(answers.values()), counts.cell)
-    return Survey(local, shared, None, verdicts, np.full(len(counts), -1), Surges.none())
+    return Survey(local, shared, None, verdicts, cells, np.full(len(cells), -1), Surges.none())
 
 
 def survey_routine(
-    region: Region, settings: Tracking, local: Local, shared: Shared, counts: Counts, end_us: int
+    region: Region, settings: Tracking, local: Local, shared: Shared, devices: Devices, end_us: int
 ) -> Stage[Survey]:
-    """Four rounds: counts to their cells' owners, the outlook to all, verdicts back, and the surges to all."""
+    """Four rounds: counts to their cells' owners, the outlook to all, verdicts back, and the surges to all.
+
+    Until the routine is known, crushes stand in for surges. They take a fifth round if they need a finer grid.
+    """
     grid = settings.grid
+    counts, cells = census.count(grid, devices)
     sizes = int(counts.devices.sum()), len(local.places)
     asked, all_sizes = yield from _exchange_and_gather(region, census.halos(region, grid, counts, SURROUNDINGS), sizes)
     proposed = None
@@ -68,10 +73,14 @@ def survey_routine(
 
     near = census.total(list(asked.values()))
     remembered, verdicts, warm = judge(region, local.places, near, settings, outlook)
-    packed = warm.take(slice(0))  # crushes, which stand in for surges until the routine is known
+    packed, surge_counts, surge_cells = warm.take(slice(0)), counts, cells
     if not outlook.known:
         verdicts = against_surroundings(region, near, settings)
-        packed = crushes(near, verdicts, settings)
+        if settings.crush_grid != grid:
+            surge_counts, surge_cells = census.count(settings.crush_grid, devices)
+            finer = yield from region.exchange(census.halos(region, settings.crush_grid, surge_counts, SURROUNDINGS))
+            near = census.total(list(finer.values()))
+        packed = crushes(region, near, settings)
     answers, reports = yield from _exchange_and_gather(region, census.replies(verdicts, asked), (warm, packed))
     found = None
     if region.coordinates:
@@ -80,7 +89,9 @@ def survey_routine(
     surges: Surges = yield from region.broadcast(found)
     verdicts = census.align(census.collate(answers.values()), counts.cell)
     threshold = outlook.threshold if outlook.known else None
-    return Survey(Local(remembered), shared, threshold, verdicts, surges.of(counts.cell), surges)
+    return Survey(
+        Local(remembered), shared, threshold, verdicts, cells, surges.of(surge_counts.cell)[surge_cells], surges
+    )
 
 
 def _exchange_and_gather(
@@ -113,4 +124,5 @@ def _surges(settings: Tracking, shared: Shared, outlook: Outlook, warm: Warm, pa
     going_on = footprints(shared.open.take(shared.open.surge & (shared.open.due_us >= outlook.end_us)), settings)
     if outlook.known:
         return shared, find_surges(grid, warm, peak, outlook.threshold, going_on)
+    grid = settings.crush_grid
     return shared, find_surges(grid, packed, highest_neighbours(grid, packed), CRUSH_SCORE, going_on)

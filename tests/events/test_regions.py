@@ -31,10 +31,15 @@ def scene(rng, turn):
 
 
 @pytest.mark.parametrize(
-    ("home", "routine"), [(HOME, True), (HOME, False), ((0, 180), True), ((-61, -180), True), ((89.999, 0), True)]
+    ("home", "routine", "eps"),
+    [
+        *((home, True, "100m") for home in (HOME, (0, 180), (-61, -180), (89.999, 0))),
+        (HOME, False, "100m"),
+        (HOME, True, "250m"),
+    ],
 )
-def test_regions_agree_with_one_machine(home, routine):
-    rng, settings = np.random.default_rng(7), tracking(period=3 * HOUR, routine=routine)
+def test_regions_agree_with_one_machine(home, routine, eps):
+    rng, settings = np.random.default_rng(7), tracking(eps, period=3 * HOUR, routine=routine)
     alone, together = Follower(settings), Follower(settings, REGIONS)
     keys = rng.permutation(200_000) - 50_000
     for turn in range(24):

@@ -129,7 +129,10 @@ def test_a_denser_cluster_in_emptier_surroundings_scores_higher(follower, rng):
     assert (np.diff(events.score) < 0).all()
 
 
-@pytest.mark.parametrize(("eps", "min_points"), [("10m", 10), ("20m", 10), ("30m", 10), ("50m", 30), ("150m", 10)])
+@pytest.mark.parametrize(
+    ("eps", "min_points"),
+    [("10m", 10), ("20m", 10), ("30m", 10), ("50m", 30), ("150m", 10), ("300m", 1000), ("2km", 10)],
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_crush_on_a_festivals_first_day_is_its_own_top_event(eps, min_points, seed):
     rng, follower = np.random.default_rng(seed), Follower(tracking(eps, min_points, MINUTE))
