@@ -61,8 +61,9 @@ def agreement(scratch: Path) -> None:
         with Cluster(scratch / f"agreement-{nodes}").start(nodes) as cluster:
             for replay in replays:
                 cluster.submit(replay.graph)
-                cluster.dense("send", replay.trace.stem, replay.trace)
-                same = replay.agrees(cluster)
+                with cluster.spawn("send", replay.trace.stem, replay.trace) as sender:
+                    sender.communicate()
+                same = sender.returncode == 0 and replay.agrees(cluster)
                 report(f"{replay.trace.stem} on {nodes} nodes", "same bytes" if same else "DIFFERS", "detect's", same)
 
 
