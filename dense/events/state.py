@@ -1,7 +1,7 @@
 """What tracking remembers between periods, and how a routine is saved, loaded and kept through new settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -77,6 +77,8 @@ def _is_like(value: object, model: object) -> bool:
 
 def carry_over(old: Tracking, new: Tracking, local: Local, shared: Shared) -> tuple[Local, Shared]:
     """The state that still applies under new settings: all of it, but for the routine if `eps` or `tz` changed."""
+    if (longer_us := new.period_us - old.period_us) > 0:  # or every open event would be overdue at the next period
+        shared = replace(shared, open=replace(shared.open, due_us=shared.open.due_us + 2 * longer_us))
     if old.grid == new.grid and old.tz == new.tz:
         return local, shared
     return Local(), Shared(shared.open)

@@ -120,10 +120,10 @@ def _not_from(others: Collection[str]) -> str:
     return f"origin NOT IN ({', '.join('?' * len(others))})"
 
 
-def earliest_due(database: Connection, flow: str, others: Collection[str]) -> int | None:
+def earliest_due(database: Connection, flow: str, others: Collection[str], after_us: int) -> int | None:
     """`others`, here and below, are the other live nodes, which answer for their own batches."""
-    query = f"SELECT due_us FROM batches WHERE flow = ? AND {_not_from(others)} ORDER BY due_us LIMIT 1"
-    return next((int(due_us) for (due_us,) in database.execute(query, (flow, *others))), None)
+    query = f"SELECT due_us FROM batches WHERE flow = ? AND due_us > ? AND {_not_from(others)} ORDER BY due_us LIMIT 1"
+    return next((int(due_us) for (due_us,) in database.execute(query, (flow, after_us, *others))), None)
 
 
 def seal(database: Connection, flow: str, end_us: int, me: str, others: Collection[str]) -> Sealed:

@@ -91,6 +91,13 @@ class Intake:
         singles.dropped[str(reason)] += 1
         await singles.waiting[-1]
 
+    def is_full(self, flow: str) -> bool:
+        return self.backlog[flow] > MAX_BACKLOG
+
+    def forget(self, flow: str) -> None:
+        self.sealed_us.pop(flow, None)
+        self.backlog.pop(flow, None)
+
     def _open_singles(self, stream: str) -> _Singles:
         """The stream's next write, with one more request waiting for it."""
         if stream not in self._singles:
@@ -129,7 +136,7 @@ class Intake:
             raise UnknownStream(stream)
         if self._storing and self._storing + len(rows) > MAX_STORING:
             raise Overloaded("Fixes arrive faster than this node can store them.")
-        if any(self.backlog[flow.id] > MAX_BACKLOG for flow in flows):
+        if any(self.is_full(flow.id) for flow in flows):
             raise Overloaded(f"More than {MAX_BACKLOG:,} fixes of {stream!r} wait for their periods to close.")
         self._standby()
         self._storing += len(rows)

@@ -48,12 +48,13 @@ class Node:
         """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
         for task in self._tasks:
             task.cancel()
-        for coordinator in self._coordinators.values():
+        for flow, coordinator in self._coordinators.items():
             coordinator.stop()
+            self._post.close(flow)
         for flow in list(self._holder.holdings):
             with suppress(OverlayError, Unavailable, TimeoutError):
                 async with asyncio.timeout(10):
-                    await self._holder.checkpoint(flow, periods=1)
+                    await self._holder.checkpoint_now(flow)
         await self._store.idle()
 
     async def complete(self, stream: str, until_us: int) -> None:
@@ -137,6 +138,7 @@ class Node:
                 await self.peer.changed()
                 continue
             try:
+                mirrored = None  # the nodes may change back before this is done
                 await self.intake.mirror()
                 mirrored = working
             except (OverlayError, Unavailable):
@@ -153,6 +155,7 @@ class Node:
                     for flow in stopped:
                         self._holder.holdings.pop(flow, None)
                         self._post.forget(flow)
+                        self.intake.forget(flow)
                     await self._store.run(store.forget_flows, stopped)
             await asyncio.sleep(10)
 

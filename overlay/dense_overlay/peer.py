@@ -201,14 +201,18 @@ class Peer:
         await self.commit({RETIRED + node_id: b""}, deletes=[MEMBERS + node_id])
 
     async def leave(self, timeout: float = TIMEOUT_S / 2) -> bool:
-        """Hand leadership and the vote to nodes that stay, if there are any. False if that took too long."""
+        """Hand leadership and the vote to nodes that stay, if there are any. False if that took too long.
+
+        One of three voters keeps its vote if no other node can take it: the other two are a majority without it.
+        """
         self._joining.leaving = True
         self._joining.settled.fire()
 
         def handed_over() -> bool:
             me = self.members.get(self.id)
-            heirs = any(member.alive and not member.leaving for member in self.members.values())
-            return me is None or (me.leaving and not (heirs and self.id in self.voters))
+            heirs = {member.id for member in self.members.values() if member.alive and not member.leaving}
+            spare = len(heirs) == 2 and set(self.voters) == {self.id, *heirs} and self.leader in heirs
+            return me is None or (me.leaving and (spare or not heirs or self.id not in self.voters))
 
         return await self._changes.until(handed_over, timeout)
 

@@ -8,9 +8,10 @@ from dense_overlay.raft.log import Seats
 def wanted_seats(seats: Seats, leader: str, fit: Sequence[str], absent: Collection[str]) -> Seats:
     """Five voters if there are five fit nodes, else three, else one.
 
-    `fit` nodes, best first, are staying and alive, or only just dead; `absent` ones are staying but long dead.
+    `fit` nodes, best first, are staying and alive, or only just dead; `absent` ones are leaving, or long dead.
     Two voters would stop when either did, so the second of two nodes is a learner. An absent voter keeps its seat
-    while nobody can take it, so that three nodes are whole again as soon as it returns.
+    while nobody can take it, so that three nodes are whole again as soon as it returns, and outlive the loss of
+    either other one meanwhile.
     """
     ranked = sorted(fit, key=lambda node: (node != leader, node not in seats.voters, node not in seats.learners))
     if len(ranked) >= 3:

@@ -85,12 +85,11 @@ class Steward:
         absent: list[str] = []
         for member in self._members.values():
             may_return = member.id in seats.voters and member.address not in taken
-            if not member.leaving:
-                is_fit = member.alive or (may_return and silences[member.id] < ABSENT_AFTER_S)
-                (fit if is_fit else absent).append(member.id)
+            is_fit = member.alive or (may_return and silences[member.id] < ABSENT_AFTER_S)
+            (fit if is_fit and not member.leaving else absent).append(member.id)
         wanted = wanted_seats(seats, raft.id, fit, absent)
-        heirs = [node for node in wanted.voters if node in seats.voters and node in caught_up]
-        if raft.id not in wanted.voters and heirs:
+        heirs = [node for node in wanted.voters if node in seats.voters and node in caught_up and node in fit]
+        if (raft.id not in wanted.voters or raft.id in absent) and heirs:
             raft.hand_over(heirs[0])
         elif (step := next_seats(seats, wanted, caught_up)) != seats and raft.id in step.voters:
             raft.reseat(step)

@@ -22,6 +22,8 @@ from dense_overlay.errors import OverlayError
 from dense_overlay.simulation.world import World
 
 PERIOD_US = 2 * SECOND_US
+START_US = 1_600_000_000 * SECOND_US
+SETTINGS = Tracking(Radius(100), 5, PERIOD_US)
 GRAPH = """
 name: watch
 period: 2s
@@ -66,6 +68,14 @@ class Cluster:
             await apps.start()
 
         return host.spawn(start())
+
+    async def stop(self, name):
+        """As a node does on SIGTERM."""
+        host, process = self.world.host(name), self.processes[name]
+        await host.run(process.apps.stop())
+        await host.run(process.node.stop())
+        assert await host.run(host.peer.leave())
+        host.kill()
 
     def _note_result(self, key, value):
         if value is not None and self.results.setdefault(key, value) != value:
@@ -124,6 +134,11 @@ class Cluster:
         return Fixes.concat([loaded.state.presence.fixes for h in holdings for loaded in h.shards.values()])
 
 
+def huddle(cluster, devices=range(12), lat=45.0):
+    count, now_us = len(devices), round(cluster.world.now() * SECOND_US)
+    return Fixes.of(device=devices, time_us=[now_us] * count, lat=[lat] * count, lon=90 + np.arange(count) * 1e-5)
+
+
 def crowd(rng, number, end_us):
     """One period's fixes: a gathering that comes and goes, a parade, and wanderers, where four top tiles meet."""
     metres = np.concatenate(
@@ -143,17 +158,24 @@ def crowd(rng, number, end_us):
     )
 
 
-def one_machine(batches, ttl_us):
-    """The periods that a replay of `batches`, by period end, gives with no nodes at all."""
-    settings = Tracking(Radius(100), 5, PERIOD_US)
+def trace_of(seed, periods, start_us=START_US):
+    """A crowd's fixes, by period end."""
+    rng, ends = np.random.default_rng(seed), range(start_us, start_us + periods * PERIOD_US, PERIOD_US)
+    return {end_us: crowd(rng, number, end_us) for number, end_us in enumerate(ends)}
+
+
+def one_machine(batches, ttl_us, state=None):
+    """The periods that a replay of `batches`, by period end, gives with no nodes at all. `state` gets its last."""
     present, local, shared, marks, periods = Fixes.of(), Local(), Shared(), {}, []
     for end_us, fixes in batches.items():
         present = advance(present, fixes, end_us=end_us, ttl_us=ttl_us)
         devices = present.device.tolist()
         labels = dense.cluster(lat=present.lat, lon=present.lon, eps="100m", min_points=5)
         held = np.array([marks.get(device, -1) for device in devices], np.int64)
-        stage = follow(Region(), settings, local, shared, end_us=end_us, present=present, labels=labels, marks=held)
+        stage = follow(Region(), SETTINGS, local, shared, end_us=end_us, present=present, labels=labels, marks=held)
         done = run_alone(stage)
         local, shared, marks = done.local, done.shared, dict(zip(devices, done.marks.tolist(), strict=True))
         periods.append(done.period)
+    if state is not None:
+        state.update(local=local, shared=shared)
     return periods

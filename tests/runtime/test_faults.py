@@ -16,7 +16,7 @@ from dense.presence import greatest_rows
 from dense.runtime import intake
 from dense.runtime.closing import holder, journal
 from dense_components.file import File
-from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd, one_machine
+from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd, one_machine, trace_of
 
 SEEDS = range(int(os.environ.get("DENSE_SEEDS", 30)))
 PERIODS = 16
@@ -103,9 +103,7 @@ def check_events_end_once_and_are_announced(cluster):
 
 def replay_with_one_fault_at_a_time(seed, folder):
     cluster = Cluster(seed, folder, size=[3, 3, 4, 6][seed // 2 % 4])
-    rng, start_us = np.random.default_rng(seed), 1_600_000_000 * SECOND_US
-    ends = range(start_us, start_us + PERIODS * PERIOD_US, PERIOD_US)
-    trace = {end_us: crowd(rng, number, end_us) for number, end_us in enumerate(ends)}
+    trace = trace_of(seed, PERIODS)
 
     async def scenario():
         await cluster.start(extra=SINK)
@@ -115,9 +113,9 @@ def replay_with_one_fault_at_a_time(seed, folder):
         for end_us, fixes in trace.items():
             await scatter(cluster, fixes)
             await asyncio.sleep(cluster.random.uniform(0, 2))
-            if cluster.random.random() < 0.7 or end_us == ends[-1]:
+            if cluster.random.random() < 0.7 or end_us == max(trace):
                 await cluster.complete(end_us)
-        await cluster.published(ends[-1])
+        await cluster.published(max(trace))
         done.set()
         await faults
         await asyncio.sleep(5)

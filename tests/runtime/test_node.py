@@ -7,14 +7,9 @@ import pytest
 from dense.fixes import Drop, Fixes
 from dense.runtime import intake
 from dense.runtime.refusals import Overloaded, Unavailable, UnknownStream
-from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd
+from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd, huddle
 
 DAY_US = 86_400 * SECOND_US
-
-
-def huddle(cluster, devices=range(12), lat=45.0):
-    count, now_us = len(devices), round(cluster.world.now() * SECOND_US)
-    return Fixes.of(device=devices, time_us=[now_us] * count, lat=[lat] * count, lon=90 + np.arange(count) * 1e-5)
 
 
 def test_a_bad_clock_harms_only_its_own_fix(tmp_path):

@@ -49,7 +49,7 @@ def apps(
         say("There are no applications. Start one with: dense submit app.yaml")
     else:
         rows = (
-            [one["name"], "running" if one["running"] else "stopped"]
+            [one["name"], "running" if one["running"] else one["failure"] or "stopped"]
             + [one[field] for field in ("stream", "period", "clock")]
             + [", ".join(one["components"])]
             for one in found

@@ -74,6 +74,7 @@ class App:
     steps: dict[str, str]  # the key of each part that is a step
     created_us: int  # when its history began
     stopped_us: int = 0
+    failure: str | None = None  # why it was stopped, if no user did that
 
     @property
     def running(self) -> bool:
@@ -89,6 +90,7 @@ class App:
         return {
             "name": graph.name,
             "running": self.running,
+            "failure": self.failure,
             "stream": graph.stream,
             "clock": "replay" if graph.replay else "wall",
             "period": format_duration(graph.period_us),

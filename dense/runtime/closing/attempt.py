@@ -40,6 +40,7 @@ class Attempt:
         self.lineup = line_up(progress.shards, self._nodes, peer.members, progress.number + 1)
         self._homes = [shard.name for shard in self.lineup.homes]
         self._regrouped = self._homes != progress.homes or bool(self.lineup.orphans)
+        self._proposed = False
 
     async def reassign(self) -> None:
         """Copy each shard's journal to its new keepers, and record them."""
@@ -82,6 +83,11 @@ class Attempt:
         seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
         await self._commit(progress, results, seals)
 
+    def abandon(self) -> None:
+        """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
+        if not self._proposed:
+            self._announce("close.abandoned", self._flow, self._version)
+
     async def _look_ahead(self, span: Span) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
         before, empty = self._before, not any(self._before.held)
@@ -94,7 +100,8 @@ class Attempt:
 
     async def _survey(self, node: str, span: Span) -> Outlook:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
-        question = self._flow, self._version, self._nodes, shards, span.first_us
+        lapsed_us = -(2**63) if span.first_us is None else span.first_us - self._program.flow.ttl_us
+        question = self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
         outlook: Outlook = await self._ask(node, "close.survey", *question)
         return outlook
 
@@ -132,14 +139,17 @@ class Attempt:
         progress = replace(progress, number=self._before.number + 1, version=self._version)
         values = {f"{self._prefix}progress": progress, f"{self._prefix}end": progress.end_us, **results}
         puts = {key: codec.pack(value) for key, value in values.items()}
+        self._proposed = True
         await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
-        notice = Published(self._flow, self._version, progress.end_us, progress.shards, seals)
-        for node in self._nodes:
-            self._peer.spawn(self._tell(node, notice))
+        self._announce("close.published", Published(self._flow, self._version, progress.end_us, progress.shards, seals))
 
-    async def _tell(self, node: str, notice: Published) -> None:
-        with suppress(OverlayError, DenseError):  # it will tidy up after a later period
-            await self._ask(node, "close.published", notice)
+    def _announce(self, method: str, *arguments: object) -> None:
+        async def tell(node: str) -> None:
+            with suppress(OverlayError, DenseError):  # it will tidy up after a later period
+                await self._ask(node, method, *arguments)
+
+        for node in self._nodes:
+            self._peer.spawn(tell(node))
 
     async def _ask(self, node: str, method: str, *arguments: object) -> Any:
         return await ask(self._peer, node, method, *arguments, timeout=CLOSE_TIMEOUT_S)

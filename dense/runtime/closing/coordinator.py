@@ -11,7 +11,9 @@ from dense.runtime.closing import schedule
 from dense.runtime.closing.attempt import Attempt
 from dense.runtime.closing.orders import Progress
 from dense.runtime.closing.post import Post
+from dense.runtime.failures import StepFailed
 from dense.runtime.flow import COMPLETE, Flow, progress_prefix
+from dense.runtime.remote import ask
 from dense.units import SECOND_US
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
@@ -19,6 +21,7 @@ from dense_overlay.peer import Peer
 log = logging.getLogger(__name__)
 
 PATIENCE_S = 3  # for a lost shard's keepers to return, before the first partial period
+STEP_TRIES = 5  # failures in a row, after which a step is reported to the applications
 
 
 def read_progress(peer: Peer, flow: str) -> Progress:
@@ -34,6 +37,7 @@ class Coordinator:
     def __init__(self, peer: Peer, catalog: Catalog, post: Post, flow: str, allowances: dict[str, int]) -> None:
         self._peer, self._catalog, self._post, self._flow, self._allowances = peer, catalog, post, flow, allowances
         self._sealed_at: float | None = None
+        self._attempt: Attempt | None = None
         self._has_waited = self._stopped = False
         self.error: str | None = None  # why attempts keep failing
         self._task = peer.spawn(self._run())
@@ -53,15 +57,21 @@ class Coordinator:
                 expected = isinstance(error, OverlayError | DenseError)
                 if failures >= 3 or not expected:
                     if self.error is None:
-                        log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=not expected)
+                        traced = not expected or error.__cause__ is not None
+                        log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=traced)
                     self.error = str(error) or type(error).__name__
                 await asyncio.sleep(min(0.05 * failures**2, 2))
+                if self._attempt:
+                    self._attempt.abandon()  # after the pause, by when the other nodes have done writing
+                if isinstance(error, StepFailed) and failures >= STEP_TRIES:
+                    with suppress(OverlayError, DenseError):
+                        await ask(self._peer, self._peer.id, "step.failed", self._flow, error.step, str(error))
 
     async def _advance(self) -> None:
         """Do the one thing that the flow needs next."""
         peer, program = self._peer, self._catalog.programs[self._flow]
         progress = read_progress(peer, self._flow)
-        attempt = Attempt(peer, program, progress)
+        attempt = self._attempt = Attempt(peer, program, progress)
         if len(attempt.lineup.homes) == 1 and len(peer.voters) > 1:
             await peer.changed()  # a leader has a majority, so a node that can stand by is about to count as alive
         elif attempt.lineup.lost and not progress.partial and not self._has_waited:

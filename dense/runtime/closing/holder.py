@@ -16,7 +16,7 @@ from dense.runtime.closing.orders import Closed, Order, Outlook, Published, Shar
 from dense.runtime.closing.period import CoordinatorState, close_period
 from dense.runtime.closing.post import CLOSE_TIMEOUT_S, Post, together
 from dense.runtime.intake import Intake
-from dense.runtime.remote import ask, serve
+from dense.runtime.remote import ask, clock, serve
 from dense.runtime.store import Store
 from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
@@ -24,6 +24,8 @@ from dense_overlay.peer import Peer
 # A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
 CHECKPOINT_PERIODS = 64
 CHECKPOINT_DEVICES = 6_000_000
+
+_COUNT_EVERY_S = 1.0
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Holding:
     answer: Closed | None = None  # to that order
     borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
     published: Published | None = None  # the latest
+    count_at: float = 0.0  # when the backlog is next counted; until then it only rises
 
 
 class Holder:
@@ -46,16 +49,18 @@ class Holder:
         serve(peer, "close.survey", self._survey)
         serve(peer, "close.run", self._run)
         serve(peer, "close.published", self._published)
+        serve(peer, "close.abandoned", self._abandoned)
         serve(peer, "journal.keep", self._keep)
         serve(peer, "journal.copy", self._copy)
 
     async def _survey(
-        self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None
+        self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None, lapsed_us: int
     ) -> Outlook:
+        """A batch that is due by `lapsed_us` is too old to make anyone present, and is overlooked."""
         self._post.open(flow, version)  # ends an abandoned attempt, which may hold the lock
         me, holding = self._peer.id, self.holdings[flow]
         others = [node for node in nodes if node != me]
-        earliest_us = await self._store.run(batches.earliest_due, flow, others)
+        earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
         held = arriving = nobody()
         if others and earliest_us is not None:
             until_us = earliest_us if end_us is None else max(earliest_us, end_us)
@@ -104,6 +109,8 @@ class Holder:
     async def _run_shard(self, program: Program, order: Order, index: int, arrived: Presence) -> int:
         shard, shards = order.shards[index - 1], self.holdings[order.flow].shards
         loaded = await self._load(order.flow, shard)
+        if _is_due(loaded, CHECKPOINT_PERIODS):  # closes that come back to back leave no time between them
+            await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
         del shards[shard.name]  # a failed attempt leaves the state half changed
         stage = close_period(program, order, index, loaded.state, arrived, CoordinatorState())
         inboxes = await self._post.drive(stage, order, index)
@@ -145,6 +152,9 @@ class Holder:
         for start in range(0, len(entries), 16):
             await together(self._send(replace(entry, stamp=stamp), node) for entry in entries[start : start + 16])
 
+    async def _abandoned(self, flow: str, version: str) -> None:
+        await self._store.run(journal.discard, flow, version)
+
     async def _published(self, notice: Published) -> None:
         flow, holding = notice.flow, self.holdings[notice.flow]
         if holding.published and holding.published.version >= notice.version:
@@ -156,30 +166,51 @@ class Holder:
         if notice.end_us is not None:
             self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
 
-        def tidy(database: Connection) -> int:
+        recount = clock() >= holding.count_at or self._intake.is_full(flow)
+        if recount:  # it reads every waiting batch, and a replay may have sent thousands of periods ahead
+            holding.count_at = clock() + _COUNT_EVERY_S
+
+        def tidy(database: Connection) -> int | None:
             if notice.end_us is not None:
                 batches.release(database, flow, notice.end_us, notice.seals, borrowed)
             journal.prune(database, flow, notice.version, kept)
-            return batches.backlog(database, flow)
+            return batches.backlog(database, flow) if recount else None
 
-        self._intake.backlog[flow] = await self._store.run(tidy)
-        await self.checkpoint(flow, periods=CHECKPOINT_PERIODS)
+        if (backlog := await self._store.run(tidy)) is not None:
+            self._intake.backlog[flow] = backlog
+        await self._checkpoint(flow, periods=CHECKPOINT_PERIODS)
 
-    async def checkpoint(self, flow: str, *, periods: int) -> None:
+    async def checkpoint_now(self, flow: str) -> None:
+        """Leave nothing to replay, even of a shard that an unfinished close has changed."""
+        holding = self.holdings[flow]
+        async with holding.lock:
+            for shard in self._mine(holding.published).values() if holding.published else ():
+                await self._load(flow, shard)
+        await self._checkpoint(flow, periods=1)
+
+    def _mine(self, notice: Published) -> dict[str, Shard]:
+        return {shard.name: shard for shard in notice.shards if shard.keepers[0] == self._peer.id}
+
+    async def _checkpoint(self, flow: str, *, periods: int) -> None:
         """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
         holding, bodies = self.holdings[flow], []
         async with holding.lock:
             notice = holding.published
             if notice is None:
                 return
-            mine = {shard.name: shard for shard in notice.shards if shard.keepers[0] == self._peer.id}
+            mine = self._mine(notice)
             for name, loaded in list(holding.shards.items()):
-                due = loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES
                 if name not in mine and loaded.version <= notice.version:
                     del holding.shards[name]
-                elif due and name in mine and loaded.version == mine[name].version:
+                elif _is_due(loaded, periods) and name in mine and loaded.version == mine[name].version:
                     bodies.append((mine[name], await self._peer.offload(loaded.checkpoint)))
         for shard, body in bodies:
-            await self._write(
-                await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, body), shard
-            )
+            await self._save(flow, shard, body)
+
+    async def _save(self, flow: str, shard: Shard, checkpoint: memoryview) -> None:
+        entries = await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, checkpoint)
+        await self._write(entries, shard)
+
+
+def _is_due(loaded: Loaded, periods: int) -> bool:
+    return loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES

@@ -127,6 +127,11 @@ def _parents(database: Connection, flow: str, shard: str, version: str) -> list[
     return [parent for (parent,) in database.execute(query, (flow, shard, version))]
 
 
+def discard(database: Connection, flow: str, version: str) -> None:
+    """Delete the records of an attempt that can never be committed."""
+    database.execute("DELETE FROM journal WHERE flow = ? AND version = ?", (flow, version))
+
+
 def prune(database: Connection, flow: str, committed: str, kept: Sequence[str]) -> None:
     """Delete the shards that this node no longer keeps, but not a copy that a later attempt is making."""
     names = [name for (name,) in database.execute("SELECT DISTINCT shard FROM journal WHERE flow = ?", (flow,))]

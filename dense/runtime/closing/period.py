@@ -9,6 +9,7 @@ from dense.regions.exchange import Stage
 from dense.regions.settle import Directory, Presence, nobody, send_home, settle
 from dense.runtime.catalog import Program
 from dense.runtime.closing.orders import Order
+from dense.runtime.failures import StepFailed
 from dense.runtime.flow import SOURCE
 
 
@@ -56,7 +57,12 @@ def close_period(
             local=state.local.get(spec.key),
             shared=central.shared.get(spec.key),
         )
-        outputs[spec.key] = yield from step.run(turn, *(outputs[key] for key in spec.inputs))
+        try:
+            outputs[spec.key] = yield from step.run(turn, *(outputs[key] for key in spec.inputs))
+        except (MemoryError, OSError):  # the node's fault, which may pass
+            raise
+        except Exception as error:
+            raise StepFailed(spec.key, f"{spec.use} failed: {error!r}") from error
 
     marks = {key: turn.marks for key, turn in turns.items() if (turn.marks != -1).any()}
     state.presence = Presence(presence.fixes, presence.reach, presence.fresh, marks)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 CLOSE_TIMEOUT_S = 600  # a dead or frozen node is noticed long before, by the overlay
 
+_LAST_VERSION = "~"
+
 Inbox = dict[int, bytes]  # packed parcels, by sender
 
 
@@ -81,6 +83,10 @@ class Post:
             self.forget(flow)
             self._attempts[flow] = _Attempt(version)
         return self._attempts[flow]
+
+    def close(self, flow: str) -> None:
+        """End the attempt that is under way, and refuse any other."""
+        self.open(flow, _LAST_VERSION)
 
     def forget(self, flow: str) -> None:
         if flow in self._attempts:

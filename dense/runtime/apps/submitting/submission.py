@@ -1,6 +1,7 @@
 """Starting, updating and stopping applications. It happens on the leader, which holds the whole table."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,8 @@ from dense.runtime.remote import ask, require_leading, serve
 from dense.units import SECOND_US
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
 
 MAX_APPS = 256
 
@@ -54,6 +57,7 @@ class Submissions:
         self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
         serve(peer, "submit", self._submit)
         serve(peer, "stop", self._stop)
+        serve(peer, "step.failed", self._stop_users)
 
     async def _submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
         require_leading(self._peer)
@@ -78,14 +82,22 @@ class Submissions:
             change = await self._commit(lambda flows: self._starting(graph, flows))
         return Submitted(change.app, updated, notes + change.notes)
 
-    async def _stop(self, name: str) -> App:
+    async def _stop(self, name: str, failure: str | None = None) -> App:
         def stopping(flows: dict[str, Flow]) -> _Change:
             app = records.find(self._peer.table, name)
-            return _Change(
-                replace(app, stopped_us=app.stopped_us or self._now_us()), without(flows, name), {}, [], [], []
-            )
+            stopped = replace(app, stopped_us=self._now_us(), failure=failure) if app.running else app
+            return _Change(stopped, without(flows, name), {}, [], [], [])
 
         return (await self._commit(stopping)).app
+
+    async def _stop_users(self, flow: str, step: str, failure: str) -> None:
+        """Stop the applications whose step holds up others. If it holds up no other, the flow keeps trying."""
+        async with self._one_at_a_time:
+            sharing = [app for app in records.running(self._peer.table) if app.flow == flow]
+            users = [app.name for app in sharing if step in app.steps.values()]
+            for name in users if len(users) < len(sharing) else ():
+                log.error("Stopping %s, which holds up other applications: %s", name, failure)
+                await self._stop(name, failure)
 
     async def _examine(self, draft: Draft, name: str, files: dict[str, bytes]) -> Examined:
         """The verdict of the first node that can run a component, or else of the first that has it."""
