@@ -55,6 +55,7 @@ def open_trace(
     tz: str | None = None,
     where: str | None = None,
     time_format: str | None = None,
+    points: bool = False,
 ) -> "Trace":
     """Read a trace behind a progress bar, and say what was read. Use the result in a `with` block."""
     from dense.cli.console import progress_bar, say
@@ -62,7 +63,8 @@ def open_trace(
     from dense.files.trace import read_trace
 
     with progress_bar() as progress:
-        reading = Reading(columns, tz or "UTC", where, time_format)
+        reading = Reading(columns, tz or "UTC", where, time_format, points=points)
         trace = read_trace(paths, reading, progress=lambda share: progress("Reading", share))
-    say(trace.tally.sentence(len(trace.names.table())), *trace.tally.notes)
+    devices = None if points and not trace.has_ids else len(trace.names.table())
+    say(trace.tally.sentence(devices), *trace.tally.notes)
     return trace

@@ -12,6 +12,7 @@ from dense.client.client import Client
 from dense.errors import InputError
 from dense.files.folder import check_folder
 from dense.files.results import Results
+from dense.files.tally import counted
 from dense.runtime.tally import Tally
 from dense.web import wire
 
@@ -23,7 +24,9 @@ _WITHHELD = "samples.csv is empty, since only an operator may see representative
 class Exported:
     periods: int
     events: int
+    estimates: int
     notes: list[str]
+    gaps: list[str]
 
 
 async def export(client: Client, app: str, out: Path, *, since: str | None = None) -> Exported:
@@ -32,9 +35,13 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
     settings = (await client.call("GET", path))["settings"]
     results, tally, notes = Results(_device_names), Tally(), set()
     query: dict[str, str | int] = {"since": since} if since else {}
+    window, partial = dict(query), 0
+    gaps = await client.call("GET", f"{path}/gaps", None, **window)  # a replay may finish just after the last page
     while page := wire.decode(await client.download(f"{path}/history", **query), packed=True):
         for end_us, period, samples, sampled, tally in map(codec.unpack, page):  # noqa: B007 (the last tally is wanted)
             query = {"after_us": end_us}
+            window = {"after_us": end_us - 1} if "since" in window else window
+            partial += period is not None and period.partial
             if period is not None and (period.online or len(period.ended)):
                 results.add(period, samples)
                 shown = period.clusters if samples is None else samples
@@ -43,9 +50,17 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
                 notes.add(_WITHHELD if samples is None else _HASHED)
     if not results.periods:
         raise InputError(f"{app} has published no period with devices and an event-tracking component yet.")
-    summary = {"received": tally.received, "accepted": tally.accepted, "dropped": tally.dropped, "settings": settings}
-    results.write(out, summary=summary, title=app, notes=sorted(notes))
-    return Exported(len(results.periods), len(results.chronicle.events()), sorted(notes))
+    estimates = await client.call("GET", f"{path}/estimates", None, **window)
+    later = await client.call("GET", f"{path}/gaps", None, **window)  # and retention may overtake the first
+    gaps = list(dict.fromkeys(gaps + later))
+    if partial:
+        gaps.append(f"A region was missing in {counted(partial, 'period')}, while a node and its standby were away.")
+    if since:
+        gaps.append(f"This is only the last {since}, but the counts of fixes cover the whole run.")
+    counts = {"received": tally.received, "accepted": tally.accepted, "dropped": tally.dropped}
+    summary = counts | {"settings": settings, "gaps": gaps}
+    results.write(out, summary=summary, title=app, notes=sorted(notes), estimates=estimates)
+    return Exported(len(results.periods), len(results.chronicle.events()), len(estimates), sorted(notes), gaps)
 
 
 def _device_names(keys: Ints) -> list[str]:

@@ -18,6 +18,7 @@ from dense.units import SECOND_US
 from dense.web import wire
 
 if TYPE_CHECKING:
+    from dense.files.ids import Names
     from dense.files.trace import Trace
 
 BATCH_FIXES = 1 << 17
@@ -37,6 +38,7 @@ class Target:
     period_us: int
     ttl_us: int
     future_us: int  # the node drops fixes after this time
+    points: bool = False  # rows with no id are each a point of their own
 
     @classmethod
     async def of(cls, client: Client, app: str) -> Self:
@@ -60,6 +62,8 @@ async def send_trace(
     flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
     total, last_us, declared_us = Tally(), None, None
     dropped: Mapping[str, int] = trace.tally.reasons()
+    names = None if target.points and not trace.has_ids else trace.names
+    goal = {"last_us": _last_time(trace, target.future_us)}
 
     async def land() -> None:
         nonlocal total, last_us, declared_us
@@ -69,11 +73,11 @@ async def send_trace(
         progress("Sending", total.received / trace.tally.received)
         if target.replay and last_us is not None and declared_us != last_us - last_us % target.period_us:
             declared_us = last_us - last_us % target.period_us
-            await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us})
+            await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us, **goal})
 
     try:
         async for fixes in _batches(trace.blocks()) if speed is None else _paced(trace.blocks(), speed, target):
-            body = await asyncio.to_thread(_packed, fixes, trace, dropped)
+            body = await asyncio.to_thread(_packed, fixes, names, dropped)
             kept = np.searchsorted(fixes.time_us, target.future_us, "right")
             flight.append(
                 (asyncio.create_task(_post(client, target, body)), int(fixes.time_us[kept - 1]) if kept else None)
@@ -110,15 +114,28 @@ async def _publish(client: Client, target: Target, until_us: int) -> None:
             raise DenseError(f"Every fix is stored, but periods are not closing: {state['error']}")
 
 
-def _packed(fixes: Fixes, trace: "Trace", dropped: Mapping[str, int]) -> bytes:
+def _last_time(trace: "Trace", future_us: int) -> int:
+    """Of the fixes that the node will take."""
+    if trace.span_us[1] <= future_us:
+        return trace.span_us[1]
+    return max(int(block.time_us.max(where=block.time_us <= future_us, initial=-(2**62))) for block in trace.blocks())
+
+
+def _packed(fixes: Fixes, names: "Names | None", dropped: Mapping[str, int]) -> bytes:
+    if names is None:
+        return wire.pack_batch(fixes, None, dropped)
     devices, index = np.unique(fixes.device, return_inverse=True)
-    return wire.pack_batch(replace(fixes, device=index), trace.names(devices).to_list(), dropped)
+    return wire.pack_batch(replace(fixes, device=index), names(devices).to_list(), dropped)
 
 
 async def _batches(blocks: Iterator[Fixes]) -> AsyncIterator[Fixes]:
+    """An instant stays in one batch if it fits, since equal anonymous points count as two only there."""
     while (block := await asyncio.to_thread(next, blocks, None)) is not None:
-        for start in range(0, len(block), BATCH_FIXES):
-            yield block.take(slice(start, start + BATCH_FIXES))
+        while len(block) > BATCH_FIXES:
+            cut = int(np.searchsorted(block.time_us, block.time_us[BATCH_FIXES])) or BATCH_FIXES
+            yield block.take(slice(cut))
+            block = block.take(slice(cut, None))
+        yield block
 
 
 async def _paced(blocks: Iterator[Fixes], speed: float, target: Target) -> AsyncIterator[Fixes]:

@@ -32,7 +32,7 @@ def from_columns(
     columns: Mapping[int, pl.Series], roles: Roles, devices: pl.Series, reading: Reading, tally: Tally, where: str
 ) -> Batch:
     """Convert the wanted columns. `devices` is the id column, or what stands in for it."""
-    note_file_as_device(roles, tally)
+    note_ids(roles, reading, tally)
     by_role = {role: columns[column] for role, column in roles.at.items()}
     clock = by_role["time"]
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
@@ -69,9 +69,11 @@ def from_columns(
     return Batch(fixes, ids)
 
 
-def note_file_as_device(roles: Roles, tally: Tally) -> None:
+def note_ids(roles: Roles, reading: Reading, tally: Tally) -> None:
+    tally.has_ids.add("id" in roles.at)
     if roles.doubtful_id:
-        tally.note("No column is named like a device id, so each file is one device. If not, add --columns id=NAME.")
+        meaning = "each row is a point of its own" if reading.points else "each file is one device"
+        tally.note(f"No column is named like a device id, so {meaning}. If not, add --columns id=NAME.")
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:

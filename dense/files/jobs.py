@@ -180,7 +180,8 @@ class Reader:
     def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
         known = _known_roles(header, width, self.reading)
         roles = known or find_roles(header, width, self.reading, where)
-        if "id" not in roles.at and (not in_file or (roles.doubtful_id and not self.several_files)):
+        doubtful = roles.doubtful_id and not (self.several_files or self.reading.points)
+        if "id" not in roles.at and (doubtful or not in_file):
             alone = ", or --columns id=- if the file is one device" if in_file else ""
             raise InputError(
                 f"No column of {where} is named like a device id. It has {listed(roles.names)}. "

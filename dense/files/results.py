@@ -34,6 +34,11 @@ _EVENT_TYPES: dict[str, Any] = {
     **dict.fromkeys(("expected", "lat", "lon", "score", "area_m2", "peak_density", "median_fix_age_s"), pl.Float64),
     **dict.fromkeys(("merged_into", "split_from", "description", "geometry"), pl.String),
 }
+_ESTIMATE_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("period_end", "event", "component", "field", "statistic"), pl.String),
+    **dict.fromkeys(("value", "low", "high"), pl.Float64),
+    **dict.fromkeys(("answered", "asked", "size"), pl.Int64),
+}
 
 
 @codec.storable
@@ -93,8 +98,16 @@ class Results:
             rows = map(codec.unpack, msgpack.Unpacker(self._members, max_buffer_size=0))
             yield from self._tables(rows, Membership(_INTS, _INTS, _INTS, _FLOATS, _FLOATS))
 
-    def write(self, out: Path, *, summary: Mapping[str, Any], title: str, notes: Sequence[str] = ()) -> None:
-        """Write every file. `summary` has `received`, `accepted`, `dropped` and `settings`."""
+    def write(
+        self,
+        out: Path,
+        *,
+        summary: Mapping[str, Any],
+        title: str,
+        notes: Sequence[str] = (),
+        estimates: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        """Write every file. `summary` has `received`, `accepted`, `dropped`, `settings`, and any `gaps` to warn of."""
         from dense.report.page import write_report
 
         with replacing_results(out) as draft:
@@ -102,6 +115,11 @@ class Results:
             _write_csv(draft / "samples.csv", self.samples())
             if self._members is not None:
                 _write_csv(draft / "members.csv", self.members())
+            if estimates:
+                table = pl.DataFrame(estimates, schema=_ESTIMATE_TYPES)
+                table.with_columns(map(_as_inert_text, map(pl.col, ("field", "statistic")))).write_csv(
+                    draft / "estimates.csv"
+                )
             lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in features(self.chronicle.events()))
             (draft / "events.geojson").write_text(f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n')
             write_report(

@@ -16,7 +16,15 @@ from dense.errors import InputError, import_extra
 from dense.files.tally import Tally
 
 TASK_BYTES = 1 << 22
-RESULT_FILES = ("clusters.csv", "events.geojson", "samples.csv", "members.csv", "report.html", "summary.json")
+RESULT_FILES = (
+    "clusters.csv",
+    "events.geojson",
+    "samples.csv",
+    "members.csv",
+    "estimates.csv",
+    "report.html",
+    "summary.json",
+)
 
 
 class Format(Enum):

@@ -18,6 +18,7 @@ class Tally:
     month_first: int = 0  # dates such as 03/20/2021
     either_first: int = 0  # dates such as 03/04/2021
     date_only: int = 0  # rows from columns that hold no time of day
+    has_ids: set[bool] = field(default_factory=set)  # whether each file had an id column
     examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped, for the user to check
 
@@ -41,6 +42,7 @@ class Tally:
         self.month_first += other.month_first
         self.either_first += other.either_first
         self.date_only += other.date_only
+        self.has_ids |= other.has_ids
         self.examples = other.examples | self.examples
         for text in other.notes:
             self.note(text)
@@ -49,10 +51,12 @@ class Tally:
         """The drops, commonest first."""
         return {str(reason): rows for reason, rows in sorted(self.dropped.items(), key=lambda item: (-item[1], item))}
 
-    def sentence(self, devices: int) -> str:
+    def sentence(self, devices: int | None) -> str:
+        """`devices` is None for points."""
         dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in self.reasons().items())
         fixes = counted(self.accepted, "fix", "fixes")
-        read = f"Read {counted(self.received, 'row')}: {fixes} of {counted(devices, 'device')}"
+        kept = counted(self.accepted, "point") if devices is None else f"{fixes} of {counted(devices, 'device')}"
+        read = f"Read {counted(self.received, 'row')}: {kept}"
         return f"{read}; dropped {dropped}." if dropped else f"{read}."
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from dense.arrays import Ints
 from dense.files import plain
-from dense.files.batch import Batch, fixes_of, from_columns, note_file_as_device, sound_positions, wanted_columns
+from dense.files.batch import Batch, fixes_of, from_columns, note_ids, sound_positions, wanted_columns
 from dense.files.ids import id_table
 from dense.files.layout import Layout, join_clocks
 from dense.files.options import DAY_FIRST, MONTH_FIRST, Reading
@@ -54,7 +54,7 @@ def read_text(
             names = plain.ids_at(text, layout.separator, offsets[each])
         else:
             names = files["name"][np.searchsorted(ends, offsets[each], "right")]
-            note_file_as_device(roles, tally)
+        note_ids(roles, reading, tally)
         yield Batch(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):

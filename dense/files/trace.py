@@ -39,6 +39,10 @@ class Trace:
         """The times of the first and the last fix."""
         return int(min(run[0] for run in self.runs.marks)), int(max(run[-1] for run in self.runs.marks))
 
+    @property
+    def has_ids(self) -> bool:
+        return True in self.tally.has_ids
+
     def blocks(self) -> Iterator[Fixes]:
         """All the fixes, in time order. Fixes of one instant are in one block."""
         return filter(len, (self.runs.between(*window) for window in windows(self.runs.marks, BLOCK_ROWS)))

@@ -37,6 +37,8 @@ def judge(reading: Reading, tally: Tally) -> None:
             raise InputError(f"The date {examples['either_first']} is ambiguous: day or month first? {choose}")
     if tally.swappable > tally.accepted + tally.dropped[Drop.FILTERED]:
         _refuse_swap(reading, tally)
+    if reading.points and len(tally.has_ids) > 1:
+        raise InputError("Some files have an id column and some have none. Add --columns id=- to ignore the ids.")
     unread = f"The time {examples['time']} could not be read." if "time" in examples else ""
     if not tally.received:
         raise InputError("There are no rows to read.")

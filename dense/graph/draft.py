@@ -20,6 +20,9 @@ from dense.units import parse_duration_us
 
 MAX_COMPONENTS = 64
 
+_MOST_KEPT = 10**10
+_KEPT = {"wall": 256 * 10**6, "replay": _MOST_KEPT}  # a replay ends by itself, and is wanted whole
+
 
 def _check_zone(name: str) -> str:
     try:
@@ -46,7 +49,7 @@ class Header(BaseModel):
     clock: Literal["wall", "replay"] = "wall"
     deadline: Duration = "2s"
     keep: Duration = "30d"
-    keep_size: ByteSize = Field(ByteSize(256 * 10**6), ge=10**4, le=10**10)
+    keep_size: ByteSize | None = Field(None, ge=10**4, le=_MOST_KEPT)
     components: dict[str, Any] = Field(description="Start with one such as `gps: {use: gps-ingest}`")
 
 
@@ -98,7 +101,7 @@ class Draft:
             replay=header.clock == "replay",
             tz=header.tz,
             keep_us=parse_duration_us(header.keep),
-            keep_bytes=int(header.keep_size),
+            keep_bytes=int(header.keep_size or _KEPT[header.clock]),
             parts=[_with_stream(part, self.stream()) for part in parts],
         )
         for part in graph.having(Role.STEP):

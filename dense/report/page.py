@@ -40,7 +40,7 @@ def write_report(
     history = history_note(chronicle.history_needed_us)
     data = tables | {
         "summary": summary,
-        "alerts": [*filter(None, [history]), *left_out],
+        "alerts": [*summary.get("gaps", ()), *filter(None, [history]), *left_out],
         "notes": [note for note in notes if note != history],
         "backdrop": backdrop.packed(),
     }

@@ -63,10 +63,11 @@ def encode(message: object, *, packed: bool) -> bytes:
     return body
 
 
-def pack_batch(fixes: Fixes, ids: Sequence[str], dropped: Mapping[str, int] | None = None) -> bytes:
-    """A batch in its fastest form. `fixes.device` indexes `ids`."""
-    columns: dict[str, Any] = {"index": fixes.device, "time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
+def pack_batch(fixes: Fixes, ids: Sequence[str] | None, dropped: Mapping[str, int] | None = None) -> bytes:
+    """A batch in its fastest form. `fixes.device` indexes `ids`. With no ids, the fixes are anonymous points."""
+    columns: dict[str, Any] = {"time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
+    columns |= {} if ids is None else {"index": fixes.device}
     optional = {"speed": fixes.speed, "battery": fixes.battery}
     columns |= {name: column for name, column in optional.items() if not np.isnan(column).all()}
     arrays = {name: np.ascontiguousarray(column, PACKED[name]).data.cast("B") for name, column in columns.items()}
-    return encode({"id": list(ids), **arrays, "dropped": dict(dropped or {})}, packed=True)
+    return encode({"id": None if ids is None else list(ids), **arrays, "dropped": dict(dropped or {})}, packed=True)

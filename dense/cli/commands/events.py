@@ -1,6 +1,7 @@
 """`dense events`."""
 
 import json
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
@@ -43,6 +44,8 @@ def events(
                 say(*(_period_lines(data, as_json) if kind == "period" else _estimate_lines(data, as_json)))
         query: dict[str, str | int] = ({"since": since} if since else {}) | ({} if as_json else {"limit": _SHOWN})
         (print_json if as_json else _print_events)(await client.call("GET", f"{path}/events", None, **query))
+        for gap in await client.call("GET", f"{path}/gaps", None, **query):
+            print(f"Not whole: {gap}", file=sys.stderr)
 
     with_client(node, key, token, show)
 
@@ -85,10 +88,15 @@ def _estimate_lines(rows: list[dict[str, Any]], as_json: bool) -> list[str]:
         return [json.dumps({"what": "estimate", **row}) for row in rows]
     return [
         f"{row['period_end']}  estimate {row['event']}  {row['statistic']} of {row['field']}: {row['value']:.4g}"
-        + ("" if row["low"] is None else f" ({row['low']:.4g} to {row['high']:.4g})")
-        + f", from {row['answered']:,} of {row['asked']:,} asked"
+        + f"{_bounds(row['low'], row['high'])}, from {row['answered']:,} of {row['asked']:,} asked"
         for row in rows
     ]
+
+
+def _bounds(low: float | None, high: float | None) -> str:
+    if low is None:
+        return "" if high is None else f" (at most {high:.4g})"
+    return f" (at least {low:.4g})" if high is None else f" ({low:.4g} to {high:.4g})"
 
 
 def _place(event: dict[str, Any]) -> str:

@@ -38,7 +38,7 @@ def send(
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed {speed:g} is not a pace. Give a number above zero: 60 plays an hour in a minute.")
     target = with_client(node, key, token, lambda client: Target.of(client, name))
-    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
+    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format, points=target.points) as trace:
         if not target.replay and speed is not None:
             say(f"{name} follows the wall clock, so each fix is dated when it is sent.")
         elif not target.replay and trace.span_us[1] < time.time() * SECOND_US - target.ttl_us:
@@ -51,13 +51,18 @@ def send(
             tally = with_client(
                 node, key, token, lambda client: send_trace(client, target, trace, speed=speed, progress=progress)
             )
-        done = "stored and published" if target.replay else "stored"
-        say(f"{name} {done} {tally.accepted:,} fixes in {time.monotonic() - started:.1f} s.")
+        done = f"and published {tally.accepted - tally.late:,}" if target.replay else f"{tally.accepted:,}"
+        say(f"{name} stored {done} fixes in {time.monotonic() - started:.1f} s.")
         for reason, rows in tally.dropped.items():
             if by_node := rows - trace.tally.reasons().get(reason, 0):
                 say(f"The node dropped {by_node:,} more: {reason}.")
-        if tally.late:
-            say(f"{tally.late:,} came after their periods were sealed. Published periods never change.")
+        if tally.late and target.replay:
+            say(
+                f"{tally.late:,} more belong to periods that were already published, and those never change.",
+                f"Unless they are repeats, run afresh: dense stop {name}, submit again, and send all files together.",
+            )
+        elif tally.late:
+            say(f"{tally.late:,} came after their periods were sealed, so they count from the next one.")
 
 
 @app.command(rich_help_panel="Applications")
@@ -71,8 +76,10 @@ def export(
     key: KeyOption = None,
     token: TokenOption = None,
 ) -> None:
-    """Write an application's results as the files of `dense detect`."""
+    """Write an application's results as the files of `dense detect`, and its estimates."""
     from dense.client.export import export as write_files
 
     done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
-    say(f"Periods: {done.periods:,}. Events: {done.events:,}.", f"Report: {out / 'report.html'}", *done.notes)
+    estimates = f" Estimates: {done.estimates:,}." if done.estimates else ""
+    say(f"Periods: {done.periods:,}. Events: {done.events:,}.{estimates}", f"Report: {out / 'report.html'}")
+    say(*done.notes, *(f"Not whole: {gap}" for gap in done.gaps))

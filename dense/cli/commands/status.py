@@ -30,7 +30,7 @@ def status(
         say("", "No application is running. Start one with: dense submit app.yaml")
     for stream in cluster["streams"]:
         _print_stream(stream)
-    if cluster["apps"]:
+    if sampling := [one for one in cluster["apps"] if one["samplers"]]:
         say("")
         headings = [
             "Application",
@@ -42,7 +42,7 @@ def status(
             "Saved",
             "MB saved",
         ]
-        print_table(headings, map(_app_row, cluster["apps"]))
+        print_table(headings, map(_app_row, sampling))
     for one in cluster["apps"]:
         for name, part in one["components"].items():
             if part["error"]:
@@ -105,8 +105,6 @@ def _heard(stream: dict[str, Any]) -> str:
 
 
 def _app_row(one: dict[str, Any]) -> list[str]:
-    if not one["samplers"]:
-        return [one["name"], "-", "it samples nothing", *"-----"]
     latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
     counts = (f"{one[name]:,}" for name in ("readings", "missed", "readings_saved"))
     timing = f"{latency} / {_span(one['deadline_s'])}"

@@ -26,7 +26,7 @@
       el("h2", {}, "Settings"),
       Dense.facts(used.map(([name, value]) => [name, spell(value)])),
       ...(events.length ? data.notes : []).map((note) => el("p", {}, note)));
-    const alerts = events.length ? data.alerts : ["No gathering was found.", ...data.notes];
+    const alerts = events.length ? data.alerts : ["No gathering was found.", ...(data.summary.gaps ?? []), ...data.notes];
     byId("alerts").append(...alerts.map((alert) => el("p", { class: "alert" }, alert)));
   }
 

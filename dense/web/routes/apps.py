@@ -11,6 +11,7 @@ from dense.graph.attachments import MAX_ATTACHED_BYTES
 from dense.graph.document import MAX_GRAPH_BYTES
 from dense.runtime.apps import records
 from dense.runtime.screen import FUTURE_US
+from dense.web import gaps
 from dense.web.access import Access, check_stream
 from dense.web.bodies import STRICT, checked
 from dense.web.inlet import now_us
@@ -42,8 +43,14 @@ async def submit(call: Call) -> dict[str, Any]:
         }
     except ValueError:
         raise InputError("In JSON, give each file's content as base64.") from None
-    submitted = await call.site.apps.submit(sent["graph"], files, source=sent.get("source", "the graph"))
-    return {"app": submitted.app.describe(), "updated": submitted.updated, "notes": list(submitted.notes)}
+    site, before = call.site, {app.name: app for app in records.everything(call.site.peer.table)}
+    submitted = await site.apps.submit(sent["graph"], files, source=sent.get("source", "the graph"))
+    app, notes = submitted.app, list(submitted.notes)
+    if before.get(app.name, app).settings() != app.settings() and (latest := await site.apps.latest(app.name)):
+        await gaps.mark(site.peer, app.name, gaps.CHANGED, latest.end_us)
+        if app.graph.replay:
+            notes.append(f"Published periods stay as they are. To run afresh: dense stop {app.name}, and submit again.")
+    return {"app": app.describe(), "updated": submitted.updated, "notes": notes}
 
 
 @routes.add("GET", "/v1/apps", Access.READ)
@@ -68,7 +75,10 @@ async def stop_app(call: Call) -> dict[str, Any]:
 
 @routes.add("GET", "/v1/apps/{app}/input", Access.FEED)
 async def app_input(call: Call) -> dict[str, Any]:
-    """What a sender must know of an application: its stream, clock and period, and where the future starts."""
+    """What a sender must know of an application: its stream, clock and period, and where the future starts.
+
+    `points` is true if it clusters one-off points, so that rows with no id are each a point of their own.
+    """
     name = call.request.match_info["app"]
     if call.holder.stream is not None:
         known = records.lookup(call.site.peer.table, name)
@@ -83,6 +93,7 @@ async def app_input(call: Call) -> dict[str, Any]:
         "period_us": graph.period_us,
         "ttl_us": graph.ttl_us,
         "future_us": now_us() + FUTURE_US,
+        "points": any(part.use == "stream-clustering" for part in graph.parts),
     }
 
 

@@ -1,14 +1,19 @@
 """Our own API for fixes and readings, over plain HTTP."""
 
 import asyncio
+from typing import Annotated, NotRequired
 
 from aiohttp import web
-from pydantic import TypeAdapter, with_config
+from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from dense.presence import period_end
 from dense.regions.settle import Reach
+from dense.runtime.screen import FUTURE_US
+from dense.web import gaps
 from dense.web.access import Access
 from dense.web.bodies import STRICT, Fix, FixColumns, checked, is_one_fix
+from dense.web.inlet import now_us
 from dense.web.readings import Reading, ReadingsReceipt, take_readings
 from dense.web.receipts import Receipt, receipt, requests_for
 from dense.web.routing import Call, Routes, json_response
@@ -55,6 +60,7 @@ async def send_readings(call: Call) -> ReadingsReceipt:
 @with_config(STRICT)
 class Completion(TypedDict):
     until_us: int
+    last_us: NotRequired[Annotated[int, Field(description="The trace's last fix. Until then, exports say unfinished.")]]
 
 
 _COMPLETION = TypeAdapter(Completion)
@@ -63,8 +69,12 @@ _COMPLETION = TypeAdapter(Completion)
 @routes.add("POST", "/v1/complete/{stream}", Access.FEED, body=Completion)
 async def complete(call: Call) -> dict[str, int]:
     """Declare that a replay has sent every fix before `until_us`, so that the periods up to then may close."""
-    until_us = checked(_COMPLETION, await call.message())["until_us"]
-    await call.site.node.complete(call.request.match_info["stream"], _in_calendar(until_us))
+    site, stream, sent = call.site, call.request.match_info["stream"], checked(_COMPLETION, await call.message())
+    for flow in site.node.catalog.streams.get(stream, ()) if "last_us" in sent else ():
+        end_us = period_end(min(_in_calendar(sent["last_us"]), now_us() + FUTURE_US), flow.period_us)
+        for app in flow.users if flow.replay else ():
+            await gaps.mark(site.peer, app, gaps.EXPECTED, end_us)
+    await site.node.complete(stream, _in_calendar(sent["until_us"]))
     return {}
 
 

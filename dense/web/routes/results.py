@@ -15,7 +15,7 @@ from dense.events.period import Period
 from dense.runtime.apps import records
 from dense.runtime.apps.notices import Announcer, iso_time
 from dense.units import parse_duration_us
-from dense.web import wire
+from dense.web import gaps, wire
 from dense.web.access import Access
 from dense.web.failures import Rejection
 from dense.web.routing import Call, Routes
@@ -52,6 +52,12 @@ async def events(call: Call) -> dict[str, Any]:
     found = await asyncio.to_thread(chronicle.events)
     shown = await asyncio.to_thread(features, found.take(slice(None if limit is None else max(limit, 0))))
     return {"type": "FeatureCollection", "total": len(found), "features": shown}
+
+
+@routes.add("GET", "/v1/apps/{app}/gaps", Access.READ, query=_AFTER | _SINCE)
+async def list_gaps(call: Call) -> list[str]:
+    """What the history lacks, as sentences: deleted periods, changed settings, or an unfinished replay."""
+    return await gaps.describe(call.site, *await _start(call))
 
 
 @routes.add("GET", "/v1/apps/{app}/estimates", Access.READ, query=_AFTER | _SINCE)

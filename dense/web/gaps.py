@@ -1,0 +1,53 @@
+"""Why an application's history may not be what it seems. Whatever shows or exports the history also shows these."""
+
+from dense.errors import DenseError
+from dense.runtime.apps import records
+from dense.runtime.apps.notices import iso_time
+from dense.web.site import Site
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+# Marks on a history. Each is the end of a period, and only rises.
+TRIMMED = "trimmed"  # the last that retention has deleted
+CHANGED = "changed"  # the last that ran under other settings
+EXPECTED = "expected"  # the last that a replay's sender means to fill
+
+
+async def _marks(peer: Peer, app: str) -> dict[str, int]:
+    return {key.rpartition("/")[2]: int(value) for key, value in await peer.read(f"h/{app}/")}
+
+
+async def mark(peer: Peer, app: str, name: str, end_us: int) -> None:
+    if (await _marks(peer, app)).get(name, end_us - 1) < end_us:
+        await peer.commit({f"h/{app}/{name}": b"%d" % end_us})
+
+
+async def describe(site: Site, name: str, after_us: int | None) -> list[str]:
+    """A sentence for each gap in the periods after a time."""
+    app, latest = records.find(site.peer.table, name), await site.apps.latest(name)
+    if latest is None:
+        return []
+    marks = {what: us for what, us in (await _marks(site.peer, name)).items() if after_us is None or us > after_us}
+    gaps = []
+    if TRIMMED in marks:
+        gaps.append(
+            f"Periods up to {iso_time(marks[TRIMMED])} have been deleted. Raise keep or keep_size to hold more."
+        )
+    if CHANGED in marks and marks[CHANGED] > marks.get(TRIMMED, marks[CHANGED] - 1):
+        gaps.append(f"Periods up to {iso_time(marks[CHANGED])} ran under other settings than the present ones.")
+    if marks.get(EXPECTED, latest.end_us) > latest.end_us:
+        reached, wanted = iso_time(latest.end_us), iso_time(marks[EXPECTED])
+        gaps.append(f"The replay has not finished: it has reached {reached}, and its trace runs to {wanted}.")
+    if app.graph.replay and (late := max(latest.tally.late, await _late_so_far(site, app.flow))):
+        gaps.append(
+            f"{late:,} fixes came after their periods were published, and are missing unless they were repeats."
+        )
+    return gaps
+
+
+async def _late_so_far(site: Site, flow: str) -> int:
+    """With no leader, the history can still be read."""
+    try:
+        return sum(each.tally.late for each in await site.node.progress() if each.flow == flow)
+    except (DenseError, OverlayError):
+        return 0
