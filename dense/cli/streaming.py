@@ -17,7 +17,8 @@ import polars as pl
 from dense.arrays import Floats
 from dense.cli.console import announcing_compilation, say
 from dense.errors import InputError
-from dense.files.models import ALGORITHMS, read_model, replacing
+from dense.files.drafts import replacing
+from dense.files.models import ALGORITHMS, read_model
 from dense.files.table import Table
 from dense.online.choose import SAMPLE, choose_decay, choose_eps
 from dense.online.model import StreamModel

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dense.errors import InputError
+from dense.files.drafts import draft_in
 from dense.files.sources import RESULT_FILES
 
 FORMAT = "dense-results/1"
@@ -34,7 +35,7 @@ def replacing_results(out: Path) -> Iterator[Path]:
     """A hidden folder to write in. If the block succeeds, its files take the place of any earlier result."""
     earlier, fresh = check_folder(out), not out.exists()
     out.parent.mkdir(parents=True, exist_ok=True)
-    draft = (out.parent if fresh else out) / f".dense-draft-{os.urandom(4).hex()}"
+    draft = draft_in(out.parent if fresh else out)
     draft.mkdir()
     try:
         yield draft

@@ -1,13 +1,12 @@
 """A routine as a file: a line that names the format, then the packed routine, compressed and checksummed by zlib."""
 
-import os
 import zlib
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from dense import codec
 from dense.errors import InputError
 from dense.events.state import SavedRoutine
+from dense.files.drafts import replacing
 
 LARGEST_ROUTINE = 1 << 30  # unpacked; four times that of the most places that are kept
 
@@ -18,19 +17,13 @@ _HEADER = _NAME + b"1\n"
 def write_routine(path: Path, saved: SavedRoutine) -> None:
     """The file appears whole or not at all, readable by its owner only. It replaces nothing but an earlier routine."""
     try:
-        if path.exists():
+        if path.is_file():
             with path.open("rb") as earlier:
                 if earlier.read(len(_NAME)) not in (_NAME, b""):
                     raise InputError(f"{path} exists and is not a routine. Move it, or choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, prefix=".dense-draft-", delete=False) as draft:
-            try:
-                draft.write(encode_routine(saved))
-                draft.flush()
-                os.fsync(draft.fileno())
-                Path(draft.name).replace(path)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
+        with replacing(path, private=True) as file:
+            file.write(encode_routine(saved))
     except OSError as error:
         raise InputError(f"The routine cannot be saved as {path}: {error.strerror}.") from None
 
