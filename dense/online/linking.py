@@ -6,6 +6,7 @@ import numpy as np
 
 from dense.arrays import Bools, Floats, Ints
 from dense.clustering.lanes import lean_kernel
+from dense.clustering.space import root
 from dense.compiled import kernel
 from dense.online.distance import squared_distance
 from dense.online.rows import (
@@ -19,7 +20,9 @@ from dense.online.rows import (
     plane_key,
 )
 
-NECK = 1 / 3  # groups stay apart if their contact is less than this share of the narrower one's girth
+# Groups stay apart if their contact is under a share of the narrower one's girth. Light groups are given the benefit of
+# the doubt, since chance thins their contact as it does any small count.
+NECK, NECK_DOUBT, LEAST_NECK, MOST_NECK = 0.6, 0.9, 0.25, 0.45
 LONE_GIRTH = 0.36  # as a share of a micro-cluster's contact with itself. So two equal ones join up to 2 eps apart
 
 
@@ -70,22 +73,14 @@ def list_facing_pairs(
 
 
 @kernel
-def _root(parent: Ints, row: int) -> int:
-    while parent[row] != row:
-        parent[row] = parent[parent[row]]
-        row = parent[row]
-    return row
-
-
-@kernel
 def connect(core: Bools, first: Ints, second: Ints, closeness: Floats) -> Ints:
     """DBSCAN on rows: neighbouring cores share a cluster. Others join their closest core, the first on a tie."""
     count = len(core)
-    parent, anchor, closest = np.arange(count), np.full(count, NONE), np.zeros(count)
+    parent, anchor, closest = np.arange(count, dtype=np.int32), np.full(count, NONE), np.zeros(count)
     for pair in range(len(first)):
         row, other = first[pair], second[pair]
         if core[row] and core[other]:
-            parent[_root(parent, row)] = _root(parent, other)
+            parent[root(parent, row)] = root(parent, other)
         elif core[row] or core[other]:
             if core[row]:
                 row, other = other, row
@@ -93,7 +88,7 @@ def connect(core: Bools, first: Ints, second: Ints, closeness: Floats) -> Ints:
                 anchor[row], closest[row] = other, closeness[pair]
     for row in range(count):
         if core[row] or anchor[row] != NONE:
-            anchor[row] = _root(parent, row if core[row] else anchor[row])
+            anchor[row] = root(parent, row if core[row] else anchor[row])
     return anchor
 
 
@@ -167,11 +162,9 @@ def agglomerate(core: Bools, weight: Floats, around: Floats, starts: Ints, other
                 member = next_member[member]
             best, greatest = NONE, 0.0
             for other in touched[:neighbours]:
-                if (
-                    other != own
-                    and contact[other] > greatest
-                    and contact[other] >= NECK * min(girth[own], girth[other])
-                ):
+                narrower = min(girth[own], girth[other])
+                neck = min(max(NECK - NECK_DOUBT / np.sqrt(narrower), LEAST_NECK), MOST_NECK) * narrower
+                if other != own and contact[other] > greatest and contact[other] >= neck:
                     best, greatest = other, contact[other]
                 contact[other] = 0
             if best == NONE:

@@ -1,5 +1,7 @@
 """RTDBStream (Reddy and Bindu): micro-clusters, with a grid for the points that fit none."""
 
+import numpy as np
+
 from dense.arrays import Ints
 from dense.online.learning import CELLS
 from dense.online.linking import agglomerate, density, list_contacts
@@ -25,7 +27,10 @@ class RTDBStream(StreamModel):
 
     @staticmethod
     def _link(summary: Summary) -> Ints:
+        """Linking leans towards the denser places, so that what is left of a faded shape is a neck, not a bridge."""
         weight, pairs = summary.weights, summary.pairs()
         around = density(weight, *pairs)
         core = (around >= summary.settings.mu) & (summary.rows["kind"] == MICRO)
+        weight *= np.sqrt(around / float(summary.settings.mu))
+        around = density(weight, *pairs)
         return agglomerate(core, weight, around, *list_contacts(core, weight, around, *pairs))

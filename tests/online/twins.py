@@ -83,11 +83,22 @@ def connect(cores, pairs):
     return clusters
 
 
-def agglomerate(weight, pairs, mu):
+def density(weight, pairs):
     around = dict(weight)
     for (a, b), closeness in pairs.items():
         around[a] += closeness * weight[b]
+    return around
+
+
+def neck(girth):
+    return girth * min(max(0.6 - 0.9 / math.sqrt(girth), 0.25), 0.45)
+
+
+def agglomerate(weight, pairs, mu):
+    around = density(weight, pairs)
     clusters = {row: {row} for row in weight if around[row] >= mu}
+    weight = {row: weight[row] * math.sqrt(around[row] / mu) for row in weight}
+    around = density(weight, pairs)
     girth = {row: 0.36 * weight[row] ** 2 / around[row] for row in clusters}
     waiting, limit = list(clusters), min((weight[row] for row in clusters), default=0)
 
@@ -101,7 +112,7 @@ def agglomerate(weight, pairs, mu):
             if sum(weight[row] for row in clusters[own]) <= limit:
                 waiting.remove(own)
                 contacts = {other: contact(own, other) for other in clusters if other != own}
-                wide = [other for other in contacts if contacts[other] >= min(girth[own], girth[other]) / 3]
+                wide = [other for other in contacts if contacts[other] >= neck(min(girth[own], girth[other]))]
                 if wide:
                     best = max(wide, key=contacts.get)
                     clusters[best] |= clusters.pop(own)
