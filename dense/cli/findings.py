@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dense.cli.console import print_table, say
+from dense.units import SECOND_US, format_duration
 
 if TYPE_CHECKING:
     from dense.replay.detection import Detection
@@ -17,7 +18,6 @@ _WIDE = 90  # columns that the whole table needs
 def print_findings(found: "Detection") -> None:
     """What was read, the settings, the notes, and a table of the top events."""
     from dense.events.period import Kind, event_name
-    from dense.units import format_duration
 
     read, settings, totals = found.overview()
     say(read, settings, *(f"  {note}" for note in found.notes), totals)
@@ -28,7 +28,7 @@ def print_findings(found: "Detection") -> None:
             event_name(top.event[row]),
             Kind(top.kind[row]).name.lower(),
             f"{(epoch + timedelta(microseconds=int(top.peak_us[row]))).astimezone(ZoneInfo(tz)):%Y-%m-%d %H:%M}",
-            format_duration(int(top.end_us[row] - top.start_us[row]) + found.settings.period_us),
+            _lasted(int(top.end_us[row] - top.start_us[row]) + found.settings.period_us),
             f"{top.peak_size[row]:,}",
             f"{top.expected[row]:,.0f}".replace("nan", "-"),
             f"{top.score[row]:.1f}",
@@ -43,3 +43,9 @@ def print_findings(found: "Detection") -> None:
         say("", f"Top events, with times in {tz}:")
         print_table(table[0], table[1:])
         say("")
+
+
+def _lasted(us: int) -> str:
+    """17h35m rather than 1055m."""
+    rest_us = us % (3600 * SECOND_US)
+    return "".join(format_duration(part) for part in (us - rest_us, rest_us) if part)

@@ -122,6 +122,7 @@ def detect(
         notes = [*replay.tally.notes, *settings.chosen.values()]
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
+            notes.append("" if tz else _zone_note(float(results.chronicle.events().lon[0])))
         elif summary["clusters"]:
             notes.append("Nothing was found: every cluster lies in a zone to ignore.")
         else:
@@ -160,6 +161,14 @@ def _summary(replay: Replay, reading: Reading, settings: Settings, results: Resu
         "clusters": sum(len(period.clusters) for period in results.periods),
         "events": count_kinds(results),
     }
+
+
+def _zone_note(lon: float) -> str:
+    """For a run with no `tz`. Empty where UTC is near enough to local time."""
+    if (hours := abs(round(lon / 15))) < 2:
+        return ""
+    way = "ahead" if lon > 0 else "behind"
+    return f"Times and weekends are in UTC, and solar time here is {hours} hours {way}. Give --tz for local time."
 
 
 def _title(source: Any) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from dense.errors import InputError
+from dense.events.features import features
 from dense.events.period import Kind
 from dense.files.results import Results
 from dense.files.tally import Tally, counted
@@ -50,6 +51,11 @@ class Detection:
         """None, unless members were asked for."""
         tables = list(self.results.members())
         return pl.concat(tables) if tables else None
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """The content of events.geojson, so `geopandas.GeoDataFrame.from_features(result, crs=4326)` works."""
+        return {"type": "FeatureCollection", "features": features(self.results.chronicle.events())}
 
     def write(self, out: str | os.PathLike[str]) -> Path:
         """Write the result files into a folder, and return the report's path."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from dense.arrays import Floats
 from dense.errors import InputError
+from dense.events.fleet import DAY_US, HISTORY_US
 from dense.fixes import Fixes
 from dense.tuning import survey
 from dense.tuning.spacing import core_distances_m, neighbour_counts
@@ -29,6 +30,7 @@ COUNTS = [2, 3, 4, 5, 6, 8, *(step * 10**power for power in range(5) for step in
 _PERIODS = 200  # enough to follow an event through a short trace
 _LONG_PERIOD_US = 10 * _MINUTE_US  # short enough to follow one through a long trace
 _CONTRAST = 4  # how many times denser a core stands than the usual device
+_ROUTINE_CONTRAST = 2  # suffices once a routine hides the everyday clusters, and a wider eps sees looser gatherings
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,10 @@ def choose(
     if not len(fixes):
         raise InputError("There are no fixes to choose settings from. Give --eps, --min-points, --period and --ttl.")
     total, fixes, reasons = max(total, len(fixes)), survey.stretch(fixes), {}
+    span_us = survey.span_us(fixes) * total // len(fixes)
     rhythm = survey.rhythm(fixes) if period_us is None or ttl_us is None else None
     if period_us is None:
-        period_us, why = _period_us(rhythm, survey.span_us(fixes) * total // len(fixes), ttl_us)
+        period_us, why = _period_us(rhythm, span_us, ttl_us)
         reasons["period"] = f"Chose --period {format_duration(period_us)}: {why}."
     if ttl_us is None:
         ttl_us, why = _ttl_us(rhythm, period_us)
@@ -69,7 +72,7 @@ def choose(
         min_points, why = _min_points(crowds, eps)
         reasons["min_points"] = f"Chose --min-points {min_points}: {why}."
     if eps is None:
-        eps, why = _eps(crowds, min_points)
+        eps, why = _eps(crowds, min_points, _ROUTINE_CONTRAST if span_us > HISTORY_US + DAY_US else _CONTRAST)
         reasons["eps"] = f"Chose --eps {eps}: {why}."
     return Choice(eps, min_points, period_us, ttl_us, reasons)
 
@@ -109,8 +112,8 @@ def _min_points(crowds: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
     return least, f"about {online:,} {'device is' if online == 1 else 'devices are'} present at a time"
 
 
-def _eps(crowds: Sequence[Fixes], min_points: int) -> tuple[Radius, str]:
-    """A radius at which a core is several times denser than the usual device, unless that is itself in a crowd."""
+def _eps(crowds: Sequence[Fixes], min_points: int, contrast: int) -> tuple[Radius, str]:
+    """A radius at which a core is `contrast` times denser than the usual device, unless that is itself in a crowd."""
     group = max(min_points, 2)
     distances = [core_distances_m(crowd, group) for crowd in crowds if len(crowd) >= group]
     if not distances:
@@ -119,7 +122,7 @@ def _eps(crowds: Sequence[Fixes], min_points: int) -> tuple[Radius, str]:
     fact = f"the usual device has {group} within {Radius(float(f'{usual_m:.2g}'))}"
     if _all_in_even_crowds(distances, usual_m, group):
         return Radius(_nearest(RADII_M, 2.5 * usual_m)), f"{fact} and stands in a crowd, which this keeps whole"
-    eps_m = _nearest(RADII_M, usual_m / math.sqrt(_CONTRAST))
+    eps_m = _nearest(RADII_M, usual_m / math.sqrt(contrast))
     if eps_m >= usual_m:
         return Radius(eps_m), f"{fact}, and GPS cannot tell much finer distances"
     return Radius(eps_m), f"{fact}, so a cluster is about {(usual_m / eps_m) ** 2:.0f} times as dense as usual"

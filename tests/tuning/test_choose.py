@@ -55,6 +55,11 @@ def test_the_choice_follows_the_scale_of_the_trace(scale, gap_s):
     assert choice.reasons["eps"].startswith(f"Chose --eps {choice.eps}: ")
 
 
+def test_a_trace_long_enough_for_a_routine_gets_a_wider_eps():
+    short, long = (choose(town(gap_s=3600, reports=hours)).eps.value for hours in (60, 100))
+    assert 1.2 * short < long < 1.7 * short
+
+
 def test_order_keys_repeats_and_wild_dates_change_nothing():
     fixes, rng = town(), np.random.default_rng(1)
     wild = Fixes.of(device=[1, 2], time_us=[0, 4 * 10**15], lat=[51, 51], lon=[4, 4])

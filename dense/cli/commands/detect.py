@@ -34,7 +34,7 @@ def _starting_quickly() -> Iterator[None]:
     """Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short run."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while the files are parsed
     usual = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     try:
         yield

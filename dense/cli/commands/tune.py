@@ -24,10 +24,10 @@ def tune(
         int | None, typer.Option(metavar="N", min=1, help="Devices within it that make a core.", rich_help_panel=_HELD)
     ] = None,
     period: Annotated[
-        str | None, typer.Option(metavar="TIME", help="How often to look, such as 10m.", rich_help_panel=_HELD)
+        str | None, typer.Option(metavar="DURATION", help="How often to look, such as 10m.", rich_help_panel=_HELD)
     ] = None,
     ttl: Annotated[
-        str | None, typer.Option(metavar="TIME", help="How long a fix counts, such as 20m.", rich_help_panel=_HELD)
+        str | None, typer.Option(metavar="DURATION", help="How long a fix counts, such as 20m.", rich_help_panel=_HELD)
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for tune.png.")] = Path(),
     columns: ColumnsOption = None,
