@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
+from dense.arrays import Bools, Floats, Ints
 from dense.codec import storable
 from dense.units import METRES_PER_DEGREE
 
@@ -39,6 +39,17 @@ def corners(code: Ints) -> tuple[Floats, Floats]:
     bit = np.arange(DEPTH)
     north, east = (((code[:, None] >> (2 * bit + odd) & 1) << bit).sum(axis=1) / 2**DEPTH for odd in (1, 0))
     return north * 180 - 90, east * 360 - 180
+
+
+def _apart(lon: Floats, other: float) -> Floats:
+    apart = np.abs(lon - other)
+    return np.minimum(apart, 360 - apart)
+
+
+def _sideways(reach: float, lat: Floats) -> Floats:
+    """How far in longitude a circle about each latitude extends. Its `reach` is in degrees too."""
+    spread = math.sin(math.radians(min(reach, 90))) / np.cos(np.radians(lat))
+    return np.where(spread < 1, np.degrees(np.arcsin(np.minimum(spread, 1))), 180)
 
 
 @storable
@@ -98,16 +109,16 @@ class Plan:
             return {}
         rise = reach_m / METRES_PER_DEGREE * (1 + 1e-9) + 1e-9
         west, south, east, north = self.bounds.T
-        steepest = np.cos(np.radians(np.maximum(np.abs(south), np.abs(north))))
-        spread = math.sin(math.radians(min(rise, 90))) / steepest
-        half_width = (east - west) / 2 + np.where(spread < 1, np.degrees(np.arcsin(np.minimum(spread, 1))), 180)
+        middle, half_width = (west + east) / 2, (east - west) / 2
         by_lat = np.argsort(lat)
-        first, last = np.searchsorted(lat[by_lat], [south - rise, north + rise])
-        found: dict[int, list[Ints]] = {}
-        for tile in np.flatnonzero((self.owners != skip) & (first < last)):
-            rows = by_lat[first[tile] : last[tile]]
-            apart = np.abs(lon[rows] - (west[tile] + east[tile]) / 2)
-            rows = rows[np.minimum(apart, 360 - apart) <= half_width[tile]]
-            if len(rows):
-                found.setdefault(int(self.owners[tile]), []).append(rows)
-        return {region: np.unique(np.concatenate(parts)) for region, parts in sorted(found.items())}
+        lat, lon = lat[by_lat], lon[by_lat]
+        first, last = np.searchsorted(lat, [south - rise, north + rise])
+        sideways = _sideways(rise, lat)  # by device: by tile, one that touches a pole would reach every longitude
+        in_reach = _apart(middle, (lon.min() + lon.max()) / 2) <= half_width + np.ptp(lon) / 2 + sideways.max()
+        found: dict[int, Bools] = {}
+        for tile in np.flatnonzero((self.owners != skip) & (first < last) & in_reach).tolist():
+            band, region = slice(first[tile], last[tile]), int(self.owners[tile])
+            if region not in found:
+                found[region] = np.zeros(len(lat), np.bool_)
+            found[region][band] |= _apart(lon[band], middle[tile]) <= half_width[tile] + sideways[band]
+        return {region: np.sort(by_lat[close]) for region, close in sorted(found.items()) if close.any()}
