@@ -20,6 +20,7 @@ from dense.runtime.closing.orders import EMPTY, Progress, Shard
 from dense.runtime.closing.post import together
 from dense.runtime.flow import COMPLETE, FLOWS, progress_prefix
 from dense.runtime.refusals import Unavailable
+from dense.runtime.remote import ask, serve
 from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
@@ -43,22 +44,21 @@ def serve_backups(peer: Peer) -> None:
         with closing(peer.disk.snapshot("flows")) as database:
             return job(database, *arguments)
 
-    async def waiting(sender: str, body: bytes) -> bytes:
-        flow, after = codec.unpack(body)
+    async def waiting(flow: str, after: batches.BatchKey | None) -> bytes:
         return codec.pack(await peer.offload(reading, batches.page, flow, (), after))
 
-    async def shard(sender: str, body: bytes) -> bytes:
-        return await peer.offload(reading, _checkpoint, *codec.unpack(body))
+    async def shard(flow: str, wanted: Shard) -> bytes:
+        return await peer.offload(reading, _checkpoint, flow, wanted)
 
-    async def cut(sender: str, body: bytes) -> bytes:
+    async def cut() -> tuple[list[Row], dict[str, str]]:
         await peer.commit({})
         if not peer.holds_all:
             raise Unavailable("The cluster's leader has changed.")
-        return codec.pack(_cut(peer))
+        return _cut(peer)
 
-    peer.handle("backup.batches", waiting)
-    peer.handle("backup.shard", shard)
-    peer.handle("backup.cut", cut)
+    serve(peer, "backup.batches", waiting)
+    serve(peer, "backup.shard", shard)
+    serve(peer, "backup.cut", cut)
 
 
 async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
@@ -87,7 +87,7 @@ async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
 async def _batches(peer: Peer, node: str, flow: str) -> AsyncIterator[bytes]:
     after = None
     while True:
-        packed = await peer.call(node, "backup.batches", codec.pack([flow, after]), timeout=_TIMEOUT_S)
+        packed = await ask(peer, node, "backup.batches", flow, after, timeout=_TIMEOUT_S)
         yield packed
         if len(packed) < _LAST_PAGE_BYTES:
             return
@@ -99,12 +99,12 @@ async def _state(peer: Peer) -> tuple[list[Row], dict[str, str], list[bytes]]:
     for _ in range(_CUT_ATTEMPTS):
         if peer.leader is None:
             raise Unavailable("The cluster has no leader just now.")
-        rows, last_keys = codec.unpack(await peer.call(peer.leader, "backup.cut", b"", timeout=_TIMEOUT_S))
+        rows, last_keys = await ask(peer, peer.leader, "backup.cut", timeout=_TIMEOUT_S)
         table, asking = dict(rows), []
         for flow in (key.removeprefix(FLOWS) for key in table if key.startswith(FLOWS)):
             progress = codec.unpack(table[progress_key(flow)]) if progress_key(flow) in table else Progress()
             asking += [(_keeper(peer, shard), flow, shard) for shard in progress.shards if shard.version != EMPTY]
-        calls = [peer.call(node, "backup.shard", codec.pack(what), timeout=_TIMEOUT_S) for node, *what in asking]
+        calls = [ask(peer, node, "backup.shard", *what, timeout=_TIMEOUT_S) for node, *what in asking]
         if all(shards := await together(calls)):
             return rows, last_keys, shards
     raise Unavailable("Periods are closing too fast to be copied. Try again when the replay has ended.")

@@ -16,6 +16,7 @@ from dense.arrays import Ints
 from dense.fixes import Fixes
 from dense.regions.plan import DEPTH, codes
 from dense.report.backdrop import Backdrop
+from dense.runtime import remote
 from dense.runtime.node import Node
 from dense_overlay.peer import Peer
 
@@ -78,8 +79,8 @@ def serve(peer: Peer, node: Node) -> None:
     """Look at some of this node's devices after each period, and answer for what has been seen."""
     seen: dict[str, Footfall] = {}  # by stream
 
-    async def answer(sender: str, body: bytes) -> bytes:
-        return codec.pack(seen.get(body.decode(), Footfall()).crowded())
+    async def answer(stream: str) -> Footfall:
+        return seen.get(stream, Footfall()).crowded()
 
     async def watch() -> None:
         looked_at: dict[str, int | None] = {}  # by stream: the period
@@ -96,19 +97,19 @@ def serve(peer: Peer, node: Node) -> None:
                     seen[stream] = await peer.offload(seen.get(stream, Footfall()).with_fixes, some)
                     looked_at[stream] = end_us
 
-    peer.handle(_METHOD, answer)
+    remote.serve(peer, _METHOD, answer)
     peer.spawn(watch())
 
 
 async def backdrop(peer: Peer, stream: str) -> dict[str, Any]:
     """From every node that answers."""
-    asked = (peer.call(node, _METHOD, stream.encode(), timeout=2) for node, one in peer.members.items() if one.alive)
-    answers = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, bytes)]
+    asked = (remote.ask(peer, node, _METHOD, stream, timeout=2) for node, one in peer.members.items() if one.alive)
+    answers = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, Footfall)]
 
     def combine() -> dict[str, Any]:
         whole = Footfall()
         for answer in answers:
-            whole = whole.merged(codec.unpack(answer))
+            whole = whole.merged(answer)
         return whole.packed()
 
     return await asyncio.to_thread(combine)

@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from dense import codec
 from dense.errors import DenseError
 from dense.runtime.apps.notices import iso_time
+from dense.runtime.remote import ask, serve
 from dense.runtime.status import FlowStatus
 from dense.units import format_duration
 from dense.web.site import Site
@@ -25,10 +25,10 @@ _NO_LEADER = "The cluster has no leader that this node can reach. A majority of 
 def serve_loads(peer: Peer) -> None:
     """Only the leader knows every node's load, so the others ask it."""
 
-    async def loads(sender: str, body: bytes) -> bytes:
-        return codec.pack({node: asdict(load) for node, load in peer.loads.items()})
+    async def loads() -> dict[str, dict[str, Any]]:
+        return {node: asdict(load) for node, load in peer.loads.items()}
 
-    peer.handle(_LOADS, loads)
+    serve(peer, _LOADS, loads)
 
 
 async def cluster_status(site: Site) -> dict[str, Any]:
@@ -58,7 +58,7 @@ async def cluster_status(site: Site) -> dict[str, Any]:
 async def _loads(peer: Peer) -> dict[str, dict[str, Any]]:
     if peer.leader is None:
         raise Unreachable("no leader")
-    loads: dict[str, dict[str, Any]] = codec.unpack(await peer.call(peer.leader, _LOADS, b""))
+    loads: dict[str, dict[str, Any]] = await ask(peer, peer.leader, _LOADS)
     return loads
 
 
