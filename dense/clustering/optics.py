@@ -11,7 +11,7 @@ from dense.arrays import Ints
 from dense.clustering.estimator import Estimator
 from dense.clustering.inputs import LONGEST, plane_columns, plane_length, whole_number
 from dense.clustering.ordering import Ordering, order
-from dense.clustering.space import NOISE, plane
+from dense.clustering.space import NOISE
 from dense.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class OPTICS(Estimator):
     """Orders an (n, 2) table so that its clusters at every radius up to `max_eps` can be read off.
 
     `fit` sets `ordering_`, and by row `core_distances_`, `reachability_` and `predecessor_`, all as scikit-learn does.
-    `labels_` is the cut at `eps`, or at `max_eps` if that is None. The cost grows with the pairs within `max_eps`.
+    `labels_` is the cut at `eps`, or at `max_eps` if that is None.
 
     >>> model = OPTICS(max_eps=5, min_samples=2).fit([[0, 0], [1, 0], [4, 0], [5, 0]])
     >>> model.labels_.tolist(), model.cut(2).tolist()
@@ -39,7 +39,7 @@ class OPTICS(Estimator):
         first, second = plane_columns(X)
         found = Ordering(np.empty(0, np.int64), first, second, np.empty(0, np.int64))
         if len(first):
-            found = order(plane(reach), first, second, min_samples)
+            found = order(reach, first, second, min_samples)
         self.ordering_, self.core_distances_, self.reachability_, self.predecessor_ = found
         self._reach = reach
         self.labels_ = self.cut(self.max_eps if self.eps is None else self.eps)

@@ -1,4 +1,4 @@
-"""OPTICS on a grid: each point's core distance, and a walk that always goes on to the most reachable point.
+"""OPTICS on grids: each point's core distance, and a walk that always goes on to the most reachable point.
 
 Distances stay squared until the end. Ties go to the earlier row, as in scikit-learn.
 """
@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.arrays import Floats, Ints
-from dense.clustering.grid import Grid, build
+from dense.clustering.frontier import Frontier, pop, rise
+from dense.clustering.grid import Grid
 from dense.clustering.lanes import LANES, append, lean_kernel, routine, step, within
-from dense.clustering.space import NONE, Int32s, Space, point_at, squared
+from dense.clustering.levels import Levels, grids_for, search, stacked, take_out
+from dense.clustering.space import NONE, Int32s, point_at, squared
 from dense.clustering.threads import in_parts
 
 
@@ -22,43 +24,41 @@ class Ordering(NamedTuple):
     predecessors: Ints
 
 
-class _Frontier(NamedTuple):
-    """A binary heap of the places reached but not yet visited, least (reach, row) first."""
+def order(reach: float, first: Floats, second: Floats, min_points: int) -> Ordering:
+    """Order one or more positions on the plane."""
+    size, cores = len(first), np.full(len(first), math.inf)
+    limits, grids = map(list, zip(*grids_for(reach, first, second, roomy=500 + 30 * min_points), strict=True))
+    for limit, grid in zip(limits, grids, strict=True) if min_points <= size else ():
+        cores[grid.rows] = _measured(grid, limit, min_points, cores[grid.rows])
+    rows, names, visited, sources = grids[0].rows, *np.full((3, size), NONE)
+    names[rows] = np.arange(size)
+    frontier = Frontier(np.empty(size, np.int32), np.full(size, NONE, np.int32), np.full(size, math.inf), rows)
+    scratch = np.empty(size + LANES, np.int32), np.zeros(len(grids), np.int64)
+    _walk(stacked(limits, grids), grids[0].points, cores[rows], names, frontier, *scratch, visited, sources)
+    return Ordering(rows[visited].astype(np.int64), np.sqrt(cores), np.sqrt(frontier.reach[names]), sources[names])
 
-    heap: Int32s
-    where: Int32s  # each place's index in the heap, or NONE
-    reach: Floats  # by place
-    rows: Int32s
 
-
-def order(space: Space, first: Floats, second: Floats, min_points: int) -> Ordering:
-    """Order one or more positions."""
-    size, limit = len(first), space.reach * space.reach
-    grid, cores = build(space, first, second), np.full(size, math.inf)
-
+def _measured(grid: Grid, limit: float, min_points: int, cores: Floats) -> Floats:
     def measure(start: int, stop: int) -> None:
         room = 2 * min_points + 256
         found, scratch = np.empty(room + LANES, np.int32), np.empty((2, room + LANES))
         _core_distances(grid, limit, min_points, found, scratch, cores, start, stop)
 
-    if min_points <= size:
-        in_parts(measure, len(grid.windows))
-    places, visited, sources = np.empty(size, np.int64), np.empty(size, np.int64), np.full(size, NONE)
-    places[grid.rows] = np.arange(size)
-    blocks = np.repeat(np.arange(len(grid.windows)), np.diff(grid.starts))
-    frontier = _Frontier(np.empty(size, np.int32), np.full(size, NONE, np.int32), np.full(size, math.inf), grid.rows)
-    _walk(grid, limit, blocks, cores, places, frontier, np.empty(size + LANES, np.int32), visited, sources)
-    return Ordering(visited, np.sqrt(cores[places]), np.sqrt(frontier.reach[places]), sources[places])
+    in_parts(measure, len(grid.windows))
+    return cores
 
 
 @lean_kernel
 def _core_distances(
     grid: Grid, limit: float, rank: int, found: Int32s, scratch: Floats, cores: Floats, start: int, stop: int
 ) -> None:
-    """Whenever the candidates fill `found`, keep only those nearer than the best answer so far."""
+    """Whenever the candidates fill `found`, keep only those nearer than the best answer so far.
+
+    Cores that are finite already are kept.
+    """
     for block in range(start, stop):
         for place in range(grid.starts[block], grid.starts[block + 1]):
-            size, bound = 0, limit
+            size, bound = 0, limit if cores[place] == math.inf else -1.0
             for run in range(0, 6, 2):
                 at, end = grid.windows[block, run], grid.windows[block, run + 1]
                 while at < end and bound >= 0:
@@ -103,66 +103,42 @@ def _select(values: Floats, size: int, rank: int) -> float:
 
 @lean_kernel
 def _walk(
-    grid: Grid,
-    limit: float,
-    blocks: Ints,
+    levels: Levels,
+    points: Floats,
     cores: Floats,
-    places: Ints,
-    frontier: _Frontier,
+    names: Ints,
+    frontier: Frontier,
     found: Int32s,
+    searched: Ints,
     visited: Ints,
     sources: Ints,
 ) -> None:
-    """A visited point is moved to infinity, where searches no longer find it. That spoils the grid."""
-    points, waiting, row = grid.points, 0, 0
+    """A wider search can only offer what lies beyond a finer one's reach, so it waits until nothing nearer is left.
+
+    By then most of a crowd has been visited and taken out. `searched` counts the visits that each level has served.
+    """
+    waiting = row = 0
     for turn in range(len(visited)):
         if waiting:
             waiting -= 1
-            place = _pop(frontier, waiting)
+            visited[turn] = pop(frontier, waiting)
         else:
-            while points[0, places[row]] == math.inf:
+            while frontier.where[names[row]] != NONE:  # it stays set once a point has been reached
                 row += 1
-            place = places[row]
-        centre, size = point_at(points, place), 0
-        visited[turn], points[0, place] = grid.rows[place], math.inf
-        for run in range(0, 6 if cores[place] < math.inf else 0, 2):
-            end = grid.windows[blocks[place], run + 1]
-            for at in range(grid.windows[blocks[place], run], end, LANES):
-                size = append(found, size, at, within(points, at, end, centre, limit))
-        for entry in range(size):
-            other = found[entry]
-            reach = max(cores[place], squared(centre, point_at(points, other)))
-            if reach < frontier.reach[other]:
-                frontier.reach[other], sources[other] = reach, grid.rows[place]
-                new = frontier.where[other] == NONE
-                _rise(frontier, other, waiting if new else frontier.where[other])
-                waiting += new
-
-
-@step
-def _sooner(frontier: _Frontier, place: int, other: int) -> bool:
-    mine, theirs = frontier.reach[place], frontier.reach[other]
-    return bool((mine < theirs) | ((mine == theirs) & (frontier.rows[place] < frontier.rows[other])))
-
-
-@step
-def _rise(frontier: _Frontier, place: int, at: int) -> None:
-    """Put a place in the heap, at the gap `at` or above it."""
-    heap, where = frontier.heap, frontier.where
-    while at and _sooner(frontier, place, heap[(at - 1) >> 1]):
-        heap[at] = heap[(at - 1) >> 1]
-        where[heap[at]], at = at, (at - 1) >> 1
-    heap[at], where[place] = place, at
-
-
-@step
-def _pop(frontier: _Frontier, left: int) -> int:
-    """Take the first place, leaving `left`. The gap sinks to a leaf, and the last place rises from there."""
-    heap, first, at = frontier.heap, frontier.heap[0], 0
-    while 2 * at + 1 < left:
-        child = 2 * at + 1
-        child += (child + 1 < left) & _sooner(frontier, heap[child + 1], heap[child])
-        heap[at], frontier.where[heap[child]] = heap[child], at
-        at = child
-    _rise(frontier, heap[left], at)
-    return int(first)
+            visited[turn], row = names[row], row + 1
+        take_out(levels, visited[turn])
+        for level in range(len(levels.limits)):
+            for name in visited[searched[level] : turn + 1]:
+                centre = point_at(points, name)
+                size = search(levels, level, name, centre, found) if cores[name] <= levels.limits[level] else 0
+                for entry in range(size):
+                    other = levels.names[level, found[entry]]
+                    reach = max(cores[name], squared(centre, point_at(points, other)))
+                    if reach < frontier.reach[other]:
+                        frontier.reach[other], sources[other] = reach, frontier.rows[name]
+                        new = frontier.where[other] == NONE
+                        rise(frontier, other, waiting if new else frontier.where[other])
+                        waiting += new
+            searched[level] = turn + 1
+            if waiting and frontier.reach[frontier.heap[0]] <= levels.limits[level]:
+                break

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import sklearn.cluster
@@ -7,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 import dense
+from dense.clustering import levels
 from tests.clustering.naive import canonical, seeds
 
 
@@ -20,6 +23,20 @@ def test_it_matches_scikit_learn(seed, max_eps, min_samples, lattice):
     ours, theirs = dense.OPTICS(**options).fit(X), sklearn.cluster.OPTICS(**options, cluster_method="dbscan").fit(X)
     for name in ("ordering_", "core_distances_", "reachability_", "predecessor_", "labels_"):
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name), abs=1e-12), name
+
+
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([3, 40, np.inf]), st.integers(1, 12), st.sampled_from([0, 1, 9]))
+def test_finer_grids_in_a_crowd_change_nothing(seed, max_eps, min_samples, decimals):
+    rng = np.random.default_rng(seed)
+    X = (
+        rng.normal(size=(3000, 2)) * rng.choice([0.3, 0.3, 3, 50], (3000, 1)) + rng.choice([0, 0, 9], (3000, 1))
+    ).round(decimals)
+    layered = dense.OPTICS(max_eps=max_eps, min_samples=min_samples).fit(X)
+    with patch.object(levels, "_MOST_QUARTERINGS", 0):
+        single = dense.OPTICS(max_eps=max_eps, min_samples=min_samples).fit(X)
+    for name in ("ordering_", "core_distances_", "reachability_", "predecessor_"):
+        assert np.array_equal(getattr(layered, name), getattr(single, name)), name
 
 
 @pytest.mark.parametrize("decimals", [0, 9])
