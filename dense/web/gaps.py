@@ -3,32 +3,32 @@
 from dense.errors import DenseError
 from dense.runtime.apps import records
 from dense.runtime.apps.notices import iso_time
+from dense.runtime.apps.records import TRIMMED
 from dense.web.site import Site
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
-# Marks on a history. Each is the end of a period, and only rises.
-TRIMMED = "trimmed"  # the last that retention has deleted
+# Marks on a history, besides TRIMMED. Each is the end of a period, and only rises.
 CHANGED = "changed"  # the last that ran under other settings
 EXPECTED = "expected"  # the last that a replay's sender means to fill
 
 
 async def _marks(peer: Peer, app: str) -> dict[str, int]:
-    return {key.rpartition("/")[2]: int(value) for key, value in await peer.read(f"h/{app}/")}
+    return {key.rpartition("/")[2]: int(value) for key, value in await peer.read(records.marks_prefix(app))}
 
 
 async def mark(peer: Peer, app: str, name: str, end_us: int) -> None:
     if (await _marks(peer, app)).get(name, end_us - 1) < end_us:
-        await peer.commit({f"h/{app}/{name}": b"%d" % end_us})
+        await peer.commit({records.marks_prefix(app) + name: b"%d" % end_us})
 
 
 async def describe(site: Site, name: str, after_us: int | None) -> list[str]:
     """A sentence for each gap in the periods after a time."""
     app, latest = records.find(site.peer.table, name), await site.apps.latest(name)
+    gaps = [f"It was stopped by a failure: {app.failure}"] if app.failure else []
     if latest is None:
-        return []
+        return gaps
     marks = {what: us for what, us in (await _marks(site.peer, name)).items() if after_us is None or us > after_us}
-    gaps = []
     if TRIMMED in marks:
         gaps.append(
             f"Periods up to {iso_time(marks[TRIMMED])} have been deleted. Raise keep or keep_size to hold more."

@@ -3,6 +3,7 @@
 c/app/NAME       the `App`, running or stopped
 e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in the order of their commits
 o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
+h/APP/MARK       the end of a period, as text, that says where the history is not whole
 """
 
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ APPS = "c/app/"
 RESULTS = "p/"
 ESTIMATES = "e/"
 OUTBOX = "o/"
+TRIMMED = "trimmed"  # the mark of the last period that retention has deleted
 
 
 def estimates_key(app: str, end_us: int, count: int = 0) -> str:
@@ -40,8 +42,12 @@ def end_of(key: str) -> int:
     return int(key.split("/")[2], 16) - 2**63
 
 
+def marks_prefix(app: str) -> str:
+    return f"h/{app}/"
+
+
 def history_prefixes(app: str) -> list[str]:
-    return [results_prefix(app), f"{ESTIMATES}{app}/", f"{OUTBOX}{app}/"]
+    return [results_prefix(app), f"{ESTIMATES}{app}/", f"{OUTBOX}{app}/", marks_prefix(app)]
 
 
 def prefix_range(prefix: str) -> tuple[str, str]:

@@ -37,7 +37,8 @@ class Retention:
                 await self._measure(prefix)
             if (until_us := self._expired()) is not None:
                 ends = result_key(app.name, until_us + 1), records.estimates_key(app.name, until_us + 1)
-                await peer.commit({}, delete_ranges=list(zip(self._cursors, ends, strict=True)), expect=self._guard)
+                mark = {records.marks_prefix(app.name) + records.TRIMMED: b"%d" % until_us}
+                await peer.commit(mark, delete_ranges=list(zip(self._cursors, ends, strict=True)), expect=self._guard)
         ranges = map(records.prefix_range, records.history_prefixes(app.name))
         await peer.commit({}, deletes=list(self._guard), delete_ranges=list(ranges), expect=self._guard)
 

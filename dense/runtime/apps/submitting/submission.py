@@ -19,6 +19,7 @@ from dense.runtime.apps.leading.control import Control
 from dense.runtime.apps.leading.outbox import Position
 from dense.runtime.apps.records import APPS, ESTIMATES, OUTBOX, App
 from dense.runtime.apps.submitting.admission import admit
+from dense.runtime.apps.submitting.archive import copy_history
 from dense.runtime.apps.submitting.compose import compose, without
 from dense.runtime.failures import Unable
 from dense.runtime.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
@@ -149,7 +150,6 @@ class Submissions:
             )
         moved = before is not None and before.flow != flow.id
         if before is None or (moved and before.graph.replay):  # a replay's times may come again
-            notes += ["This is a new run, so the results of the earlier replay are deleted."] if before else []
             return _Change(
                 App(records.lightened(graph), flow.id, flow.users[name], now_us),
                 flows,
@@ -187,18 +187,28 @@ class Submissions:
             puts = {FLOWS + flow: packed for flow, packed in packed_flows.items() if packed != stored.get(flow)}
             puts |= change.puts | {APPS + change.app.name: codec.pack(change.app), REVISION: self._new_id().encode()}
             ended = sorted(stored.keys() - change.flows.keys())
+            expect = {key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)}
             try:
+                if change.cleared and peer.table.scan(results_prefix(change.app.name), limit=1):
+                    puts |= await self._keep_earlier_run(change)
                 await peer.commit(
                     puts,
                     deletes=[*change.deletes, *(prefix + flow for flow in ended for prefix in (FLOWS, COMPLETE))],
                     delete_ranges=map(records.prefix_range, [*change.cleared, *map(progress_prefix, ended)]),
-                    expect={key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)},
+                    expect=expect,
                 )
                 return change
             except Conflict:
                 await asyncio.sleep(0.01)
             except OverlayError as error:
                 raise Unavailable(f"The cluster cannot store the change just now: {error}") from None
+
+    async def _keep_earlier_run(self, change: _Change) -> dict[str, bytes]:
+        if (before := records.lookup(self._peer.table, change.app.name)) is None:
+            return {}  # the rows are those of a copy that was cut short
+        kept = await copy_history(self._peer, before, self._now_us())
+        change.notes.append(f"This is a new run. The results of the earlier one are kept as {kept.name}.")
+        return {APPS + kept.name: codec.pack(kept)}
 
     def _new_id(self) -> str:
         return f"{self._peer.random.getrandbits(48):012x}"

@@ -1,0 +1,94 @@
+"""Sending and exporting: an export says when it is not whole, and a replay loses nothing unasked."""
+
+import json
+
+import pytest
+
+from dense.client.credentials import connect
+from dense.client.export import export
+from dense.client.sending import Target, send_trace
+from dense.errors import InputError
+from dense.files.options import Reading
+from dense.files.trace import read_trace
+from dense.runtime.apps.leading import retention
+from tests.nodes import graph
+from tests.web.served import crowd, eventually
+
+T = 1_700_000_040
+
+
+@pytest.fixture
+async def client(served):
+    async with connect(served.url, token=served.operator) as client:
+        yield client
+
+
+async def gaps(client, out, app="phones", **options):
+    await export(client, app, out, **options)
+    found = json.loads((out / "summary.json").read_text())["gaps"]
+    assert all(gap in (out / "report.html").read_text() for gap in found)
+    return " ".join(found)
+
+
+async def play(served, minutes):
+    for minute in minutes:
+        await served.call("POST", "/v1/fixes/phones", crowd(time=T + 60 * minute))
+    await served.publish(T + 60 * (minutes[-1] + 1))
+
+
+async def test_an_unfinished_replay_late_fixes_and_changed_settings_are_told(served, client, tmp_path):
+    await served.submit()
+    await served.call("POST", "/v1/complete/phones", {"until_us": T * 10**6, "last_us": (T + 130) * 10**6})
+    await play(served, [0, 1])
+    assert "has reached 2023-11-14T22:16:00Z, and its trace runs to 2023-11-14T22:17:00Z" in await gaps(
+        client, tmp_path
+    )
+    await play(served, [2])
+    assert await gaps(client, tmp_path) == ""
+    assert "only the last 1m" in await gaps(client, tmp_path, since="1m")
+    await play(served, [0])
+    assert "12 fixes came after" in await gaps(client, tmp_path)
+    assert "run afresh" in (await served.submit(eps="50m"))["notes"][0]
+    assert "up to 2023-11-14T22:17:00Z ran under other settings" in await gaps(client, tmp_path)
+
+
+async def test_deleted_periods_are_told_and_a_new_run_keeps_the_old_one(served, client, tmp_path, monkeypatch):
+    monkeypatch.setattr(retention, "_EVERY_S", 0.05)
+    await served.submit(top="keep_size: 10KB")
+    await play(served, range(12))
+    await eventually(lambda: served.call("GET", "/v1/apps/phones/gaps"))
+    await served.call("DELETE", "/v1/apps/phones")
+    assert "have been deleted" in await gaps(client, tmp_path / "before")
+
+    assert "kept as phones.1" in (await served.submit())["notes"][0]
+    await play(served, [0])
+    assert await gaps(client, tmp_path / "new") == ""
+    assert "have been deleted" in await gaps(client, tmp_path / "kept", "phones.1")
+    before, kept = ((tmp_path / run / "clusters.csv").read_text().splitlines() for run in ("before", "kept"))
+    assert len(kept) > 2 and kept[-2:] == before[-2:]
+
+
+async def test_rows_with_no_id_are_points_to_stream_clustering(served, client, tmp_path, monkeypatch):
+    monkeypatch.setattr("dense.client.sending.BATCH_FIXES", 25)
+    rows = [f"{T + second},52.5,13.4,7\n" for second in (1, 2) for _ in range(20)]
+    (points := tmp_path / "pickups.csv").write_text("time,lat,lon,fare\n" + "".join(rows))
+    await served.call("POST", "/v1/apps", {"graph": graph("phones").replace("dynamic-", "stream-")})
+    target = await Target.of(client, "phones")
+    with read_trace(points, Reading(points=target.points)) as trace:
+        await send_trace(client, target, trace)
+    (event,) = (await served.call("GET", "/v1/apps/phones/events"))["features"]
+    assert event["properties"]["peak_size"] == 40
+
+    (named := tmp_path / "named.csv").write_text(f"id,time,lat,lon\na,{T},1,1\n")
+    with pytest.raises(InputError, match="Some files have an id column"):
+        read_trace([points, named], Reading(points=True))
+
+
+async def test_long_ids_are_sent_in_bodies_that_fit(served, client, tmp_path, monkeypatch):
+    monkeypatch.setattr("dense.web.limits.BODY_BYTES", 20_000)
+    rows = "".join(f"{'x' * (200 + number)},{T},52.5,13.4\n" for number in range(200))
+    (file := tmp_path / "long.csv").write_text(f"id,time,lat,lon\n{rows}")
+    await served.submit()
+    with read_trace(file) as trace:
+        await send_trace(client, await Target.of(client, "phones"), trace)
+    assert (await served.stream())["online"] == 200
