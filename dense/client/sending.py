@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
@@ -15,7 +16,7 @@ from dense.errors import DenseError
 from dense.fixes import Fixes
 from dense.runtime.tally import Tally
 from dense.units import SECOND_US
-from dense.web import wire
+from dense.web import limits, wire
 
 if TYPE_CHECKING:
     from dense.files.ids import Names
@@ -25,6 +26,7 @@ BATCH_FIXES = 1 << 17
 PATIENCE_S = 120.0  # long enough for a lone node to restart
 LONGEST_SILENCE_S = 60.0  # at a chosen pace, a longer gap in the trace is cut to this
 
+_FIX_BYTES = 40  # packed, without its id
 _IN_FLIGHT = 4
 _TICK_S = 0.1
 
@@ -76,7 +78,8 @@ async def send_trace(
             await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us, **goal})
 
     try:
-        async for fixes in _batches(trace.blocks()) if speed is None else _paced(trace.blocks(), speed, target):
+        batches = _batches(trace.blocks(), _batch_size(trace))
+        async for fixes in batches if speed is None else _paced(batches, speed, target):
             body = await asyncio.to_thread(_packed, fixes, names, dropped)
             kept = np.searchsorted(fixes.time_us, target.future_us, "right")
             flight.append(
@@ -125,23 +128,32 @@ def _packed(fixes: Fixes, names: "Names | None", dropped: Mapping[str, int]) -> 
     if names is None:
         return wire.pack_batch(fixes, None, dropped)
     devices, index = np.unique(fixes.device, return_inverse=True)
-    return wire.pack_batch(replace(fixes, device=index), names(devices).to_list(), dropped)
+    ids = names(devices).to_list()
+    if max(map(len, ids)) > limits.ID_CHARS:  # a node keeps only a hash anyway
+        ids = [blake2b(name.encode()).hexdigest() if len(name) > limits.ID_CHARS else name for name in ids]
+    return wire.pack_batch(replace(fixes, device=index), ids, dropped)
 
 
-async def _batches(blocks: Iterator[Fixes]) -> AsyncIterator[Fixes]:
+def _batch_size(trace: "Trace") -> int:
+    """Long ids fill a body sooner."""
+    longest = int(trace.names.table()["name"].str.len_bytes().to_numpy().max())
+    return min(BATCH_FIXES, limits.BODY_BYTES // 2 // (_FIX_BYTES + min(longest, 4 * limits.ID_CHARS)))
+
+
+async def _batches(blocks: Iterator[Fixes], size: int) -> AsyncIterator[Fixes]:
     """An instant stays in one batch if it fits, since equal anonymous points count as two only there."""
     while (block := await asyncio.to_thread(next, blocks, None)) is not None:
-        while len(block) > BATCH_FIXES:
-            cut = int(np.searchsorted(block.time_us, block.time_us[BATCH_FIXES])) or BATCH_FIXES
+        while len(block) > size:
+            cut = int(np.searchsorted(block.time_us, block.time_us[size])) or size
             yield block.take(slice(cut))
             block = block.take(slice(cut, None))
         yield block
 
 
-async def _paced(blocks: Iterator[Fixes], speed: float, target: Target) -> AsyncIterator[Fixes]:
+async def _paced(batches: AsyncIterator[Fixes], speed: float, target: Target) -> AsyncIterator[Fixes]:
     """Each fix when it is due, in batches a tick apart."""
     previous_us, previous_due = None, time.time()
-    async for batch in _batches(blocks):
+    async for batch in batches:
         gaps_us = np.diff(batch.time_us, prepend=batch.time_us[0] if previous_us is None else previous_us)
         due = previous_due + np.cumsum(np.minimum(gaps_us / (speed * SECOND_US), LONGEST_SILENCE_S))
         previous_us, previous_due = batch.time_us[-1], due[-1]

@@ -28,6 +28,7 @@ class Site:
     alarms: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
     calls: int = 0  # being answered
     bytes_in_flight: int = 0
+    bytes_arriving: int = 0  # of WebSocket messages that are not whole yet
     sockets: int = 0
     refusals: Counter[str] = field(default_factory=Counter)  # by code
 

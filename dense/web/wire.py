@@ -1,6 +1,6 @@
 """How messages are spelt on the wire: JSON, or msgpack in which a column may be one packed array."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import msgpack
@@ -26,36 +26,48 @@ PACKED = {
     "battery": "<f4",
     "heartbeat": "u1",
 }
+_TOO_MANY = (
+    f"A body may hold {limits.CONTAINERS:,} lists and objects, and {limits.VALUES:,} plain values: "
+    f"{limits.BATCH_FIXES:,} to a list, and {limits.FIELDS:,} to an object. Send it in parts."
+)
 
 
 def decode(body: bytes | str, *, packed: bool) -> Any:
-    """An empty list takes a byte to send and some sixty to hold, so their number is limited as well as the bytes."""
+    """A value may take a byte to send and sixty to hold, so their number is limited as well as the bytes."""
     try:
         if len(body) <= limits.CONTAINERS:
             return msgpack.unpackb(body) if packed else from_json(body, cache_strings="keys")
-        count = _container_count()
-        if packed:
-            return msgpack.unpackb(body, list_hook=count, object_hook=count)
-        text = body.encode() if isinstance(body, str) else body
-        count(None, text.count(b"[") + text.count(b"{"))
-        return from_json(text, cache_strings="keys")
+        return _unpack_large(body) if packed else _parse_large(body.encode() if isinstance(body, str) else body)
     except InputError:
         raise
     except (ValueError, msgpack.UnpackException) as error:
+        if "exceeds max_" in str(error) and len(body) > limits.CONTAINERS:
+            raise InputError(_TOO_MANY) from None
         cause = "it is nested too deeply" if isinstance(error, msgpack.StackError) else error
         raise InputError(f"The body is not {'msgpack' if packed else 'JSON'}: {cause}") from None
 
 
-def _container_count() -> Callable[..., object]:
-    seen = 0
+def _parse_large(text: bytes) -> Any:
+    _check_counts(text.count(b"[") + text.count(b"{"), text.count(b","))
+    return from_json(text, cache_strings="keys")
 
-    def count(container: object, number: int = 1) -> object:
-        nonlocal seen
-        if (seen := seen + number) > limits.CONTAINERS:
-            raise InputError(f"A body may hold {limits.CONTAINERS:,} lists and objects. Send it in parts.")
+
+def _unpack_large(body: bytes | str) -> Any:
+    containers = values = 0
+
+    def count(container: Sized) -> Sized:
+        nonlocal containers, values
+        containers, values = containers + 1, values + len(container)
+        _check_counts(containers, values)
         return container
 
-    return count
+    longest = {"max_array_len": limits.CONTAINERS, "max_map_len": limits.FIELDS, "max_ext_len": 0}
+    return msgpack.unpackb(body, list_hook=count, object_hook=count, **longest)
+
+
+def _check_counts(containers: int, values: int) -> None:
+    if containers > limits.CONTAINERS or values > limits.VALUES:
+        raise InputError(_TOO_MANY)
 
 
 def encode(message: object, *, packed: bool) -> bytes:

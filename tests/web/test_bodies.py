@@ -91,6 +91,15 @@ def test_an_undecodable_body_is_refused(body, packed):
 
 
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    "message", [{"lat": [[0] * 200_000] * 16}, [{f"field {n}": 0 for n in range(40_000)}]], ids=["values", "fields"]
+)
+def test_too_many_values_or_fields_are_refused_before_they_are_checked(message, packed):
+    with pytest.raises(InputError, match="1,000"):
+        read_batch(wire.decode(wire.encode(message, packed=packed), packed=packed), KEYS, now_us=0)
+
+
+@pytest.mark.parametrize("packed", [False, True])
 def test_a_body_that_would_swell_in_memory_is_refused(packed):
     assert (
         len(wire.decode(wire.encode([{"id": 1}] * limits.BATCH_FIXES, packed=packed), packed=packed))

@@ -76,3 +76,16 @@ async def test_a_socket_answers_in_kind_and_outlives_a_bad_message(served):
         assert msgpack.unpackb(await socket.receive_bytes()).items() >= {"seq": 7, "accepted": 1}.items()
         served.site.stop()
         assert (await socket.receive()).data == WSCloseCode.GOING_AWAY
+
+
+async def test_a_socket_is_cut_off_when_arriving_messages_outgrow_the_node(served, monkeypatch):
+    monkeypatch.setattr("dense.web.limits.BYTES_IN_FLIGHT", 100_000)
+    await served.submit()
+    async with served.socket(served.operator) as large, served.socket(served.operator) as small:
+        await large.send_str(" " * 150_000)
+        await large.receive(20)
+        assert large.closed
+        for _ in range(3):
+            await small.send_str('{"fixes": []}' + " " * 60_000)
+            assert (await small.receive_json())["status"] == 200
+    assert served.site.bytes_arriving < 100

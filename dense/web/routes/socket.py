@@ -14,6 +14,7 @@ from dense.runtime.apps.readings.devices import Request
 from dense.runtime.refusals import Overloaded, UnknownStream
 from dense.web import limits, wire
 from dense.web.access import Access
+from dense.web.arrivals import Arrivals
 from dense.web.bodies import Batch
 from dense.web.failures import Rejection, failure_of
 from dense.web.phones import Report
@@ -47,7 +48,8 @@ async def open_socket(call: Call) -> web.StreamResponse:
     try:
         with suppress(ConnectionError):
             await socket.prepare(call.request)
-            await _Conversation(call, stream, socket).run()
+            if transport := call.request.transport:
+                await _Conversation(call, stream, socket).run(Arrivals(site, transport))
     finally:
         site.sockets -= 1
     return socket
@@ -62,13 +64,14 @@ class _Conversation:
         self._unsent: dict[tuple[int, str], Asking] = {}
         self._wake = asyncio.Event()
 
-    async def run(self) -> None:
+    async def run(self, arrivals: Arrivals) -> None:
         pusher = asyncio.create_task(self._push())
         answering: set[asyncio.Task[None]] = set()
         try:
             if self._device is not None:
                 self._connect(self._device, None)
             async for frame in self._socket:
+                arrivals.taken()
                 if frame.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                     self._packed = frame.type is WSMsgType.BINARY
                     answering.add(task := asyncio.create_task(self._answer(frame.data, self._packed)))
