@@ -100,4 +100,5 @@ class Steward:
         self._commits = [*(past for past in self._commits if now - past[0] < CAUGHT_UP_S), (now, raft.commit)]
         needed = max(self._commits[0][1], raft.log.seats_since)
         answering = [(node, follower) for node, follower in raft.followers.items() if now - follower.heard < FRESH_S]
-        return [raft.id, *(node for node, follower in answering if follower.matched >= needed)]
+        current = [node for node, follower in answering if follower.matched >= needed]
+        return [raft.id, *(node for node in current if node in self._members)]  # one just retired will not answer again

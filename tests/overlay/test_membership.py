@@ -126,6 +126,18 @@ async def test_an_emptied_node_is_a_new_member_and_a_retired_one_stays_out(world
 
 
 @simulated
+async def test_retiring_a_voter_straight_after_it_left_keeps_a_majority(world):
+    peers = await cluster(world, 3)
+    (leader,) = [peer for peer in peers if peer.leading]
+    leaver = next(peer for peer in peers if peer.id == [node for node in leader.voters if node != leader.id][-1])
+    assert await leaver.leave()
+    await leaver.stop()
+    await leader.retire(leaver.id)
+    await until(lambda: leader.voters == (leader.id,))
+    await leader.commit({"k": b"v"}, timeout=1)
+
+
+@simulated
 async def test_nodes_leave_one_by_one_down_to_the_last(world):
     peers = await cluster(world, 5)
     while len(peers) > 1:
