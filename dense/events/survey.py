@@ -82,16 +82,27 @@ def survey_routine(
             near = census.total(list(finer.values()))
         packed = crushes(region, near, settings)
     answers, reports = yield from _exchange_and_gather(region, census.replies(verdicts, asked), (warm, packed))
-    found = None
+    found: dict[int, Surges] = {}
     if region.coordinates:
         warm, packed = (census.collate(parts) for parts in zip(*reports, strict=True))
-        shared, found = _surges(settings, shared, outlook, warm, packed)
-    surges: Surges = yield from region.broadcast(found)
+        shared, everywhere = _surges(settings, shared, outlook, warm, packed)
+        found = _by_region(region, grid if outlook.known else settings.crush_grid, everywhere)
+    surges = (yield from region.scatter(found)) or Surges.none()
     verdicts = census.align(census.collate(answers.values()), counts.cell)
     threshold = outlook.threshold if outlook.known else None
     return Survey(
         Local(remembered), shared, threshold, verdicts, cells, surges.of(surge_counts.cell)[surge_cells], surges
     )
+
+
+def _by_region(region: Region, grid: Grid, surges: Surges) -> dict[int, Surges]:
+    """The coordinator keeps them all. Each other region needs only the cells that its devices may be in."""
+    if region.count == 1 or not len(surges.cell):
+        return {region.index: surges}
+    lat, lon = grid.centres(surges.cell)
+    near = region.border(lat=lat, lon=lon, reach_m=grid.reach_m(0))
+    theirs = {other: Surges(surges.cell[rows], surges.surge[rows], surges.score[:0]) for other, rows in near.items()}
+    return theirs | {region.index: surges}
 
 
 def _exchange_and_gather(

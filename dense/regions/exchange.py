@@ -62,6 +62,11 @@ class Region:
         received: dict[int, T] = yield Round(parcels, range(1), everyone)
         return received[COORDINATOR]
 
+    def scatter(self, parcels: Mapping[int, T]) -> Stage[T | None]:
+        """Each region gets the coordinator's parcel for it, if there is one. The others' argument is ignored."""
+        received: dict[int, T] = yield Round(parcels if self.coordinates else {}, range(1), range(self.count))
+        return received.get(COORDINATOR)
+
     def share(self, parcel: T) -> Stage[list[T]]:
         """Everyone gets everyone's parcel, in order. For small values only."""
         return list((yield from self.exchange(dict.fromkeys(range(self.count), parcel))).values())

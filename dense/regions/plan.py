@@ -42,8 +42,8 @@ def corners(code: Ints) -> tuple[Floats, Floats]:
 
 
 def _apart(lon: Floats, other: float) -> Floats:
-    apart = np.abs(lon - other)
-    return np.minimum(apart, 360 - apart)
+    apart: Floats = np.abs(lon - other)
+    return np.where(apart > 180, 360 - apart, apart)
 
 
 def _sideways(reach: float, lat: Floats) -> Floats:
