@@ -57,6 +57,22 @@ def test_an_event_ends_once_in_total_silence(tmp_path, size, restart):
     assert status.online == 0 and now - status.end_us / SECOND_US < 3 and now - status.tally.heard_at > 50
 
 
+def test_the_status_says_when_periods_wait_because_a_clock_ran_ahead(tmp_path):
+    cluster = Cluster(0, tmp_path, 1)
+
+    async def scenario():
+        await cluster.start(clock="wall")
+        errors = []
+        for skew_s in (600, 0, 600):
+            cluster.world.host("host0").skew_s = skew_s
+            await asyncio.sleep(65)
+            errors.append((await cluster.status()).error)
+        return errors
+
+    before, waiting, after = cluster.world.run(scenario())
+    assert before is after is None and "clock" in waiting
+
+
 def test_a_late_fix_is_counted_and_applies_from_the_next_period(tmp_path):
     cluster = Cluster(0, tmp_path, 1)
 

@@ -14,6 +14,7 @@ from dense.runtime.closing.post import Post
 from dense.runtime.failures import StepFailed
 from dense.runtime.flow import COMPLETE, Flow, progress_prefix
 from dense.runtime.remote import ask
+from dense.runtime.screen import FUTURE_US
 from dense.units import SECOND_US
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
@@ -94,6 +95,8 @@ class Coordinator:
     async def _wait(self, flow: Flow, progress: Progress) -> None:
         next_us = None if flow.replay else schedule.next_end(flow, progress.end_us)
         due_s = 60 if next_us is None else (next_us + flow.grace_us) / SECOND_US - self._peer.now()
+        if due_s > (flow.period_us + flow.grace_us + FUTURE_US) / SECOND_US and next_us is not None:
+            self.error = f"The next period ends in {due_s:,.0f} s. A node's clock is, or was, wrong."
         with suppress(TimeoutError):
             async with asyncio.timeout(min(max(due_s, 0.001), 60)):
                 await self._peer.changed()
