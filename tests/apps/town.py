@@ -204,8 +204,8 @@ class Town:
         """Readings that took effect within their deadline, by application, on every process that has run."""
         counts = Counter()
         for host in self.past_hosts:
-            for counter in host.apps.devices.counters.values():
-                counts[counter.carrier.bid.app] += counter.carrier.counts.on_time
+            for sampler in host.apps.devices.samplers.values():
+                counts[sampler.carrier.bid.app] += sampler.carrier.counts.on_time
         return counts
 
     async def _report(self):

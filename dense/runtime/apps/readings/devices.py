@@ -35,7 +35,7 @@ class Unrequested(InputError):
 
 
 @dataclass
-class Counter:
+class LocalSampler:
     """One sampler's business at this node."""
 
     carrier: Carrier
@@ -59,8 +59,8 @@ class Counter:
 class Devices:
     def __init__(self, peer: Peer, worker: Worker) -> None:
         self._peer, self._worker = peer, worker
-        self.counters: dict[str, Counter] = {}  # by sampler
-        self._streams: dict[str, list[Counter]] = {}
+        self.samplers: dict[str, LocalSampler] = {}  # by sampler
+        self._streams: dict[str, list[LocalSampler]] = {}
         self._connected: dict[tuple[str, int], Push] = {}
         self._pushed: dict[tuple[str, str], set[int]] = {}  # by stream and request: the devices told
         self._spare: dict[tuple[str, str], dict[int, tuple[Reading, int]]] = {}  # likewise: readings others may want
@@ -72,24 +72,24 @@ class Devices:
             return []
         wanted = {
             asking.request.id: asking.request
-            for counter, asking, row in self._rows(stream, device)
-            if asking.is_wanted(row) and counter.may_hand(asking, row)
+            for sampler, asking, row in self._rows(stream, device)
+            if asking.is_wanted(row) and sampler.may_hand(asking, row)
         }
         return list(wanted.values())
 
     def requests_for(self, stream: str, devices: Ints) -> dict[int, list[Request]]:
-        rounds = [each for counter in self._streams.get(stream, ()) for each in counter.rounds.values()]
+        rounds = [each for sampler in self._streams.get(stream, ()) for each in sampler.rounds.values()]
         chosen = {device for each in rounds if not each.closed for device in each.rows.keys() & devices.tolist()}
         return {device: found for device in sorted(chosen) if (found := self.requests(stream, device))}
 
     def connect(self, stream: str, device: int, push: Push) -> Callable[[], None]:
         """Push a device's requests to its newest connection, until the returned function is called."""
         self._connected[stream, device] = push
-        for counter, asking, row in self._rows(stream, device):
+        for sampler, asking, row in self._rows(stream, device):
             self._pushed.get((stream, asking.request.id), set()).discard(device)
-            counter.to_push.append((asking, row))
-        for counter in self._streams.get(stream, ()):
-            self._push(counter)
+            sampler.to_push.append((asking, row))
+        for sampler in self._streams.get(stream, ()):
+            self._push(sampler)
 
         def cancel() -> None:
             if self._connected.get((stream, device)) is push:
@@ -100,13 +100,13 @@ class Devices:
     def accept(self, stream: str, device: int, request_id: str, value: object) -> None:
         """Take a reading for every application that has asked for it. Sending it again does no harm."""
         rows = [found for found in self._rows(stream, device) if found[1].request.id == request_id]
-        asked = [(counter, asking, row) for counter, asking, row in rows if asking.was_requested(row)]
+        asked = [(sampler, asking, row) for sampler, asking, row in rows if asking.was_requested(row)]
         if not asked:
             raise Unrequested(f"This device has no open request {str(request_id)[:100]!r}. Send a reading when asked.")
         reading, size = _checked(value, asked[0][1].request.sensor)
-        if any(counter.carrier.held_bytes > _MAX_HELD_BYTES for counter, _, _ in asked):
+        if any(sampler.carrier.held_bytes > _MAX_HELD_BYTES for sampler, _, _ in asked):
             raise Overloaded("Readings are arriving faster than they can be processed.")
-        taken = [self._take(counter, asking, row, reading, size) for counter, asking, row in asked]
+        taken = [self._take(sampler, asking, row, reading, size) for sampler, asking, row in asked]
         if not any(taken):
             raise Unrequested(f"The request {request_id!r} has expired.")
         alike = [each for each in self._streams[stream] if each.carrier.bid.sensor == asked[0][1].request.sensor]
@@ -116,73 +116,73 @@ class Devices:
 
     def update(self, bids: list[Bid]) -> None:
         """Take the desks' news. A sampler or round that they no longer name is over."""
-        before, self.counters, self._streams = self.counters, {}, {}
+        before, self.samplers, self._streams = self.samplers, {}, {}
         for bid in bids:
-            counter = before.get(bid.key)
-            if counter is None or counter.carrier.bid.created_us != bid.created_us:
-                counter = Counter(Carrier(self._peer, self._worker, bid), self._peer.now())
-            self.counters[bid.key] = counter
-            self._streams.setdefault(bid.stream, []).append(counter)
-            counter.carrier.renew(bid)
-            self._update_rounds(counter, bid)
-            self._push(counter)
+            sampler = before.get(bid.key)
+            if sampler is None or sampler.carrier.bid.created_us != bid.created_us:
+                sampler = LocalSampler(Carrier(self._peer, self._worker, bid), self._peer.now())
+            self.samplers[bid.key] = sampler
+            self._streams.setdefault(bid.stream, []).append(sampler)
+            sampler.carrier.renew(bid)
+            self._update_rounds(sampler, bid)
+            self._push(sampler)
         self._forget_closed()
 
-    def _rows(self, stream: str, device: int) -> Iterator[tuple[Counter, Asking, int]]:
-        for counter in self._streams.get(stream, ()):
-            for asking in counter.rounds.values():
+    def _rows(self, stream: str, device: int) -> Iterator[tuple[LocalSampler, Asking, int]]:
+        for sampler in self._streams.get(stream, ()):
+            for asking in sampler.rounds.values():
                 if (row := asking.rows.get(device)) is not None:
-                    yield counter, asking, row
+                    yield sampler, asking, row
 
-    def _take(self, counter: Counter, asking: Asking, row: int, reading: Reading, size: int) -> bool:
+    def _take(self, sampler: LocalSampler, asking: Asking, row: int, reading: Reading, size: int) -> bool:
         if row in asking.received:
             return True
         if asking.closed or clock() >= asking.closes_at:
-            counter.carrier.discard()
+            sampler.carrier.discard()
             return False
         asking.receive(row)
-        counter.carrier.take(Parcel(asking.end_us, row, reading, size, clock(), asking.closes_at))
+        sampler.carrier.take(Parcel(asking.end_us, row, reading, size, clock(), asking.closes_at))
         return True
 
-    def _update_rounds(self, counter: Counter, bid: Bid) -> None:
+    def _update_rounds(self, sampler: LocalSampler, bid: Bid) -> None:
         named = {state.end_us for state in bid.rounds}
-        over = [end_us for end_us in counter.rounds if end_us not in named]
+        over = [end_us for end_us in sampler.rounds if end_us not in named]
         for end_us in over[:-1]:
-            del counter.rounds[end_us]
-        for end_us, asking in counter.rounds.items():
+            del sampler.rounds[end_us]
+        for end_us, asking in sampler.rounds.items():
             asking.closed = end_us not in named
         for state in bid.rounds:
-            if state.devices is not None and state.end_us not in counter.rounds:
-                counter.rounds[state.end_us] = Asking(state, bid.sensor, self._peer.now())
-            if state.end_us in counter.rounds:
-                asking = counter.rounds[state.end_us]
+            if state.devices is not None and state.end_us not in sampler.rounds:
+                sampler.rounds[state.end_us] = Asking(state, bid.sensor, self._peer.now())
+            if state.end_us in sampler.rounds:
+                asking = sampler.rounds[state.end_us]
                 spare = self._spare.get((bid.stream, asking.request.id), {})
                 for row in asking.update(state):
                     if asking.devices[row] in spare:
-                        self._take(counter, asking, row, *spare[asking.devices[row]])
+                        self._take(sampler, asking, row, *spare[asking.devices[row]])
                     elif (bid.stream, asking.devices[row]) in self._connected:
-                        counter.to_push.append((asking, row))
+                        sampler.to_push.append((asking, row))
 
-    def _push(self, counter: Counter) -> None:
-        stream = counter.carrier.bid.stream
-        while counter.to_push:
-            asking, row = counter.to_push[0]
+    def _push(self, sampler: LocalSampler) -> None:
+        stream = sampler.carrier.bid.stream
+        while sampler.to_push:
+            asking, row = sampler.to_push[0]
             device, told = asking.devices[row], self._pushed.setdefault((stream, asking.request.id), set())
             if (push := self._connected.get((stream, device))) and asking.is_wanted(row) and device not in told:
-                if not counter.may_hand(asking, row):
+                if not sampler.may_hand(asking, row):
                     return
                 told.add(device)
-                counter.to_push.popleft()
+                sampler.to_push.popleft()
                 push(asking.request)
             else:
-                counter.to_push.popleft()
+                sampler.to_push.popleft()
 
     def _forget_closed(self) -> None:
         known = {
             (stream, asking.request.id)
-            for stream, counters in self._streams.items()
-            for counter in counters
-            for asking in counter.rounds.values()
+            for stream, samplers in self._streams.items()
+            for sampler in samplers
+            for asking in sampler.rounds.values()
         }
         self._pushed = {key: told for key, told in self._pushed.items() if key in known}
         if self._spare.keys() - known:

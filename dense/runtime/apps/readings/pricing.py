@@ -57,15 +57,15 @@ class Pricing:
         return quotes
 
     def _carrier(self, bid: Bid) -> Carrier:
-        return self._devices.counters[bid.key].carrier
+        return self._devices.samplers[bid.key].carrier
 
     def _account(self, bid: Bid) -> Quote:
-        counter = self._devices.counters[bid.key]
-        latencies, counter.carrier.latencies.bins = counter.carrier.latencies.bins, {}
+        sampler = self._devices.samplers[bid.key]
+        latencies, sampler.carrier.latencies.bins = sampler.carrier.latencies.bins, {}
         return Quote(
-            released={end_us: asking.released for end_us, asking in counter.rounds.items()},
-            counts=counter.carrier.counts,
-            counted_since=counter.opened_at,
+            released={end_us: asking.released for end_us, asking in sampler.rounds.items()},
+            counts=sampler.carrier.counts,
+            counted_since=sampler.opened_at,
             latencies=latencies,
         )
 
