@@ -1,5 +1,6 @@
 """Bringing every host to this version and these settings, without stopping the cluster."""
 
+import asyncio
 import base64
 import shlex
 from collections.abc import Callable
@@ -43,6 +44,8 @@ async def deploy(
             fleet.tell(target.host, f"{'Would' if dry_run else 'Will'} {steps}." if steps else "Nothing to change.")
 
         await fleet.each(plan)
+        if backup and dry_run:
+            say(f"Would restore {backup} on the first of them.")
         if key and not dry_run:
             await Rollout(fleet, release, key, changes).run(founding, backup)
             await _write_pointers(inventory, fleet, key_file)
@@ -89,6 +92,7 @@ class Rollout:
         await fleet.each(lambda target: target.session.ask("set_join", join=self._join(target)))
         if not fleet.failed:
             await fleet.each(lambda target: target.session.ask("tidy"))
+            await fleet.each(self._name_strangers, fleet.targets[:1])
 
     def _change(self, target: Target) -> Change:
         return self.changes[target.host.name]
@@ -102,6 +106,7 @@ class Rollout:
         change, ask = self._change(target), target.session.ask
         if change.give_key:
             await ask("give_key", key=self.key.text)
+            await asyncio.sleep(keys.KeyFile.RECHECK_S if target.found["running"] else 0)  # until the node uses it
         if change.install:
             wheels = self.release.parcel(change.missing)
             await ask("install", within_s=_INSTALL_S, release=self.release.outline, wheels=wheels, env=target.host.env)
@@ -157,6 +162,15 @@ class Rollout:
 
     async def _check(self, target: Target) -> None:
         await wait_healthy(target, self.key.keys, started=False, wait_s=_RECOVER_S)
+
+    async def _name_strangers(self, target: Target) -> None:
+        """Taking a host out of the inventory does not take it out of the cluster."""
+        listed = {str(each.placing.advertise) for each in self.fleet.targets}
+        for node in (await target.call(self.key.keys))["body"].get("nodes", ()):
+            if node["address"] not in listed:
+                self.fleet.say(f"The member at {node['address']} is not in the inventory. To retire it, use --remove.")
+            elif not node["alive"]:
+                self.fleet.say(f"A dead member was at {node['address']} before. Run: dense retire {node['id']}")
 
     async def _sick_first(self, targets: list[Target]) -> list[Target]:
         """So that a healthy node is not stopped while another is out."""

@@ -17,25 +17,25 @@ from dense_overlay import keys
 from planetlab.load import periods
 from tests.web.served import eventually, node_in_process
 
-START_S, HOUR_S = 1_700_006_400, 3600
-BACKUP_HOUR, LAST_HOUR = 75, 84
+START_S, PERIOD_S = 1_700_006_400, 4 * 3600
+BACKUP_AT, LAST = 19, 23  # in periods
 
 
-def fixes_of(hour):
-    """Wanderers who report every third hour, a depot every night, and a gathering that spans the backup."""
-    random, ids = np.random.default_rng(hour), np.arange(300)
+def fixes_of(number):
+    """Wanderers who report every third period, a depot every night, and a gathering that spans the backup."""
+    random, ids = np.random.default_rng(number), np.arange(300)
     lat, lon = random.normal([[52.5], [13.4]], 0.03, (2, 300))
-    for members, there, place in ((ids < 40, hour % 24 < 8, 52.45), (ids >= 260, 74 <= hour < 79, 52.55)):
+    for members, there, place in ((ids < 40, number % 6 < 2, 52.45), (ids >= 260, 18 <= number < 21, 52.55)):
         if there:
             lat[members], lon[members] = random.normal([[place], [13.4]], 0.0002, (2, 40))
-    speaks = (ids < 40) | (ids >= 260) | (ids % 3 == hour % 3)
-    columns = {"id": ids.astype(str), "lat": lat, "lon": lon, "time": np.full(300, START_S + hour * HOUR_S + 60)}
+    speaks = (ids < 40) | (ids >= 260) | (ids % 3 == number % 3)
+    columns = {"id": ids.astype(str), "lat": lat, "lon": lon, "time": np.full(300, START_S + number * PERIOD_S + 60)}
     return {name: column[speaks].tolist() for name, column in columns.items()}
 
 
-async def send(nodes, hours):
-    for hour in hours:
-        await nodes[hour % len(nodes)].call("POST", "/v1/fixes/phones", fixes_of(hour))
+async def send(nodes, numbers):
+    for number in numbers:
+        await nodes[number % len(nodes)].call("POST", "/v1/fixes/phones", fixes_of(number))
 
 
 async def start_cluster(stack, folders, key_file):
@@ -47,8 +47,8 @@ async def start_cluster(stack, folders, key_file):
 
 
 async def finish(nodes, key_file):
-    await send(nodes, range(BACKUP_HOUR + 2, LAST_HOUR))
-    await nodes[0].publish(START_S + LAST_HOUR * HOUR_S)
+    await send(nodes, range(BACKUP_AT + 2, LAST))
+    await nodes[0].publish(START_S + LAST * PERIOD_S)
 
     async with connect(nodes[0].url, key_file) as client:
         return await periods(client, "phones"), await nodes[0].stream()
@@ -58,12 +58,12 @@ async def test_a_restored_cluster_goes_on_exactly_as_the_original_does(tmp_path)
     key_file, backup = tmp_path / "key", tmp_path / "backups" / "monday"
     async with AsyncExitStack() as stack:
         nodes = await start_cluster(stack, [tmp_path / name for name in "abc"], key_file)
-        await nodes[0].submit(period="1h", ttl="3h", min_points=10)
+        await nodes[0].submit(period="4h", ttl="12h", min_points=10)
         await eventually(lambda: asyncio.sleep(0, all(node.site.node.catalog.streams for node in nodes)))
         revoked = nodes[0].token("viewer")
         await nodes[0].call("POST", "/v1/revocations", {"token": revoked})
-        await send(nodes, range(BACKUP_HOUR + 2))  # the last two hours still wait for their periods
-        await nodes[0].publish(START_S + BACKUP_HOUR * HOUR_S)
+        await send(nodes, range(BACKUP_AT + 2))  # the last two periods stay open
+        await nodes[0].publish(START_S + BACKUP_AT * PERIOD_S)
         async with connect(nodes[2].url, key_file) as client:
             contents = await archive.save(client.stream("/v1/backup"), backup)
         original, original_stream = await finish(nodes, key_file)
@@ -76,10 +76,10 @@ async def test_a_restored_cluster_goes_on_exactly_as_the_original_does(tmp_path)
         await nodes[1].call("GET", "/v1/status", token=revoked, status=401)
         restored, restored_stream = await finish(nodes, key_file)
 
-    assert len(restored) == LAST_HOUR and not any(period.partial for period in restored)
+    assert len(restored) == LAST and not any(period.partial for period in restored)
     assert codec.pack(restored) == codec.pack(original)
     assert restored_stream["accepted"] == original_stream["accepted"]
-    before, after = restored[BACKUP_HOUR - 1].sightings, restored[BACKUP_HOUR].sightings
+    before, after = restored[BACKUP_AT - 1].sightings, restored[BACKUP_AT].sightings
     assert set(after.kind) == {Kind.ROUTINE, Kind.UNUSUAL} and set(after.event) == set(before.event)
 
 

@@ -195,13 +195,16 @@ def test_no_second_cluster_is_founded_while_the_first_is_out_of_reach(hosts):
     assert not (hosts.bed.home / "empty").exists()
 
 
-def test_remove_teardown_and_restore(hosts):
+def test_remove_add_teardown_and_restore(hosts):
     hosts.call("POST", "/v1/apps", {"graph": graph("kept")})
     assert "Would retire" in hosts.deploy("--remove", hosts.names[2], "--dry-run")
     assert len(hosts.members()) == 3
+    assert "is not in the inventory" in hosts.deploy(hosts=hosts.entries[:2])
     hosts.deploy("--remove", hosts.names[2], hosts=hosts.entries[:2])
     assert list(hosts.members().values()) == [True] * 2
     assert len(list(hosts.folders[2].glob("data-until-*/flows.sqlite"))) == 1
+    assert hosts.deploy().count("Nothing to change.") == 2
+    assert list(hosts.members().values()) == [True] * 3
 
     backup = hosts.bed.folder / "cluster.backup"
     CliRunner().invoke(app, ["backup", str(backup), "--node", hosts.urls[1], "--key", str(hosts.key_file)])
