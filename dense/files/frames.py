@@ -8,7 +8,7 @@ import polars as pl
 
 from dense.errors import InputError
 from dense.files.roles import GEOMETRY_LAT, GEOMETRY_LON
-from dense.files.sources import Part, is_url
+from dense.files.sources import Part, is_url, read_whole
 
 ROWS = 1 << 18
 
@@ -52,7 +52,8 @@ def _column(column: Any) -> pl.Series:
 
 def scan_parquet(file: BinaryIO, part: Part) -> pl.LazyFrame:
     """The share of the rows that matches the part's share of the bytes. Folders named `key=value` add columns."""
-    source = file.read() if part.gzipped else file if is_url(part.path) else part.path
+    stored = file if is_url(part.path) else part.path
+    source = read_whole(file, part, "Unpack it to plain Parquet") if part.gzipped else stored
     table = pl.scan_parquet(source, glob=False, hive_partitioning=False)
     if part.stop - part.start < part.size:
         rows = table.select(pl.len()).collect().item()

@@ -12,11 +12,12 @@ import polars as pl
 from dense.errors import InputError
 from dense.files import documents, frames
 from dense.files.batch import Batch, from_columns, wanted_columns
+from dense.files.gpx import gpx_tables
 from dense.files.layout import HEAD_BYTES, Layout, sniff
 from dense.files.lines import line_blocks
 from dense.files.options import Reading
 from dense.files.roles import Roles, find_roles, listed
-from dense.files.sources import TASK_BYTES, Format, Part, opened
+from dense.files.sources import TASK_BYTES, Format, Part, opened, read_whole
 from dense.files.tally import Tally
 from dense.files.text import read_text
 from dense.fixes import Drop, Fixes
@@ -134,7 +135,7 @@ class Reader:
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
         elif part.size and part.format is Format.GPX:
-            for table in documents.gpx_tables(file, part.device, part.path):
+            for table in gpx_tables(read_whole(file, part, "Save it as CSV"), part.device, part.path):
                 yield from by_name._typed(table.lazy(), part.path, part.device)
         elif part.size:
             yield from by_name._json(file, part)
@@ -149,7 +150,7 @@ class Reader:
             for block in line_blocks(file, part, head, None) if keys else ():
                 yield len(block), partial(self._json_lines, block, keys, flat, part)
         else:
-            content = head + file.read(documents.LARGEST_JSON)
+            content = read_whole(file, part, "Save it as JSON Lines")
             yield len(content), partial(self._json_document, content, part)
 
     def _json_document(self, content: bytes, part: Part, tally: Tally) -> Iterator[Batch]:

@@ -27,6 +27,9 @@ def line_blocks(file: BinaryIO, part: Part, head: bytes, layout: Layout | None) 
         held = b""
     else:
         held = head[start:]
+        if not part.gzipped and len(head) >= part.size:
+            yield held
+            return
     if not part.gzipped and (stop or part.size) - start < 2 * TASK_BYTES:
         yield held + file.read(-1 if stop is None else max(0, stop - start))
         return

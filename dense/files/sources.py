@@ -16,6 +16,7 @@ from dense.errors import InputError, import_extra
 from dense.files.tally import Tally
 
 TASK_BYTES = 1 << 22
+LARGEST_WHOLE = 1 << 29  # of a file that cannot be read in pieces
 RESULT_FILES = (
     "clusters.csv",
     "events.geojson",
@@ -123,6 +124,16 @@ def opened(part: Part) -> Iterator[tuple[BinaryIO, BinaryIO]]:
             yield (cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if part.gzipped else stored), stored
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{part.path} is not a whole gzip file: {error}.") from None
+
+
+def read_whole(file: BinaryIO, part: Part, advice: str) -> bytes:
+    file.seek(0)
+    content = io.BytesIO()
+    while part.size <= LARGEST_WHOLE and content.tell() <= LARGEST_WHOLE and content.write(file.read(TASK_BYTES)):
+        pass
+    if max(part.size, content.tell()) > LARGEST_WHOLE:
+        raise InputError(f"{part.path} holds over {LARGEST_WHOLE >> 20} MB. {advice}, which has no limit.")
+    return content.getvalue()
 
 
 def _known_format(path: str) -> Format | None:

@@ -1,7 +1,7 @@
 """A recorded trace: read once, from any files or frame, and then retrieved by time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -100,6 +100,8 @@ def read_trace(
 
 def paths_of(source: Any) -> list[str]:
     try:
+        if isinstance(source, Mapping):
+            raise TypeError  # its keys would pass for paths
         return [os.fsdecode(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
     except TypeError:
         wanted = "a path, a list of paths, or a pandas, GeoPandas or Polars frame"

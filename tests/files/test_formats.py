@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import geopandas
@@ -47,6 +48,30 @@ def test_json(save, name, content):
 def test_a_broken_json_line_costs_only_itself(save, line):
     rows, tally = read(save(lines(RECORDS[:1]) + line + "\n\n" + lines(RECORDS[1:]), "a.jsonl"))
     assert (rows, tally.reasons()) == (ROWS, {"malformed": 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[{}", "[{},]", "[{} {}]", "[{}] 1", '{"features": 1}', '{"features": [{}]', '{"a" 1}', "7", "[" * 99_999],
+    ids=range(9),
+)
+def test_a_broken_json_document_is_refused(save, text):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(save(text, "a.json"))
+
+
+def test_a_json_document_may_gain_keys_late(save, monkeypatch):
+    monkeypatch.setattr("dense.files.documents._ROWS", 1)
+    rows, tally = read(save(json.dumps({"features": [{"note": "x"}, *RECORDS], "bbox": [1]}, indent=1), "a.json"))
+    assert (rows, tally.received) == (ROWS, len(ROWS) + 1)
+
+
+@pytest.mark.parametrize("name", ["a.json.gz", "a.gpx.gz", "a.parquet.gz"])
+def test_a_file_that_swells_past_the_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("dense.files.sources.LARGEST_WHOLE", 1 << 20)
+    (tmp_path / name).write_bytes(gzip.compress(b"[" + b" " * (2 << 20)))
+    with pytest.raises(InputError, match="over 1 MB"):
+        read(tmp_path / name)
 
 
 def test_a_line_string_with_times_is_a_track(save):

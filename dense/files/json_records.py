@@ -1,0 +1,70 @@
+"""The records of a JSON document, one at a time: as Python objects they would take ten times its size."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  # so that ids keep their spelling
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def records(text: str) -> Iterator[Any]:
+    """A list's items, a collection's features, the items of an object's only list of objects, or else the object."""
+    cursor = _Cursor(text)
+    if cursor.takes("["):
+        yield from (cursor.value() for _ in cursor.until("]"))
+    else:
+        cursor.expect("{", "a list or an object")
+        yield from _records_of_object(cursor)
+    if cursor.at < len(text):
+        raise json.JSONDecodeError("Extra data", text, cursor.at)
+
+
+def _records_of_object(cursor: "_Cursor") -> Iterator[Any]:
+    members: dict[str, Any] = {}
+    for _ in cursor.until("}"):
+        key = str(cursor.value())
+        cursor.expect(":", "':'")
+        if key == "features":
+            cursor.expect("[", "a list of features")
+            yield from (cursor.value() for _ in cursor.until("]"))
+        members[key] = None if key == "features" else cursor.value()
+    if "features" not in members:
+        lists = [value for value in members.values() if isinstance(value, list) and value and type(value[0]) is dict]
+        yield from lists[0] if len(lists) == 1 else [members]
+
+
+class _Cursor:
+    """It never rests on white space."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._move(0)
+
+    def value(self) -> Any:
+        value, end = DECODER.raw_decode(self._text, self.at)
+        self._move(end)
+        return value
+
+    def takes(self, mark: str) -> bool:
+        if found := self._text.startswith(mark, self.at):
+            self._move(self.at + 1)
+        return found
+
+    def expect(self, mark: str, name: str) -> None:
+        if not self.takes(mark):
+            raise json.JSONDecodeError(f"Expecting {name}", self._text, self.at)
+
+    def until(self, closing: str) -> Iterator[None]:
+        """Stop before each member, for the caller to read it."""
+        if not self.takes(closing):
+            yield
+            while self.takes(","):
+                yield
+            self.expect(closing, f"',' or '{closing}'")
+
+    def _move(self, to: int) -> None:
+        space = _SPACE.match(self._text, to)
+        self.at = space.end() if space else to
