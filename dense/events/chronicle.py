@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dense.arrays import Bools, Floats, Ints
 from dense.codec import storable
 from dense.columns import Columns
-from dense.events.grid import find
+from dense.events.grid import find, firsts_of
 from dense.events.outline import CORNERS
 from dense.events.period import NO_EVENT, Kind, Period, Sightings
 
@@ -95,7 +95,7 @@ class Events(Columns):
     def _folded(self) -> "Events":
         """One row for each id, rising. An id's rows must be in order of time."""
         by_size = np.lexsort((-self.peak_size, self.event))
-        firsts = np.flatnonzero(np.diff(self.event[by_size], prepend=NO_EVENT))
+        firsts = firsts_of(self.event[by_size])
         lasts = np.append(firsts, len(self))[1:] - 1
         highest = np.lexsort((self.score, self.kind, self.event))[lasts]
         by_time = np.argsort(self.event, kind="stable")

@@ -62,12 +62,17 @@ class Grid:
         return cells[(cells >= 0) & (cells >> _ROW < math.ceil(180 / self._step))]
 
 
+def firsts_of(rising: Ints) -> Ints:
+    """Where each run of equal keys starts."""
+    first = np.ones(len(rising), np.bool_)
+    np.not_equal(rising[1:], rising[:-1], out=first[1:])
+    return first.nonzero()[0]
+
+
 def distinct(keys: Ints) -> Ints:
     """`np.unique` by sorting, which is several times faster than its hashing."""
     keys = np.sort(keys)
-    first = np.ones(len(keys), np.bool_)
-    np.not_equal(keys[1:], keys[:-1], out=first[1:])
-    return keys[first]
+    return keys[firsts_of(keys)]
 
 
 def find(keys: Ints, wanted: Ints) -> Ints:
@@ -126,11 +131,16 @@ def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, change
     """
     for rise in range(-steps, steps + 1):
         start = stop = columns = others = 0
-        row = -1
+        row, wanted = -1, False
         for index in range(len(cells)):
             if cells[index] >> _ROW != row:
                 row = cells[index] >> _ROW
-                columns, others = _columns(row, step), _columns(row + rise, step)
+                while start < len(at) and at[start] >> _ROW < row + rise:
+                    start += 1
+                if wanted := start < len(at) and at[start] >> _ROW == row + rise:
+                    columns, others = _columns(row, step), _columns(row + rise, step)
+            if not wanted:
+                continue
             middle = _facing(cells[index] & _COLUMN_MASK, columns, others)
             west, east = (middle - steps, middle + steps + 1) if others > 2 * steps else (0, others)
             base, count = (row + rise) << _ROW, counts[index]

@@ -8,7 +8,7 @@ import numpy as np
 from dense.arrays import Floats, Ints
 from dense.columns import Columns
 from dense.compiled import kernel
-from dense.geo.sphere import unit_vector
+from dense.geo.sphere import exact_vectors
 from dense.units import EARTH_RADIUS_M
 
 
@@ -21,9 +21,7 @@ class Discs:
 
     @classmethod
     def of(cls, *, lat: Floats, lon: Floats, radius_m: Floats) -> "Discs":
-        centre_m = np.empty((len(lat), 3))
-        _place(lat, lon, centre_m)
-        return cls(centre_m, radius_m)
+        return cls(np.multiply(exact_vectors(lat, lon).T, EARTH_RADIUS_M, order="C"), radius_m)
 
     def touching(self, others: "Discs") -> tuple[Ints, Ints]:
         """Pairs of one of these and one of the others that overlap. A pair may come twice."""
@@ -60,14 +58,6 @@ def pair_off(new: Ints, old: Ints, news: int, olds: int) -> Ints:
     partner = np.full(news, -1)
     _pair_off(new, old, partner, np.zeros(olds, np.int64))
     return partner
-
-
-@kernel
-def _place(lat: Floats, lon: Floats, centre_m: Floats) -> None:
-    for row in range(len(lat)):
-        x, y, z = unit_vector(lat[row], lon[row])
-        centre_m[row, 0], centre_m[row, 1] = x * EARTH_RADIUS_M, y * EARTH_RADIUS_M
-        centre_m[row, 2] = z * EARTH_RADIUS_M
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from dense.arrays import Floats, Ints
 from dense.compiled import kernel
-from dense.geo.sphere import on_tangent, tangent_axes, unit_vector
+from dense.geo.sphere import exact_vectors, on_tangent, tangent_axes
 
 CORNERS = 16
 
@@ -29,7 +29,7 @@ EXTREMES = len(_X)
 def extreme_points(*, lat: Floats, lon: Floats, groups: Ints, count: int) -> Floats:
     """(count, EXTREMES, 2): each group's furthest (lat, lon) in each direction. No group may be empty."""
     holders = np.zeros((count, EXTREMES), np.int64)
-    _push_out(lat, lon, groups, np.full((count, EXTREMES), -np.inf), holders)
+    _push_out(lat, lon, exact_vectors(lat, lon), groups, np.full((count, EXTREMES), -np.inf), holders)
     return np.stack([lat[holders], lon[holders]], axis=-1)
 
 
@@ -46,11 +46,11 @@ def outlines(extremes: Floats, *, lat: Floats, lon: Floats) -> tuple[Floats, Flo
 
 
 @kernel
-def _push_out(lat: Floats, lon: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
+def _push_out(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
     """A tie goes to the greater (lat, lon), so the order of the rows does not matter."""
+    xs, ys, zs = vectors[0], vectors[1], vectors[2]
     for row in range(len(lat)):
-        x, y, z = unit_vector(lat[row], lon[row])
-        group = groups[row]
+        x, y, z, group = xs[row], ys[row], zs[row], groups[row]
         for way in range(EXTREMES):
             along = x * _X[way] + y * _Y[way] + z * _Z[way]
             if along >= furthest[group, way]:

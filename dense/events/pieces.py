@@ -12,6 +12,7 @@ import numpy as np
 from dense.arrays import Floats, Ints
 from dense.codec import storable
 from dense.columns import Columns
+from dense.events.grid import firsts_of
 from dense.events.outline import extreme_points
 from dense.fixes import Fixes
 from dense.geo.sphere import vector_sums
@@ -55,13 +56,13 @@ class Histograms(Columns):
 
     def regroup(self, *maps: Ints) -> "Histograms":
         """Add each group to the one that each map names for it, unless that is negative. The result is sorted."""
-        group, value = self.group, self.value
+        group, value, maps = self.group, self.value, tuple(to for to in maps if to.max(initial=-1) >= 0) or maps[:1]
         keys = np.concatenate([to[group] << VALUE_BITS | value for to in maps])
         kept = np.flatnonzero(keys >= 0)
         kept = kept[np.argsort(keys[kept], kind="stable")]
         keys = keys[kept]
-        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        return Histograms(keys[firsts], np.add.reduceat(np.tile(self.count, len(maps))[kept], firsts))
+        firsts = firsts_of(keys)
+        return Histograms(keys[firsts], np.add.reduceat(self.count.take(kept, mode="wrap"), firsts))
 
 
 @storable
@@ -90,6 +91,8 @@ class Account:
     @classmethod
     def join(cls, accounts: Sequence["Account"]) -> "Account":
         """The pieces keep their order."""
+        if len(accounts) == 1:
+            return accounts[0]
         starts = np.cumsum([0] + [len(account.pieces) for account in accounts[:-1]]) << VALUE_BITS
 
         def shifted(tables: list[Histograms]) -> Histograms:

@@ -69,7 +69,7 @@ def unit_vectors(*, lat: ArrayLike, lon: ArrayLike) -> Floats:
 
 def directions(vectors: Floats | Ints) -> tuple[Floats, Floats]:
     """The latitude and longitude at which vectors of any length point. Given `vector_sums`, these are the centres."""
-    x, y, z = np.moveaxis(np.asarray(vectors, np.float64), -1, 0)
+    x, y, z = (vectors[..., axis].astype(np.float64) for axis in range(3))
     return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
 
@@ -88,19 +88,25 @@ def vector_sums(*, lat: Floats, lon: Floats, labels: Ints, count: int) -> Ints:
     if not len(lat) == len(lon) == len(labels) or (len(labels) and labels.max() >= count):
         raise ValueError("Every position needs one label, below `count`")
     sums = np.zeros((count, 3), np.int64)
-    _add_vectors(lat, lon, labels, sums)
+    _add_vectors(exact_vectors(lat, lon), labels, sums)
     return sums
 
 
 @kernel
-def _add_vectors(lat: Floats, lon: Floats, labels: Ints, sums: Ints) -> None:
+def exact_vectors(lat: Floats, lon: Floats) -> Floats:
+    """`unit_vector` for columns, with a row per axis. A loop of its own vectorises."""
+    vectors = np.empty((3, len(lat)))
+    xs, ys, zs = vectors[0], vectors[1], vectors[2]
+    for row in range(len(lat)):
+        xs[row], ys[row], zs[row] = unit_vector(lat[row], lon[row])
+    return vectors
+
+
+@kernel
+def _add_vectors(vectors: Floats, labels: Ints, sums: Ints) -> None:
     for row in range(len(labels)):
-        label = labels[row]
-        if label >= 0:
-            x, y, z = unit_vector(lat[row], lon[row])
-            sums[label, 0] += fixed(x)
-            sums[label, 1] += fixed(y)
-            sums[label, 2] += fixed(z)
+        for axis in range(3 if labels[row] >= 0 else 0):
+            sums[labels[row], axis] += fixed(vectors[axis, row])
 
 
 @kernel

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -48,7 +48,7 @@ def detect(
     period: str | timedelta | None = None,
     ttl: str | timedelta | None = None,
     columns: str | Sequence[str] | Mapping[str, str] | None = None,
-    tz: str | None = None,
+    tz: str | tzinfo | None = None,
     time_format: str | None = None,
     where: str | None = None,
     routine: bool = True,
@@ -91,7 +91,7 @@ def detect(
         from dense.files.zones import read_zones
 
         zones = read_zones(Path(ignore))
-    reading = Reading(_spelt(columns), tz or "UTC", where, time_format)
+    reading = Reading(_spelt(columns), str(tz or "UTC"), where, time_format)
     request = Request(
         eps=None if eps is None else Radius.parse(eps),
         min_points=None if min_points is None else whole_number(min_points, "min_points"),

@@ -13,7 +13,8 @@ from dense.geo.sphere import chord, unit_vectors
 from dense.presence import period_end
 from dense.replay.periods import presences
 from dense.replay.settings import Settings
-from dense.units import EARTH_RADIUS_M, SECOND_US, Radius, format_duration
+from dense.tuning.survey import about, rhythm, stretch
+from dense.units import EARTH_RADIUS_M, Radius, format_duration
 
 _MOST_ROWS = 400_000  # positions examined
 
@@ -39,10 +40,10 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: Se
     if gap_us is None:
         found.append("No device reports twice, so there is no usual gap between fixes. Check the id column.")
     else:
-        found.append(f"The usual gap between a device's fixes is {_rounded(gap_us)}, and a fix counts for {ttl}.")
+        found.append(f"The usual gap between a device's fixes is {about(gap_us)}, and a fix counts for {ttl}.")
     wanted_us = max(2 * (gap_us or 0), settings.period_us)
     if settings.ttl_us < wanted_us:
-        options.append(f"--ttl {_rounded(wanted_us)}")
+        options.append(f"--ttl {about(wanted_us)}")
     found.append(f"The most devices present at once were {online:,}.")
     if spot:
         when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=spot.end_us)
@@ -62,14 +63,8 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: Se
 
 
 def _usual_gap_us(fixes: Fixes) -> int | None:
-    order = np.lexsort((fixes.time_us, fixes.device))
-    gaps = np.diff(fixes.time_us[order])[np.diff(fixes.device[order]) == 0]
-    return int(np.median(gaps[gaps > 0])) if gaps.any() else None
-
-
-def _rounded(us: int) -> str:
-    unit = next((s * SECOND_US for s in (86_400, 3600, 60, 1) if us >= 2 * s * SECOND_US), 1000)
-    return format_duration(max(1, round(us / unit)) * unit)
+    found = rhythm(stretch(fixes))
+    return found.usual_us if found else None
 
 
 def _survey(fixes: Fixes, settings: Settings) -> tuple[int, _Spot | None, float]:
@@ -86,13 +81,16 @@ def _survey(fixes: Fixes, settings: Settings) -> tuple[int, _Spot | None, float]
         if index % stride == 0:
             lat, lon = present.lat, present.lon
             points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
-            tree, probes = KDTree(points), points[:: 1 + len(points) * min(min_points, len(points)) // 10**7]
+            tree = KDTree(points, balanced_tree=False)
+            probes = points[
+                tree.indices[:: 1 + len(points) * min(min_points, len(points)) // 10**7]
+            ]  # near ones in turn
             near = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
             if spot is None or near.max() > spot.devices:
                 row = tree.query(probes[near.argmax()])[1]
                 spot = _Spot(int(near.max()), end_us, lat[row], lon[row])
             if len(points) >= min_points:
-                needed = min(needed, tree.query(probes, [min_points])[0].min())
+                needed = min(needed, tree.query(probes, [min_points], distance_upper_bound=needed)[0].min())
     if not eps.flat and needed < math.inf:
         needed = 2 * EARTH_RADIUS_M * math.asin(min(1, needed / 2))
     return max(online, default=0), spot, max(needed, eps.value)

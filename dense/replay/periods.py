@@ -51,8 +51,10 @@ def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) 
         )
         following = int(fixes.time_us.searchsorted(end_us))
         arrived = fixes.take(slice(row, following))
+        if not sampling:  # with no speeds to derive, a lapsed fix is of no more use
+            present = present.take(present.time_us >= end_us - settings.ttl_us)
         present = advance(present, arrived, end_us=end_us, ttl_us=settings.ttl_us, speeds=sampling)
-        present, row = present.take(np.argsort(present.device, kind="stable")), following
+        present, row = present.take(np.argsort(present.device)), following
         if len(present):
             yield end_us, present
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dense.arrays import Floats, Ints
+from dense.events.grid import firsts_of
 from dense.regions.plan import DEPTH, codes
 from dense.report.bundle import pack
 
@@ -64,7 +65,5 @@ class Backdrop:
 
 
 def _totals(rising: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    changes = np.ones(len(rising), np.bool_)
-    np.not_equal(rising[1:], rising[:-1], out=changes[1:])
-    firsts = np.flatnonzero(changes)
+    firsts = firsts_of(rising)
     return rising[firsts], np.add.reduceat(counts, firsts)

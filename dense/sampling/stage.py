@@ -7,6 +7,7 @@ import numpy as np
 
 from dense.arrays import Floats, Ints
 from dense.codec import storable
+from dense.events.grid import find
 from dense.events.period import NO_EVENT, Kind, Period, Samples, Sightings
 from dense.fixes import Fixes
 from dense.regions.exchange import Region, Stage
@@ -62,7 +63,7 @@ def sample_events(
         plan = _assign(counts, period, budget, all_events, spare)
     events, quota, home = yield from region.broadcast(plan)
 
-    group = _find(held, events)[local]
+    group = find(events, held)[local]
     parcels = {}
     for to in np.unique(home).tolist():
         sent = np.flatnonzero(np.append(home == to, False)[group])
@@ -90,14 +91,8 @@ def _stretch_weights(samples: Samples, seen: Sightings) -> None:
     """A surge's devices are sampled as the surge, yet count in the size of the event around it. Make up for them."""
     events, group = np.unique(samples.event, return_inverse=True)
     order = np.argsort(seen.event)
-    sizes = seen.size[order[_find(events, seen.event[order])]]
+    sizes = seen.size[order[find(seen.event[order], events)]]
     samples.weight[:] *= (sizes / np.bincount(group, samples.weight))[group]
-
-
-def _find(wanted: Ints, rising: Ints) -> Ints:
-    """Where each wanted value is, or -1."""
-    at = np.searchsorted(rising, wanted)
-    return np.where(np.append(rising, NO_EVENT)[at] == wanted, at, -1)
 
 
 def _assign(
@@ -110,7 +105,7 @@ def _assign(
     events = seen.event[rows]
     held, askable = np.zeros((2, len(counts), len(events) + 1), np.int64)  # the last column takes the other events
     for index, (theirs, members, reachable) in enumerate(counts):
-        at = _find(theirs, events)
+        at = find(events, theirs)
         held[index, at], askable[index, at] = members, reachable
     sizes = held[:, :-1].sum(axis=0)
     urgent = seen.kind[rows] == Kind.UNUSUAL

@@ -82,7 +82,7 @@ def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -
         period_us, why = _nearest(DURATIONS_US, max(span_us / 20, _LONG_PERIOD_US)), "no device reports twice"
     else:
         period_us = _nearest(DURATIONS_US, max(rhythm.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
-        why = f"a device usually reports every {_about(rhythm.usual_us)}"
+        why = f"a device usually reports every {survey.about(rhythm.usual_us)}"
         if period_us > 2 * rhythm.usual_us:
             why += ", but a trace this long does not need so fine a step"
     if ttl_us is not None and ttl_us < period_us:
@@ -95,7 +95,7 @@ def _ttl_us(rhythm: survey.Rhythm | None, period_us: int) -> tuple[int, str]:
     if rhythm is None or ttl_us < period_us:
         return period_us, "one period, so that every device that reports is seen, and none lingers"
     return ttl_us, (
-        f"nine in ten gaps between fixes are within {_about(rhythm.slow_us)}, "
+        f"nine in ten gaps between fixes are within {survey.about(rhythm.slow_us)}, "
         "so a device may miss a report, but does not linger once it is off"
     )
 
@@ -138,8 +138,3 @@ def _all_in_even_crowds(distances: Sequence[Floats], usual_m: float, group: int)
 def _nearest(ladder: Sequence[int], value: float) -> int:
     """By ratio."""
     return min(ladder, key=lambda rung: abs(math.log(rung / max(value, 1))))
-
-
-def _about(us: int) -> str:
-    unit = next((seconds * SECOND_US for seconds in (86_400, 3600, 60, 1) if us >= 2 * seconds * SECOND_US), 100_000)
-    return format_duration(max(1, round(us / unit)) * unit)

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from dense.arrays import Ints
+from dense.events.grid import distinct
 from dense.fixes import Fixes
 from dense.presence import greatest_rows, period_end
+from dense.units import SECOND_US, format_duration
 
 MOST_FIXES = 4_000_000
 
 _MOMENTS = 24
 _MOST_POSITIONS = 500_000  # in all snapshots together, unless one alone holds more
 _STEPS_PER_DOUBLING = 64
+_LONG_GAP_US = 31 * 86_400 * SECOND_US
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,18 @@ def stretch(fixes: Fixes) -> Fixes:
 
 def span_us(fixes: Fixes) -> int:
     """How long a stretch lasts, leaving out the odd fix with a wild date."""
+    if not len(fixes):
+        return 0
     stray = (len(fixes) + 95) // 100
     return int(fixes.time_us[-1 - stray] - fixes.time_us[stray])
 
 
 def rhythm(fixes: Fixes) -> Rhythm | None:
-    """Of a stretch. None if no device reports at two times."""
-    number = np.searchsorted(np.unique(fixes.device), fixes.device)
+    """Of a stretch. None if no device reports at two times. A gap to a fix with a wild date has no vote."""
+    number = np.searchsorted(distinct(fixes.device), fixes.device)
     by_device = np.sort(number << 32 | np.arange(len(fixes)))
     number, gaps = by_device >> 32, np.diff(fixes.time_us[by_device & 0xFFFFFFFF])
-    real = (number[1:] == number[:-1]) & (gaps > 0)
+    real = (number[1:] == number[:-1]) & (gaps > 0) & (gaps <= max(10 * span_us(fixes), _LONG_GAP_US))
     number, gaps = number[1:][real], gaps[real]
     if not len(gaps):
         return None
@@ -56,6 +61,12 @@ def rhythm(fixes: Fixes) -> Rhythm | None:
     return Rhythm(usual, slow)
 
 
+def about(us: int) -> str:
+    """A duration, rounded as one would say it."""
+    unit = next((ms * 1000 for ms in (86_400_000, 3_600_000, 60_000, 1000, 100) if us >= 2000 * ms), 1000)
+    return format_duration(max(1, round(us / unit)) * unit)
+
+
 def moments(fixes: Fixes, period_us: int) -> Ints:
     """The ends of a few periods, spread over a stretch as its fixes are, so that they fall where the fleet is out."""
     rows = ((np.arange(_MOMENTS) + 0.5) * len(fixes) / _MOMENTS).astype(np.int64)
@@ -63,12 +74,11 @@ def moments(fixes: Fixes, period_us: int) -> Ints:
 
 
 def snapshots(fixes: Fixes, ends_us: Ints, ttl_us: int) -> list[Fixes]:
-    """Who is present at each of these moments, from south to north. A huge fleet is seen at fewer of them."""
+    """Who is present at each of these moments. A huge fleet is seen at fewer of them."""
     taken: list[Fixes] = []
     for end_us in ends_us[np.argsort(np.arange(len(ends_us)) * 0.618 % 1)]:  # any first few are well spread
         recent = fixes.take(slice(*np.searchsorted(fixes.time_us, [end_us - ttl_us, end_us])))
-        present = recent.take(greatest_rows(recent))
-        taken.append(present.take(np.lexsort((present.lon, present.lat))))
+        taken.append(recent.take(greatest_rows(recent)))
         if sum(map(len, taken)) > _MOST_POSITIONS:
             break
     return taken

@@ -60,6 +60,12 @@ def test_a_trace_long_enough_for_a_routine_gets_a_wider_eps():
     assert 1.2 * short < long < 1.7 * short
 
 
+def test_wild_dates_do_not_decide_where_few_devices_report_twice():
+    fixes = Fixes.concat([town(reports=1), trace(np.zeros((50, 1, 2)))])
+    wild = Fixes.of(device=[1, 2], time_us=[0, 4 * 10**15], lat=[51, 51], lon=[4, 4])
+    assert choose(Fixes.concat([fixes, wild])).period_us == MINUTE_US
+
+
 def test_order_keys_repeats_and_wild_dates_change_nothing():
     fixes, rng = town(), np.random.default_rng(1)
     wild = Fixes.of(device=[1, 2], time_us=[0, 4 * 10**15], lat=[51, 51], lon=[4, 4])

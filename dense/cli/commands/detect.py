@@ -1,10 +1,11 @@
 """`dense detect`."""
 
-import atexit
 import gc
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,11 +36,23 @@ def _starting_quickly() -> Iterator[None]:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while the files are parsed
     usual = gc.get_threshold()
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     try:
+        _skip_blas()
         yield
     finally:
+        gc.freeze()
         gc.set_threshold(*usual)
+
+
+def _skip_blas() -> None:
+    """Numba loads all of SciPy's linear algebra just to learn whether it has a BLAS, which no kernel of ours uses."""
+    if "scipy.linalg" not in sys.modules:
+        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
+        try:
+            with suppress(ImportError):
+                import_module("numba.np.arraymath")
+        finally:
+            del sys.modules["scipy.linalg"]
 
 
 @app.command(rich_help_panel="Files")
