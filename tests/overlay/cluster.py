@@ -42,6 +42,6 @@ async def until(condition):
     """The virtual seconds until a condition holds."""
     loop = asyncio.get_running_loop()
     start = loop.time()
-    while not condition():  # noqa: ASYNC110
+    while not condition():
         await asyncio.sleep(0.02)
     return loop.time() - start

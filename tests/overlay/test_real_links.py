@@ -50,7 +50,7 @@ async def echo(sender, body):
 
 
 async def eventually(condition):
-    while not condition():  # noqa: ASYNC110
+    while not condition():
         await asyncio.sleep(0.02)
 
 
