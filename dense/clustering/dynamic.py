@@ -11,7 +11,7 @@ from dense.clustering.components import piece_labels
 from dense.clustering.inputs import MOST_POINTS, positions, whole_number
 from dense.clustering.partition import Partition, partition
 from dense.clustering.repair import Live, make_live, read_labels, repair
-from dense.clustering.roster import Roster, read_ids
+from dense.clustering.roster import Roster
 from dense.clustering.space import NOISE, NONE, Int32s, space_of
 from dense.clustering.table import VACANT
 from dense.errors import InputError
@@ -71,7 +71,7 @@ class DynamicClustering:
 
     def upsert(self, ids: Any, *, lat: ArrayLike, lon: ArrayLike) -> None:
         """Add or move devices. Ids are whole numbers or text, and an id that is repeated takes its last position."""
-        names, (north, east) = read_ids(ids), positions(lat, lon)
+        names, (north, east) = self._roster.read(ids), positions(lat, lon)
         if len(names) != len(north):
             raise InputError(f"There are {len(names):,} ids for {len(north):,} positions. Give one id per position.")
         entries = self._roster.enrol(names)
@@ -84,7 +84,7 @@ class DynamicClustering:
 
     def remove(self, ids: Any) -> None:
         """Remove devices. One that is not present is passed over, so a removal may be repeated."""
-        entries = self._roster.find(read_ids(ids))
+        entries = self._roster.find(self._roster.read(ids))
         entries = entries[entries != VACANT]
         self._positions[:, entries] = np.nan
         self._note(entries)
@@ -96,7 +96,7 @@ class DynamicClustering:
 
     def labels(self, ids: Any) -> Ints:
         """Each device's cluster, or -1 for noise. A cluster's number may differ after a change."""
-        names = read_ids(ids)
+        names = self._roster.read(ids)
         entries = self._roster.find(names)
         if len(entries) and (
             entries.min() == VACANT or (self._vacated and np.isnan(self._positions[0][entries]).any())

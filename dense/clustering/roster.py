@@ -1,5 +1,6 @@
 """Device ids, and the entry that each device has in the columns of a clustering."""
 
+from copy import deepcopy
 from itertools import repeat
 from typing import Any
 
@@ -42,6 +43,21 @@ def read_ids(ids: Any) -> Ids:
     return list(map(str, values))
 
 
+def _snapshot(ids: Any) -> Any:
+    """A copy to compare later columns with, or None. It keeps an array's objects alive, so their addresses hold."""
+    if isinstance(ids, list | np.ndarray):
+        return ids.copy()
+    return deepcopy(ids) if hasattr(ids, "equals") else None  # a pandas, Polars or Arrow column
+
+
+def _unchanged(ids: Any, snapshot: Any) -> bool:
+    if snapshot is None or type(ids) is not type(snapshot) or getattr(ids, "shape", 0) != getattr(snapshot, "shape", 0):
+        return False
+    if isinstance(ids, np.ndarray):
+        return ids.dtype.kind in "OU" and ids.dtype == snapshot.dtype and ids.tobytes() == snapshot.tobytes()
+    return bool(ids == snapshot if isinstance(ids, list) else ids.equals(snapshot))
+
+
 class Roster:
     """Gives ids the entries 0, 1, 2 and so on. Ids are text, so 7 and "7" are one device.
 
@@ -54,6 +70,16 @@ class Roster:
         self._table = table_of(self._numbers, self._numbers, 0)
         self._names: dict[str, int] | None = None
         self._roll_call: tuple[list[str], Ints] | None = None  # the last list of most ids, which callers often repeat
+        self._last_read: tuple[Any, Ids] = None, []
+
+    def read(self, ids: Any) -> Ids:
+        """`read_ids`, without a look at each text if the column is the last long one again."""
+        if _unchanged(ids, self._last_read[0]):
+            return self._last_read[1]
+        names = read_ids(ids)
+        if isinstance(names, list) and len(names) > self.size // 2:
+            self._last_read = _snapshot(ids), names
+        return names
 
     def find(self, ids: Ids) -> Ints:
         """Each id's entry, or VACANT."""
@@ -64,7 +90,8 @@ class Roster:
         if self._names is None:
             self._names = {str(number): entry for entry, number in enumerate(self._numbers[: self.size].tolist())}
         names = ids if isinstance(ids, list) else list(map(str, ids.tolist()))
-        if self._roll_call is not None and names == self._roll_call[0]:
+        if self._roll_call is not None and (names is self._roll_call[0] or names == self._roll_call[0]):
+            self._roll_call = names, self._roll_call[1]
             return self._roll_call[1]
         entries = np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
         if len(names) > self.size // 2 and entries.min() != VACANT:

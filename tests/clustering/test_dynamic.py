@@ -143,3 +143,12 @@ def test_a_refused_call_changes_nothing():
         with pytest.raises(dense.InputError, match=f"'{absent}' is not present"):
             live.labels([1, absent])
     assert (len(live), live.labels(1).tolist()) == (1, [0])
+
+
+@pytest.mark.parametrize("column", [list, np.array, lambda ids: np.array(ids, object), pd.Series, pl.Series])
+def test_a_column_of_text_ids_may_change_in_place(column):
+    live, ids = dense.DynamicClustering(eps="80m", min_points=2), column(["a", "b", "c"])
+    live.upsert(ids, lat=[60, 60, 61], lon=[10, 10, 10])
+    assert live.labels(ids).tolist() == live.labels(ids).tolist() == [0, 0, -1]
+    ids[0], ids[2] = "c", "a"
+    assert live.labels(ids).tolist() == [-1, 0, 0]
