@@ -207,7 +207,8 @@ def test_remove_add_teardown_and_restore(hosts):
     assert list(hosts.members().values()) == [True] * 3
 
     backup = hosts.bed.folder / "cluster.backup"
-    CliRunner().invoke(app, ["backup", str(backup), "--node", hosts.urls[1], "--key", str(hosts.key_file)])
+    taken = CliRunner().invoke(app, ["backup", str(backup), "--node", hosts.urls[1], "--key", str(hosts.key_file)])
+    assert taken.exit_code == 0, taken.exception
     processes = hosts.bed.processes()
     hosts.deploy("--teardown", hosts=hosts.entries[1:])
     assert (hosts.folders[1] / "data/flows.sqlite").exists() and not (hosts.folders[1] / "cluster.key").exists()
