@@ -15,6 +15,7 @@ from dense.backup.taking import serve_backups
 from dense.errors import DenseError
 from dense.graph.registry import installed
 from dense.host import defaults
+from dense.host.accepting import accepting
 from dense.host.key import key_file_for, mark_folder
 from dense.host.settings import NodeSettings
 from dense.runtime.apps.service import Apps
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _DRAIN_S = 3.0
 _HAND_OVER_S = 5.0
+_READ_AHEAD_BYTES = 1 << 14  # of a body that is not admitted yet, on each of perhaps thousands of connections
 
 
 @asynccontextmanager
@@ -68,11 +70,16 @@ async def listening(settings: NodeSettings) -> AsyncIterator[Site]:
         site = Site(url, peer, node, apps, inlet, Gate(peer, key_file), key_file)
 
         runner = web.AppRunner(
-            application(site), access_log=None, keepalive_timeout=limits.IDLE_S, shutdown_timeout=_DRAIN_S
+            application(site),
+            access_log=None,
+            keepalive_timeout=limits.IDLE_S,
+            shutdown_timeout=_DRAIN_S,
+            read_bufsize=_READ_AHEAD_BYTES,
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
+        assert runner.server is not None
+        stack.enter_context(accepting(listener, runner.server, tls))
         if not url.startswith("https:") and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("Tokens and positions cross the network unencrypted. Give --tls-cert, or use a TLS proxy.")
         yield site
