@@ -11,9 +11,14 @@ from dense.cli import commands
 from dense.errors import DenseError
 from dense_overlay.errors import OverlayError
 
+_PANELS = ["Files", "Nodes", "Applications", "Operations"]  # in the order that the help shows them
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+_groups = [
+    import_module(f"{commands.__name__}.{module.name}").app for module in pkgutil.iter_modules(commands.__path__)
+]
+for group in sorted(_groups, key=lambda group: _PANELS.index(group.registered_commands[0].rich_help_panel)):
+    app.add_typer(group)
 
 
 def _print_version(wanted: bool) -> None:
