@@ -17,6 +17,9 @@ _PANEL = "Cluster"
 
 AppArgument = Annotated[str, typer.Argument(metavar="APP", help="The application's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
+]
 NodeOption = Annotated[
     str | None,
     typer.Option(

@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Self
+from urllib.parse import quote
 
 import aiohttp
 from pydantic_core import from_json
@@ -167,6 +168,10 @@ class Client:
             return attempt.result()
         finally:
             attempt.cancel()
+
+
+def app_path(name: str) -> str:
+    return f"/v1/apps/{quote(name, safe='')}"
 
 
 def _failure(response: aiohttp.ClientResponse, content: bytes) -> Exception:

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 
 from dense import codec
 from dense.arrays import Ints
-from dense.client.client import Client
+from dense.client.client import Client, app_path
 from dense.errors import InputError
 from dense.files.folder import check_folder
 from dense.files.results import Results
@@ -31,7 +30,7 @@ class Exported:
 
 async def export(client: Client, app: str, out: Path, *, since: str | None = None) -> Exported:
     check_folder(out)
-    path = f"/v1/apps/{quote(app, safe='')}"
+    path = app_path(app)
     settings = (await client.call("GET", path))["settings"]
     results, tally, notes = Results(_device_names), Tally(), set()
     query: dict[str, str | int] = {"since": since} if since else {}

@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Self
-from urllib.parse import quote
 
 import numpy as np
 
-from dense.client.client import Client
+from dense.client.client import Client, app_path
 from dense.errors import DenseError
 from dense.fixes import Fixes
 from dense.runtime.tally import Tally
@@ -44,7 +43,7 @@ class Target:
 
     @classmethod
     async def of(cls, client: Client, app: str) -> Self:
-        return cls(**await client.call("GET", f"/v1/apps/{quote(app, safe='')}/input"))
+        return cls(**await client.call("GET", f"{app_path(app)}/input"))
 
 
 async def send_trace(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import BaseModel, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from dense.arrays import Ints
@@ -18,11 +18,11 @@ from dense.units import SECOND_US
 from dense.web import limits
 from dense.web.identity import DeviceKeys, anonymous_keys
 from dense.web.phones import Report, epoch_us
+from dense.web.shapes import STRICT, checked
 from dense.web.wire import PACKED
 
 T = TypeVar("T")
 
-STRICT = ConfigDict(extra="forbid", strict=True)
 NO_TIME = np.iinfo(np.int64).min
 _LAST_S = 253_402_300_799  # the end of the year 9999
 
@@ -76,26 +76,6 @@ class Batch:
     dropped: dict[str, int]
     ids: list[str]  # as the message gave them, so that the reply can name a device
     keys: Ints  # of `ids`
-
-
-def checked(shape: TypeAdapter[T], message: object) -> T:
-    """Validate a decoded message, or name its fault and the place."""
-    for part in [message, *message.values()] if isinstance(message, dict) else message if type(message) is list else ():
-        if type(part) is dict and len(part) > limits.FIELDS:  # pydantic would describe every unknown field
-            raise InputError(f"An object may have {limits.FIELDS:,} fields. See /openapi.json.")
-    try:
-        return shape.validate_python(message)
-    except ValidationError as error:
-        faults = error.errors(include_url=False, include_input=False)
-        fault = max(faults, key=lambda one: (one["type"] in ("extra_forbidden", "too_long"), len(one["loc"])))
-        place = [str(part)[:40] for part in fault["loc"] if isinstance(part, int) or _is_field(part, fault["loc"])]
-        what = "there is no such field" if fault["type"] == "extra_forbidden" else fault["msg"]
-        raise InputError(f"In {'.'.join(place) or 'the body'}: {what}. See /openapi.json.") from None
-
-
-def _is_field(part: str, place: tuple[int | str, ...]) -> bool:
-    """Pydantic's place of a fault also names the branches of unions."""
-    return part == place[0] or not ("[" in part or "-" in part or part in ("bytes", "float", "int", "str"))
 
 
 def is_one_fix(message: object) -> TypeGuard[dict[str, Any]]:

@@ -9,9 +9,10 @@ from typing_extensions import TypedDict
 from dense.errors import DenseError, InputError
 from dense.runtime.apps.readings.devices import Devices, Request
 from dense.web import limits
-from dense.web.bodies import STRICT, Batch, Id, checked
+from dense.web.bodies import Batch, Id
 from dense.web.failures import failure_of
 from dense.web.inlet import Inlet
+from dense.web.shapes import STRICT, checked
 
 
 @with_config(STRICT)

@@ -21,6 +21,12 @@ from tests.nodes import Cluster, graph, wait_for
 SETTINGS = {"eps": "150m", "min_points": 8, "period": "5m", "ttl": "10m"}
 
 
+@pytest.fixture(autouse=True)
+def no_cluster_of_the_shell(monkeypatch):
+    for name in ("DENSE_NODE", "DENSE_KEY", "DENSE_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def run(*words, env):
     """In this process, which saves each command's imports."""
     return CliRunner().invoke(app, [*map(str, words)], env=env, catch_exceptions=False)

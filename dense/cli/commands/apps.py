@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
@@ -60,7 +59,9 @@ def apps(
 @app.command(rich_help_panel=_PANEL)
 def stop(name: AppArgument, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None) -> None:
     """Stop an application. Its results can still be exported."""
-    ask(node, key, token, "DELETE", f"/v1/apps/{quote(name, safe='')}")
+    from dense.client.client import app_path
+
+    ask(node, key, token, "DELETE", app_path(name))
     say(f"Stopped {name}.")
 
 

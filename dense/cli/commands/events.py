@@ -3,11 +3,10 @@
 import json
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, TokenOption, print_json, with_client
+from dense.cli.connection import KeyOption, NodeOption, SinceOption, TokenOption, print_json, with_client
 from dense.cli.console import print_table, say
 from dense.errors import InputError
 
@@ -23,9 +22,7 @@ _SHOWN = 20
 def events(
     name: Annotated[str | None, typer.Argument(metavar="[APP]", help="Not needed if there is only one.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print events and estimates as they come.")] = False,
-    since: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
-    ] = None,
+    since: SinceOption = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print all as GeoJSON or, with --follow, JSON Lines.")
     ] = False,
@@ -34,11 +31,13 @@ def events(
     token: TokenOption = None,
 ) -> None:
     """List an application's events, the most unusual first, or follow them live."""
+    from dense.client.client import app_path
+
     if follow and since:
         raise InputError("--follow starts at the latest period. Leave out --since, or --follow.")
 
     async def show(client: "Client") -> None:
-        path = f"/v1/apps/{quote(name or await _only_app(client), safe='')}"
+        path = app_path(name or await _only_app(client))
         if follow:
             async for kind, data in client.listen(f"{path}/feed"):
                 say(*(_period_lines(data, as_json) if kind == "period" else _estimate_lines(data, as_json)))

@@ -1,11 +1,12 @@
-"""`dense keygen`, `dense node` and `dense up`."""
+"""`dense keygen`, `dense node`, `dense up` and `dense retire`."""
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
-from dense.cli.connection import KeyOption
+from dense.cli.connection import KeyOption, NodeOption, TokenOption, ask
 from dense.cli.console import say
 from dense.errors import DenseError, InputError
 from dense.host import defaults
@@ -134,3 +135,15 @@ def up(
             raise DenseError("Every node has ended.")
         except KeyboardInterrupt:
             say("Stopping.")
+
+
+@app.command(rich_help_panel="Operations")
+def retire(
+    node_id: Annotated[str, typer.Argument(metavar="NODE", help="Its id, as `dense status` shows it.")],
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Remove a stopped or dead node for good. Its data folder can never join again."""
+    ask(node, key, token, "DELETE", f"/v1/nodes/{quote(node_id, safe='')}")
+    say(f"Retired {node_id}.")

@@ -1,8 +1,7 @@
-"""`dense send` and `dense export`: a trace into an application, and its results out."""
+"""`dense send`."""
 
 import math
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -63,23 +62,3 @@ def send(
             )
         elif tally.late:
             say(f"{tally.late:,} came after their periods were sealed, so they count from the next one.")
-
-
-@app.command(rich_help_panel="Applications")
-def export(
-    name: AppArgument,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")] = Path("dense-results"),
-    since: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
-    ] = None,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
-) -> None:
-    """Write an application's results as the files of `dense detect`, and its estimates."""
-    from dense.client.export import export as write_files
-
-    done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
-    estimates = f" Estimates: {done.estimates:,}." if done.estimates else ""
-    say(f"Periods: {done.periods:,}. Events: {done.events:,}.{estimates}", f"Report: {out / 'report.html'}")
-    say(*done.notes, *(f"Not whole: {gap}" for gap in done.gaps))

@@ -1,7 +1,6 @@
-"""`dense status` and `dense retire`."""
+"""`dense status`."""
 
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import Any
 
 import typer
 
@@ -47,18 +46,6 @@ def status(
         for name, part in one["components"].items():
             if part["error"]:
                 say(f"{one['name']}: {name} is failing: {part['error']}")
-
-
-@app.command(rich_help_panel="Operations")
-def retire(
-    node_id: Annotated[str, typer.Argument(metavar="NODE", help="Its id, as `dense status` shows it.")],
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
-) -> None:
-    """Remove a stopped or dead node for good. Its data folder can never join again."""
-    ask(node, key, token, "DELETE", f"/v1/nodes/{quote(node_id, safe='')}")
-    say(f"Retired {node_id}.")
 
 
 def _node_row(node: dict[str, Any]) -> list[str]:

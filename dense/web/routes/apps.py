@@ -13,9 +13,9 @@ from dense.runtime.apps import records
 from dense.runtime.screen import FUTURE_US
 from dense.web import gaps
 from dense.web.access import Access, check_stream
-from dense.web.bodies import STRICT, checked
 from dense.web.inlet import now_us
 from dense.web.routing import Call, Routes
+from dense.web.shapes import STRICT, checked
 
 routes = Routes()
 

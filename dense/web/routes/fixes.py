@@ -12,11 +12,12 @@ from dense.regions.settle import Reach
 from dense.runtime.screen import FUTURE_US
 from dense.web import gaps
 from dense.web.access import Access
-from dense.web.bodies import STRICT, Fix, FixColumns, checked, is_one_fix
+from dense.web.bodies import Fix, FixColumns, is_one_fix
 from dense.web.inlet import now_us
 from dense.web.readings import Reading, ReadingsReceipt, take_readings
 from dense.web.receipts import Receipt, receipt, requests_for
 from dense.web.routing import Call, Routes, json_response
+from dense.web.shapes import STRICT, checked
 
 routes = Routes()
 

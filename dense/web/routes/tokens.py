@@ -7,9 +7,10 @@ from typing_extensions import TypedDict
 
 from dense.errors import InputError
 from dense.web.access import Access
-from dense.web.bodies import STRICT, Id, checked
+from dense.web.bodies import Id
 from dense.web.inlet import now_us
 from dense.web.routing import Call, Routes
+from dense.web.shapes import STRICT, checked
 from dense.web.tokens import BadToken, Holder, Role, mint
 
 routes = Routes()
