@@ -9,7 +9,7 @@ from dense.files.runs import BLOCK_ROWS
 from dense.files.trace import Progress, Trace
 from dense.fixes import Fixes
 from dense.replay.explain import explain_nothing
-from dense.replay.periods import Closed, Fold, Window, labels_of, period_windows, presences
+from dense.replay.periods import Closed, Fold, Window, by_period_and_device, labels_of, period_windows, presences
 from dense.replay.settings import Request, Settings
 
 
@@ -40,4 +40,4 @@ class LocalReplay:
     def _block(self, window: Window, period_us: int) -> Fixes:
         fixes = self._trace.runs.between(*window, period_us)
         self.fold.backdrop.add(lat=fixes.lat, lon=fixes.lon)
-        return fixes
+        return by_period_and_device(fixes, period_us)

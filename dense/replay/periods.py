@@ -42,7 +42,7 @@ def period_windows(marks: Sequence[Ints], rows: int, settings: Settings) -> list
 def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) -> Iterator[tuple[int, Fixes]]:
     """Each period's end and presence, by rising device, skipping periods in which nobody is present.
 
-    `present` is presence at the window's start, and `fixes` are the window's, in time order.
+    `present` is presence at the window's start, and `fixes` are the window's, in order of period.
     """
     (end_us, stop_us), row, sampling = window, 0, settings.request.budget.amount > 0
     while end_us < stop_us and (len(present) or row < len(fixes)):
@@ -53,10 +53,21 @@ def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) 
         arrived = fixes.take(slice(row, following))
         if not sampling:  # with no speeds to derive, a lapsed fix is of no more use
             present = present.take(present.time_us >= end_us - settings.ttl_us)
-        present = advance(present, arrived, end_us=end_us, ttl_us=settings.ttl_us, speeds=sampling)
-        present, row = present.take(np.argsort(present.device)), following
+        if not len(present) and (arrived.device[1:] > arrived.device[:-1]).all():  # nothing to choose between
+            present = arrived.take(arrived.time_us >= end_us - settings.ttl_us)
+        else:
+            present = advance(present, arrived, end_us=end_us, ttl_us=settings.ttl_us, speeds=sampling)
+            present = present.take(np.argsort(present.device, kind="stable"))
+        row = following
         if len(present):
             yield end_us, present
+
+
+def by_period_and_device(fixes: Fixes, period_us: int) -> Fixes:
+    """From time order to the one that leaves `presences` least to do."""
+    order, periods = np.argsort(fixes.device), fixes.time_us // period_us
+    periods = (periods - periods[:1]).astype(np.min_scalar_type(np.ptp(periods) if len(periods) else 0))
+    return fixes.take(order[np.argsort(periods[order], kind="stable")])  # a radix sort, for narrow integers
 
 
 def history_start(start_us: int, settings: Settings) -> int:
