@@ -11,9 +11,10 @@ import numpy as np
 
 from dense.arrays import Floats, Ints
 from dense.clustering.grid import SLACK
-from dense.clustering.lanes import LANES, append, lean_kernel, routine, step, within
+from dense.clustering.lanes import LANES, append, within
 from dense.clustering.space import NONE, Int32s, Point, Space, point_at
 from dense.clustering.table import VACANT, probe, table_of
+from dense.compiled import lean_kernel, routine, step
 
 END, SQUARES, WORK = range(3)  # the entries of `Buckets.tally`
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from dense.arrays import Bools, Floats
 from dense.clustering.buckets import WORK, Buckets, point_of, search
-from dense.clustering.lanes import lean_kernel, routine, step
 from dense.clustering.space import NONE, Int32s, above, numbers, point_at, root, squared
+from dense.compiled import lean_kernel, routine, step
 
 MOST_SEEDS = 16  # more than the points that fit within reach of a core, all out of reach of each other
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from dense.arrays import Floats
-from dense.clustering.lanes import step
 from dense.clustering.space import Int32s
+from dense.compiled import step
 
 
 class Frontier(NamedTuple):

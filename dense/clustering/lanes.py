@@ -7,32 +7,13 @@ out here, in portable LLVM. A set of lanes is an integer with one bit per lane.
 from collections.abc import Callable
 from typing import Any, cast
 
-import numba
 from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic, register_jitable
-
-from dense.compiled import F
+from numba.extending import intrinsic
 
 LANES = 8
 
 _BIT, _INT32, _INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
-_LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-def lean_kernel(function: F) -> F:
-    """A `kernel` that allocates nothing, and so pays for no reference counts on the arrays that it passes around."""
-    return cast(F, numba.njit(cache=True, nogil=True, **_LEAN)(function))
-
-
-def step(function: F) -> F:
-    """A part of a `lean_kernel`, compiled once and inlined into each caller."""
-    return register_jitable(forceinline=True, **_LEAN)(function)
-
-
-def routine(function: F) -> F:
-    """A part of a `lean_kernel` that is too large to inline."""
-    return register_jitable(**_LEAN)(function)
 
 
 def _instruction(define: Callable[..., Any]) -> Callable[..., int]:

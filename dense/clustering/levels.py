@@ -10,8 +10,9 @@ import numpy as np
 
 from dense.arrays import Floats
 from dense.clustering.grid import Grid, build
-from dense.clustering.lanes import LANES, append, step, within
+from dense.clustering.lanes import LANES, append, within
 from dense.clustering.space import Int32s, Point, plane
+from dense.compiled import step
 
 _MOST_QUARTERINGS = 32
 _SHORT_RUN = 4 * LANES  # quicker to scan whole than block by block

@@ -11,10 +11,11 @@ import numpy as np
 from dense.arrays import Floats, Ints
 from dense.clustering.frontier import Frontier, pop, rise
 from dense.clustering.grid import Grid
-from dense.clustering.lanes import LANES, append, lean_kernel, routine, step, within
+from dense.clustering.lanes import LANES, append, within
 from dense.clustering.levels import Levels, grids_for, search, stacked, take_out
 from dense.clustering.space import NONE, Int32s, point_at, squared
 from dense.clustering.threads import in_parts
+from dense.compiled import lean_kernel, routine, step
 
 
 class Ordering(NamedTuple):

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dense.arrays import Bools, Floats, Ints
-from dense.clustering.lanes import lean_kernel
 from dense.clustering.partition import Partition, partition
 from dense.clustering.space import NOISE, Int32s, Space, embed, numbers, root, space_of
 from dense.clustering.static import cluster
 from dense.codec import storable
+from dense.compiled import lean_kernel
 from dense.regions.exchange import Region, Stage
 from dense.units import Radius
 

@@ -12,9 +12,10 @@ import numpy as np
 from dense.arrays import Bools, Floats, Ints
 from dense.clustering.buckets import WORK, Buckets, bucket, point_of, put, search, take
 from dense.clustering.components import MOST_SEEDS, Components, arrive, components_of, depart
-from dense.clustering.lanes import LANES, lean_kernel, routine, step
+from dense.clustering.lanes import LANES
 from dense.clustering.partition import Partition
 from dense.clustering.space import NONE, Int32s, Point, Space, nearest, point_at, squared
+from dense.compiled import lean_kernel, routine, step
 from dense.geo.sphere import unit_vector
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Ints
-from dense.clustering.lanes import lean_kernel
 from dense.clustering.table import VACANT, home, probe, table_of
 from dense.clustering.threads import in_parts
+from dense.compiled import lean_kernel
 from dense.errors import InputError
 
 Ids = Ints | list[str]

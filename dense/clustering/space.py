@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Floats, Ints
-from dense.clustering.lanes import lean_kernel, step
+from dense.compiled import lean_kernel, step
 from dense.geo.sphere import chord, unit_vector
 from dense.units import METRES_PER_DEGREE, Radius
 

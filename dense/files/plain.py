@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from dense.arrays import Bools, Floats, Ints
-from dense.files.bytewise import SPACE, Bytes, borrowing_kernel, ends_line
+from dense.compiled import borrowing_kernel
+from dense.files.bytewise import SPACE, Bytes, ends_line
 from dense.files.ids import SEED, absorb
 
 PADDING = b"\n" * 32  # ends the text, so that a time can be read without checking bounds

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from dense.arrays import Bools, Ints
-from dense.files.bytewise import NEWLINE, QUOTE, SPACE, TAB, UNIT, Bytes, borrowing_kernel, ends_line
+from dense.compiled import borrowing_kernel
+from dense.files.bytewise import NEWLINE, QUOTE, SPACE, TAB, UNIT, Bytes, ends_line
 from dense.files.layout import Layout
 
 

@@ -4,14 +4,12 @@ The `@inline` steps take one point and serve kernels. The other functions take c
 """
 
 import math
-from typing import cast
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dense.arrays import Floats, Ints
-from dense.compiled import F, inline, kernel
+from dense.compiled import inline, kernel, vectorisable
 from dense.units import EARTH_RADIUS_M
 
 RADIANS = math.pi / 180
@@ -21,12 +19,7 @@ FIXED_ONE = 2.0**36  # steps of 0.1 mm, which leaves room to add 134 million vec
 _SINE = np.array([(-1) ** term / math.factorial(2 * term + 1) for term in range(10, -1, -1)])
 
 
-def _vectorisable(function: F) -> F:
-    """Compile once, and merge into each calling loop, which can then handle several points at a time."""
-    return cast(F, numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")(function))
-
-
-@_vectorisable
+@vectorisable
 def _sine(degrees: float) -> float:
     """For angles within ±90°. Unlike the system's sine it vectorises, and gives the same bits on every machine."""
     angle = degrees * RADIANS
@@ -36,7 +29,7 @@ def _sine(degrees: float) -> float:
     return total * angle
 
 
-@_vectorisable
+@vectorisable
 def unit_vector(lat: float, lon: float) -> tuple[float, float, float]:
     """For a latitude within ±90° and a longitude within ±180°."""
     across, turn = _sine(90.0 - abs(lat)), abs(lon)

@@ -9,7 +9,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from dense.arrays import Floats
-from dense.clustering.lanes import LANES, step
+from dense.clustering.lanes import LANES
+from dense.compiled import step
 
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
 _emit: Any = cgutils  # untyped

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dense.arrays import Floats, Ints
-from dense.clustering.lanes import lean_kernel, step
+from dense.compiled import lean_kernel, step
 from dense.online.distance import squared_distance
 from dense.online.rows import (
     CANDIDATE,

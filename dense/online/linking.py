@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.arrays import Bools, Floats, Ints
-from dense.clustering.lanes import lean_kernel
 from dense.clustering.space import root
-from dense.compiled import kernel
+from dense.compiled import kernel, lean_kernel
 from dense.online.distance import squared_distance
 from dense.online.rows import (
     MICRO,

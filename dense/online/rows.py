@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.arrays import Floats, Ints
-from dense.clustering.lanes import lean_kernel, step
+from dense.compiled import lean_kernel, step
 from dense.online.distance import squared_distance
 
 Records = NDArray[Any]
