@@ -8,7 +8,7 @@ from dense.errors import InputError
 from dense.events.state import SavedRoutine
 from dense.files.drafts import replacing
 
-LARGEST_ROUTINE = 1 << 30  # unpacked; four times that of the most places that are kept
+LARGEST_ROUTINE = 1 << 29  # unpacked; twice that of the most places that are kept
 
 _NAME = b"dense-routine/"
 _HEADER = _NAME + b"1\n"
