@@ -108,7 +108,7 @@ async def test_small_calls_overtake_a_large_one(nodes):
     assert not large.done()
     assert await large == body
     assert b.link(a.id).bytes_per_s > 0
-    assert b.link(a.id).delay_s > 0
+    assert 0 <= b.link(a.id).delay_s < 60  # uvloop's clock counts whole milliseconds, so loopback may measure 0
     assert min(b.traffic.sent, b.traffic.received) > len(body)
 
 

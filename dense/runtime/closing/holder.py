@@ -66,6 +66,8 @@ class Holder:
             until_us = earliest_us if end_us is None else max(earliest_us, end_us)
             arriving = (await self._store.run(batches.seal, flow, until_us, me, others)).arrived
         async with holding.lock:
+            if holding.order and holding.order.version >= version:  # a late repeat would unload the newer state
+                raise Refused("the order that this survey was for has been given")
             if others:
                 states = [(await self._load(flow, shard)).state for shard in shards]
                 held = Presence.concat(state.presence for state in states)
