@@ -160,12 +160,19 @@ class Intake:
         parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
         copy = await self._store.run(batches.append, flow.id, me, parts, tally)
         self.backlog[flow.id] += sum(map(len, parts.values())) // batches.ROW.itemsize
-        if standby := self._standby():
+        await self._copy(copy)
+        return tally, faults
+
+    async def _copy(self, copy: batches.Copy) -> None:
+        """If the standby dies meanwhile, use the next: a refusal might send the sender to that very node."""
+        while standby := self._standby():
             try:
                 await ask(self._peer, standby, "batches.keep", copy, timeout=_COPY_TIMEOUT_S)
             except OverlayError as error:
-                raise Unavailable(f"The standby, node {standby}, did not store the fixes: {error}") from None
-        return tally, faults
+                if self._standby() == standby:
+                    raise Unavailable(f"The standby, node {standby}, did not store the fixes: {error}") from None
+            else:
+                return
 
     def _standby(self) -> str | None:
         """Only a lone node may do without one."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dense.fixes import Drop, Fixes
-from dense.runtime import intake
+from dense.runtime import intake, roster
 from dense.runtime.refusals import Overloaded, Unavailable, UnknownStream
 from tests.runtime.cluster import PERIOD_US, SECOND_US, Cluster, crowd, huddle
 
@@ -169,3 +169,17 @@ def test_a_full_disk_refuses_fixes_and_damages_nothing(tmp_path):
 
     status = cluster.world.run(scenario())
     assert status.online == status.tally.received == 17
+
+
+def test_fixes_go_to_the_next_standby_when_the_first_freezes(tmp_path):
+    cluster = Cluster(0, tmp_path, 3)
+
+    async def scenario():
+        await cluster.start()
+        await asyncio.sleep(1)
+        hosts = {host.peer.id: host for host in map(cluster.world.host, cluster.names)}
+        me = cluster.world.host("host0")
+        hosts[roster.standby(me.peer.id, hosts)].freeze()
+        return await me.run(cluster.processes["host0"].node.intake.accept("watch", huddle(cluster)))
+
+    assert cluster.world.run(scenario()).accepted == 12
