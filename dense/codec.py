@@ -1,10 +1,12 @@
 """Values as bytes, for links and disks: msgpack, plus NumPy arrays and the dataclasses marked `@storable`.
 
-Tuples come back as lists. A field added to a stored class needs a default, so that older data still opens.
+Tuples come back as lists. A field that is added to a stored class needs a default, so that older data still opens. If
+the default is None, the field is left out while it is None, so that older nodes can read the value too.
 """
 
 import dataclasses
 import pkgutil
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
@@ -15,17 +17,27 @@ import numpy as np
 T = TypeVar("T", bound=type[Any])
 
 _TAG = "\0"
-_classes: dict[str, type] = {}
-_layouts: dict[type, tuple[str, list[str]]] = {}  # each class's tag and fields
+_classes: dict[str, tuple[type, dict[str, str]]] = {}  # by tag: the class, and its renamed fields by stored name
+_layouts: dict[type, tuple[str, list[tuple[str, str, bool]]]] = {}  # the tag, and (name, stored name, optional)
+_PACKAGES: dict[str, str] = {}  # the package that loads a class, where it is not the first part of its tag
 
 
-def storable(cls: T) -> T:
-    """Let a dataclass be packed. Its package and name, such as `events.Period`, are part of the stored format."""
-    tag = f"{cls.__module__.removeprefix('dense.').partition('.')[0]}.{cls.__name__}"
-    if _classes.setdefault(tag, cls).__module__ != cls.__module__:
-        raise TypeError(f"Two storable classes are named {tag}")
-    _layouts[cls] = tag, [field.name for field in dataclasses.fields(cls) if field.init]
-    return cls
+def storable(tag: str, *, stored_as: Mapping[str, str] | None = None) -> Callable[[T], T]:
+    """Let a dataclass be packed under a tag such as `events.Period`, which never changes when the class moves.
+
+    `stored_as` gives the stored name of each field that has been renamed.
+    """
+
+    def register(cls: T) -> T:
+        if tag in _classes and _classes[tag][0].__module__ != cls.__module__:
+            raise TypeError(f"Two storable classes have the tag {tag}")
+        renamed = stored_as or {}
+        fields = [field for field in dataclasses.fields(cls) if field.init]
+        _classes[tag] = cls, {stored: name for name, stored in renamed.items()}
+        _layouts[cls] = tag, [(each.name, renamed.get(each.name, each.name), each.default is None) for each in fields]
+        return cls
+
+    return register
 
 
 def pack(value: object) -> bytes:
@@ -52,8 +64,12 @@ def _plain(value: Any) -> object:
     if isinstance(value, np.generic):
         return value.item()
     if type(value) in _layouts:
-        tag, names = _layouts[type(value)]
-        return {_TAG: tag, **{name: getattr(value, name) for name in names}}
+        tag, layout = _layouts[type(value)]
+        fields = {_TAG: tag}
+        for name, stored, optional in layout:
+            if (content := getattr(value, name)) is not None or not optional:
+                fields[stored] = content
+        return fields
     raise TypeError(f"A {type(value).__name__} cannot be stored or sent. Use plain values, arrays or @storable.")
 
 
@@ -62,13 +78,15 @@ def _rich(fields: dict[Any, Any]) -> object:
     if tag is None:
         return fields
     if "." in tag:
-        return (_classes.get(tag) or _import_class(tag))(**fields)
+        cls, renamed = _classes.get(tag) or _import_class(tag)
+        return cls(**({renamed.get(name, name): value for name, value in fields.items()} if renamed else fields))
     return np.frombuffer(fields["data"], np.dtype(tag)).reshape(fields["shape"]).copy()
 
 
-def _import_class(tag: str) -> type:
-    """Most of DENSE is imported on first use, so a stored class may come up before its module has."""
-    package = f"dense.{tag.partition('.')[0]}"
+def _import_class(tag: str) -> tuple[type, dict[str, str]]:
+    """Import a stored class whose module has not been used yet."""
+    prefix = tag.partition(".")[0]
+    package = f"dense.{_PACKAGES.get(prefix, prefix)}"
     with suppress(ModuleNotFoundError):
         for module in pkgutil.walk_packages(getattr(import_module(package), "__path__", []), f"{package}."):
             if tag not in _classes:

@@ -25,7 +25,7 @@ class Drop(StrEnum):
     WEEK_ROLLOVER = "week_rollover"
 
 
-@storable
+@storable("fixes.Fixes")
 @dataclass(frozen=True, eq=False)
 class Fixes(Columns):
     """A batch of fixes. Of two fixes of one device, the greater has the greater (time, lat, lon)."""

@@ -18,7 +18,7 @@ from dense.regions.exchange import Region, Stage
 from dense.units import Radius
 
 
-@storable
+@storable("clustering.Seam")
 @dataclass(frozen=True, eq=False)
 class Seam:
     """What the coordinator needs to know of a region's local clusters."""

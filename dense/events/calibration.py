@@ -21,7 +21,7 @@ _STEP_PER_DOUBLING = 0.91
 _MEMORY_DAYS = 4
 
 
-@storable
+@storable("events.Calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     rises: Floats = field(default_factory=lambda: np.zeros(len(_LEVELS)))  # how often a peak rose past each level

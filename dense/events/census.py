@@ -16,7 +16,7 @@ from dense.events.surges import Warm
 from dense.regions.exchange import Region
 
 
-@storable
+@storable("events.Counts")
 @dataclass(frozen=True, eq=False)
 class Counts(Columns):
     """Occupied cells, in order."""
@@ -26,7 +26,7 @@ class Counts(Columns):
     strays: Ints  # those in no cluster
 
 
-@storable
+@storable("events.Verdicts")
 @dataclass(frozen=True, eq=False)
 class Verdicts(Columns):
     """What the owner of each cell makes of the block around it, in order."""

@@ -18,7 +18,7 @@ _RANK = np.argsort([Kind.UNUSUAL, Kind.UNKNOWN, Kind.ROUTINE])
 _BATCH = 256  # periods folded at a time
 
 
-@storable
+@storable("events.Events")
 @dataclass(frozen=True, eq=False)
 class Events(Columns):
     """One row per event. Its peak is the first period of its greatest size."""
@@ -112,7 +112,7 @@ class Events(Columns):
         )
 
 
-@storable
+@storable("events.Series")
 @dataclass(frozen=True, eq=False)
 class Series(Columns):
     """Each event's size against its routine: one row for each period in which it was seen."""

@@ -35,7 +35,7 @@ _AN_HOUR_OFF = [(np.arange(SLOTS) + turn) % SLOTS for turn in (-1, 1)]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-@storable
+@storable("events.Outlook")
 @dataclass(frozen=True, eq=False)
 class Outlook:
     end_us: int
@@ -55,7 +55,7 @@ class Outlook:
     warm: float = 0.0
 
 
-@storable
+@storable("events.Fleet")
 @dataclass(frozen=True, eq=False)
 class Fleet:
     hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # taught, per slot

@@ -25,7 +25,7 @@ def event_name(event: int) -> str:
     return f"ev{event:013x}"
 
 
-@storable
+@storable("events.Clusters")
 @dataclass(frozen=True, eq=False)
 class Clusters(Columns):
     """Every density cluster of a period. A cluster's number is its row."""
@@ -36,7 +36,7 @@ class Clusters(Columns):
     lon: Floats
 
 
-@storable
+@storable("events.Sightings")
 @dataclass(frozen=True, eq=False)
 class Sightings(Columns):
     """Every event seen in a period, one row each, by rising id. A cluster's size includes any surge inside it."""
@@ -54,7 +54,7 @@ class Sightings(Columns):
     outline: Floats  # (rows, corners, 2): a convex ring of (lat, lon), anticlockwise; corners may repeat
 
 
-@storable
+@storable("events.Period")
 @dataclass(frozen=True, eq=False)
 class Period:
     end_us: int
@@ -68,7 +68,7 @@ class Period:
     history_needed_us: int = 0  # how much more history the routine needs before kinds are known
 
 
-@storable
+@storable("events.Samples")
 @dataclass(frozen=True, eq=False)
 class Samples(Columns):
     """A period's representatives."""

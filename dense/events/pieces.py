@@ -34,7 +34,7 @@ def add_up(groups: Ints, values: Ints, count: int) -> Ints:
     return sums
 
 
-@storable
+@storable("events.Histograms")
 @dataclass(frozen=True, eq=False)
 class Histograms(Columns):
     """How often each group holds each value, as a sparse table."""
@@ -65,7 +65,7 @@ class Histograms(Columns):
         return Histograms(keys[firsts], np.add.reduceat(self.count.take(kept, mode="wrap"), firsts))
 
 
-@storable
+@storable("events.Pieces")
 @dataclass(frozen=True, eq=False)
 class Pieces(Columns):
     label: Ints
@@ -78,7 +78,7 @@ class Pieces(Columns):
     extremes: Floats
 
 
-@storable
+@storable("events.Account")
 @dataclass(frozen=True, eq=False)
 class Account:
     """All that a region, or the whole map, has to say of a period's gatherings."""

@@ -29,7 +29,7 @@ from dense.events.grid import find
 Memory = NDArray[np.float32]
 
 
-@storable
+@storable("events.Places")
 @dataclass(eq=False)
 class Places:
     """Changed in place. A field is a row of `table`, so a period touches only the few rows that it needs."""

@@ -15,7 +15,7 @@ from dense.events.tracker import OpenEvents
 from dense.units import Radius
 
 
-@storable
+@storable("events.Local")
 @dataclass(frozen=True, eq=False)
 class Local:
     """A region's part. It may be large, and is changed in place."""
@@ -23,7 +23,7 @@ class Local:
     places: Places = field(default_factory=Places)
 
 
-@storable
+@storable("events.Shared")
 @dataclass(frozen=True, eq=False)
 class Shared:
     """The coordinator's part: 4 KB, and 73 bytes per open event. It is never changed in place."""
@@ -33,7 +33,7 @@ class Shared:
     calibration: Calibration = field(default_factory=Calibration)
 
 
-@storable
+@storable("events.SavedRoutine")
 @dataclass(frozen=True, eq=False)
 class SavedRoutine:
     """A routine apart from any run. It holds counts per place, and nothing of any device."""

@@ -17,7 +17,7 @@ SUSTAINED = 0.6  # of the threshold: a surge that has begun goes on while it sco
 _BODY = 0.8  # of a surge's highest score
 
 
-@storable
+@storable("events.Warm")
 @dataclass(frozen=True, eq=False)
 class Warm(Columns):
     """Blocks that score high enough to matter, in order."""
@@ -27,7 +27,7 @@ class Warm(Columns):
     previous: Floats  # the score a period ago
 
 
-@storable
+@storable("events.Surges")
 @dataclass(frozen=True, eq=False)
 class Surges:
     cell: Ints  # in order

@@ -26,7 +26,7 @@ _LULL_US = 1800 * SECOND_US  # a surge may pause for this long, within one to te
 _YOUNG_US = 3600 * SECOND_US  # a cluster that surges this soon after it formed was the start of the surge
 
 
-@storable
+@storable("events.OpenEvents")
 @dataclass(frozen=True, eq=False)
 class OpenEvents(Columns):
     """Each as it was last seen, by rising id."""

@@ -10,7 +10,7 @@ from dense.arrays import Bools, Floats
 from dense.codec import storable
 
 
-@storable
+@storable("events.Zones")
 @dataclass(frozen=True)
 class Zones:
     wkb: bytes  # one valid shape in (lon, lat), as well-known binary

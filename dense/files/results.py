@@ -41,7 +41,7 @@ _ESTIMATE_TYPES: dict[str, Any] = {
 }
 
 
-@codec.storable
+@codec.storable("files.Membership")
 @dataclass(frozen=True, eq=False)
 class Membership(Columns):
     """Every member of every cluster of a period."""

@@ -28,7 +28,7 @@ class Role(StrEnum):
     SINK = "sink"
 
 
-@storable
+@storable("graph.Card")
 @dataclass(frozen=True)
 class Card:
     """What a node can tell others about a component that it has."""
@@ -45,7 +45,7 @@ class Card:
     settings: dict[str, dict[str, Any]]  # by name: its description, whether it is required, and its default
 
 
-@storable
+@storable("graph.Part")
 @dataclass(frozen=True)
 class Part:
     """One component of one graph."""
@@ -60,7 +60,7 @@ class Part:
     batch: int = 1
 
 
-@storable
+@storable("graph.Graph")
 @dataclass(frozen=True)
 class Graph:
     name: str

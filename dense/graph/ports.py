@@ -26,7 +26,7 @@ class Tracked:
     eps: Radius
 
 
-@storable
+@storable("graph.Draw")
 @dataclass(frozen=True, eq=False)
 class Draw:
     """A period's representatives."""

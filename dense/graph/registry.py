@@ -21,7 +21,7 @@ _OUR_PACKAGE = "dense_components"
 _ISOLATED_ROLES = (Role.TRANSFORM, Role.AGGREGATE, Role.SINK)
 
 
-@storable
+@storable("graph.Examined")
 @dataclass(frozen=True)
 class Examined:
     """A node's verdict on one component of a graph."""

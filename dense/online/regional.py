@@ -25,7 +25,7 @@ _FORGOTTEN = ONE // 16
 _SPARSE = 1 / 64  # a cell with less than this share of `min_points` stays out of the clustering
 
 
-@storable
+@storable("online.FadingCells")
 @dataclass(frozen=True, eq=False)
 class FadingCells(Columns):
     """Cubes of side ε/2 in the space where a straight distance decides."""
@@ -69,7 +69,7 @@ class FadingCells(Columns):
         return region.plan.owner(lat=lat, lon=lon)
 
 
-@storable
+@storable("online.StreamMemory")
 @dataclass(frozen=True, eq=False)
 class StreamMemory:
     """The cells whose middles lie in a region's tiles."""

@@ -26,7 +26,7 @@ _OVERLOADED = 1.24
 Box = Sequence[float]  # west, south, east, north; west > east crosses the antimeridian
 
 
-@storable
+@storable("regions.Spots")
 @dataclass(frozen=True, eq=False)
 class Spots(Columns):
     """A sample of positions, each standing for `weight` devices."""

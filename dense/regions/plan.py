@@ -52,7 +52,7 @@ def _sideways(reach: float, lat: Floats) -> Floats:
     return np.where(spread < 1, np.degrees(np.arcsin(np.minimum(spread, 1))), 180)
 
 
-@storable
+@storable("regions.Plan")
 @dataclass(frozen=True, eq=False)
 class Plan:
     starts: Ints  # each tile's first code, rising from 0

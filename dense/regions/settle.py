@@ -32,7 +32,7 @@ class Reach(IntEnum):
     PUSHED = 2  # at once, on an open connection
 
 
-@storable
+@storable("regions.Presence")
 @dataclass(frozen=True, eq=False)
 class Presence:
     """Devices, and what travels with each between regions.
@@ -87,7 +87,7 @@ def nobody() -> Presence:
     return Presence.arriving(Fixes.of())
 
 
-@storable
+@storable("regions.Directory")
 @dataclass(frozen=True, eq=False)
 class Directory(Columns):
     """The holders of the devices whose home is here, sorted by key. A device that is not listed is held at home."""

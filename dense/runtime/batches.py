@@ -28,7 +28,7 @@ _READ_BYTES = 64 << 20  # a seal reduces what it has read whenever it has this m
 BatchKey = tuple[int, str, int]  # the end of its period, its origin, and the number of the write
 
 
-@codec.storable
+@codec.storable("runtime.Account")
 @dataclass(frozen=True)
 class Account:
     """An origin's tally after its write number `seq`."""
@@ -37,7 +37,7 @@ class Account:
     tally: Tally = field(default_factory=Tally)
 
 
-@codec.storable
+@codec.storable("runtime.Copy")
 @dataclass(frozen=True)
 class Copy:
     """What a standby is sent."""

@@ -34,7 +34,7 @@ def result_key(app: str, end_us: int) -> str:
     return f"{results_prefix(app)}{end_us + 2**63:016x}"
 
 
-@storable
+@storable("runtime.StepSpec")
 @dataclass(frozen=True)
 class StepSpec:
     key: str  # the step's state is kept under this
@@ -44,7 +44,7 @@ class StepSpec:
     tz: str
 
 
-@storable
+@storable("runtime.Flow")
 @dataclass(frozen=True)
 class Flow:
     """Anything but the id, stream and clock may change while it runs. An id is never used twice."""
@@ -60,7 +60,7 @@ class Flow:
     users: dict[str, dict[str, str]]  # application → its name for a component → that step's key
 
 
-@storable
+@storable("runtime.Result")
 @dataclass(frozen=True)
 class Result:
     """What a period published for one application. It never changes."""

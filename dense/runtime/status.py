@@ -8,7 +8,7 @@ from dense.runtime.flow import Flow
 from dense.runtime.tally import Tally
 
 
-@storable
+@storable("runtime.RegionStatus")
 @dataclass(frozen=True)
 class RegionStatus:
     bounds: list[float]  # west, south, east, north
@@ -16,7 +16,7 @@ class RegionStatus:
     standby: str | None
 
 
-@storable
+@storable("runtime.FlowStatus")
 @dataclass(frozen=True)
 class FlowStatus:
     flow: str

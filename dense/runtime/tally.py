@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dense.codec import storable
 
 
-@storable
+@storable("runtime.Tally")
 @dataclass(frozen=True)
 class Tally:
     accepted: int = 0

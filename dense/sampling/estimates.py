@@ -21,7 +21,7 @@ _HEIRS = 3  # answers that share a silent representative's weight
 _PATCH = 7  # answers through which a local plane is fitted
 
 
-@storable
+@storable("sampling.Estimate")
 @dataclass(frozen=True)
 class Estimate:
     """`low` to `high` is a 95% interval. Either is None if the answers are too few to give that bound."""

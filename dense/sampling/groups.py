@@ -20,7 +20,7 @@ _SPEED_NOISE = 1.0  # m/s: speeds that differ by much less than this say nothing
 _SPEED_SCALE = 0.35  # the spread of speeds, beside a spread of positions of one
 
 
-@storable
+@storable("sampling.Candidates")
 @dataclass(frozen=True, eq=False)
 class Candidates(Columns):
     """The members of the groups to be sampled."""

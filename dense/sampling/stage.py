@@ -19,7 +19,7 @@ from dense.units import Budget
 _OVERLOAD = 1.25  # an event stays where most of its members are, up to this multiple of that region's fair share
 
 
-@storable
+@storable("sampling.Choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
     samples: Samples  # in order of event

@@ -33,7 +33,7 @@ def _nothing() -> Ints:
     return np.empty(0, np.int64)
 
 
-@codec.storable
+@codec.storable("web.Footfall")
 @dataclass(frozen=True, eq=False)
 class Footfall:
     """Quadtree cells, which double in size whenever there are too many."""

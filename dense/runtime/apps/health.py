@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from dense.codec import storable
 
 
-@storable
+@storable("runtime.Health")
 @dataclass
 class Health:
     handled: int = 0  # readings, estimates or notices

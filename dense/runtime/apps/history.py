@@ -21,7 +21,7 @@ _PAGE_BYTES = 2**19
 Row = dict[str, Any]  # one estimate, as JSON
 
 
-@codec.storable
+@codec.storable("runtime.Estimates")
 @dataclass(frozen=True)
 class Estimates:
     """All that one sampler's readings gave in one period."""

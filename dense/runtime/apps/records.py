@@ -72,7 +72,7 @@ def lightened(graph: Graph) -> Graph:
     return replace(graph, parts=parts)
 
 
-@codec.storable
+@codec.storable("runtime.App")
 @dataclass(frozen=True)
 class App:
     graph: Graph  # lightened

@@ -21,7 +21,7 @@ CHECKPOINT = "-"  # the parent of an entry that holds the whole state
 PART_BYTES = 4 << 20
 
 
-@codec.storable
+@codec.storable("runtime.Entry")
 @dataclass(frozen=True)
 class Entry:
     flow: str

@@ -17,7 +17,7 @@ def version(number: int, term: int, attempt: int) -> str:
     return f"{number:012x}.{term:08x}.{attempt:012x}"
 
 
-@storable
+@storable("runtime.Shard")
 @dataclass(frozen=True)
 class Shard:
     name: str
@@ -26,7 +26,7 @@ class Shard:
     keepers: list[str]  # the nodes with its journal: the one that runs it, then its standby
 
 
-@storable
+@storable("runtime.Progress")
 @dataclass(frozen=True)
 class Progress:
     """How far a flow has got."""
@@ -44,7 +44,7 @@ class Progress:
     seconds: float = 0.0  # that the last close took, up to its commit
 
 
-@storable
+@storable("runtime.Order")
 @dataclass(frozen=True)
 class Order:
     """Close one period. Region 0 is the coordinator, which holds no tiles, and region i is `shards[i - 1]`."""
@@ -69,7 +69,7 @@ class Order:
         return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]
 
 
-@storable
+@storable("runtime.Closed")
 @dataclass(frozen=True)
 class Closed:
     """A node's answer to an order."""
@@ -78,7 +78,7 @@ class Closed:
     accounts: dict[str, Account]
 
 
-@storable
+@storable("runtime.Outlook")
 @dataclass(frozen=True)
 class Outlook:
     """A node's answer to a survey."""
@@ -88,7 +88,7 @@ class Outlook:
     arriving: Spots
 
 
-@storable
+@storable("runtime.Published")
 @dataclass(frozen=True)
 class Published:
     """Tells every node of a commit, so that it can delete what is no longer needed."""

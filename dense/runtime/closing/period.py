@@ -13,7 +13,7 @@ from dense.runtime.failures import StepFailed
 from dense.runtime.flow import SOURCE
 
 
-@storable
+@storable("runtime.ShardState")
 @dataclass
 class ShardState:
     presence: Presence = field(default_factory=nobody)

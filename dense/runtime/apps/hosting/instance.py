@@ -15,7 +15,7 @@ from dense.graph.registry import load_component
 log = logging.getLogger(__name__)
 
 
-@codec.storable
+@codec.storable("runtime.Applied")
 @dataclass(frozen=True)
 class Applied:
     readings: list[Reading | None]

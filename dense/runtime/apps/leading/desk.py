@@ -25,7 +25,7 @@ _PATIENCE = 1 / 3  # of a period: how long a device may be silent before its sta
 _STALE_S = 1.0  # a quote this much overdue is from a node that is in trouble
 
 
-@codec.storable
+@codec.storable("runtime.Ledger")
 @dataclass(frozen=True)
 class Ledger:
     """A sampler's totals, stored with each period's estimates."""

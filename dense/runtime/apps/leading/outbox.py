@@ -32,7 +32,7 @@ _LONGEST_ASKED_PAUSE_S = 3600
 _ROWS_PER_SAVE = 64  # with nothing to tell
 
 
-@codec.storable
+@codec.storable("runtime.Position")
 @dataclass(frozen=True)
 class Position:
     """The last keys of results and of estimates that have been told in full."""

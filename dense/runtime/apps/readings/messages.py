@@ -14,7 +14,7 @@ from dense.rates.prices import Demand
 from dense.runtime.apps.health import Health
 
 
-@storable
+@storable("runtime.RoundState")
 @dataclass(frozen=True, eq=False)
 class RoundState:
     """One period's requests. Of k places, row i is the device chosen for place i, and row k + i its stand-in."""
@@ -27,7 +27,7 @@ class RoundState:
     devices: Ints | None  # by row; left out if the node has them
 
 
-@storable
+@storable("runtime.Bid")
 @dataclass(frozen=True)
 class Bid:
     """From a sampler's desk to one node. Rates are in readings per second."""
@@ -62,7 +62,7 @@ class Bid:
         return Demand(self.least, self.most, self.priority)
 
 
-@storable
+@storable("runtime.Counts")
 @dataclass
 class Counts:
     readings: int = 0
@@ -74,7 +74,7 @@ class Counts:
         return Counts(**{name: count + sign * getattr(other, name) for name, count in vars(self).items()})
 
 
-@storable
+@storable("runtime.Quote")
 @dataclass
 class Quote:
     """A node's reply to a bid."""
@@ -95,7 +95,7 @@ class Quote:
     health: dict[str, Health] = field(default_factory=dict)  # by transform
 
 
-@storable
+@storable("runtime.Answered")
 @dataclass(frozen=True, eq=False)
 class Answered:
     """Processed readings, on their way to the desk."""

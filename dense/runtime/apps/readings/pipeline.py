@@ -19,7 +19,7 @@ from dense.runtime.apps.hosting.runners import START_TIMEOUT_S, Runner
 from dense.units import parse_duration_us
 
 
-@storable
+@storable("runtime.Processed")
 @dataclass(frozen=True, eq=False)
 class Processed:
     values: dict[str, Floats]  # by aggregate; NaN where there is none

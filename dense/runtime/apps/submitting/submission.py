@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 MAX_APPS = 256
 
 
-@codec.storable
+@codec.storable("runtime.Submitted")
 @dataclass(frozen=True)
 class Submitted:
     app: App
