@@ -20,7 +20,7 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 
 simulate: .venv/installed-test
-	DENSE_SEEDS=1000 $(BIN)/pytest --numprocesses auto --quiet tests/runtime/test_faults.py
+	DENSE_SEEDS=1000 $(BIN)/pytest --numprocesses auto --quiet tests/node/test_faults.py
 
 bench: .venv/installed-bench
 	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done

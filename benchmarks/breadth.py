@@ -17,9 +17,9 @@ import polars as pl
 
 import dense
 from benchmarks.measure import report
-from dense.arrays import Floats
-from dense.geo.sphere import project
-from dense.units import METRES_PER_DEGREE
+from dense.core.arrays import Floats
+from dense.core.sphere import project
+from dense.core.units import METRES_PER_DEGREE
 
 SCALES = (1, 10, 100)
 MOST_GROWTH = 15  # from the usual size to ten times it; the rest is for sorting and for leaving the caches

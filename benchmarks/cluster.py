@@ -19,7 +19,7 @@ import polars as pl
 import dense
 from benchmarks.fleet import Fleet, cpu_seconds, post_by, publish
 from benchmarks.measure import report
-from dense.host.local import NodeProcess
+from dense.deploy.local_cluster import NodeProcess
 from dense.simulate.city import City
 from tests.nodes import Cluster, graph, wait_for
 

@@ -13,9 +13,9 @@ import numpy as np
 
 import dense
 from benchmarks.measure import best_seconds, report
-from dense.arrays import Floats
-from dense.errors import import_extra
-from dense.geo.sphere import unproject
+from dense.core.arrays import Floats
+from dense.core.errors import import_extra
+from dense.core.sphere import unproject
 
 MIN_POINTS = 30
 CITIES = [(10_000, 1000), (100_000, 200), (1_000_000, 50), (1_000_000, 200)]  # devices, and eps in metres

@@ -128,7 +128,7 @@ def kafka(folder: Path) -> None:
 
 
 def gtfs(folder: Path) -> None:
-    from dense.fixes import Drop
+    from dense.core.fixes import Drop
     from dense_components.gtfs_feed import read_vehicles
 
     paths = sorted(Path(os.environ["DENSE_DATA"], "gtfs-realtime").glob("*.pb")) if "DENSE_DATA" in os.environ else []

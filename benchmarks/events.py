@@ -20,20 +20,20 @@ import numpy as np
 import dense
 from benchmarks.clustering import city, in_beijing
 from benchmarks.measure import report
-from dense import codec
+from dense.core import codec
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m, unproject
+from dense.core.units import SECOND_US, Radius
 from dense.events.chronicle import Chronicle
-from dense.events.fleet import DAY_US
 from dense.events.follow import NO_MARK, follow
-from dense.events.period import Kind, Period
+from dense.events.published import Kind, Period
+from dense.events.routine.fleet import DAY_US
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
-from dense.files.options import Reading
-from dense.files.trace import read_trace
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m, unproject
-from dense.presence import greatest_rows, period_end
+from dense.presence.latest import greatest_rows, period_end
 from dense.regions.exchange import Region, run_alone
-from dense.units import SECOND_US, Radius
+from dense.traces.options import ReadOptions
+from dense.traces.trace import read_trace
 
 Presence = dict[int, Fixes]  # by the end of the period
 
@@ -55,7 +55,7 @@ def instant_us(text: str) -> int:
 FIFTH, SEVENTH = instant_us("2008-02-05T00:00+08:00"), instant_us("2008-02-07T00:00+08:00")
 
 
-def read_presence(path: Path, reading: Reading, period_us: int) -> Presence:
+def read_presence(path: Path, reading: ReadOptions, period_us: int) -> Presence:
     """With `ttl` equal to the period, and devices numbered from 0."""
     with read_trace(path, reading, period_us=period_us) as trace:
         fixes = Fixes.concat(list(trace.blocks()))
@@ -198,14 +198,14 @@ def main() -> None:
     million_speed(50, 30)
     million_speed(100, 8)
     if folders.tdrive:
-        taxis = read_presence(folders.tdrive, Reading("id,time,lon,lat", BEIJING.tz), BEIJING.period_us)
+        taxis = read_presence(folders.tdrive, ReadOptions("id,time,lon,lat", BEIJING.tz), BEIJING.period_us)
         taxi_speed(taxis)
         untouched_days(taxis)
         planted_gatherings(taxis)
     else:
         print("Skipped T-Drive: give --tdrive or set DENSE_TDRIVE.")
     if folders.data:
-        cab_gatherings(read_presence(folders.data / "sf-cabs.parquet", Reading(), SAN_FRANCISCO.period_us))
+        cab_gatherings(read_presence(folders.data / "sf-cabs.parquet", ReadOptions(), SAN_FRANCISCO.period_us))
     else:
         print("Skipped the cab traces: give --data or set DENSE_DATA.")
 

@@ -4,10 +4,10 @@ import numpy as np
 import psutil
 
 from benchmarks.clustering import city, in_beijing
-from dense.arrays import Ints
-from dense.fixes import Fixes
-from dense.host.local import NodeProcess
-from dense.web import wire
+from dense.core.arrays import Ints
+from dense.core.fixes import Fixes
+from dense.deploy.local_cluster import NodeProcess
+from dense.ingest import wire
 from tests.nodes import Cluster
 
 BATCH = 100_000

@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.detect import cost_of
 from benchmarks.measure import report
-from dense.host.local import free_ports
+from dense.deploy.local_cluster import free_ports
 from tests.nodes import Cluster, graph
 
 PEERS = Path(__file__).parent / "peers"

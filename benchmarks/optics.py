@@ -16,7 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 import dense
 from benchmarks.clustering import CITIES, MIN_POINTS, city
 from benchmarks.measure import best_seconds, report
-from dense.arrays import Floats
+from dense.core.arrays import Floats
 
 
 def beside_optics(metres: Floats, model: dense.OPTICS, ours: float) -> None:

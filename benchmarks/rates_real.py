@@ -11,9 +11,9 @@ import psutil
 
 from benchmarks.rates_burst import CPU, DEADLINE_S, GATHERING_S, PERIOD_S, PHASES, PRIORITIES, Run, best_rates, graphs
 from dense.client.credentials import connect
-from dense.fixes import Fixes
-from dense.host.local import NodeProcess
-from dense.web import wire
+from dense.core.fixes import Fixes
+from dense.deploy.local_cluster import NodeProcess
+from dense.ingest import wire
 from tests.apps import unruly
 from tests.apps.crowd import Crowd
 from tests.nodes import Cluster, graph

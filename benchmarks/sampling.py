@@ -14,11 +14,11 @@ import numpy as np
 
 import dense
 from benchmarks.measure import best_seconds, report
-from dense.errors import import_extra
-from dense.events.period import Clusters, Period, Sightings
-from dense.files.trace import read_trace
-from dense.fixes import Fixes
-from dense.geo.sphere import project, unproject
+from dense.core.errors import import_extra
+from dense.core.fixes import Fixes
+from dense.core.sphere import project, unproject
+from dense.core.units import Budget
+from dense.events.published import Clusters, Period, Sightings
 from dense.paper.measures import centre_errors_m, labels_of, mean_errors
 from dense.paper.taxis import READING, Taxis
 from dense.regions.exchange import Region, run_alone
@@ -26,7 +26,7 @@ from dense.sampling.estimates import estimate
 from dense.sampling.methods import METHODS
 from dense.sampling.stage import sample_events
 from dense.simulate.city import City
-from dense.units import Budget
+from dense.traces.trace import read_trace
 
 TARGETS = {"centre, m": 1 / 20, "smooth field": 1 / 2, "mean speed, km/h": 1 / 2}
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.clustering import in_beijing
 from benchmarks.measure import report
-from dense.fixes import Fixes
-from tests.runtime.cluster import PERIOD_US, Cluster
+from dense.core.fixes import Fixes
+from tests.node.cluster import PERIOD_US, Cluster
 
 DEVICES = 10_000  # per node, in a town of its own; every device reports every period
 TOWN_M = 20_000

@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.fleet import Fleet, post
 from benchmarks.measure import report
-from dense.fixes import Fixes
+from dense.core.fixes import Fixes
 from tests.nodes import Cluster, graph, wait_for
 
 DEVICES = 10_000

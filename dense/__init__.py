@@ -8,12 +8,12 @@ The names below load on first use, so that importing `dense` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dense.errors import DenseError, InputError
+from dense.core.errors import DenseError, InputError
 
 if TYPE_CHECKING:
     from dense.clustering.dbscan import DBSCAN
-    from dense.clustering.dynamic import DynamicClustering
-    from dense.clustering.optics import OPTICS
+    from dense.clustering.incremental.dynamic import DynamicClustering
+    from dense.clustering.optics.model import OPTICS
     from dense.clustering.static import cluster
     from dense.online.denstream import DenStream
     from dense.online.dstream import DStream

@@ -20,17 +20,17 @@ import typer
 
 import dense
 from benchmarks.measure import report
-from dense.arrays import Ints
 from dense.cli.reading import ColumnsOption, Paths, TzOption, WhereOption, open_trace
 from dense.client.client import Client
 from dense.client.credentials import connect
 from dense.client.export import export
-from dense.files.trace import Trace
-from dense.fixes import Fixes
-from dense.presence import period_end
-from dense.runtime.apps.notices import iso_time
-from dense.units import parse_duration_us
-from dense.web import wire
+from dense.core.arrays import Ints
+from dense.core.fixes import Fixes
+from dense.core.units import parse_duration_us
+from dense.ingest import wire
+from dense.node.delivery.notices import iso_time
+from dense.presence.latest import period_end
+from dense.traces.trace import Trace
 from planetlab.network import deploy, emulated
 
 DELAYS_MS = [10, 15, 25, 35, 40]  # round trips of 50 to 150 ms

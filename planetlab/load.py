@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense import codec
 from dense.client.client import Client
-from dense.events.period import Period
-from dense.units import SECOND_US
-from dense.web import wire
+from dense.core import codec
+from dense.core.units import SECOND_US
+from dense.events.published import Period
+from dense.ingest import wire
 
 APP = "load"
 GRAPH = f"""

@@ -20,7 +20,7 @@ from typing import Any
 
 from dense.deploy.inventory import read_inventory
 from dense.deploy.release import build_release
-from dense.host.defaults import HTTP_PORT
+from dense.node.process.defaults import HTTP_PORT
 from planetlab.testbed import Testbed, open_testbed
 
 _SUBNET = "10.77.0"

@@ -11,11 +11,11 @@ import time
 from contextlib import AsyncExitStack
 
 from benchmarks.measure import report
-from dense import codec
 from dense.client.client import Client
 from dense.client.credentials import connect
-from dense.runtime.roster import standby
-from dense.units import SECOND_US
+from dense.core import codec
+from dense.core.units import SECOND_US
+from dense.node.roster import standby
 from planetlab import load
 from planetlab.network import Network, emulated
 

@@ -23,7 +23,7 @@ import psutil
 
 import dense
 from dense.deploy.release import Release
-from dense.runtime.warm_up import warm_up
+from dense.node.warm_up import warm_up
 
 _SSHD = """\
 ListenAddress {address}:{port}

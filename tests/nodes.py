@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 
-from dense.host.local import LocalCluster
+from dense.deploy.local_cluster import LocalCluster
 
 
 def graph(name, *, eps="100m", min_points=5, period="1m", ttl="3m", clock="replay", more="", top=""):

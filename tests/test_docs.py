@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dense.host.local import free_ports
+from dense.deploy.local_cluster import free_ports
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from dense.graph.component import Port, Step, Turn
+from dense.core.units import Radius
+from dense.graph.component import Port, Step, StepContext
 from dense.graph.ports import Clustered
 from dense.graph.settings import Length
 from dense.regions.exchange import Stage
-from dense.units import Radius
 
 if TYPE_CHECKING:
-    from dense.regions.settle import Presence
+    from dense.presence.settle import Presence
 
 
 class DynamicClustering(Step):
@@ -23,7 +23,7 @@ class DynamicClustering(Step):
     eps: Length = Field(description="How far apart neighbours may be, such as 100m; `dense tune` suggests one")
     min_points: int = Field(ge=1, le=10**9, description="How many neighbours, itself included, make a device a core")
 
-    def run(self, turn: Turn, presence: "Presence") -> Stage[Clustered]:
+    def run(self, turn: StepContext, presence: "Presence") -> Stage[Clustered]:
         from dense.clustering.regional import cluster_region
 
         fixes, eps = presence.fixes, Radius.parse(self.eps)

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dense.arrays import Bools
-from dense.events.period import NO_EVENT, Kind, Period
-from dense.graph.component import Port, Step, Turn
+from dense.core.arrays import Bools
+from dense.events.published import NO_EVENT, Kind, Period
+from dense.graph.component import Port, Step, StepContext
 from dense.graph.ports import Tracked
 from dense.regions.exchange import Stage
 
@@ -29,7 +29,7 @@ class Filter(Step):
     min_density: float = Field(0, ge=0, description="In devices per km²")
     min_score: float | None = None
 
-    def run(self, turn: Turn, tracked: Tracked) -> Stage[Tracked]:
+    def run(self, turn: StepContext, tracked: Tracked) -> Stage[Tracked]:
         period = tracked.period
         if period is not None:
             period = turn.published = replace(period, sightings=period.sightings.take(self._passes(period)))

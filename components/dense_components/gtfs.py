@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from dense.errors import DenseError, import_extra
+from dense.core.errors import DenseError, import_extra
+from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
-from dense.units import SECOND_US, parse_duration_us
 from dense_components.webhook import WebAddress, retry_after_s
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class GtfsRealtime(Source):
     async def run(self, context: Context) -> None:
         import aiohttp
 
-        from dense_components.brokers import store
+        from dense.ingest.broker_messages import store
         from dense_components.gtfs_feed import news, read_vehicles
 
         conditions: dict[str, str] = {}

@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.transit import gtfs_realtime_pb2
 
-from dense.errors import InputError
-from dense.fixes import Drop
-from dense.units import SECOND_US
-from dense.web import limits
-from dense.web.phones import Report
+from dense.core.errors import InputError
+from dense.core.fixes import Drop
+from dense.core.units import SECOND_US
+from dense.ingest import limits
+from dense.ingest.tracking_apps import Report
 
 _MILLISECONDS_FROM = 10**11
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
-from dense.errors import DenseError, import_extra
+from dense.core.errors import DenseError, import_extra
 from dense.graph.component import Component, Context, Notice, Sink, Source
 from dense.graph.settings import SecretName
 
@@ -108,7 +108,7 @@ class KafkaSource(_Kafka, Source):
     async def _take(self, consumer: Any, context: Context) -> None:
         from aiokafka.errors import CommitFailedError, IllegalStateError
 
-        from dense_components.brokers import Letter, store_letters
+        from dense.ingest.broker_messages import BrokerMessage, store_messages
 
         async with asyncio.timeout(_CHECK_S + 3 * _TIMEOUT_S):
             fetched = await consumer.getmany(timeout_ms=_CHECK_S * 1000, max_records=_RECORDS)
@@ -117,11 +117,13 @@ class KafkaSource(_Kafka, Source):
                 raise DenseError(f"Kafka has no topic {self.topic}, or does not let this user read it.")
             return
         letters = [
-            Letter(record.value or b"", _time_us(record.timestamp), _text(record.key) if self.key_is_id else None)
+            BrokerMessage(
+                record.value or b"", _time_us(record.timestamp), _text(record.key) if self.key_is_id else None
+            )
             for records in fetched.values()
             for record in records
         ]
-        await store_letters(context, letters)
+        await store_messages(context, letters)
         offsets = {partition: records[-1].offset + 1 for partition, records in fetched.items()}
         with suppress(CommitFailedError, IllegalStateError):  # the partition's new reader gets them again
             await asyncio.wait_for(consumer.commit(offsets), _TIMEOUT_S)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
-from dense.errors import import_extra
+from dense.core.errors import import_extra
 from dense.graph.component import Component, Context, Notice, Sink, Source
 from dense.graph.settings import SecretName
 

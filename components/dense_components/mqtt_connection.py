@@ -17,8 +17,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from dense.errors import DenseError
-from dense.web import limits
+from dense.core.errors import DenseError
+from dense.ingest import limits
 
 log = logging.getLogger(__name__)
 

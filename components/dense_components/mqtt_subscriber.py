@@ -14,15 +14,14 @@ from functools import partial
 
 import aiomqtt
 
-from dense.errors import DenseError
+from dense.core.errors import DenseError
 from dense.graph.component import Context
-from dense.regions.settle import Reach
-from dense.runtime.apps.readings.devices import Request
-from dense.web import limits, wire
-from dense.web.bodies import NO_TIME
-from dense.web.inlet import now_us
-from dense.web.readings import asking, take_readings
-from dense_components import brokers
+from dense.ingest import broker_messages, limits, wire
+from dense.ingest.bodies import NO_TIME
+from dense.ingest.readings import asking, take_readings
+from dense.ingest.receiver import now_us
+from dense.node.readings.devices import Request
+from dense.presence.settle import Reach
 from dense_components.mqtt_connection import Broker, Connection
 
 log = logging.getLogger(__name__)
@@ -63,15 +62,19 @@ class Subscriber:
                     continue
                 if self._asking and 0 < len(sender) <= limits.ID_CHARS:
                     self._connect(connection, sender)
-            letters.append(brokers.Letter(message.payload, NO_TIME if message.retain else now, sender))
-        read = brokers.own_format if self._own_format else brokers.owntracks
-        await brokers.store_letters(self._context, letters, read, Reach.PUSHED if self._asking else Reach.NONE)
+            letters.append(broker_messages.BrokerMessage(message.payload, NO_TIME if message.retain else now, sender))
+        read = broker_messages.own_format if self._own_format else broker_messages.owntracks
+        await broker_messages.store_messages(self._context, letters, read, Reach.PUSHED if self._asking else Reach.NONE)
 
     def _take_readings(self, sender: str, body: bytes) -> None:
         context = self._context
         try:
             take_readings(
-                context.devices, context.inlet, context.stream, brokers.decode(body), context.inlet.keys.one(sender)
+                context.devices,
+                context.inlet,
+                context.stream,
+                broker_messages.decode(body),
+                context.inlet.keys.one(sender),
             )
         except DenseError as error:
             log.debug("A reading over MQTT is refused: %s", error)

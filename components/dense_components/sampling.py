@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from dense.arrays import Floats
-from dense.events.period import NO_EVENT, Kind
-from dense.graph.component import Allocation, Port, Step, Turn
+from dense.core.arrays import Floats
+from dense.core.units import Budget
+from dense.events.published import NO_EVENT, Kind
+from dense.graph.component import Allocation, Port, Step, StepContext
 from dense.graph.ports import Draw, Tracked
 from dense.graph.settings import Name, Share
 from dense.regions.exchange import Stage
-from dense.units import Budget
 
 _WELCOME_BY_REACH = np.array([0.0, 0.8, 1.0])
 _REST_PERIODS = 8  # after this long, a device that was chosen is as welcome as any
@@ -35,7 +35,7 @@ class KSampling(Step):
     all_events: bool = Field(False, description="Whether to sample routine events too")
     allocated_to: SkipJsonSchema[str | None] = None  # set in composition, so that no other application shares the step
 
-    def run(self, turn: Turn, tracked: Tracked) -> Stage[None]:
+    def run(self, turn: StepContext, tracked: Tracked) -> Stage[None]:
         """Where no member takes requests, as in a replay of files, the choice is that of `dense detect`."""
         from dense.events.grid import find
         from dense.sampling.stage import sample_events
@@ -68,7 +68,7 @@ class KSampling(Step):
             turn.published = Draw(choice.samples, choice.stand_in if asking else choice.stand_in[:0], askable)
 
 
-def _preference(turn: Turn) -> Floats:
+def _preference(turn: StepContext) -> Floats:
     """Higher for a device that is easy to reach, well charged and rested. Its mark is when it was last chosen."""
     presence = turn.presence
     charge = np.clip(np.nan_to_num(presence.fixes.battery, nan=1.0) * 2, 0.05, 1)

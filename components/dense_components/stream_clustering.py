@@ -2,13 +2,13 @@
 
 from pydantic import Field
 
-from dense.graph.component import Port, Step, Turn
+from dense.core.units import Radius, parse_duration_us
+from dense.graph.component import Port, Step, StepContext
 from dense.graph.ports import Clustered
 from dense.graph.settings import Duration, Length
 from dense.online.regional import Fading, cluster_stream
+from dense.presence.settle import Presence
 from dense.regions.exchange import Stage
-from dense.regions.settle import Presence
-from dense.units import Radius, parse_duration_us
 
 
 class StreamClustering(Step):
@@ -24,7 +24,7 @@ class StreamClustering(Step):
     min_points: int = Field(ge=1, le=10**9, description="The faded weight within eps that makes a place dense")
     half_life: Duration = Field("20m", description="A point's weight halves in this time. Keep it below the ttl")
 
-    def run(self, turn: Turn, presence: Presence) -> Stage[Clustered]:
+    def run(self, turn: StepContext, presence: Presence) -> Stage[Clustered]:
         fixes, eps = presence.fixes, Radius.parse(self.eps)
         afresh = yield from turn.region.broadcast(turn.shared != self.eps)
         turn.shared = self.eps

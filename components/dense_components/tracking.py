@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from dense.graph.component import Context, Port, Step, Turn
-from dense.graph.graph import Graph, Part
+from dense.core.units import Radius
+from dense.graph.component import Context, Port, Step, StepContext
+from dense.graph.graph import ComponentSpec, Graph
 from dense.graph.ports import Clustered, Tracked
 from dense.graph.settings import Attachment
 from dense.regions.exchange import Stage
-from dense.units import Radius
 
 if TYPE_CHECKING:
     from dense.events.settings import Tracking
@@ -38,7 +38,7 @@ class EventTracking(Step):
     def check(self, context: Context) -> None:
         _ = self._zones
 
-    def check_within(self, graph: Graph, part: Part) -> None:
+    def check_within(self, graph: Graph, part: ComponentSpec) -> None:
         if self._saved is not None:
             from dense.events.state import import_routine
 
@@ -49,7 +49,7 @@ class EventTracking(Step):
     def _zones(self) -> "Zones | None":
         if self.zones is None:
             return None
-        from dense.files.zones import read_zones
+        from dense.traces.formats.zone_file import read_zones
 
         return self.zones.read(read_zones)
 
@@ -57,7 +57,7 @@ class EventTracking(Step):
     def _saved(self) -> Any:
         if self.saved_routine is None:
             return None
-        from dense.files.routine import read_routine
+        from dense.traces.formats.routine_file import read_routine
 
         return self.saved_routine.read(read_routine)
 
@@ -65,7 +65,7 @@ class EventTracking(Step):
     def _saved_digest(self) -> bytes | None:
         return blake2b(self.saved_routine.base64.encode(), digest_size=8).digest() if self.saved_routine else None
 
-    def run(self, turn: Turn, clustered: Clustered) -> Stage[Tracked]:
+    def run(self, turn: StepContext, clustered: Clustered) -> Stage[Tracked]:
         from dense.events.follow import follow
 
         under = [str(clustered.eps), clustered.min_points, turn.period_us, turn.tz, self.routine]
@@ -100,7 +100,7 @@ class EventTracking(Step):
         eps, min_points, period_us, tz, routine = under
         return Tracking(Radius.parse(eps), min_points, period_us, tz, routine, self.sensitivity, self._zones)
 
-    def _restore(self, turn: Turn, under: list[Any]) -> tuple[Any, Any]:
+    def _restore(self, turn: StepContext, under: list[Any]) -> tuple[Any, Any]:
         """The region's and the coordinator's state, less what a change of settings has made wrong."""
         from dense.events import state
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
-from dense.errors import DenseError, InputError
+from dense.core.errors import DenseError, InputError
 from dense.graph.component import Context, Notice, RetryLater, Sink
 from dense.graph.settings import SecretName
 

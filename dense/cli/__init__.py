@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dense.cli import commands
-from dense.errors import DenseError
+from dense.core.errors import DenseError
 from dense_overlay.errors import OverlayError
 
 _PANELS = ["Files", "Nodes", "Applications", "Operations"]  # in the order that the help shows them

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from dense.host import defaults
+from dense.node.process import defaults
 
 if TYPE_CHECKING:
     from dense.client.client import Client

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dense.cli.console import print_table, say
-from dense.units import SECOND_US, format_duration
+from dense.core.units import SECOND_US, format_duration
 
 if TYPE_CHECKING:
     from dense.replay.detection import Detection
@@ -17,7 +17,7 @@ _WIDE = 90  # columns that the whole table needs
 
 def print_findings(found: "Detection") -> None:
     """What was read, the settings, the notes, and a table of the top events."""
-    from dense.events.period import Kind, event_name
+    from dense.events.published import Kind, event_name
 
     read, settings, totals = found.overview()
     say(read, settings, *(f"  {note}" for note in found.notes), totals)

@@ -11,9 +11,9 @@ from typing import Any
 from dense.cli.console import announcing_compilation, say
 from dense.client.client import Client, Unreachable
 from dense.client.credentials import connect
-from dense.errors import InputError
-from dense.host.local import LocalCluster
-from dense.host.settings import parse_url
+from dense.core.errors import InputError
+from dense.deploy.local_cluster import LocalCluster
+from dense.node.process.settings import parse_url
 from dense.simulate import live
 from dense.simulate.live_city import PACE, Evening
 

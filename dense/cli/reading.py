@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from dense.files.trace import Trace
+    from dense.traces.trace import Trace
 
-_PANEL = "Reading"
+_PANEL = "ReadOptions"
 
 Paths = Annotated[
     list[str],
@@ -59,12 +59,12 @@ def open_trace(
 ) -> "Trace":
     """Read a trace behind a progress bar, and say what was read. Use the result in a `with` block."""
     from dense.cli.console import progress_bar, say
-    from dense.files.options import Reading
-    from dense.files.trace import read_trace
+    from dense.traces.options import ReadOptions
+    from dense.traces.trace import read_trace
 
     with progress_bar() as progress:
-        reading = Reading(columns, tz or "UTC", where, time_format, points=points)
-        trace = read_trace(paths, reading, progress=lambda share: progress("Reading", share))
+        reading = ReadOptions(columns, tz or "UTC", where, time_format, points=points)
+        trace = read_trace(paths, reading, progress=lambda share: progress("ReadOptions", share))
     devices = None if points and not trace.has_ids else len(trace.names.table())
     say(trace.tally.sentence(devices), *trace.tally.notes)
     return trace

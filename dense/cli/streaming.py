@@ -14,16 +14,16 @@ from typing import BinaryIO, cast
 import numpy as np
 import polars as pl
 
-from dense.arrays import Floats
 from dense.cli.console import announcing_compilation, say
-from dense.errors import InputError
-from dense.files.drafts import replacing
-from dense.files.models import ALGORITHMS, read_model
-from dense.files.table import Table
+from dense.core.arrays import Floats
+from dense.core.atomic import replacing
+from dense.core.errors import InputError
 from dense.online.choose import SAMPLE, choose_decay, choose_eps
 from dense.online.model import StreamModel
 from dense.online.scores import Scores
 from dense.online.windows import Points, windows
+from dense.traces.formats.model_file import ALGORITHMS, read_model
+from dense.traces.formats.numeric_table import NumericTable
 
 _LISTED = 10
 
@@ -63,7 +63,7 @@ def run(job: Job) -> None:
     with announcing_compilation(), ExitStack() as stack:
         source = sys.stdin.buffer if job.file == "-" else stack.enter_context(Path(job.file).open("rb"))
         where = "The input" if job.file == "-" else job.file
-        table = Table(cast(BufferedReader, source), where, label=job.label, time=job.time, ignore=job.ignore)
+        table = NumericTable(cast(BufferedReader, source), where, label=job.label, time=job.time, ignore=job.ignore)
         names = [("log " if job.log else "") + table.names[at].casefold() for at in table.used]
         names = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names)]
         model, blocks = _prepare(job, (_logged(b) if job.log else b for b in table.points() if len(b)), where)
@@ -178,7 +178,7 @@ def _until_stopped(blocks: Iterator[Points]) -> Iterator[Points]:
             print("Stopped before the end of the input.", file=sys.stderr)
 
 
-def _report(table: Table, model: StreamModel, clustered: int, scores: Scores | None) -> list[str]:
+def _report(table: NumericTable, model: StreamModel, clustered: int, scores: Scores | None) -> list[str]:
     def listed(columns: list[int]) -> str:
         return ", ".join(table.names[at] or f"number {at}" for at in columns)
 

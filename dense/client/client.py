@@ -11,8 +11,8 @@ from urllib.parse import quote
 import aiohttp
 from pydantic_core import from_json
 
-from dense.errors import DenseError
-from dense.web import wire
+from dense.core.errors import DenseError
+from dense.ingest import wire
 
 _PROBE_AFTER_S = 1.5
 _LONGEST_PAUSE_S = 10.0

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dense.client.client import Client
-from dense.errors import InputError
-from dense.host import defaults
-from dense.host.settings import parse_url
-from dense.units import SECOND_US
-from dense.web.tokens import Holder, Role, mint
+from dense.core.errors import InputError
+from dense.core.units import SECOND_US
+from dense.node.process import defaults
+from dense.node.process.settings import parse_url
+from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay.keys import KeyFile
 
 _LIFE_US = 900 * SECOND_US
@@ -39,6 +39,6 @@ def _operator(key: Path | None) -> Callable[[], str]:
     def fresh() -> str:
         now_us = int(time.time()) // 60 * 60 * SECOND_US
         # In a rotation, every node knows the older secret, and some may not know the newer one yet.
-        return mint(Holder(Role.OPERATOR), key_file.keys.token[-1], now_us=now_us, expires_us=now_us + _LIFE_US)
+        return mint(Bearer(TokenRole.OPERATOR), key_file.keys.token[-1], now_us=now_us, expires_us=now_us + _LIFE_US)
 
     return fresh

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dense import codec
-from dense.arrays import Ints
 from dense.client.client import Client, app_path
-from dense.errors import InputError
-from dense.files.folder import check_folder
-from dense.files.results import Results
-from dense.files.tally import counted
-from dense.runtime.tally import Tally
-from dense.web import wire
+from dense.core import codec
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
+from dense.ingest import wire
+from dense.ingest.tally import Tally
+from dense.results.folder import check_folder
+from dense.results.tables import Results
+from dense.traces.read_stats import counted
 
 _HASHED = "Devices are named by their salted hash, since a node keeps no ids."
 _WITHHELD = "samples.csv is empty, since only an operator may see representatives."

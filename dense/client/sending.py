@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from dense.client.client import Client, app_path
-from dense.errors import DenseError
-from dense.fixes import Fixes
-from dense.runtime.tally import Tally
-from dense.units import SECOND_US
-from dense.web import limits, wire
+from dense.core.errors import DenseError
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US
+from dense.ingest import limits, wire
+from dense.ingest.tally import Tally
 
 if TYPE_CHECKING:
-    from dense.files.ids import Names
-    from dense.files.trace import Trace
+    from dense.traces.ids import Names
+    from dense.traces.trace import Trace
 
 BATCH_FIXES = 1 << 17
 PATIENCE_S = 120.0  # long enough for a lone node to restart

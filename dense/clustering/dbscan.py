@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dense.arrays import Ints
 from dense.clustering.estimator import Estimator
 from dense.clustering.inputs import plane_columns, plane_length, whole_number
 from dense.clustering.partition import partition
 from dense.clustering.space import plane
+from dense.core.arrays import Ints
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from dense.arrays import Ints
-from dense.errors import InputError
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
 
 
 @dataclass(eq=False)

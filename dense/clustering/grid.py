@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.clustering.lanes import LANES
+from dense.clustering.simd import LANES
 from dense.clustering.space import Int32s, Space, embed, point_at, squared
 from dense.clustering.threads import in_parts
-from dense.compiled import lean_kernel, step
-from dense.geo.sphere import tangent_axes, unit_vector
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import lean_kernel, step
+from dense.core.sphere import tangent_axes, unit_vector
 
 SLACK = 1.01  # a block's side over the reach: room for rounding
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dense.arrays import Floats
-from dense.errors import InputError
+from dense.core.arrays import Floats
+from dense.core.errors import InputError
 
 MOST_POINTS = 2**25  # places are 32-bit, and a grid's keys must tell this many bands and columns apart
 LONGEST = 1e150

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
 from dense.clustering.grid import Grid, build, same_cell
-from dense.clustering.lanes import LANES, append, how_many, within
+from dense.clustering.simd import LANES, append, how_many, within
 from dense.clustering.space import NOISE, NONE, Int32s, Point, Space, above, nearest, numbers, point_at, root, squared
 from dense.clustering.threads import in_parts
-from dense.compiled import lean_kernel, step
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import lean_kernel, step
 
 _MARGIN = 4  # neighbours counted past `min_points`, which a core may later lose without being counted again
 _PROBES = 4  # points of a cell that try another cell in full before its bounding box is worth finding

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
 from dense.clustering.partition import Partition, partition
 from dense.clustering.space import NOISE, Int32s, Space, embed, numbers, root, space_of
 from dense.clustering.static import cluster
-from dense.codec import storable
-from dense.compiled import lean_kernel
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.codec import storable
+from dense.core.compiled import lean_kernel
+from dense.core.units import Radius
 from dense.regions.exchange import Region, Stage
-from dense.units import Radius
 
 
 @storable("clustering.Seam")

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Floats, Ints
-from dense.compiled import lean_kernel, step
-from dense.geo.sphere import chord, unit_vector
-from dense.units import METRES_PER_DEGREE, Radius
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import lean_kernel, step
+from dense.core.sphere import chord, unit_vector
+from dense.core.units import METRES_PER_DEGREE, Radius
 
 Int32s = NDArray[np.int32]
 Point = tuple[float, float, float]

@@ -2,11 +2,11 @@
 
 from numpy.typing import ArrayLike
 
-from dense.arrays import Ints
 from dense.clustering.inputs import positions, whole_number
 from dense.clustering.partition import partition
 from dense.clustering.space import space_of
-from dense.units import Radius
+from dense.core.arrays import Ints
+from dense.core.units import Radius
 
 
 def cluster(*, lat: ArrayLike, lon: ArrayLike, eps: str | Radius, min_points: int) -> Ints:

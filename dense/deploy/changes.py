@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dense.core.errors import InputError
 from dense.deploy import certificates
 from dense.deploy.fleet import Fleet, Target
 from dense.deploy.release import Release
 from dense.deploy.remote.agent import digest_of
 from dense.deploy.ssh import HostFailure, remote_source
-from dense.errors import InputError
 from dense_overlay import keys
 
 

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from dense.core.errors import DenseError
+from dense.core.units import SECOND_US
 from dense.deploy.inventory import Host, Inventory
 from dense.deploy.placing import Placing, place
 from dense.deploy.ssh import HostFailure, Session
-from dense.errors import DenseError
-from dense.units import SECOND_US
-from dense.web.tokens import Holder, Role, mint
+from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay.keys import Keys
 
 AT_ONCE = 32  # connections being opened, which a jump host may limit
@@ -30,7 +30,10 @@ class Target:
 
     async def call(self, keys: Keys, method: str = "GET", path: str = "/v1/status") -> dict[str, Any]:
         """Call the node's API from its own host, so that no port need be open to this machine."""
-        holder, now_us = Holder(Role.VIEWER if method == "GET" else Role.OPERATOR), int(time.time() * SECOND_US)
+        holder, now_us = (
+            Bearer(TokenRole.VIEWER if method == "GET" else TokenRole.OPERATOR),
+            int(time.time() * SECOND_US),
+        )
         token = mint(holder, keys.token[-1], now_us=now_us, expires_us=now_us + _TOKEN_LIFE_US)
         answer: dict[str, Any] = await self.session.ask("call", method=method, path=path, token=token)
         return answer

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, read_document
 from dense.graph.problems import explain
-from dense.host import defaults
-from dense.host.settings import parse_area, parse_url
+from dense.node.process import defaults
+from dense.node.process.settings import parse_area, parse_url
 from dense_overlay.errors import SetupError
 from dense_overlay.links.addresses import Address
 

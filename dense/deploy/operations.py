@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dense.core.errors import DenseError, InputError
 from dense.deploy.changes import check_key
 from dense.deploy.fleet import Fleet, Target, reach
 from dense.deploy.health import WAIT_S, complaint
 from dense.deploy.inventory import Inventory
 from dense.deploy.placing import place
 from dense.deploy.ssh import HostFailure
-from dense.errors import DenseError, InputError
 from dense_overlay import keys
 
 Say = Callable[[str], None]

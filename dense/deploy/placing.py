@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from pathlib import PurePosixPath
 
 from dense.deploy.inventory import Host
-from dense.host import defaults
+from dense.node.process import defaults
 from dense_overlay.links.addresses import WILDCARDS, Address
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from dense.core.errors import InputError
 from dense.deploy import wheels
 from dense.deploy.inventory import Inventory
-from dense.errors import InputError
 from dense.graph.problems import suggest
 
 _PROJECT = "dense-events"

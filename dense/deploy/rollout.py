@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dense.backup import archive
+from dense.core.errors import DenseError, InputError
 from dense.deploy.changes import Change, Key, check_key, read_key, work_out
 from dense.deploy.fleet import Fleet, Target, reach
 from dense.deploy.health import Crashed, complaint, failing_streams, wait_healthy
 from dense.deploy.inventory import Inventory
 from dense.deploy.release import Release, build_release
 from dense.deploy.ssh import HostFailure
-from dense.errors import DenseError, InputError
+from dense.node.backup import archive
 from dense_overlay import keys
 
 _INSTALL_S = 3600.0

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import asyncssh
 
+from dense.core.errors import DenseError
 from dense.deploy.inventory import Host
 from dense.deploy.remote.agent import ANSWER
-from dense.errors import DenseError
 
 CONNECT_S = 20
 ANSWER_S = 300.0

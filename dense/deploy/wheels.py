@@ -17,7 +17,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: dense\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 

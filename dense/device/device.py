@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from dense.core.errors import InputError
 from dense.device.link import Link, Refused, Request, TryLater
 from dense.device.trail import Fix, Trail
-from dense.errors import InputError
 
 log = logging.getLogger(__name__)
 

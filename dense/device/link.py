@@ -11,7 +11,7 @@ from urllib.parse import quote
 import aiohttp
 import msgpack
 
-from dense.errors import DenseError
+from dense.core.errors import DenseError
 
 Answer = dict[str, Any]
 Request = dict[str, Any]

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from dense.units import METRES_PER_DEGREE
+from dense.core.units import METRES_PER_DEGREE
 
 Fix = dict[str, Any]
 

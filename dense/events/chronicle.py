@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Bools, Floats, Ints
-from dense.codec import storable
-from dense.columns import Columns
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.codec import storable
 from dense.events.grid import find, firsts_of
-from dense.events.outline import CORNERS
-from dense.events.period import NO_EVENT, Kind, Period, Sightings
+from dense.events.published import NO_EVENT, Kind, Period, Sightings
+from dense.events.tracking.outline import CORNERS
 
 SMALLEST_AREA_M2 = 1.0  # for members that stand on one point or line
 

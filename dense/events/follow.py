@@ -12,19 +12,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Ints
-from dense.events.census import Devices
-from dense.events.gatherings import gatherings
-from dense.events.grouping import group
-from dense.events.marks import NO_MARK, read_marks, write_marks
-from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
-from dense.events.pieces import IGNORED, ONE_DEVICE, Account, Members, Pieces, add_up, summarise
+from dense.core.arrays import Ints
+from dense.core.fixes import Fixes
+from dense.core.sphere import directions
+from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
+from dense.events.routine.cell_counts import Devices
+from dense.events.routine.survey import Survey, move_places, survey_routine, survey_surroundings
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
-from dense.events.survey import Survey, move_places, survey_routine, survey_surroundings
-from dense.events.tracker import track
-from dense.fixes import Fixes
-from dense.geo.sphere import directions
+from dense.events.tracking.gatherings import gatherings
+from dense.events.tracking.grouping import group
+from dense.events.tracking.membership import NO_MARK, read_marks, write_marks
+from dense.events.tracking.pieces import IGNORED, ONE_DEVICE, Members, Pieces, RegionSummary, add_up, summarise
+from dense.events.tracking.tracker import track
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
 __all__ = ["NO_MARK", "Followed", "follow"]
@@ -95,10 +95,10 @@ def _members(survey: Survey, devices: Devices, tags: Ints) -> Members:
 
 
 def _publish(
-    settings: Tracking, survey: Survey, accounts: dict[int, Account], *, end_us: int, partial: bool
+    settings: Tracking, survey: Survey, accounts: dict[int, RegionSummary], *, end_us: int, partial: bool
 ) -> tuple[Shared, Period, dict[int, tuple[Ints, Kinds]]]:
     """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
-    account, threshold = Account.join(list(accounts.values())), survey.threshold
+    account, threshold = RegionSummary.join(list(accounts.values())), survey.threshold
     grouping = group(account.pieces, survey.surges.score, settings, threshold=threshold)
     now = gatherings(account, grouping, known=threshold is not None)
     votes = account.votes.regroup(grouping.by_cluster, grouping.by_surge)

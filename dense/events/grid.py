@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
-from dense.units import METRES_PER_DEGREE
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import inline, kernel
+from dense.core.units import METRES_PER_DEGREE
 
 BLOCK = 1  # a block is a cell and those up to this many steps from it
 SURROUNDINGS = 4
@@ -23,7 +23,7 @@ _WIDEST = np.array([math.cos(math.radians(degree)) for degree in range(91)]).rou
 
 
 @dataclass(frozen=True)
-class Grid:
+class SphereGrid:
     cell_m: float
 
     @property

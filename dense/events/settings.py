@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from dense.errors import InputError
-from dense.events.grid import Grid
+from dense.core.errors import InputError
+from dense.core.units import Radius
+from dense.events.grid import SphereGrid
 from dense.events.zones import Zones
-from dense.units import Radius
 
 _CELLS_PER_EPS = 2.5  # so a block of three by three is a little wider than eps
 _SMALLEST_CELL_M = 1.0
@@ -34,13 +34,13 @@ class Tracking:
             raise InputError(f"{self.tz!r} is not a time zone. Give a name such as Europe/Athens or UTC.") from None
 
     @property
-    def grid(self) -> Grid:
-        return Grid(max(self.eps.reach_m / _CELLS_PER_EPS, _SMALLEST_CELL_M))
+    def grid(self) -> SphereGrid:
+        return SphereGrid(max(self.eps.reach_m / _CELLS_PER_EPS, _SMALLEST_CELL_M))
 
     @property
-    def crush_grid(self) -> Grid:
+    def crush_grid(self) -> SphereGrid:
         """A crush is tens of metres wide whatever `eps` is, and a coarse grid would average it away."""
-        return Grid(min(self.grid.cell_m, _LARGEST_CRUSH_CELL_M))
+        return SphereGrid(min(self.grid.cell_m, _LARGEST_CRUSH_CELL_M))
 
     @property
     def least_crush(self) -> int:

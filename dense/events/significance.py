@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
+from dense.core.arrays import Floats, Ints
 
 
 def excess_score(observed: Ints | Floats, expected: Floats) -> Floats:

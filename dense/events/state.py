@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dense.codec import storable
-from dense.errors import InputError
-from dense.events.calibration import Calibration
-from dense.events.fleet import Fleet
-from dense.events.places import FIELDS, Places
+from dense.core.codec import storable
+from dense.core.errors import InputError
+from dense.core.units import Radius
+from dense.events.routine.calibration import Calibration
+from dense.events.routine.fleet import Fleet
+from dense.events.routine.places import FIELDS, Places
 from dense.events.settings import Tracking
-from dense.events.tracker import OpenEvents
-from dense.units import Radius
+from dense.events.tracking.tracker import OpenEvents
 
 
 @storable("events.Local")

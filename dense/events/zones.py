@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dense.arrays import Bools, Floats
-from dense.codec import storable
+from dense.core.arrays import Bools, Floats
+from dense.core.codec import storable
 
 
 @storable("events.Zones")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import get_args
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.graph.document import MAX_GRAPH_BYTES
 from dense.graph.draft import read_draft
 from dense.graph.registry import is_built_in, load_component

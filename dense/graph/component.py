@@ -9,16 +9,27 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from dense.errors import DenseError, InputError
-from dense.graph.graph import Graph, Part, Port, Role
+from dense.core.errors import DenseError, InputError
+from dense.graph.graph import ComponentSpec, Graph, Port, Role
 from dense.graph.settings import Duration, Name
 
 if TYPE_CHECKING:
-    from dense.arrays import Floats
+    from dense.core.arrays import Floats
+    from dense.presence.settle import Presence
     from dense.regions.exchange import Region, Stage
-    from dense.regions.settle import Presence
 
-__all__ = ["Aggregate", "Component", "Context", "Port", "RetryLater", "Sink", "Source", "Step", "Transform", "Turn"]
+__all__ = [
+    "Aggregate",
+    "Component",
+    "Context",
+    "Port",
+    "RetryLater",
+    "Sink",
+    "Source",
+    "Step",
+    "StepContext",
+    "Transform",
+]
 
 Reading = dict[str, Any]  # fields by name: numbers, text or bytes
 Notice = dict[str, Any]  # a CloudEvent
@@ -92,7 +103,7 @@ class Source(Ingest):
 
 
 @dataclass
-class Turn:
+class StepContext:
     """One step's view of one period in one region.
 
     The step may set `local`, `shared` and `marks`, and finds them again in its next turn, whatever fails meanwhile.
@@ -118,11 +129,11 @@ class Step(Component):
     role = Role.STEP
     local_time: ClassVar[bool] = False  # whether it reads `turn.tz`
 
-    def check_within(self, graph: Graph, part: Part) -> None:
+    def check_within(self, graph: Graph, part: ComponentSpec) -> None:
         """Raise an `InputError` if the settings do not fit the rest of the graph. A step must not fail once it runs."""
 
     @abstractmethod
-    def run(self, turn: Turn, *inputs: Any) -> "Stage[Any]":
+    def run(self, turn: StepContext, *inputs: Any) -> "Stage[Any]":
         """Return the output for this region, given the outputs of the inputs."""
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 MAX_GRAPH_BYTES = 256 * 1024
 MAX_DEPTH = 16

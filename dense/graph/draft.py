@@ -9,14 +9,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
-from dense.errors import InputError
+from dense.core.errors import InputError
+from dense.core.units import parse_duration_us
 from dense.graph.component import Step
 from dense.graph.document import Document, read_document
-from dense.graph.graph import Card, Graph, Part, Port, Role
+from dense.graph.graph import ComponentInfo, ComponentSpec, Graph, Port, Role
 from dense.graph.problems import Problem, explain, suggest
 from dense.graph.registry import Examined, load_component
 from dense.graph.settings import Duration, Name, check_name
-from dense.units import parse_duration_us
 
 MAX_COMPONENTS = 64
 
@@ -54,7 +54,7 @@ class Header(BaseModel):
 
 
 @dataclass(frozen=True)
-class Entry:
+class DraftComponent:
     """One component as it was typed."""
 
     use: str
@@ -66,7 +66,7 @@ class Entry:
 class Draft:
     document: Document
     header: Header
-    entries: dict[str, Entry]  # inputs first
+    entries: dict[str, DraftComponent]  # inputs first
 
     def stream(self) -> str:
         """The stream that the graph names, before its components are checked."""
@@ -85,7 +85,7 @@ class Draft:
                 found += [(["input"], fault) for fault in faults if all(cards.values())]
                 settings = examined[name].settings
                 parts.append(
-                    Part(name, card.use, card.role, inputs, card.output, settings, card.local_time, card.batch)
+                    ComponentSpec(name, card.use, card.role, inputs, card.output, settings, card.local_time, card.batch)
                 )
             problems += [(["components", name, *place], message) for place, message in found]
         if problems or (problems := self._conflicts(parts)):
@@ -113,12 +113,12 @@ class Draft:
                 raise self.document.refuse([(["components", part.name], str(error))]) from None
         return graph
 
-    def _agreed(self, parts: list[Part], setting: str) -> list[tuple[str, Any]]:
+    def _agreed(self, parts: list[ComponentSpec], setting: str) -> list[tuple[str, Any]]:
         """The values that the graph's ingests were given for a setting or, if none was, the default."""
         values = [(part.name, part.settings[setting]) for part in parts if part.output == Port.FIXES]
         return [(name, value) for name, value in values if setting in self.entries[name].settings] or values[:1]
 
-    def _conflicts(self, parts: list[Part]) -> list[Problem]:
+    def _conflicts(self, parts: list[ComponentSpec]) -> list[Problem]:
         problems: list[Problem] = []
         for setting in ("stream", "ttl"):
             (first, value), *others = self._agreed(parts, setting)
@@ -161,7 +161,7 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _entry(document: Document, name: str, components: dict[str, Any]) -> Entry:
+def _entry(document: Document, name: str, components: dict[str, Any]) -> DraftComponent:
     def refuse(message: str, *inner: str) -> InputError:
         return document.refuse([(["components", name, *inner], message)])
 
@@ -179,10 +179,10 @@ def _entry(document: Document, name: str, components: dict[str, Any]) -> Entry:
             raise refuse(f"No component is named {source[:80]!r}. {suggest(source, set(components) - {name})}", "input")
     if len(set(inputs)) < len(inputs):
         raise refuse("An input is listed twice.", "input")
-    return Entry(use, inputs, settings)
+    return DraftComponent(use, inputs, settings)
 
 
-def _connect(card: Card, given: Mapping[str, Card]) -> tuple[list[str], list[str]]:
+def _connect(card: ComponentInfo, given: Mapping[str, ComponentInfo]) -> tuple[list[str], list[str]]:
     """The inputs in the order of the component's ports, and what is wrong with them."""
     ports = card.inputs + card.optional_inputs
     takes = (" or " if card.role == Role.SINK else " and ").join(ports) or "no input"
@@ -204,5 +204,5 @@ def _connect(card: Card, given: Mapping[str, Card]) -> tuple[list[str], list[str
     return [name for names in by_port.values() for name in names], faults
 
 
-def _with_stream(part: Part, stream: str) -> Part:
+def _with_stream(part: ComponentSpec, stream: str) -> ComponentSpec:
     return replace(part, settings=part.settings | {"stream": stream}) if part.output == Port.FIXES else part

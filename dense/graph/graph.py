@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from dense.codec import storable
+from dense.core.codec import storable
 
 
 class Port(StrEnum):
@@ -30,7 +30,7 @@ class Role(StrEnum):
 
 @storable("graph.Card")
 @dataclass(frozen=True)
-class Card:
+class ComponentInfo:
     """What a node can tell others about a component that it has."""
 
     use: str
@@ -47,7 +47,7 @@ class Card:
 
 @storable("graph.Part")
 @dataclass(frozen=True)
-class Part:
+class ComponentSpec:
     """One component of one graph."""
 
     name: str
@@ -73,25 +73,25 @@ class Graph:
     tz: str
     keep_us: int  # history older than this is deleted, under the wall clock
     keep_bytes: int  # and so is the oldest history beyond this size
-    parts: list[Part]  # inputs first
+    parts: list[ComponentSpec]  # inputs first
 
-    def part(self, name: str) -> Part:
+    def part(self, name: str) -> ComponentSpec:
         return next(part for part in self.parts if part.name == name)
 
-    def having(self, role: Role) -> list[Part]:
+    def having(self, role: Role) -> list[ComponentSpec]:
         return [part for part in self.parts if part.role == role]
 
-    def giving(self, port: Port) -> list[Part]:
+    def giving(self, port: Port) -> list[ComponentSpec]:
         return [part for part in self.parts if part.output == port]
 
     @property
-    def samplers(self) -> list[Part]:
+    def samplers(self) -> list[ComponentSpec]:
         return [part for part in self.having(Role.STEP) if part.output == Port.READINGS]
 
-    def budget_of(self, sampler: Part) -> Part | None:
+    def budget_of(self, sampler: ComponentSpec) -> ComponentSpec | None:
         return next((part for part in self.having(Role.BUDGET) if part.name in sampler.inputs), None)
 
-    def fed_by(self, sampler: Part) -> list[Part]:
+    def fed_by(self, sampler: ComponentSpec) -> list[ComponentSpec]:
         """The transforms and aggregates that a sampler's readings pass through, inputs first."""
         reached = {sampler.name: sampler}
         for part in self.parts:

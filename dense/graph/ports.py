@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Ints
-from dense.codec import storable
-from dense.events.period import Period, Samples
-from dense.units import Radius
+from dense.core.arrays import Ints
+from dense.core.codec import storable
+from dense.core.units import Radius
+from dense.events.published import Period, Samples
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
-from dense.codec import storable
-from dense.errors import DenseError
+from dense.core.codec import storable
+from dense.core.errors import DenseError
 from dense.graph.component import Component, Context
-from dense.graph.graph import Card, Role
+from dense.graph.graph import ComponentInfo, Role
 from dense.graph.problems import Problem, explain
 
 _OUR_PACKAGE = "dense_components"
@@ -26,7 +26,7 @@ _ISOLATED_ROLES = (Role.TRANSFORM, Role.AGGREGATE, Role.SINK)
 class Examined:
     """A node's verdict on one component of a graph."""
 
-    card: Card | None
+    card: ComponentInfo | None
     settings: dict[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)  # placed within the component
 
@@ -56,7 +56,7 @@ def load_component(use: str) -> type[Component]:
     return component
 
 
-def card_of(use: str) -> Card:
+def component_info(use: str) -> ComponentInfo:
     component, package = load_component(use), installed()[use].dist
     settings = {
         name: {
@@ -67,7 +67,7 @@ def card_of(use: str) -> Card:
         for name, about in component.model_fields.items()
         if not any(isinstance(mark, SkipJsonSchema) for mark in about.metadata)  # type: ignore[misc]
     }
-    return Card(
+    return ComponentInfo(
         use=use,
         role=str(component.role),
         inputs=[str(port) for port in component.inputs],
@@ -83,7 +83,7 @@ def card_of(use: str) -> Card:
 
 def examine(use: str, settings: dict[str, Any], files: Mapping[str, bytes], context: Context) -> Examined:
     """Check a component's settings, and that it can run here."""
-    card, component = card_of(use), load_component(use)
+    card, component = component_info(use), load_component(use)
     try:
         built = component.model_validate(settings, context=files)
         built.check(context)

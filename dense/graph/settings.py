@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
 
-from dense.errors import DenseError, InputError
-from dense.units import Budget, Radius, format_duration, parse_duration_us
+from dense.core.errors import DenseError, InputError
+from dense.core.units import Budget, Radius, format_duration, parse_duration_us
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 
-from dense.arrays import Floats
-from dense.errors import InputError
+from dense.core.arrays import Floats
+from dense.core.errors import InputError
 
 SAMPLE = 3000  # about the weight that a model holds at the default speed and decay
 _POINTS_PER_HALF_LIFE = 2000

@@ -1,6 +1,6 @@
 """DenStream (Cao, Ester, Qian and Zhou, SDM 2006): micro-clusters, with smaller ones for the points that fit none."""
 
-from dense.arrays import Ints
+from dense.core.arrays import Ints
 from dense.online.learning import OUTLIERS
 from dense.online.linking import connect
 from dense.online.model import StreamModel

@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from dense.arrays import Floats
-from dense.clustering.lanes import LANES
-from dense.compiled import step
+from dense.clustering.simd import LANES
+from dense.core.arrays import Floats
+from dense.core.compiled import step
 
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
 _emit: Any = cgutils  # untyped

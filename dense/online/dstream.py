@@ -1,6 +1,6 @@
 """D-Stream (Chen and Tu, KDD 2007): a fixed grid of fading counts."""
 
-from dense.arrays import Bools, Ints
+from dense.core.arrays import Bools, Ints
 from dense.online.learning import GRID
 from dense.online.linking import connect
 from dense.online.model import StreamModel

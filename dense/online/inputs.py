@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dense.arrays import Floats
-from dense.compiled import kernel
-from dense.errors import InputError
+from dense.core.arrays import Floats
+from dense.core.compiled import kernel
+from dense.core.errors import InputError
 from dense.online.rows import MAX_WIDTH
 
 LARGEST = 1e150  # so that squared distances are finite

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.compiled import kernel
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import kernel
 from dense.online.rows import NONE, Records
 
 _HELD, _FORMER, _NEW = 0, 1, 2  # the grounds for a claim, strongest first

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.compiled import lean_kernel, step
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import lean_kernel, step
 from dense.online.distance import squared_distance
 from dense.online.rows import (
     CANDIDATE,

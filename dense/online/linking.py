@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
 from dense.clustering.space import root
-from dense.compiled import kernel, lean_kernel
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.compiled import kernel, lean_kernel
 from dense.online.distance import squared_distance
 from dense.online.rows import (
     MICRO,

@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dense import codec
-from dense.arrays import Bools, Floats, Ints
-from dense.columns import Columns
-from dense.errors import InputError
+from dense.core import codec
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.errors import InputError
 from dense.online import inputs
 from dense.online.rows import MICRO, NONE
-from dense.online.settings import Settings
+from dense.online.settings import ModelSettings
 from dense.online.summary import Summary
 
 _FORMAT = b"DENSE stream model 1\n"
@@ -39,7 +38,7 @@ class StreamModel:
     def __init__(
         self, eps: float = 0.5, mu: float = 5, beta: float = 0.25, decay: float = 0.5, stream_speed: float = 1000
     ) -> None:
-        self._settings = Settings(eps, mu, beta, decay, stream_speed)
+        self._settings = ModelSettings(eps, mu, beta, decay, stream_speed)
         self._forget()
 
     eps = property(lambda self: self._settings.eps)
@@ -149,7 +148,7 @@ class StreamModel:
         return {**stored, "summary": self._current().stored(), "fitted": fitted}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        self._settings = Settings(**stored["settings"])
+        self._settings = ModelSettings(**stored["settings"])
         self._forget()
         if stored["width"] is not None:
             names = stored["names"] and tuple(tuple(n) if isinstance(n, list) else n for n in stored["names"])
@@ -164,7 +163,7 @@ class StreamModel:
         """Change settings. A summary holds only for the settings that built it, so a change forgets it."""
         if unknown := changes.keys() - self.get_params():
             raise InputError(f"There is no setting {min(unknown)!r}. Choose from {', '.join(self.get_params())}.")
-        settings = Settings(**self.get_params() | changes)
+        settings = ModelSettings(**self.get_params() | changes)
         changed, self._settings = settings != self._settings, settings
         if changed:
             self._forget()

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from dense.arrays import Bools, Floats, Ints
 from dense.clustering.space import Space, embed, space_of
-from dense.codec import storable
-from dense.columns import Columns
-from dense.geo.sphere import directions
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.codec import storable
+from dense.core.sphere import directions
+from dense.core.units import Radius
 from dense.online.linking import connect, density
 from dense.online.rows import NONE, STEPS
 from dense.regions.exchange import Region, Stage
-from dense.units import Radius
 
 ONE = 2**16  # the weight of a new point
 _STEPS_PER_SIDE = 2**10

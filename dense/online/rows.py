@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Floats, Ints
-from dense.compiled import lean_kernel, step
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import lean_kernel, step
 from dense.online.distance import squared_distance
 
 Records = NDArray[Any]

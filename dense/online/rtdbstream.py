@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dense.arrays import Ints
+from dense.core.arrays import Ints
 from dense.online.learning import CELLS
 from dense.online.linking import agglomerate, density, list_contacts
 from dense.online.model import StreamModel

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Ints
+from dense.core.arrays import Ints
 
 
 @dataclass(frozen=True)

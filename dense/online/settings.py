@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 _RANGES = {
     "eps": (1e-100, 1e100),
@@ -16,7 +16,7 @@ _RANGES = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
     eps: float
     mu: float
     beta: float

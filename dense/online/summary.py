@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
+from dense.core.arrays import Floats, Ints
 from dense.online import learning
 from dense.online.labels import name_groups, remember
 from dense.online.linking import Pairs, list_facing_pairs, list_near_pairs
 from dense.online.rows import ROW, Records, file_all, nearest_micro_clusters, own_cells
-from dense.online.settings import Settings
+from dense.online.settings import ModelSettings
 
 CELL_AXES = 4  # RTDBStream's cells span at most this many axes, or wide streams would never put two points in one
 _STORED = ("weight", "spread", "key", "kind", "youth", "label", "former")
 
 
 @dataclass
-class Progress:
+class StreamProgress:
     seen: int = 0  # points learnt
     now: float = 0.0
     landmark: float = 0.0  # the time as of which weights are stored
@@ -34,10 +34,10 @@ class Summary:
     _heads: Ints  # by kind, the first row of each bucket
     _count: int
 
-    def __init__(self, settings: Settings, buffer: int, link: Callable[["Summary"], Ints], width: int) -> None:
+    def __init__(self, settings: ModelSettings, buffer: int, link: Callable[["Summary"], Ints], width: int) -> None:
         self.settings, self.buffer, self.link, self.width = settings, buffer, link, width
         self.eps = float(settings.eps)
-        self.progress = Progress()
+        self.progress = StreamProgress()
         self.axes: Ints = np.arange(width if buffer == learning.GRID else min(width, CELL_AXES))
         self._hold(np.zeros(0, ROW), np.zeros((0, width)))
 
@@ -115,7 +115,7 @@ class Summary:
         rows, axes = np.zeros(len(stored["centres"]), ROW), stored["axes"].astype(np.int64)
         for name in _STORED:
             rows[name] = stored[name]
-        self.progress = Progress(**stored["progress"])
+        self.progress = StreamProgress(**stored["progress"])
         if not (
             axes.shape == self.axes.shape
             and np.isin(axes, np.arange(self.width)).all()

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.columns import Columns
+from dense.core.arrays import Columns, Floats, Ints
 
 MOST_POINTS = 200_000  # a window with more is cut, so that memory is bounded
 

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import dense
-from dense.arrays import Floats, Ints
-from dense.errors import InputError
-from dense.geo.sphere import distance_m
+from dense.core.arrays import Floats, Ints
+from dense.core.errors import InputError
+from dense.core.sphere import distance_m
 from dense.paper import measures
 from dense.paper.measures import EPS, EPS_DEG, MIN_POINTS, labels_of, plane, sizes
 from dense.paper.taxis import Taxis

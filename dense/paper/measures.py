@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 import dense
-from dense.arrays import Floats, Ints
-from dense.geo.sphere import directions, distance_m, unit_vectors, vector_sums
+from dense.core.arrays import Floats, Ints
+from dense.core.sphere import directions, distance_m, unit_vectors, vector_sums
 from dense.paper.taxis import Taxis
 from dense.sampling.sample import Sample
 

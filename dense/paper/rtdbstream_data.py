@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.errors import InputError
-from dense.files.table import Table
+from dense.core.arrays import Floats, Ints
+from dense.core.errors import InputError
 from dense.online.scores import Scores
 from dense.online.windows import Points
+from dense.traces.formats.numeric_table import NumericTable
 
 _KDD_SYMBOLIC = ("1", "2", "3", "6", "11", "20", "21")
 
@@ -42,7 +42,7 @@ def read_kdd(path: Path) -> Stream:
 
 def _read(path: Path, ignore: Sequence[str] = ()) -> Points:
     with path.open("rb") as file:
-        return Points.concat(list(Table(file, str(path), label="-1", time=None, ignore=ignore).points()))
+        return Points.concat(list(NumericTable(file, str(path), label="-1", time=None, ignore=ignore).points()))
 
 
 def drawn_shapes(count: int = 10_000) -> list[Points]:

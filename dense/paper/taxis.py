@@ -7,16 +7,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.columns import Columns
-from dense.errors import InputError
-from dense.files.options import Reading
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m
-from dense.presence import greatest_rows
-from dense.units import SECOND_US
+from dense.core.arrays import Columns, Floats, Ints
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m
+from dense.core.units import SECOND_US
+from dense.presence.latest import greatest_rows
+from dense.traces.options import ReadOptions
 
-READING = Reading("id,time,lon,lat", "Asia/Shanghai")
+READING = ReadOptions("id,time,lon,lat", "Asia/Shanghai")
 MINUTE_US = 60 * SECOND_US
 DAY_US = 24 * 60 * MINUTE_US
 MIDNIGHT_US = int(datetime(2008, 2, 7, tzinfo=ZoneInfo(READING.tz)).timestamp()) * SECOND_US

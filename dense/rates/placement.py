@@ -9,14 +9,14 @@ _GAIN = 0.15  # news of a move takes two rounds to come back; more would oversho
 
 
 @dataclass(frozen=True)
-class Route:
+class WorkerRoute:
     """The way to one worker, as tight as its tightest resource."""
 
     busy: float  # that resource's utilisation, by all applications
     carries: float  # how many of this application's readings it would take per second, with nothing else to do
 
 
-def rebalance(shares: Mapping[str, float], routes: Mapping[str, Route], home: str) -> dict[str, float]:
+def rebalance(shares: Mapping[str, float], routes: Mapping[str, WorkerRoute], home: str) -> dict[str, float]:
     """The next shares of readings by worker. They add up to one, and start at `home` if it is a worker.
 
     Hot routes shed a part of their excess over the common level, and cooler ones take it in proportion to their room.

@@ -4,7 +4,7 @@ A stage is a generator that every region runs at once. Each `yield` is one round
 recipient, and gets back the parcels addressed to it, by sender. All regions must make the same rounds. A file replay
 drives one region, a test drives several in lockstep, and a node drives its own over the network.
 
-Parcels are values that `dense.codec` can pack, and belong to their recipients once sent. A stage must be
+Parcels are values that `dense.core.codec` can pack, and belong to their recipients once sent. A stage must be
 deterministic, since recovery runs it again on the parcels that it received.
 """
 
@@ -12,8 +12,8 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from dense import codec
-from dense.arrays import Floats, Ints
+from dense.core import codec
+from dense.core.arrays import Floats, Ints
 from dense.regions.plan import Plan
 
 T = TypeVar("T")

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
-from dense.codec import storable
-from dense.columns import Columns
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.codec import storable
 from dense.regions.plan import Plan, codes, corners
 
 SAMPLE_SIZE = 1024
@@ -46,7 +45,7 @@ class Spots(Columns):
         return np.bincount(cells, self.weight, len(plan.starts) * groups).reshape(-1, groups).astype(np.float64)
 
 
-class Survey:
+class LoadSurvey:
     """Where the devices are, and where their fixes arrive."""
 
     def __init__(self, held: Sequence[Spots], arriving: Sequence[Spots], serves: Sequence[Box | None]) -> None:

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
-from dense.codec import storable
-from dense.units import METRES_PER_DEGREE
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.codec import storable
+from dense.core.units import METRES_PER_DEGREE
 
 DEPTH = 22  # the smallest tile is about 5 by 10 m
 CODES = 4**DEPTH

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dense.clustering.inputs import whole_number
-from dense.errors import InputError
-from dense.events.features import history_note
-from dense.files.frames import is_frame
-from dense.files.ids import Names
-from dense.files.options import Reading
-from dense.files.results import Results
-from dense.files.tally import Tally
-from dense.files.trace import Progress, paths_of, read_trace
+from dense.core.errors import InputError
+from dense.core.units import Budget, Radius, parse_duration_us
+from dense.events.output.features import history_note
 from dense.replay.detection import Detection, count_kinds
 from dense.replay.local import LocalReplay
-from dense.replay.periods import Closed, Fold
-from dense.replay.settings import Request, Settings
+from dense.replay.periods import ClosedPeriod, ReplayState
+from dense.replay.settings import DetectOptions, DetectSettings
+from dense.results.tables import Results
 from dense.sampling.methods import parse_method
-from dense.units import Budget, Radius, parse_duration_us
+from dense.traces.formats.frames import is_frame
+from dense.traces.ids import Names
+from dense.traces.options import ReadOptions
+from dense.traces.read_stats import ReadStats
+from dense.traces.trace import Progress, paths_of, read_trace
 
 PathName = str | os.PathLike[str]
 
@@ -30,13 +30,13 @@ PathName = str | os.PathLike[str]
 class Replay(Protocol):
     """A trace that has been read, here or on a Dask cluster."""
 
-    tally: Tally
+    tally: ReadStats
     names: Names
-    fold: Fold  # as of the last period, once `periods` is exhausted
+    fold: ReplayState  # as of the last period, once `periods` is exhausted
 
-    def choose(self, request: Request) -> Settings: ...
-    def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]: ...
-    def explain(self, settings: Settings) -> list[str]: ...
+    def choose(self, request: DetectOptions) -> DetectSettings: ...
+    def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]: ...
+    def explain(self, settings: DetectSettings) -> list[str]: ...
     def close(self) -> None: ...
 
 
@@ -81,18 +81,18 @@ def detect(
     """
     saved = zones = None
     if load_routine is not None:
-        from dense.files.routine import read_routine
+        from dense.traces.formats.routine_file import read_routine
 
         if not routine:
             raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
         saved = read_routine(Path(load_routine))
         eps, min_points, tz = eps or saved.eps, min_points or saved.min_points, tz or saved.tz
     if ignore is not None:
-        from dense.files.zones import read_zones
+        from dense.traces.formats.zone_file import read_zones
 
         zones = read_zones(Path(ignore))
-    reading = Reading(_spelt(columns), str(tz or "UTC"), where, time_format)
-    request = Request(
+    reading = ReadOptions(_spelt(columns), str(tz or "UTC"), where, time_format)
+    request = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
         min_points=None if min_points is None else whole_number(min_points, "min_points"),
         period_us=None if period is None else parse_duration_us(period),
@@ -107,13 +107,13 @@ def detect(
         members=members,
     )
     source = source if is_frame(source) else paths_of(source)
-    with closing(_read(source, reading, request, client, partial(progress, "Reading"))) as replay:
+    with closing(_read(source, reading, request, client, partial(progress, "ReadOptions"))) as replay:
         progress("Choosing settings", 0)
         settings = request.complete() or replay.choose(request)
         if saved is not None:
             from dense.events.state import import_routine
 
-            replay.fold = Fold(*import_routine(settings.tracking, saved))
+            replay.fold = ReplayState(*import_routine(settings.tracking, saved))
         results = Results(replay.names)
         for closed in replay.periods(settings, partial(progress, "Finding events")):
             results.add(closed.period, closed.samples, closed.members)
@@ -130,14 +130,14 @@ def detect(
     return Detection(summary, [*filter(None, notes)], _title(source), replay.tally, results, settings, replay.fold)
 
 
-def _read(source: Any, reading: Reading, request: Request, client: Any, progress: Progress) -> Replay:
+def _read(source: Any, reading: ReadOptions, request: DetectOptions, client: Any, progress: Progress) -> Replay:
     """Lesser fixes are shed while reading, unless the gaps between them are needed to choose a period or `ttl`."""
     period_us = request.period_us if request.period_us and request.ttl_us else 0
     if client is None:
-        return LocalReplay(read_trace(source, reading, period_us=period_us, progress=progress), Fold())
+        return LocalReplay(read_trace(source, reading, period_us=period_us, progress=progress), ReplayState())
     if is_frame(source):
         raise InputError("On Dask, give paths that the workers can read. A frame in memory is faster without a client.")
-    from dense.replay.archive import DaskReplay
+    from dense.replay.on_dask import DaskReplay
 
     return DaskReplay(client, source, reading, period_us, progress)
 
@@ -148,7 +148,7 @@ def _spelt(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | Non
     return columns if columns is None or isinstance(columns, str) else ",".join(columns)
 
 
-def _summary(replay: Replay, reading: Reading, settings: Settings, results: Results) -> dict[str, Any]:
+def _summary(replay: Replay, reading: ReadOptions, settings: DetectSettings, results: Results) -> dict[str, Any]:
     given = {"columns": reading.columns, "where": reading.where, "time_format": reading.time_format}
     return {
         "received": replay.tally.received,

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dense.errors import InputError
-from dense.events.features import features
-from dense.events.period import Kind
-from dense.files.results import Results
-from dense.files.tally import Tally, counted
-from dense.replay.periods import Fold
-from dense.replay.settings import Settings
+from dense.core.errors import InputError
+from dense.events.output.features import features
+from dense.events.published import Kind
+from dense.replay.periods import ReplayState
+from dense.replay.settings import DetectSettings
+from dense.results.tables import Results
+from dense.traces.read_stats import ReadStats, counted
 
 _SHOWN = ("id", "kind", "peak", "peak_size", "expected", "score", "lat", "lon")
 
@@ -28,10 +28,10 @@ class Detection:
     summary: dict[str, Any]  # the content of summary.json
     notes: list[str]  # what was assumed or chosen, how much history is needed, and why nothing was found
     title: str
-    tally: Tally
+    tally: ReadStats
     results: Results
-    settings: Settings
-    fold: Fold
+    settings: DetectSettings
+    fold: ReplayState
 
     @cached_property
     def clusters(self) -> pl.DataFrame:
@@ -66,7 +66,7 @@ class Detection:
     def save_routine(self, path: str | os.PathLike[str]) -> None:
         """Save what was learnt of the routine, for `load_routine` in a later replay or for a live application."""
         from dense.events.state import export_routine
-        from dense.files.routine import write_routine
+        from dense.traces.formats.routine_file import write_routine
 
         if not self.settings.tracking.routine:
             raise InputError("There is no routine to save, since it was switched off.")

@@ -7,14 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from dense.files.jobs import Parsed
-from dense.fixes import Fixes
-from dense.geo.sphere import chord, unit_vectors
-from dense.presence import period_end
+from dense.core.fixes import Fixes
+from dense.core.sphere import chord, unit_vectors
+from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
+from dense.presence.latest import period_end
 from dense.replay.periods import presences
-from dense.replay.settings import Settings
+from dense.replay.settings import DetectSettings
+from dense.traces.jobs import Parsed
 from dense.tuning.survey import about, rhythm, stretch
-from dense.units import EARTH_RADIUS_M, Radius, format_duration
 
 _MOST_ROWS = 400_000  # positions examined
 
@@ -27,7 +27,7 @@ class _Spot:
     lon: float
 
 
-def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: Settings) -> list[str]:
+def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: DetectSettings) -> list[str]:
     """Sentences on the usual gap between fixes, the densest spot, and settings that would find something.
 
     `sample` may have lost its lesser fixes, so gaps are measured on what `first_job` reads, where that has any.
@@ -67,7 +67,7 @@ def _usual_gap_us(fixes: Fixes) -> int | None:
     return found.usual_us if found else None
 
 
-def _survey(fixes: Fixes, settings: Settings) -> tuple[int, _Spot | None, float]:
+def _survey(fixes: Fixes, settings: DetectSettings) -> tuple[int, _Spot | None, float]:
     """The most devices present, the densest spot, and the least radius that would make a core."""
     from scipy.spatial import KDTree
 

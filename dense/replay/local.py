@@ -4,24 +4,32 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
-from dense.files.ahead import run_ahead
-from dense.files.runs import BLOCK_ROWS
-from dense.files.trace import Progress, Trace
-from dense.fixes import Fixes
+from dense.core.fixes import Fixes
 from dense.replay.explain import explain_nothing
-from dense.replay.periods import Closed, Fold, Window, by_period_and_device, labels_of, period_windows, presences
-from dense.replay.settings import Request, Settings
+from dense.replay.periods import (
+    ClosedPeriod,
+    ReplayState,
+    Window,
+    by_period_and_device,
+    labels_of,
+    period_windows,
+    presences,
+)
+from dense.replay.settings import DetectOptions, DetectSettings
+from dense.traces.prefetch import run_ahead
+from dense.traces.runs import BLOCK_ROWS
+from dense.traces.trace import Progress, Trace
 
 
 class LocalReplay:
-    def __init__(self, trace: Trace, fold: Fold) -> None:
+    def __init__(self, trace: Trace, fold: ReplayState) -> None:
         self.tally, self.names, self.fold = trace.tally, trace.names, fold
         self._trace = trace
 
-    def choose(self, request: Request) -> Settings:
+    def choose(self, request: DetectOptions) -> DetectSettings:
         return request.choose(self._trace.sample(), self.tally.accepted)
 
-    def periods(self, settings: Settings, progress: Progress) -> Iterator[Closed]:
+    def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]:
         """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""
         spans = period_windows(self._trace.runs.marks, BLOCK_ROWS, settings)
         jobs = (partial(self._block, window, settings.period_us) for window in spans)
@@ -31,7 +39,7 @@ class LocalReplay:
                 for end_us, present in presences(self.fold.presence_at(window[0]), fixes, window, settings):
                     yield self.fold.close(end_us, present, labels_of(present, settings), settings)
 
-    def explain(self, settings: Settings) -> list[str]:
+    def explain(self, settings: DetectSettings) -> list[str]:
         return explain_nothing(self._trace.sample(), self._trace.first_job, settings)
 
     def close(self) -> None:

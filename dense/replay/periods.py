@@ -6,28 +6,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense.arrays import Ints
 from dense.clustering.static import cluster
-from dense.errors import InputError
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.core.units import format_duration
 from dense.events.follow import NO_MARK, follow
-from dense.events.period import Period, Samples
+from dense.events.published import Period, Samples
 from dense.events.state import Local, Shared
-from dense.files.results import Membership
-from dense.files.runs import windows
-from dense.fixes import Fixes
-from dense.presence import advance, period_end
+from dense.presence.latest import advance, period_end
 from dense.regions.exchange import Region, run_alone
-from dense.replay.settings import Settings
-from dense.report.backdrop import Backdrop
+from dense.replay.settings import DetectSettings
+from dense.results.report.backdrop import Backdrop
+from dense.results.tables import Membership
 from dense.sampling.stage import sample_events
-from dense.units import format_duration
+from dense.traces.runs import windows
 
 MOST_PERIODS = 1_000_000
 
 Window = tuple[int, int]  # a span of whole periods
 
 
-def period_windows(marks: Sequence[Ints], rows: int, settings: Settings) -> list[Window]:
+def period_windows(marks: Sequence[Ints], rows: int, settings: DetectSettings) -> list[Window]:
     """A trace's time in spans of about `rows` fixes. Every period is kept as a result, so too many are refused."""
     gaps = np.diff(np.sort(np.concatenate(marks)))
     periods = int(np.minimum(gaps, settings.ttl_us).sum()) // settings.period_us
@@ -39,7 +39,7 @@ def period_windows(marks: Sequence[Ints], rows: int, settings: Settings) -> list
     return windows(marks, rows, settings.period_us)
 
 
-def presences(present: Fixes, fixes: Fixes, window: Window, settings: Settings) -> Iterator[tuple[int, Fixes]]:
+def presences(present: Fixes, fixes: Fixes, window: Window, settings: DetectSettings) -> Iterator[tuple[int, Fixes]]:
     """Each period's end and presence, by rising device, skipping periods in which nobody is present.
 
     `present` is presence at the window's start, and `fixes` are the window's, in order of period.
@@ -70,24 +70,24 @@ def by_period_and_device(fixes: Fixes, period_us: int) -> Fixes:
     return fixes.take(order[np.argsort(periods[order], kind="stable")])  # a radix sort, for narrow integers
 
 
-def history_start(start_us: int, settings: Settings) -> int:
+def history_start(start_us: int, settings: DetectSettings) -> int:
     """Fixes before this time cannot affect who is where after `start_us`."""
     return start_us - period_end(settings.ttl_us - 1, settings.period_us)
 
 
-def labels_of(present: Fixes, settings: Settings) -> Ints:
+def labels_of(present: Fixes, settings: DetectSettings) -> Ints:
     return cluster(lat=present.lat, lon=present.lon, eps=settings.tracking.eps, min_points=settings.tracking.min_points)
 
 
 @dataclass(frozen=True)
-class Closed:
+class ClosedPeriod:
     period: Period
     samples: Samples | None
     members: Membership | None
 
 
 @dataclass
-class Fold:
+class ReplayState:
     """Everything that one period hands to the next."""
 
     local: Local = field(default_factory=Local)
@@ -97,7 +97,7 @@ class Fold:
     present: Fixes = field(default_factory=Fixes.of)
     marks: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of `present`
 
-    def close(self, end_us: int, present: Fixes, labels: Ints, settings: Settings) -> Closed:
+    def close(self, end_us: int, present: Fixes, labels: Ints, settings: DetectSettings) -> ClosedPeriod:
         """Follow the period's clusters as events, and choose their representatives."""
         request, region = settings.request, Region(replanned=self.end_us is None)
         marks = (
@@ -135,7 +135,7 @@ class Fold:
             rows = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
             event = followed.period.clusters.event[labels[rows]]
             members = Membership(labels[rows], event, present.device[rows], present.lat[rows], present.lon[rows])
-        return Closed(followed.period, samples, members)
+        return ClosedPeriod(followed.period, samples, members)
 
     def presence_at(self, end_us: int) -> Fixes:
         return self.present if end_us == self.end_us else Fixes.of()

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from dense.core.fixes import Fixes
+from dense.core.units import Budget, Radius, format_duration
 from dense.events.settings import Tracking
-from dense.fixes import Fixes
 from dense.sampling.methods import Method
-from dense.units import Budget, Radius, format_duration
 
 if TYPE_CHECKING:
     from dense.events.zones import Zones
 
 
 @dataclass(frozen=True)
-class Request:
+class DetectOptions:
     eps: Radius | None
     min_points: int | None
     period_us: int | None
@@ -30,28 +30,30 @@ class Request:
     def __post_init__(self) -> None:
         self._tracking(Radius(1), 1, 1)  # refuses bad values before any reading
 
-    def complete(self) -> "Settings | None":
+    def complete(self) -> "DetectSettings | None":
         """The settings, if none is left to choose."""
         if self.eps is None or self.min_points is None or self.period_us is None or self.ttl_us is None:
             return None
-        return Settings(self, self._tracking(self.eps, self.min_points, self.period_us), self.ttl_us)
+        return DetectSettings(self, self._tracking(self.eps, self.min_points, self.period_us), self.ttl_us)
 
-    def choose(self, sample: Fixes, total: int) -> "Settings":
+    def choose(self, sample: Fixes, total: int) -> "DetectSettings":
         """Fill in the rest from a sample of a trace that has `total` fixes."""
         from dense.tuning.choose import choose
 
         made = choose(
             sample, eps=self.eps, min_points=self.min_points, period_us=self.period_us, ttl_us=self.ttl_us, total=total
         )
-        return Settings(self, self._tracking(made.eps, made.min_points, made.period_us), made.ttl_us, made.reasons)
+        return DetectSettings(
+            self, self._tracking(made.eps, made.min_points, made.period_us), made.ttl_us, made.reasons
+        )
 
     def _tracking(self, eps: Radius, min_points: int, period_us: int) -> Tracking:
         return Tracking(eps, min_points, period_us, self.tz, self.routine, self.sensitivity, self.zones)
 
 
 @dataclass(frozen=True)
-class Settings:
-    request: Request
+class DetectSettings:
+    request: DetectOptions
     tracking: Tracking
     ttl_us: int
     chosen: dict[str, str] = field(default_factory=dict)  # why, for each setting that was chosen from the data

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import inline, kernel
 
 _MOMENTS = 6
 _SPEED, _SPREAD = 0.5, 0.06  # how much an error in these matters, beside one in the centre

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from scipy.special import stdtrit
 
-from dense.arrays import Floats, Ints
-from dense.codec import storable
-from dense.errors import InputError
-from dense.geo.sphere import project
+from dense.core.arrays import Floats, Ints
+from dense.core.codec import storable
+from dense.core.errors import InputError
+from dense.core.sphere import project
 from dense.sampling.methods import Method
 
 Statistic = Literal["mean", "energy_mean", "quantile", "share"]

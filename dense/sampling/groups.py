@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Floats, Ints
-from dense.codec import storable
-from dense.columns import Columns
-from dense.compiled import inline, kernel
-from dense.geo.sphere import on_tangent, tangent_axes
+from dense.core.arrays import Columns, Floats, Ints
+from dense.core.codec import storable
+from dense.core.compiled import inline, kernel
+from dense.core.sphere import on_tangent, tangent_axes
 from dense.sampling.balanced import balance
 from dense.sampling.kde import densest_first
 from dense.sampling.methods import Method

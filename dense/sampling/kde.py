@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
-from dense.compiled import kernel
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.compiled import kernel
 
 EXACT_UP_TO = 4000
 _SITE = 0.25

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 Method = Literal["balanced", "kde", "uniform"]
 METHODS: tuple[Method, ...] = get_args(Method)

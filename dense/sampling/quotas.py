@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dense.arrays import Bools, Floats, Ints
+from dense.core.arrays import Bools, Floats, Ints
 
 
 def quotas(k: int, *, sizes: Ints, askable: Ints, urgent: Bools | None = None) -> Ints:

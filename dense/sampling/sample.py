@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dense.arrays import Floats, Ints
-from dense.columns import Columns
-from dense.errors import InputError
+from dense.core.arrays import Columns, Floats, Ints
+from dense.core.errors import InputError
+from dense.core.units import Budget, Radius
 from dense.sampling.groups import Candidates, choose
 from dense.sampling.methods import Method, parse_method
 from dense.sampling.quotas import quotas
-from dense.units import Budget, Radius
 
 
 @dataclass(frozen=True, eq=False)

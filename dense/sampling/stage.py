@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.codec import storable
+from dense.core.arrays import Floats, Ints
+from dense.core.codec import storable
+from dense.core.fixes import Fixes
+from dense.core.units import Budget
 from dense.events.grid import find
-from dense.events.period import NO_EVENT, Kind, Period, Samples, Sightings
-from dense.fixes import Fixes
+from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings
 from dense.regions.exchange import Region, Stage
 from dense.sampling.groups import Candidates, choose
 from dense.sampling.methods import Method
 from dense.sampling.quotas import quotas
-from dense.units import Budget
 
 _OVERLOAD = 1.25  # an event stays where most of its members are, up to this multiple of that region's fair share
 

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from dense.arrays import Floats, Ints
-from dense.compiled import inline, kernel
+from dense.core.arrays import Floats, Ints
+from dense.core.compiled import inline, kernel
 
 ROW = 2**32 - 1
 _GLANCE = 32  # about this many members decide the direction of a cut

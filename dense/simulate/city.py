@@ -13,12 +13,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dense.arrays import Bools, Floats, Ints
-from dense.errors import InputError
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m
+from dense.core.units import SECOND_US
 from dense.simulate.city_streets import BLOCK_M, Points, along_streets, on_earth, on_street
-from dense.units import SECOND_US
 
 LEG_S = 1200
 HOUR_S = 3600

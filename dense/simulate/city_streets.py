@@ -6,8 +6,8 @@ A place on the plan is a complex number of metres. Streets run along the real ax
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.arrays import Floats
-from dense.geo.sphere import unproject
+from dense.core.arrays import Floats
+from dense.core.sphere import unproject
 
 Points = NDArray[np.complex128]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dense.events.period import Kind, Period, event_name
-from dense.geo.sphere import distance_m
+from dense.core.sphere import distance_m
+from dense.events.published import Kind, Period, event_name
 from dense.sampling.estimates import Estimate, estimate
 from dense.simulate.city import City, Gathering
 

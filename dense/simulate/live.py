@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dense.arrays import Ints
+from dense.core.arrays import Ints
+from dense.core.errors import DenseError
 from dense.device.link import Link, Request, TryLater
-from dense.errors import DenseError
+from dense.ingest.wire import PACKED
 from dense.simulate.city import City
-from dense.web.wire import PACKED
 
 APP = "city"
 MARK = "simulated"  # the name of its first component, by which the demo knows its own application

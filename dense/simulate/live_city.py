@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dense.core.units import SECOND_US
 from dense.simulate.city import HOUR_S, City, Gathering
-from dense.units import SECOND_US
 
 PACE = 30  # seconds of the city to one of ours
 _FIRST_H, _OPENING_H, _LAST_H = 18.9, 19.7, 21.4

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from dense.clustering.static import cluster
+from dense.core.units import SECOND_US, Radius
 from dense.events.follow import NO_MARK, follow
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared, export_routine
-from dense.files.routine import encode_routine
 from dense.regions.exchange import Region, run_alone
 from dense.simulate.live import EPS, MIN_POINTS
 from dense.simulate.live_city import Evening
-from dense.units import SECOND_US, Radius
+from dense.traces.formats.routine_file import encode_routine
 
 _HOURS = 7 * 24
 _HOUR_US = 3600 * SECOND_US

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Floats
-from dense.errors import InputError
-from dense.events.fleet import DAY_US, HISTORY_US
-from dense.fixes import Fixes
+from dense.core.arrays import Floats
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US, Radius, format_duration
+from dense.events.routine.fleet import DAY_US, HISTORY_US
 from dense.tuning import survey
 from dense.tuning.spacing import core_distances_m, neighbour_counts
-from dense.units import SECOND_US, Radius, format_duration
 
 _MINUTE_US = 60 * SECOND_US
 DURATIONS_US = [
@@ -34,7 +34,7 @@ _ROUTINE_CONTRAST = 2  # suffices once a routine hides the everyday clusters, an
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenSettings:
     eps: Radius
     min_points: int
     period_us: int
@@ -50,7 +50,7 @@ def choose(
     period_us: int | None = None,
     ttl_us: int | None = None,
     total: int = 0,
-) -> Choice:
+) -> ChosenSettings:
     """Fill in the settings that are None.
 
     `fixes` are all those of a stretch of time, in any order. `total` counts the whole trace's, if that is longer.
@@ -74,7 +74,7 @@ def choose(
     if eps is None:
         eps, why = _eps(crowds, min_points, _ROUTINE_CONTRAST if span_us > HISTORY_US + DAY_US else _CONTRAST)
         reasons["eps"] = f"Chose --eps {eps}: {why}."
-    return Choice(eps, min_points, period_us, ttl_us, reasons)
+    return ChosenSettings(eps, min_points, period_us, ttl_us, reasons)
 
 
 def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -> tuple[int, str]:

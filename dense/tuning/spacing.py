@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from dense.arrays import Floats, Ints
-from dense.fixes import Fixes
-from dense.geo.sphere import chord, unit_vectors
-from dense.units import EARTH_RADIUS_M, Radius
+from dense.core.arrays import Floats, Ints
+from dense.core.fixes import Fixes
+from dense.core.sphere import chord, unit_vectors
+from dense.core.units import EARTH_RADIUS_M, Radius
 
 _PROBES = 1000
 

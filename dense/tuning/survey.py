@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.arrays import Ints
+from dense.core.arrays import Ints
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US, format_duration
 from dense.events.grid import distinct
-from dense.fixes import Fixes
-from dense.presence import greatest_rows, period_end
-from dense.units import SECOND_US, format_duration
+from dense.presence.latest import greatest_rows, period_end
 
 MOST_FIXES = 4_000_000
 

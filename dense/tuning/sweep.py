@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dense.clustering.static import cluster
-from dense.fixes import Fixes
+from dense.core.fixes import Fixes
+from dense.core.units import METRES_PER_DEGREE, Radius, format_duration
 from dense.tuning import survey
-from dense.tuning.choose import COUNTS, DURATIONS_US, RADII_M, Choice
-from dense.units import METRES_PER_DEGREE, Radius, format_duration
+from dense.tuning.choose import COUNTS, DURATIONS_US, RADII_M, ChosenSettings
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Trial:
     largest: float  # the share that are in the largest
 
 
-def sweep(fixes: Fixes, choice: Choice) -> dict[str, list[Trial]]:
+def sweep(fixes: Fixes, choice: ChosenSettings) -> dict[str, list[Trial]]:
     """Trials round the choice, for each of the options `eps`, `min-points` and `ttl`."""
     fixes = survey.stretch(fixes)
     ends_us = survey.moments(fixes, choice.period_us)

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from enum import Enum
 
-from dense.runtime.refusals import Overloaded
-from dense.web import limits
-from dense.web.tokens import BadToken, Forbidden, Grant, Holder, Role, verify
+from dense.ingest import limits
+from dense.ingest.refusals import Overloaded
+from dense.web.tokens import BadToken, Bearer, Forbidden, Grant, TokenRole, verify
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
@@ -18,17 +18,17 @@ class Access(Enum):
     """The roles that may use a route. A gateway or a device is further held to its own stream."""
 
     OPEN = ()
-    ANY = tuple(Role)
-    READ = (Role.OPERATOR, Role.VIEWER)
-    WRITE = (Role.OPERATOR, Role.GATEWAY, Role.DEVICE)
-    FEED = (Role.OPERATOR, Role.GATEWAY)
-    OPERATE = (Role.OPERATOR,)
+    ANY = tuple(TokenRole)
+    READ = (TokenRole.OPERATOR, TokenRole.VIEWER)
+    WRITE = (TokenRole.OPERATOR, TokenRole.GATEWAY, TokenRole.DEVICE)
+    FEED = (TokenRole.OPERATOR, TokenRole.GATEWAY)
+    OPERATE = (TokenRole.OPERATOR,)
 
-    def __init__(self, *roles: Role) -> None:
+    def __init__(self, *roles: TokenRole) -> None:
         self.roles = roles
 
 
-def check_stream(holder: Holder, stream: str) -> None:
+def check_stream(holder: Bearer, stream: str) -> None:
     if holder.stream is not None and holder.stream != stream:
         raise Forbidden(f"This token is for the stream {holder.stream!r} only.")
 
@@ -44,7 +44,7 @@ class Gate:
             self._on_revoked(key, value)
         peer.table.watch(REVOKED, self._on_revoked)
 
-    def admit(self, token: str, access: Access, stream: str | None = None) -> Holder:
+    def admit(self, token: str, access: Access, stream: str | None = None) -> Bearer:
         """Call it for each request, and again for each message of a connection that stays open."""
         holder = self._grant(token).holder
         if holder.role not in access.roles:
@@ -63,12 +63,12 @@ class Gate:
             return False
         return True
 
-    async def revoke_token(self, token: str) -> Holder:
+    async def revoke_token(self, token: str) -> Bearer:
         grant = verify(token, self._key_file.keys.token)
         await self._revoke(grant.serial)
         return grant.holder
 
-    async def revoke_holder(self, holder: Holder) -> None:
+    async def revoke_holder(self, holder: Bearer) -> None:
         """End every token made for this holder so far. Later ones work."""
         await self._revoke(str(holder))
 

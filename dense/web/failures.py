@@ -3,10 +3,10 @@
 import logging
 from typing import NamedTuple
 
-from dense.errors import DenseError, InputError
-from dense.runtime.apps.readings.devices import Unrequested
-from dense.runtime.failures import NoSuchApp
-from dense.runtime.refusals import Overloaded, UnknownStream
+from dense.core.errors import DenseError, InputError
+from dense.ingest.refusals import Overloaded, UnknownStream
+from dense.node.failures import NoSuchApp
+from dense.node.readings.devices import Unrequested
 from dense.web.tokens import BadToken, Forbidden
 from dense_overlay.errors import OverlayError, Refused
 

@@ -1,10 +1,10 @@
 """Why an application's history may not be what it seems. Whatever shows or exports the history also shows these."""
 
-from dense.errors import DenseError
-from dense.runtime.apps import records
-from dense.runtime.apps.notices import iso_time
-from dense.runtime.apps.records import TRIMMED
-from dense.web.site import Site
+from dense.core.errors import DenseError
+from dense.node import records
+from dense.node.delivery.notices import iso_time
+from dense.node.records import TRIMMED
+from dense.web.services import NodeServices
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -22,7 +22,7 @@ async def mark(peer: Peer, app: str, name: str, end_us: int) -> None:
         await peer.commit({records.marks_prefix(app) + name: b"%d" % end_us})
 
 
-async def describe(site: Site, name: str, after_us: int | None) -> list[str]:
+async def describe(site: NodeServices, name: str, after_us: int | None) -> list[str]:
     """A sentence for each gap in the periods after a time."""
     app, latest = records.find(site.peer.table, name), await site.apps.latest(name)
     gaps = [f"It was stopped by a failure: {app.failure}"] if app.failure else []
@@ -45,7 +45,7 @@ async def describe(site: Site, name: str, after_us: int | None) -> list[str]:
     return gaps
 
 
-async def _late_so_far(site: Site, flow: str) -> int:
+async def _late_so_far(site: NodeServices, flow: str) -> int:
     """With no leader, the history can still be read."""
     try:
         return sum(each.tally.late for each in await site.node.progress() if each.flow == flow)

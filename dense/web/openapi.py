@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
-from dense.web import wire
+from dense.ingest import wire
 from dense.web.access import Access
 from dense.web.routing import Route
 

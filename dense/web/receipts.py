@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from dense.fixes import Drop
-from dense.runtime.tally import Tally
-from dense.web.bodies import Batch
-from dense.web.phones import Report
-from dense.web.readings import Asking, asking, waiting_for
-from dense.web.site import Site
+from dense.core.fixes import Drop
+from dense.ingest.bodies import Batch
+from dense.ingest.readings import Asking, asking, waiting_for
+from dense.ingest.tally import Tally
+from dense.ingest.tracking_apps import Report
+from dense.web.services import NodeServices
 
 
 class Receipt(TypedDict):
@@ -22,7 +22,9 @@ class Receipt(TypedDict):
     requests: list[Asking]
 
 
-def receipt(site: Site, stream: str, item: Report | Drop | Batch, tally: Tally, requests: list[Asking]) -> Receipt:
+def receipt(
+    site: NodeServices, stream: str, item: Report | Drop | Batch, tally: Tally, requests: list[Asking]
+) -> Receipt:
     lat = lon = None
     if isinstance(item, Report):
         lat, lon = item.lat, item.lon
@@ -38,7 +40,7 @@ def receipt(site: Site, stream: str, item: Report | Drop | Batch, tally: Tally, 
     }
 
 
-def requests_for(site: Site, stream: str, item: Report | Drop | Batch, device: int | None) -> list[Asking]:
+def requests_for(site: NodeServices, stream: str, item: Report | Drop | Batch, device: int | None) -> list[Asking]:
     """The requests that wait for whoever sent this."""
     if device is None and isinstance(item, Batch):
         return waiting_for(site.apps.devices, stream, item)

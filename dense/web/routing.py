@@ -7,16 +7,16 @@ from typing import Any
 
 from aiohttp import BasicAuth, web
 
-from dense.errors import InputError
-from dense.runtime.refusals import Overloaded
-from dense.web import limits, wire
+from dense.core.errors import InputError
+from dense.ingest import limits, wire
+from dense.ingest.refusals import Overloaded
 from dense.web.access import Access
 from dense.web.failures import Failure, Rejection, failure_of
-from dense.web.site import Site
-from dense.web.tokens import Holder, Role
+from dense.web.services import NodeServices
+from dense.web.tokens import Bearer, TokenRole
 
 FULL = "This node holds as many unanswered batches as it can."
-_NOBODY = Holder(Role.DEVICE, stream="", device=0)  # on an open route
+_NOBODY = Bearer(TokenRole.DEVICE, stream="", device=0)  # on an open route
 _FIRST_PACKET_BYTES = 1 << 16
 
 
@@ -25,13 +25,13 @@ class Call:
 
     __slots__ = ("held_bytes", "holder", "request", "site", "token")
 
-    def __init__(self, site: Site, request: web.Request, token: str, holder: Holder) -> None:
+    def __init__(self, site: NodeServices, request: web.Request, token: str, holder: Bearer) -> None:
         self.site, self.request, self.token, self.holder = site, request, token, holder
         self.held_bytes = 0  # of `site.bytes_in_flight`, until the answer is made
 
     @property
     def body_limit(self) -> int:
-        return limits.SMALL_BODY_BYTES if self.holder.role is Role.DEVICE else limits.BODY_BYTES
+        return limits.SMALL_BODY_BYTES if self.holder.role is TokenRole.DEVICE else limits.BODY_BYTES
 
     async def body(self, limit: int = limits.SMALL_BODY_BYTES) -> bytes:
         content, length = self.request.content, self.request.content_length or 0
@@ -89,7 +89,7 @@ class Route:
     reply: Any = None  # a type, or the media type of an answer that is not JSON
     query: dict[str, str] = field(default_factory=dict)
 
-    def bind(self, site: Site) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def bind(self, site: NodeServices) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         access, handler = self.access, self.handler
 
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -127,7 +127,7 @@ def json_response(answer: object, status: int = 200) -> web.Response:
     return web.Response(body=wire.encode(answer, packed=False), status=status, content_type=wire.JSON)
 
 
-def refusal(site: Site, failure: Failure) -> web.Response:
+def refusal(site: NodeServices, failure: Failure) -> web.Response:
     site.refusals[failure.code] += 1
     response = json_response({"error": failure.error, "code": failure.code}, failure.status)
     if failure.retry_after_s is not None:

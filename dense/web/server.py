@@ -8,7 +8,7 @@ from aiohttp import web
 from dense.web import routes
 from dense.web.failures import Failure
 from dense.web.routing import Route, refusal
-from dense.web.site import Site
+from dense.web.services import NodeServices
 
 
 def all_routes() -> list[Route]:
@@ -16,7 +16,7 @@ def all_routes() -> list[Route]:
     return [route for module in modules for route in module.routes]
 
 
-def application(site: Site) -> web.Application:
+def application(site: NodeServices) -> web.Application:
     app = web.Application()
     for route in all_routes():
         for method in route.methods:

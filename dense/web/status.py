@@ -5,12 +5,12 @@ from collections.abc import Awaitable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from dense.errors import DenseError
-from dense.runtime.apps.notices import iso_time
-from dense.runtime.remote import ask, serve
-from dense.runtime.status import FlowStatus
-from dense.units import format_duration
-from dense.web.site import Site
+from dense.core.errors import DenseError
+from dense.core.units import format_duration
+from dense.node.calls import ask, serve
+from dense.node.delivery.notices import iso_time
+from dense.node.flow_status import FlowStatus
+from dense.web.services import NodeServices
 from dense_overlay.errors import OverlayError, Unreachable
 from dense_overlay.members import Member
 from dense_overlay.peer import Peer
@@ -31,7 +31,7 @@ def serve_loads(peer: Peer) -> None:
     serve(peer, _LOADS, loads)
 
 
-async def cluster_status(site: Site) -> dict[str, Any]:
+async def cluster_status(site: NodeServices) -> dict[str, Any]:
     """With no leader, `problem` says so, and the nodes are as this one last knew them."""
     peer, problems = site.peer, []
 

@@ -8,13 +8,13 @@ from enum import StrEnum
 
 import msgpack
 
-from dense.errors import DenseError, InputError
+from dense.core.errors import DenseError, InputError
 
 _PREFIX = "dense1_"
 _SIGNATURE_BYTES = 16
 
 
-class Role(StrEnum):
+class TokenRole(StrEnum):
     OPERATOR = "operator"  # everything
     VIEWER = "viewer"  # reads results and status; writes nothing
     GATEWAY = "gateway"  # writes any device's data to one stream; reads no results
@@ -30,15 +30,15 @@ class Forbidden(DenseError):
 
 
 @dataclass(frozen=True)
-class Holder:
+class Bearer:
     """Whom a token is for."""
 
-    role: Role
+    role: TokenRole
     stream: str | None = None
     device: int | None = None  # the salted key, so that a token does not give the id away
 
     def __post_init__(self) -> None:
-        needs = self.role in (Role.GATEWAY, Role.DEVICE), self.role is Role.DEVICE
+        needs = self.role in (TokenRole.GATEWAY, TokenRole.DEVICE), self.role is TokenRole.DEVICE
         if (self.stream is not None, self.device is not None) != needs:
             raise InputError("A token is for: viewer, operator, gateway STREAM, or device STREAM ID.")
 
@@ -50,13 +50,13 @@ class Holder:
 class Grant:
     """What a genuine token says."""
 
-    holder: Holder
+    holder: Bearer
     issued_us: int
     expires_us: int | None
     serial: str
 
 
-def mint(holder: Holder, secret: bytes, *, now_us: int, expires_us: int | None = None) -> str:
+def mint(holder: Bearer, secret: bytes, *, now_us: int, expires_us: int | None = None) -> str:
     claims: bytes = msgpack.packb([holder.role.value, holder.stream, holder.device, now_us, expires_us])
     return _PREFIX + base64.urlsafe_b64encode(claims + _signature(claims, secret)).decode().rstrip("=")
 
@@ -71,7 +71,7 @@ def verify(token: str, secrets: Sequence[bytes]) -> Grant:
     if not any(hmac.compare_digest(signature, _signature(claims, secret)) for secret in secrets):
         raise BadToken("This cluster does not know that token or key file. Tokens come from: dense token")
     role, stream, device, issued_us, expires_us = msgpack.unpackb(claims)
-    return Grant(Holder(Role(role), stream, device), issued_us, expires_us, signature.hex())
+    return Grant(Bearer(TokenRole(role), stream, device), issued_us, expires_us, signature.hex())
 
 
 def _signature(claims: bytes, secret: bytes) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgpack
 
 from dense_overlay.calls import Calls
-from dense_overlay.configuration import Configuration
+from dense_overlay.configuration import ConfigCopy
 from dense_overlay.errors import Conflict, OverlayError, Refused, Unreachable
 from dense_overlay.replica import Replica
 from dense_overlay.table import CONFIG, FIRST_KEY, Command, Outcome, Row, Ticket
@@ -42,7 +42,7 @@ def checked_command(
 class Commits:
     """A commit is sent to each new leader until one answers. Its ticket keeps it from applying twice."""
 
-    def __init__(self, calls: Calls, replica: Replica, configuration: Configuration) -> None:
+    def __init__(self, calls: Calls, replica: Replica, configuration: ConfigCopy) -> None:
         self._calls = calls
         self._replica = replica
         self._configuration = configuration

@@ -15,7 +15,7 @@ RETRY_S = 0.1
 REMEMBERED_KEYS = 10_000
 
 
-class Configuration:
+class ConfigCopy:
     """Such a node leaves a request with the leader, which answers it with the changes as soon as there are any."""
 
     def __init__(self, calls: Calls, replica: Replica, snapshots: Snapshots) -> None:

@@ -8,16 +8,16 @@ from weakref import WeakKeyDictionary
 
 from dense_overlay.calls import Calls, Handler
 from dense_overlay.commits import Commits, checked_command
-from dense_overlay.configuration import Configuration
+from dense_overlay.configuration import ConfigCopy
 from dense_overlay.errors import Refused, Unreachable
 from dense_overlay.joining import Joining
+from dense_overlay.leader_duties import LeaderDuties
 from dense_overlay.machine import TICK_S, Machine, Signal
 from dense_overlay.members import MEMBERS, RETIRED, Member
 from dense_overlay.monitoring import Link, Load, Monitor
 from dense_overlay.replica import Replica
 from dense_overlay.routing import Router
 from dense_overlay.snapshots import Snapshots
-from dense_overlay.steward import Steward
 from dense_overlay.store import Store
 from dense_overlay.table import Row
 from dense_overlay.transport import Transport
@@ -64,10 +64,10 @@ class Peer:
         self._calls = Calls(self.incarnation, machine, self._router)
         self.replica = Replica(machine, store, self._router)
         self._snapshots = Snapshots(machine, self._calls, self.replica)
-        self._configuration = Configuration(self._calls, self.replica, self._snapshots)
+        self._configuration = ConfigCopy(self._calls, self.replica, self._snapshots)
         self._commits = Commits(self._calls, self.replica, self._configuration)
         self._joining = Joining(machine, transport, self._router, self._calls, self.replica, self._commits)
-        self._steward = Steward(self.replica, self.members)
+        self._steward = LeaderDuties(self.replica, self.members)
         self._monitor = Monitor(machine, self._router, self.traffic)
         self.table, self.ready = self.replica.table, self._joining.ready
         self._changes = Signal()

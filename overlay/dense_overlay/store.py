@@ -11,7 +11,7 @@ import msgpack
 
 from dense_overlay.database import Disk, open_database, pin, transaction
 from dense_overlay.errors import SetupError
-from dense_overlay.raft.log import Entry, Position, Seats
+from dense_overlay.raft.log import Configuration, Entry, Position
 from dense_overlay.raft.state import Stored, Write
 from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Editor, Outcome, Row
 
@@ -66,7 +66,7 @@ class Store:
 
     def found(self, random: Random, rows: Iterable[Row] = ()) -> None:
         """Become the only voter of a new cluster."""
-        start, cluster = Position(1, 1, Seats((self.id,))), f"{random.getrandbits(64):016x}"
+        start, cluster = Position(1, 1, Configuration((self.id,))), f"{random.getrandbits(64):016x}"
         with self._transaction():
             self._writer.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
             self._set(cluster=cluster, raft=Stored(1, None, start, start, whole=True))

@@ -9,8 +9,8 @@ import aiohttp
 import msgpack
 import numpy as np
 
-from dense.fixes import Fixes
-from dense.web import wire
+from dense.core.fixes import Fixes
+from dense.ingest import wire
 from tests.apps.town import positions
 
 

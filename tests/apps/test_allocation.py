@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from benchmarks import rates_burst
-from dense.errors import InputError
-from dense.regions.settle import Reach
+from dense.core.errors import InputError
+from dense.presence.settle import Reach
 from tests.apps.town import Town, costly, graph
 
 

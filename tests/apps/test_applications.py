@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from dense import codec
-from dense.errors import InputError
-from dense.runtime.apps import records
-from dense.runtime.apps.history import Published
-from dense.runtime.failures import NoSuchApp
+from dense.core import codec
+from dense.core.errors import InputError
+from dense.node import records
+from dense.node.failures import NoSuchApp
+from dense.node.history import Published
 from tests.apps.town import Town, fixed, graph
 
 COLLECT = "out: {use: collect, input: events}"
@@ -139,10 +139,10 @@ def test_retention_bounds_age_and_size_and_at_last_forgets_a_stopped_application
 
 
 def test_zones_and_a_saved_routine_reach_every_region(tmp_path):
+    from dense.core.units import Radius
     from dense.events.settings import Tracking
     from dense.events.state import Local, Shared, export_routine
-    from dense.files.routine import encode_routine
-    from dense.units import Radius
+    from dense.traces.formats.routine_file import encode_routine
 
     saved = export_routine(Tracking(Radius(100), 5, 10**7), [Local()], Shared())
     yard = {"type": "Polygon", "coordinates": [[[8.9, 44.99], [9.1, 44.99], [9.1, 45.01], [8.9, 45.01], [8.9, 44.99]]]}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dense.events.period import event_name
+from dense.events.published import event_name
 from tests.apps.town import Town, costly, graph
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from dense.errors import InputError
-from dense.regions.settle import Reach
-from dense.runtime.apps.readings.devices import MAX_READING_BYTES, Unrequested
+from dense.core.errors import InputError
+from dense.node.readings.devices import MAX_READING_BYTES, Unrequested
+from dense.presence.settle import Reach
 from tests.apps.town import Town, costly, fixed, graph
 
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook as Verifier
 
-from dense.errors import DenseError
+from dense.core.errors import DenseError
 from dense.graph.component import Context, RetryLater
 from dense_components.file import File
 from dense_components.webhook import Webhook

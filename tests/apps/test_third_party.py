@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from dense.errors import DenseError
+from dense.core.errors import DenseError
 from tests.apps import unruly
 from tests.apps.crowd import Crowd
 from tests.apps.town import costly, graph

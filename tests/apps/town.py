@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense.errors import DenseError
-from dense.fixes import Fixes
-from dense.graph.graph import Card
+from dense.core.errors import DenseError
+from dense.core.fixes import Fixes
+from dense.graph.graph import ComponentInfo
 from dense.graph.registry import Examined
-from dense.regions.settle import Reach
-from dense.runtime.apps.hosting.instance import Applied
-from dense.runtime.apps.hosting.runners import Toolbox
-from dense.runtime.apps.service import Apps
-from dense.runtime.node import Node
+from dense.node.apps.service import AppService
+from dense.node.flow_service import FlowService
+from dense.node.hosting.instance import Applied
+from dense.node.hosting.runners import RunnerFactory
+from dense.presence.settle import Reach
 from dense_overlay.errors import OverlayError
 from dense_overlay.simulation import World
 
 CARDS = {
-    "burn": Card("burn", "transform", ["readings"], [], "readings", False, 1, "", "", {}),
-    "feed": Card("feed", "source", [], [], "fixes", False, 1, "", "", {}),
-    "collect": Card("collect", "sink", ["events", "estimates"], [], None, False, 10, "", "", {}),
+    "burn": ComponentInfo("burn", "transform", ["readings"], [], "readings", False, 1, "", "", {}),
+    "feed": ComponentInfo("feed", "source", [], [], "fixes", False, 1, "", "", {}),
+    "collect": ComponentInfo("collect", "sink", ["events", "estimates"], [], None, False, 10, "", "", {}),
 }
 
 
@@ -96,7 +96,7 @@ class Pretend:
         pass
 
 
-class Tools(Toolbox):
+class Tools(RunnerFactory):
     def __init__(self, town, peer, extras):
         super().__init__(peer.offload)
         self.town, self.extras = town, extras
@@ -114,8 +114,8 @@ class Tools(Toolbox):
 @dataclass
 class Host:
     name: str
-    node: Node
-    apps: Apps
+    node: FlowService
+    apps: AppService
     connected: set = field(default_factory=set)
 
     @property
@@ -155,8 +155,8 @@ class Town:
 
     def boot(self, name):
         peer = self.world.host(name).boot(join=self.names if self.hosts else [], info={"cpu": self.cpu})
-        node, tools = Node(peer), Tools(self, peer, self.extras.get(name, ()))
-        apps = Apps(peer, folder=self.folder / name, allowances=node.allowances, toolbox=tools)
+        node, tools = FlowService(peer), Tools(self, peer, self.extras.get(name, ()))
+        apps = AppService(peer, folder=self.folder / name, allowances=node.allowances, toolbox=tools)
         self.hosts[name] = Host(name, node, apps)
         self.past_hosts.append(self.hosts[name])
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dense.host.local import free_ports
+from dense.deploy.local_cluster import free_ports
 from tests.nodes import graph, wait_for
 from tests.web.served import eventually
 

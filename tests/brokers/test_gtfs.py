@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from google.transit.gtfs_realtime_pb2 import FeedMessage
 
-from dense.errors import InputError
-from dense.fixes import Drop
+from dense.core.errors import InputError
+from dense.core.fixes import Drop
 from dense_components import gtfs
 from dense_components.gtfs_feed import read_vehicles
 from tests.brokers.servers import failure, received, submit

@@ -7,7 +7,7 @@ import aiomqtt
 import msgpack
 import pytest
 
-from dense.web import limits
+from dense.ingest import limits
 from tests.brokers.servers import failure, fed_by, received, submit
 from tests.web.served import crowd, eventually
 from tests.web.test_requests import LIVE

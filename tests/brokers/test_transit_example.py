@@ -5,7 +5,7 @@ import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from dense.host.local import free_ports
+from dense.deploy.local_cluster import free_ports
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "transit"
 

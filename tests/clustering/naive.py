@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
-from dense.geo import sphere
-from dense.units import Radius
+from dense.core import sphere
+from dense.core.units import Radius
 
 PLACES = [(39.9, 116.4), (90, 0), (-90, 0), (89.9985, 40), (0, 180), (-65, -180), (0, 0), (45, 90), (-39.9, -63.6)]
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dense
-from dense.clustering import dynamic
+from dense.clustering.incremental import dynamic
 from tests.clustering.naive import canonical, naive_cluster, places, radii, scatter, seeds
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 import dense
-from dense.clustering import levels
+from dense.clustering.optics import levels
 from tests.clustering.naive import canonical, seeds
 
 

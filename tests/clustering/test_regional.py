@@ -4,12 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dense
-from dense import codec
 from dense.clustering import regional
 from dense.clustering.regional import cluster_region
+from dense.core import codec
+from dense.core.units import Radius
 from dense.regions.exchange import Region, run_together
 from dense.regions.plan import Plan
-from dense.units import Radius
 from tests.clustering.naive import crowds, radii, scatter, seeds
 
 

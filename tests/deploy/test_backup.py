@@ -7,12 +7,12 @@ import msgpack
 import numpy as np
 import pytest
 
-from dense import codec
-from dense.backup import archive
-from dense.backup.restoring import restore
 from dense.client.credentials import connect
-from dense.errors import DenseError, InputError
-from dense.events.period import Kind
+from dense.core import codec
+from dense.core.errors import DenseError, InputError
+from dense.events.published import Kind
+from dense.node.backup import archive
+from dense.node.backup.restoring import restore
 from dense_overlay import keys
 from planetlab.load import periods
 from tests.web.served import eventually, node_in_process

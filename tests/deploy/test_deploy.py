@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 from dense.cli import app
 from dense.client.client import Refused
 from dense.client.credentials import connect
+from dense.core.errors import DenseError
 from dense.deploy.inventory import read_inventory
+from dense.deploy.local_cluster import free_ports
 from dense.deploy.release import build_release
-from dense.errors import DenseError
-from dense.host.local import free_ports
 from dense_overlay import keys
 from planetlab.testbed import open_testbed
 from planetlab.upgrade import under_load, write_package

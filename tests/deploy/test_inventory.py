@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dense.core.errors import InputError
 from dense.deploy import certificates
 from dense.deploy.inventory import read_inventory
 from dense.deploy.placing import place
-from dense.errors import InputError
 
 PROJECT = Path(__file__).parents[2]
 

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
+from dense.core.errors import InputError
 from dense.device import Device, Refused
-from dense.errors import InputError
 from tests.web.served import crowd, eventually
 from tests.web.test_requests import LIVE
 

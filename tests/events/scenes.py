@@ -3,16 +3,16 @@
 import numpy as np
 
 import dense
-from dense import codec
+from dense.core import codec
+from dense.core.fixes import Fixes
+from dense.core.sphere import unproject
+from dense.core.units import Radius
 from dense.events.chronicle import Chronicle
 from dense.events.follow import NO_MARK, follow
-from dense.events.period import Kind
+from dense.events.published import Kind
 from dense.events.settings import Tracking
 from dense.events.state import Local, Shared
-from dense.fixes import Fixes
-from dense.geo.sphere import unproject
 from dense.regions.exchange import Region, run_alone, run_together
-from dense.units import Radius
 
 MINUTE = 60_000_000
 HOUR = 60 * MINUTE

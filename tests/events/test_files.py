@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dense import codec
-from dense.errors import InputError
+from dense.core import codec
+from dense.core.errors import InputError
 from dense.events.state import export_routine
-from dense.files.routine import encode_routine, read_routine, write_routine
-from dense.files.zones import read_zones
+from dense.traces.formats.routine_file import encode_routine, read_routine, write_routine
+from dense.traces.formats.zone_file import read_zones
 from tests.events.scenes import MONDAY, Follower, crowd, tracking
 
 SQUARE = [[10, 50], [12, 50], [12, 52], [10, 52], [10, 50]]

@@ -5,11 +5,11 @@ import pytest
 import shapely
 from shapely.geometry import shape
 
-from dense import codec
+from dense.core import codec
+from dense.core.fixes import Fixes
 from dense.events import chronicle
 from dense.events.chronicle import Chronicle, Events
-from dense.events.features import features, history_note
-from dense.fixes import Fixes
+from dense.events.output.features import features, history_note
 from tests.events.scenes import HOUR, MONDAY, Follower, crowd, fixes, fold, town, tracking
 
 

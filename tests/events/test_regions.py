@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dense import codec
-from dense.events.period import Kind
+from dense.core import codec
+from dense.events.published import Kind
 from dense.events.state import export_routine, import_routine
 from dense.regions.plan import Plan
 from tests.events.scenes import HOME, HOUR, MONDAY, Follower, crowd, fixes, town, tracking

@@ -6,14 +6,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from dense import codec
-from dense.errors import InputError
-from dense.events import fleet
-from dense.events.calibration import Calibration
-from dense.events.features import describe
-from dense.events.period import Kind
+from dense.core import codec
+from dense.core.errors import InputError
+from dense.events.output.features import describe
+from dense.events.published import Kind
+from dense.events.routine import fleet
+from dense.events.routine.calibration import Calibration
 from dense.events.state import carry_over, export_routine, import_routine
-from dense.files.routine import read_routine, write_routine
+from dense.traces.formats.routine_file import read_routine, write_routine
 from tests.events.scenes import DAY, HOUR, MINUTE, MONDAY, Follower, crowd, fold, town, tracking, unusual
 
 THURSDAY = MONDAY + 3 * DAY

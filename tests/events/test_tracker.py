@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from dense import codec
-from dense.errors import InputError
-from dense.events.period import NO_EVENT, Kind
-from dense.files.zones import parse_zones
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m
-from dense.presence import advance
+from dense.core import codec
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m
+from dense.events.published import NO_EVENT, Kind
+from dense.presence.latest import advance
+from dense.traces.formats.zone_file import parse_zones
 from tests.events.scenes import DAY, HOME, MINUTE, MONDAY, Follower, crowd, fixes, town, tracking
 
 

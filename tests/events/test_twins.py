@@ -6,10 +6,10 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dense.events.grid import Grid
-from dense.events.links import Discs
-from dense.events.surges import Warm, highest_neighbours
-from dense.geo.sphere import distance_m, project
+from dense.core.sphere import distance_m, project
+from dense.events.grid import SphereGrid
+from dense.events.routine.surges import CandidateBlocks, highest_neighbours
+from dense.events.tracking.links import Discs
 from tests.events.scenes import MONDAY, Follower, crowd, fixes, tracking
 
 homes = st.sampled_from([(39.9, 116.4), (40, 0), (0, 180), (-67, -180), (89.9995, 10), (-90, 0)])
@@ -18,7 +18,7 @@ seeds = st.integers(0, 999)
 
 @given(homes, seeds, st.sampled_from([1, 4]), st.sampled_from([15.0, 120.0, 4e6]))
 def test_window_sums(home, seed, steps, cell_m):
-    rng, grid = np.random.default_rng(seed), Grid(cell_m)
+    rng, grid = np.random.default_rng(seed), SphereGrid(cell_m)
     present = fixes(0, crowd(rng, 200, width=900), home=home)
     located = grid.cells(lat=present.lat, lon=present.lon)
     cells, counts = np.unique(located, return_counts=True)
@@ -46,7 +46,7 @@ def test_touching_discs(home, seed):
 
 @given(seeds)
 def test_joining_blocks(seed):
-    rng, grid = np.random.default_rng(seed), Grid(40.0)
+    rng, grid = np.random.default_rng(seed), SphereGrid(40.0)
     present = fixes(0, crowd(rng, 40, width=900), home=(39.5, 116.4))
     cells = np.unique(grid.cells(lat=present.lat, lon=present.lon))
     score = rng.integers(3, 6, len(cells)).astype(float)
@@ -55,7 +55,10 @@ def test_joining_blocks(seed):
     )
     for _ in range(6):
         linked = linked @ linked
-    assert highest_neighbours(grid, Warm(cells, score, score)).tolist() == np.argmax(linked * score, axis=1).tolist()
+    assert (
+        highest_neighbours(grid, CandidateBlocks(cells, score, score)).tolist()
+        == np.argmax(linked * score, axis=1).tolist()
+    )
 
 
 @given(homes, seeds, st.integers(10, 300))

@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dense.runtime.apps.submitting.compose import compose, without
-from dense.runtime.flow import SOURCE
+from dense.node.apps.compose import compose, without
+from dense.node.flow import SOURCE
 from tests.graph.graphs import BASE, FULL, checked
 
 IDS = map(str, itertools.count())

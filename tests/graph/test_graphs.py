@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.graph.attachments import read_submission
 from dense.graph.document import read_document
 from tests.graph.graphs import BASE, FULL, checked

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import dense
-from dense import codec
-from dense.fixes import Fixes
-from dense.geo.sphere import unproject
-from dense.graph.component import Turn
+from dense.core import codec
+from dense.core.fixes import Fixes
+from dense.core.sphere import unproject
+from dense.graph.component import StepContext
 from dense.online.scores import Scores
+from dense.presence.settle import DeviceDirectory, Presence, nobody, settle
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan
-from dense.regions.settle import Directory, Presence, nobody, settle
 from dense_components.stream_clustering import StreamClustering
 
 MINUTE = 60_000_000
@@ -47,7 +47,9 @@ class Nodes:
             own = fixes.take(owners == index)
             presence = Presence(own, np.zeros(len(own), np.int8), own.time_us == minute * MINUTE)
             region = Region(index, len(self.states), plan, replanned=plan is not self.plan)
-            turns.append(Turn(region, (minute + 1) * MINUTE, MINUTE, "UTC", presence, None, [], None, local, shared))
+            turns.append(
+                StepContext(region, (minute + 1) * MINUTE, MINUTE, "UTC", presence, None, [], None, local, shared)
+            )
         results = run_together([step.run(turn, turn.presence) for turn in turns])
         self.plan, self.states = plan, codec.unpack(codec.pack([(turn.local, turn.shared) for turn in turns]))
         labels = np.empty(len(fixes), np.int64)
@@ -108,9 +110,9 @@ def test_a_new_eps_starts_from_the_points_that_are_present():
 def test_a_resent_batch_counts_once():
     held, local, shared, batch = nobody(), None, None, pickups(0)
     for minute, arrived in (0, Fixes.concat([batch, batch])), (2, batch):
-        stage = settle(Region(), held, Directory(), Presence.arriving(arrived), homes=range(1), since_us=0)
+        stage = settle(Region(), held, DeviceDirectory(), Presence.arriving(arrived), homes=range(1), since_us=0)
         held = run_alone(stage)[0]
-        turn = Turn(Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
+        turn = StepContext(Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
         run_alone(STEP.run(turn, held))
         local, shared = turn.local, turn.shared
     assert local.cells.weight.sum() == 300 * 2**16

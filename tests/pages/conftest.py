@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from dense.client.credentials import connect
-from dense.host.assembly import listening, serving
-from dense.host.local import free_ports
-from dense.host.settings import NodeSettings
+from dense.deploy.local_cluster import free_ports
+from dense.node.process.settings import NodeSettings
+from dense.web.serving import listening, serving
 from dense_overlay import keys
 from tests.web.served import warm_up
 

@@ -12,7 +12,7 @@ import pytest
 
 from dense.cli.live_demo import _check_room
 from dense.client.credentials import connect
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.simulate.live_city import Evening
 from tests.nodes import graph, wait_for
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import dense
 from dense.cli import app
-from dense.fixes import Fixes
+from dense.core.fixes import Fixes
 from dense.paper.measures import centre_gaps_m
 from dense.paper.taxis import MIDNIGHT_US, MINUTE_US, Taxis
 

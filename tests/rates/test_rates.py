@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 from dense.rates.admission import Need, shortage
 from dense.rates.meters import Latencies
-from dense.rates.placement import Dealer, Route, rebalance
+from dense.rates.placement import Dealer, WorkerRoute, rebalance
 from dense.rates.prices import ROUNDS_PER_PERIOD, Claim, Demand, ceilings
 from tests.rates.topologies import optimum, rounds, topology
 
@@ -32,7 +32,9 @@ def test_a_hot_spot_spreads_without_swinging_back_though_news_is_late(senders):
     carries = {"a": 100.0, "b": 300.0, "c": 5.0}
     shares, busy = {"a": 1.0}, [{"a": 3.6, "b": 0.0, "c": 0.0}] * 2
     for _ in range(80):
-        shares = rebalance(shares, {node: Route(busy[-2][node], carries[node] / senders) for node in carries}, "a")
+        shares = rebalance(
+            shares, {node: WorkerRoute(busy[-2][node], carries[node] / senders) for node in carries}, "a"
+        )
         busy.append({node: 360 * shares.get(node, 0) / carries[node] for node in carries})
     assert (np.diff([each["a"] for each in busy]) <= 1e-9).all()
     assert max(each[node] for each in busy for node in "bc") < 0.92
@@ -40,7 +42,7 @@ def test_a_hot_spot_spreads_without_swinging_back_though_news_is_late(senders):
 
 
 def test_light_work_stays_home_and_leaves_a_lost_worker():
-    routes = {"a": Route(0.5, 100), "b": Route(0.0, 100)}
+    routes = {"a": WorkerRoute(0.5, 100), "b": WorkerRoute(0.0, 100)}
     assert rebalance(rebalance({}, routes, "a"), routes, "a") == {"a": 1.0}
     assert rebalance({"gone": 1.0}, routes, "c") == {"a": 0.5, "b": 0.5}
     dealer = Dealer()

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from dense.core.units import METRES_PER_DEGREE
 from dense.regions.plan import Plan
-from dense.units import METRES_PER_DEGREE
 
 QUARTERS = Plan(Plan.whole().split(np.array([0])).starts, np.arange(4))
 

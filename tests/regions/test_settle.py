@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dense.fixes import Fixes
+from dense.core.fixes import Fixes
+from dense.presence.settle import DeviceDirectory, Presence, Reach, nobody, send_home, settle
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan
-from dense.regions.settle import Directory, Presence, Reach, nobody, send_home, settle
 
 PERIOD, TTL = 10, 25
 
@@ -32,7 +32,7 @@ def rows(fixes):
 def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
     rng = np.random.default_rng(seed)
     count = 5
-    states = [(nobody(), Directory()) for _ in range(count)]
+    states = [(nobody(), DeviceDirectory()) for _ in range(count)]
     latest, marked, homes, plan = {}, set(), None, None
     for end in range(PERIOD, 15 * PERIOD, PERIOD):
         regrouped = homes is None or rng.random() < 0.2
@@ -69,7 +69,7 @@ def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
 def test_a_heartbeat_renews_a_held_position_and_nothing_else():
     def close(held, since_us, **columns):
         arrived = Presence.arriving(Fixes.of(**columns), Reach.POLLED)
-        return run_alone(settle(Region(), held, Directory(), arrived, homes=range(1), since_us=since_us))[0]
+        return run_alone(settle(Region(), held, DeviceDirectory(), arrived, homes=range(1), since_us=since_us))[0]
 
     held = close(nobody(), 0, device=[1, 2], time_us=[5, 5], lat=[52, 53], lon=[13, 14])
     held = close(held, 50, device=[1, 3], time_us=[60, 60], lat=[np.nan, np.nan], lon=[np.nan, np.nan])

@@ -4,7 +4,7 @@ from pathlib import Path
 import geopandas as gpd
 import polars as pl
 
-from dense.geo.sphere import distance_m
+from dense.core.sphere import distance_m
 from dense.simulate.city import City
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "analyst" / "last_week.py")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from dense import InputError
 from dense.cli import app
-from dense.report import page
+from dense.results.report import page
 from tests.replay.crowds import SETTINGS, START, crowd, frame
 
 OPTIONS = [word for name, value in SETTINGS.items() for word in (f"--{name.replace('_', '-')}", str(value))]

@@ -5,8 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import dense
-from dense.files import runs
 from dense.replay import local
+from dense.traces import runs
 from tests.replay.crowds import SETTINGS, START, crowd, frame, wanderers
 
 

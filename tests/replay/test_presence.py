@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dense.fixes import Fixes
-from dense.presence import advance, greatest_rows, period_end
+from dense.core.fixes import Fixes
+from dense.presence.latest import advance, greatest_rows, period_end
 
 DEVICES = st.sampled_from([0, 1, 2, -(2**63), 2**63 - 1, 2**40])
 SMALL = st.sampled_from([1.0, 2.0])

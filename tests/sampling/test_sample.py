@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dense
-from dense.geo.sphere import directions, distance_m, project, unit_vectors, unproject
+from dense.core.sphere import directions, distance_m, project, unit_vectors, unproject
 from dense.sampling import kde
 from dense.sampling.methods import METHODS
 from dense.sampling.quotas import quotas

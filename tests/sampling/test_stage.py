@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dense.events.period import NO_EVENT, Clusters, Kind, Period, Sightings
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m
+from dense.core.units import Budget
+from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.sampling import stage
 from dense.sampling.methods import METHODS
 from dense.sampling.stage import sample_events
-from dense.units import Budget
 
 EVENTS = {70: (Kind.UNKNOWN, 300), 2**50: (Kind.ROUTINE, 400), 5: (Kind.UNUSUAL, 40), 31: (Kind.UNKNOWN, 60)}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dense
-from dense.geo.sphere import distance_m
+from dense.core.sphere import distance_m
 from dense.simulate.city import City
 
 HOUR_US = 3600 * 10**6

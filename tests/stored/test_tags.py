@@ -12,12 +12,12 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from dense import codec
+from dense.core import codec
 
 RELEASED = [line.split() for line in Path(__file__).with_name("tags.txt").read_text().splitlines()]
 LIST_FIELDS = """
 import sys
-from dense import codec
+from dense.core import codec
 for tag in sys.argv[1:]:
     print(*(stored for _, stored, _ in codec._layouts[codec._import_class(tag)[0]][1]))
 """

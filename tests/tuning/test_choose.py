@@ -5,12 +5,12 @@ from typer.testing import CliRunner
 
 import dense
 from dense.cli.commands.tune import app
-from dense.fixes import Fixes
-from dense.geo.sphere import distance_m, unproject
+from dense.core.fixes import Fixes
+from dense.core.sphere import distance_m, unproject
+from dense.core.units import SECOND_US, Radius
 from dense.tuning import survey
 from dense.tuning.choose import choose
 from dense.tuning.sweep import sweep
-from dense.units import SECOND_US, Radius
 
 START_US = 1_700_000_400 * SECOND_US
 MINUTE_US = 60 * SECOND_US

@@ -8,14 +8,14 @@ from functools import cache
 import aiohttp
 import pytest
 
-from dense.host.assembly import listening, serving
-from dense.host.settings import NodeSettings
-from dense.runtime.node import Node
-from dense.web.tokens import Holder, Role, mint
+from dense.node.flow_service import FlowService
+from dense.node.process.settings import NodeSettings
+from dense.web.serving import listening, serving
+from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay import keys
 from tests.nodes import graph
 
-warm_up = cache(Node.warm_up)
+warm_up = cache(FlowService.warm_up)
 
 
 class Served:
@@ -24,7 +24,7 @@ class Served:
         self.operator = self.token("operator")
 
     def token(self, role, stream=None, device=None, **options):
-        holder = Holder(Role(role), stream, self.site.inlet.key(device))
+        holder = Bearer(TokenRole(role), stream, self.site.inlet.key(device))
         return mint(holder, self.site.key_file.keys.token[0], now_us=time.time_ns() // 1000, **options)
 
     async def request(self, method, path, json=None, *, token=None, headers=(), **options):

@@ -4,9 +4,9 @@ import time
 import pytest
 from aiohttp import WSCloseCode
 
-from dense.web import limits
+from dense.ingest import limits
 from dense.web.server import all_routes
-from dense.web.tokens import Holder, Role, mint
+from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay import keys
 
 FIX = {"lat": 52.5, "lon": 13.4}
@@ -47,7 +47,7 @@ async def test_each_token_may_do_only_what_its_role_allows(served):
 
 async def test_a_token_that_is_missing_foreign_damaged_or_expired_may_do_nothing(served):
     await served.submit()
-    foreign = mint(Holder(Role.OPERATOR), keys.generate().token[0], now_us=0)
+    foreign = mint(Bearer(TokenRole.OPERATOR), keys.generate().token[0], now_us=0)
     for token in ("", "é", foreign, served.operator[:-4], served.token("operator", expires_us=1)):
         assert await admitted(served, token) == set()
 

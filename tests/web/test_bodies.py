@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from dense.errors import InputError
-from dense.fixes import Fixes
-from dense.web import limits, wire
-from dense.web.bodies import read_batch
-from dense.web.identity import DeviceKeys
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.ingest import limits, wire
+from dense.ingest.bodies import read_batch
+from dense.ingest.device_keys import DeviceKeys
 
 KEYS = DeviceKeys(b"salt")
 NOW_US = 1_800_000_000_000_000

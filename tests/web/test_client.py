@@ -14,9 +14,9 @@ from dense.client import client as client_module
 from dense.client import sending
 from dense.client.client import Client, Refused, Unreachable
 from dense.client.sending import Target, send_trace
-from dense.files.trace import read_trace
-from dense.host.local import free_ports
-from dense.web import wire
+from dense.deploy.local_cluster import free_ports
+from dense.ingest import wire
+from dense.traces.trace import read_trace
 
 T_US = 1_700_000_040_000_000
 MINUTE_US = 60_000_000

@@ -13,8 +13,8 @@ import pytest
 from typer.testing import CliRunner
 
 from dense.cli import app
-from dense.errors import DenseError
-from dense.host.local import NodeProcess, free_ports
+from dense.core.errors import DenseError
+from dense.deploy.local_cluster import NodeProcess, free_ports
 from dense_overlay.errors import SetupError
 from tests.nodes import Cluster, graph, wait_for
 

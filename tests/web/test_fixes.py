@@ -8,8 +8,8 @@ import time
 import msgpack
 import pytest
 
-from dense.runtime import intake
-from dense.web import limits, wire
+from dense.ingest import limits, wire
+from dense.node.intake import writer
 from tests.web.served import crowd, eventually
 
 FIXES = "/v1/fixes/phones"
@@ -154,7 +154,7 @@ async def test_a_body_past_the_limit_is_refused_however_it_comes(served):
     assert served.site.bytes_in_flight == 0
 
 
-@pytest.mark.parametrize(("module", "limit"), [(intake, "MAX_STORING"), (limits, "BYTES_IN_FLIGHT")])
+@pytest.mark.parametrize(("module", "limit"), [(writer, "MAX_STORING"), (limits, "BYTES_IN_FLIGHT")])
 async def test_overload_is_answered_with_429_and_only_what_was_acknowledged_counts(served, monkeypatch, module, limit):
     await served.submit()
     monkeypatch.setattr(module, limit, {"MAX_STORING": 5000, "BYTES_IN_FLIGHT": 400_000}[limit])

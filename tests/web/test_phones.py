@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dense.fixes import Drop
-from dense.web import phones
-from dense.web.phones import Message, Report
+from dense.core.fixes import Drop
+from dense.ingest import tracking_apps
+from dense.ingest.tracking_apps import Message, Report
 
 NOW_US = 1_800_000_000_000_000
 THEN_US = 1_700_000_000_000_000
@@ -41,20 +41,20 @@ def message(body="", query="", **headers):
     ],
 )
 def test_traccar_spellings_are_one_fix(sent):
-    (report,) = phones.traccar(sent)
+    (report,) = tracking_apps.traccar(sent)
     assert report[:4] == FIX
     assert math.isnan(report.speed)
 
 
 def test_speed_is_knots_from_traccar_and_metres_per_second_from_osmand():
     sent = message(query="id=007&lat=52.5&lon=13.4&speed=10&batt=80")
-    assert phones.traccar(sent) == [Report("007", NOW_US, 52.5, 13.4, pytest.approx(5.144, abs=1e-3), 0.8)]
-    assert phones.osmand(sent)[0].speed == 10
+    assert tracking_apps.traccar(sent) == [Report("007", NOW_US, 52.5, 13.4, pytest.approx(5.144, abs=1e-3), 0.8)]
+    assert tracking_apps.osmand(sent)[0].speed == 10
 
 
 @pytest.mark.parametrize("sent", [message(query="id=a"), message({"device_id": "a", "location": {}})])
 def test_a_report_with_no_position_is_a_heartbeat(sent):
-    assert phones.traccar(sent)[0][:4] == ("a", NOW_US, None, None)
+    assert tracking_apps.traccar(sent)[0][:4] == ("a", NOW_US, None, None)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_report_with_no_position_is_a_heartbeat(sent):
     ],
 )
 def test_an_unusable_report_is_named(sent, reason):
-    assert phones.traccar(sent) == [reason]
+    assert tracking_apps.traccar(sent) == [reason]
 
 
 def test_traccar_forwarding():
@@ -83,11 +83,11 @@ def test_traccar_forwarding():
         "attributes": {"batteryLevel": 50},
     }
     device = {"id": 3, "uniqueId": "a"}
-    assert phones.traccar_forward(message({"position": position, "device": device})) == [
+    assert tracking_apps.traccar_forward(message({"position": position, "device": device})) == [
         Report(*FIX, pytest.approx(5.144, abs=1e-3), 0.5)
     ]
     lost = {"position": position | {"valid": False}, "device": device}
-    assert phones.traccar_forward(message(lost)) == [Drop.NO_POSITION]
+    assert tracking_apps.traccar_forward(message(lost)) == [Drop.NO_POSITION]
 
 
 LOCATION = {"_type": "location", "lat": 52.5, "lon": 13.4, "tst": 1_700_000_000, "tid": "ph", "vel": 36, "batt": 25}
@@ -95,16 +95,16 @@ LOCATION = {"_type": "location", "lat": 52.5, "lon": 13.4, "tst": 1_700_000_000,
 
 def test_owntracks_is_named_by_user_and_device_never_by_its_label():
     expected = [Report("ann/phone", THEN_US, 52.5, 13.4, 10.0, 0.25)]
-    assert phones.owntracks(message(LOCATION, x_limit_u="ann", x_limit_d="phone")) == expected
-    assert phones.owntracks(message(LOCATION, query="u=ann&d=phone")) == expected
-    assert phones.owntracks(message(LOCATION | {"topic": "owntracks/ann/phone"})) == expected
-    assert phones.owntracks(message(LOCATION), topic="owntracks/ann/phone") == expected
-    assert phones.owntracks(message(LOCATION))[0].id is None
+    assert tracking_apps.owntracks(message(LOCATION, x_limit_u="ann", x_limit_d="phone")) == expected
+    assert tracking_apps.owntracks(message(LOCATION, query="u=ann&d=phone")) == expected
+    assert tracking_apps.owntracks(message(LOCATION | {"topic": "owntracks/ann/phone"})) == expected
+    assert tracking_apps.owntracks(message(LOCATION), topic="owntracks/ann/phone") == expected
+    assert tracking_apps.owntracks(message(LOCATION))[0].id is None
 
 
 @pytest.mark.parametrize("body", ["", LOCATION | {"_type": "waypoint"}, {"_type": "new"}])
 def test_only_an_owntracks_location_is_a_fix(body):
-    assert phones.owntracks(message(body)) == []
+    assert tracking_apps.owntracks(message(body)) == []
 
 
 def point(**properties):
@@ -114,7 +114,9 @@ def point(**properties):
 
 def test_overland():
     points = [point(), point(action="paused"), point(type="trip"), point(device_id="", unique_id="u"), {}]
-    first, second, third, current = phones.overland(message({"locations": points, "current": point(device_id="")}))
+    first, second, third, current = tracking_apps.overland(
+        message({"locations": points, "current": point(device_id="")})
+    )
     assert (first[:4], second.id, third, current.id) == (FIX, "u", Drop.NO_POSITION, None)
 
 
@@ -128,6 +130,12 @@ DOCUMENTS = st.recursive(
 
 @given(DOCUMENTS.map(json.dumps).map(str.encode) | st.binary())
 def test_no_body_makes_a_parser_raise(body):
-    for parse in (phones.traccar, phones.osmand, phones.traccar_forward, phones.owntracks, phones.overland):
+    for parse in (
+        tracking_apps.traccar,
+        tracking_apps.osmand,
+        tracking_apps.traccar_forward,
+        tracking_apps.owntracks,
+        tracking_apps.overland,
+    ):
         for report in parse(Message(body, NOW_US)):
             assert isinstance(report, Drop) or abs(report.time_us) < 2**63

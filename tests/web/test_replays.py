@@ -7,10 +7,10 @@ import pytest
 from dense.client.credentials import connect
 from dense.client.export import export
 from dense.client.sending import Target, send_trace
-from dense.errors import InputError
-from dense.files.options import Reading
-from dense.files.trace import read_trace
-from dense.runtime.apps.leading import retention
+from dense.core.errors import InputError
+from dense.node.apps import retention
+from dense.traces.options import ReadOptions
+from dense.traces.trace import read_trace
 from tests.nodes import graph
 from tests.web.served import crowd, eventually
 
@@ -74,18 +74,18 @@ async def test_rows_with_no_id_are_points_to_stream_clustering(served, client, t
     (points := tmp_path / "pickups.csv").write_text("time,lat,lon,fare\n" + "".join(rows))
     await served.call("POST", "/v1/apps", {"graph": graph("phones").replace("dynamic-", "stream-")})
     target = await Target.of(client, "phones")
-    with read_trace(points, Reading(points=target.points)) as trace:
+    with read_trace(points, ReadOptions(points=target.points)) as trace:
         await send_trace(client, target, trace)
     (event,) = (await served.call("GET", "/v1/apps/phones/events"))["features"]
     assert event["properties"]["peak_size"] == 40
 
     (named := tmp_path / "named.csv").write_text(f"id,time,lat,lon\na,{T},1,1\n")
     with pytest.raises(InputError, match="Some files have an id column"):
-        read_trace([points, named], Reading(points=True))
+        read_trace([points, named], ReadOptions(points=True))
 
 
 async def test_long_ids_are_sent_in_bodies_that_fit(served, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("dense.web.limits.BODY_BYTES", 20_000)
+    monkeypatch.setattr("dense.ingest.limits.BODY_BYTES", 20_000)
     rows = "".join(f"{'x' * (200 + number)},{T},52.5,13.4\n" for number in range(200))
     (file := tmp_path / "long.csv").write_text(f"id,time,lat,lon\n{rows}")
     await served.submit()

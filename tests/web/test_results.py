@@ -11,10 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from prometheus_client.parser import text_string_to_metric_families
 
-from dense import codec
 from dense.client.credentials import connect
-from dense.errors import DenseError, InputError
-from dense.web import wire
+from dense.core import codec
+from dense.core.errors import DenseError, InputError
+from dense.ingest import wire
 from tests.web.served import crowd, node_in_process
 
 T = 1_700_000_040

@@ -7,7 +7,7 @@ import typer
 
 from dense.cli.connection import AppArgument, JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 app = typer.Typer()
 

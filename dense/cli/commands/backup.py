@@ -9,10 +9,10 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, TokenOption, with_client
 from dense.cli.console import say
-from dense.host import defaults
+from dense.node.process import defaults
 
 if TYPE_CHECKING:
-    from dense.backup.archive import Contents
+    from dense.node.backup.archive import Contents
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def backup(
     token: TokenOption = None,
 ) -> None:
     """Save a running cluster: applications, history, routine, presence, waiting fixes and revocations."""
-    from dense.backup.archive import save
+    from dense.node.backup.archive import save
 
     contents = with_client(node, key, token, lambda client: save(client.stream("/v1/backup"), file))
     say(
@@ -43,7 +43,7 @@ def restore(
     key: KeyOption = None,
 ) -> None:
     """Make the data folder for a new cluster's first node from a backup."""
-    from dense.backup import restoring
+    from dense.node.backup import restoring
     from dense_overlay import keys
 
     folder, key_file = data or defaults.data_folder("node"), key or defaults.key_file()

@@ -8,7 +8,7 @@ import typer
 from dense.cli.connection import KeyOption, NodeOption, TokenOption
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 if TYPE_CHECKING:
     from dense.replay.detection import Detection
@@ -46,7 +46,7 @@ def demo(
 def replay(city: "City", out: Path) -> None:
     from dataclasses import replace
 
-    from dense.files.folder import check_folder
+    from dense.results.folder import check_folder
 
     check_folder(out)
     say(f"A SIMULATED city: {city.devices:,} invented devices over {city.days} days. No real person or place is in it.")

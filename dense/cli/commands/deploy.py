@@ -7,7 +7,7 @@ import typer
 
 from dense.cli.connection import KeyOption
 from dense.cli.console import print_table, say
-from dense.errors import InputError, import_extra
+from dense.core.errors import InputError, import_extra
 
 app = typer.Typer()
 

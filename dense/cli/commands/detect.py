@@ -14,7 +14,7 @@ import typer
 from dense.cli.console import progress_bar, say
 from dense.cli.findings import print_findings
 from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 app = typer.Typer()
 
@@ -83,7 +83,7 @@ def detect(
         raise InputError("With --no-routine there is no routine to save. Leave out one of the two options.")
     with ExitStack() as stack:
         stack.enter_context(_starting_quickly())
-        from dense.files.folder import check_folder
+        from dense.results.folder import check_folder
 
         check_folder(out)
         progress = stack.enter_context(progress_bar())
@@ -91,7 +91,7 @@ def detect(
 
         client = None
         if scheduler:
-            from dense.replay.archive import connect
+            from dense.replay.on_dask import connect
 
             client = stack.enter_context(connect(scheduler))
         found = detect(

@@ -8,7 +8,7 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, SinceOption, TokenOption, print_json, with_client
 from dense.cli.console import print_table, say
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 if TYPE_CHECKING:
     from dense.client.client import Client

@@ -8,8 +8,8 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, TokenOption, ask
 from dense.cli.console import say
-from dense.errors import DenseError, InputError
-from dense.host import defaults
+from dense.core.errors import DenseError, InputError
+from dense.node.process import defaults
 
 app = typer.Typer()
 
@@ -73,8 +73,8 @@ def node(
     ] = None,
 ) -> None:
     """Run a node: alone, or as one of a cluster."""
-    from dense.host.key import key_file_for
-    from dense.host.settings import NodeSettings, parse_area, parse_url
+    from dense.node.process.key import key_file_for
+    from dense.node.process.settings import NodeSettings, parse_area, parse_url
 
     settings = NodeSettings(
         data=data or defaults.data_folder("node"),
@@ -91,7 +91,7 @@ def node(
     )
     key_file_for(settings)  # before the slow imports, for a command that is typed straight after this one
 
-    from dense.host.process import run_node
+    from dense.cli.node_process import run_node
 
     run_node(settings)
 
@@ -111,7 +111,7 @@ def up(
     import signal
     import time
 
-    from dense.host.local import LocalCluster
+    from dense.deploy.local_cluster import LocalCluster
 
     folder = data or defaults.data_folder("up")
     if (folder / f"node-{nodes + 1}").exists():

@@ -19,7 +19,7 @@ def paper(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the plots.")] = Path("dense-paper"),
 ) -> None:
     """Rerun the evaluations of the DENSE and RTDBStream papers, as plots and tables."""
-    from dense.files.folder import check_folder
+    from dense.results.folder import check_folder
 
     check_folder(out)
     if folder is None:

@@ -9,8 +9,8 @@ import typer
 from dense.cli.connection import AppArgument, KeyOption, NodeOption, TokenOption, with_client
 from dense.cli.console import progress_bar, say
 from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
-from dense.errors import InputError
-from dense.units import SECOND_US
+from dense.core.errors import InputError
+from dense.core.units import SECOND_US
 
 app = typer.Typer()
 

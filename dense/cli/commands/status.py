@@ -6,7 +6,7 @@ import typer
 
 from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
-from dense.units import SECOND_US, parse_duration_us
+from dense.core.units import SECOND_US, parse_duration_us
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, TokenOption, ask
 from dense.cli.console import say
-from dense.errors import InputError
+from dense.core.errors import InputError
 
 app = typer.Typer()
 

@@ -7,7 +7,7 @@ import typer
 
 from dense.cli.console import announcing_compilation, print_table, say
 from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
-from dense.units import Radius, format_duration, parse_duration_us
+from dense.core.units import Radius, format_duration, parse_duration_us
 
 app = typer.Typer()
 

@@ -6,16 +6,16 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.graph.attachments import MAX_ATTACHED_BYTES
 from dense.graph.document import MAX_GRAPH_BYTES
-from dense.runtime.apps import records
-from dense.runtime.screen import FUTURE_US
+from dense.ingest.receiver import now_us
+from dense.ingest.shapes import STRICT, checked
+from dense.node import records
+from dense.node.intake.screen import FUTURE_US
 from dense.web import gaps
 from dense.web.access import Access, check_stream
-from dense.web.inlet import now_us
 from dense.web.routing import Call, Routes
-from dense.web.shapes import STRICT, checked
 
 routes = Routes()
 

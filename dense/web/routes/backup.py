@@ -5,9 +5,9 @@ from contextlib import suppress
 import msgpack
 from aiohttp import web
 
-from dense.backup.taking import take
-from dense.errors import DenseError
-from dense.web import wire
+from dense.core.errors import DenseError
+from dense.ingest import wire
+from dense.node.backup.taking import take
 from dense.web.access import Access
 from dense.web.routing import Call, Routes
 from dense_overlay.errors import OverlayError

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from dense.errors import InputError
+from dense.core.errors import InputError
 from dense.web import openapi
 from dense.web.access import Access
 from dense.web.failures import Rejection

@@ -7,17 +7,17 @@ from aiohttp import web
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from dense.presence import period_end
-from dense.regions.settle import Reach
-from dense.runtime.screen import FUTURE_US
+from dense.ingest.bodies import Fix, FixColumns, is_one_fix
+from dense.ingest.readings import Reading, ReadingsReceipt, take_readings
+from dense.ingest.receiver import now_us
+from dense.ingest.shapes import STRICT, checked
+from dense.node.intake.screen import FUTURE_US
+from dense.presence.latest import period_end
+from dense.presence.settle import Reach
 from dense.web import gaps
 from dense.web.access import Access
-from dense.web.bodies import Fix, FixColumns, is_one_fix
-from dense.web.inlet import now_us
-from dense.web.readings import Reading, ReadingsReceipt, take_readings
 from dense.web.receipts import Receipt, receipt, requests_for
 from dense.web.routing import Call, Routes, json_response
-from dense.web.shapes import STRICT, checked
 
 routes = Routes()
 

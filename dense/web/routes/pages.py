@@ -12,15 +12,15 @@ import numpy as np
 from aiohttp import web
 
 from dense.events.chronicle import Events
-from dense.events.features import features, history_note
-from dense.events.period import Period, Samples, event_name
-from dense.report import bundle
-from dense.runtime.apps import records
-from dense.web import footfall
+from dense.events.output.features import features, history_note
+from dense.events.published import Period, Samples, event_name
+from dense.node import records
+from dense.results.report import bundle
+from dense.web import live_backdrop
 from dense.web.access import Access
 from dense.web.failures import Rejection
 from dense.web.routing import Call, Routes
-from dense.web.tokens import Role
+from dense.web.tokens import TokenRole
 
 routes = Routes()
 
@@ -82,7 +82,7 @@ async def asset(call: Call) -> web.Response:
 async def backdrop(call: Call) -> dict[str, Any]:
     """For the dashboard: the cells of the map in which at least five different devices have been seen."""
     peer = call.site.peer
-    return await footfall.backdrop(peer, records.find(peer.table, call.request.match_info["app"]).graph.stream)
+    return await live_backdrop.backdrop(peer, records.find(peer.table, call.request.match_info["app"]).graph.stream)
 
 
 @routes.add(
@@ -106,7 +106,7 @@ async def recent(call: Call) -> dict[str, Any]:
         async for one in site.apps.history(name, after_us)
         if one.period is not None and one.end_us <= latest.end_us
     ]
-    placed = latest.samples if call.holder.role is Role.OPERATOR else None
+    placed = latest.samples if call.holder.role is TokenRole.OPERATOR else None
     described = {
         "end_us": latest.end_us,
         "total": len(latest.period.sightings),

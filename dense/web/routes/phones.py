@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from dense.web import phones, wire
+from dense.ingest import tracking_apps, wire
+from dense.ingest.receiver import now_us
+from dense.ingest.tracking_apps import Message, Report, Reports
 from dense.web.access import Access
-from dense.web.inlet import now_us
-from dense.web.phones import Message, Report, Reports
 from dense.web.routing import Call, Routes
 
 routes = Routes()
@@ -28,8 +28,8 @@ def _serve(name: str, methods: str, parse: Callable[[Message], Reports], success
     routes.add(methods, f"/v1/{name}/{{stream}}", Access.WRITE, query=query)(report)
 
 
-_serve("traccar", "GET POST", phones.traccar, b"")
-_serve("osmand", "GET POST", phones.osmand, b"")
-_serve("traccar-forward", "POST", phones.traccar_forward, b"")
-_serve("owntracks", "POST", phones.owntracks, b"[]")
-_serve("overland", "POST", phones.overland, b'{"result":"ok"}')
+_serve("traccar", "GET POST", tracking_apps.traccar, b"")
+_serve("osmand", "GET POST", tracking_apps.osmand, b"")
+_serve("traccar-forward", "POST", tracking_apps.traccar_forward, b"")
+_serve("owntracks", "POST", tracking_apps.owntracks, b"[]")
+_serve("overland", "POST", tracking_apps.overland, b'{"result":"ok"}')

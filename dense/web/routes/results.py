@@ -7,19 +7,20 @@ from typing import Any
 
 from aiohttp import web
 
-from dense import codec
-from dense.errors import DenseError
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
-from dense.events.features import features
-from dense.events.period import Period
-from dense.runtime.apps import records
-from dense.runtime.apps.notices import Announcer, iso_time
-from dense.units import parse_duration_us
-from dense.web import gaps, wire
+from dense.events.output.features import features
+from dense.events.published import Period
+from dense.ingest import wire
+from dense.node import records
+from dense.node.delivery.notices import Announcer, iso_time
+from dense.web import gaps
 from dense.web.access import Access
 from dense.web.failures import Rejection
 from dense.web.routing import Call, Routes
-from dense.web.tokens import Role
+from dense.web.tokens import TokenRole
 from dense_overlay.errors import OverlayError
 
 routes = Routes()
@@ -72,7 +73,7 @@ async def history(call: Call) -> web.Response:
     page: list[bytes] = []
     size = 0
     async for one in call.site.apps.history(*await _start(call)):
-        samples = one.samples if call.holder.role is Role.OPERATOR else None
+        samples = one.samples if call.holder.role is TokenRole.OPERATOR else None
         page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
         if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
             break

@@ -8,19 +8,19 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from dense.errors import InputError
-from dense.regions.settle import Reach
-from dense.runtime.apps.readings.devices import Request
-from dense.runtime.refusals import Overloaded, UnknownStream
-from dense.web import limits, wire
+from dense.core.errors import InputError
+from dense.ingest import limits, wire
+from dense.ingest.bodies import Batch
+from dense.ingest.readings import Asking, asking, take_readings
+from dense.ingest.refusals import Overloaded, UnknownStream
+from dense.ingest.tracking_apps import Report
+from dense.node.readings.devices import Request
+from dense.presence.settle import Reach
 from dense.web.access import Access
-from dense.web.arrivals import Arrivals
-from dense.web.bodies import Batch
 from dense.web.failures import Rejection, failure_of
-from dense.web.phones import Report
-from dense.web.readings import Asking, asking, take_readings
 from dense.web.receipts import receipt, requests_for
 from dense.web.routing import FULL, Call, Routes
+from dense.web.socket_limits import SocketLimits
 
 routes = Routes()
 
@@ -49,7 +49,7 @@ async def open_socket(call: Call) -> web.StreamResponse:
         with suppress(ConnectionError):
             await socket.prepare(call.request)
             if transport := call.request.transport:
-                await _Conversation(call, stream, socket).run(Arrivals(site, transport))
+                await _Conversation(call, stream, socket).run(SocketLimits(site, transport))
     finally:
         site.sockets -= 1
     return socket
@@ -64,7 +64,7 @@ class _Conversation:
         self._unsent: dict[tuple[int, str], Asking] = {}
         self._wake = asyncio.Event()
 
-    async def run(self, arrivals: Arrivals) -> None:
+    async def run(self, arrivals: SocketLimits) -> None:
         pusher = asyncio.create_task(self._push())
         answering: set[asyncio.Task[None]] = set()
         try:

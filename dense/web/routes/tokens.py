@@ -5,20 +5,20 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from dense.errors import InputError
+from dense.core.errors import InputError
+from dense.ingest.bodies import Id
+from dense.ingest.receiver import now_us
+from dense.ingest.shapes import STRICT, checked
 from dense.web.access import Access
-from dense.web.bodies import Id
-from dense.web.inlet import now_us
 from dense.web.routing import Call, Routes
-from dense.web.shapes import STRICT, checked
-from dense.web.tokens import BadToken, Holder, Role, mint
+from dense.web.tokens import BadToken, Bearer, TokenRole, mint
 
 routes = Routes()
 
 
 @with_config(STRICT)
 class TokenHolder(TypedDict):
-    role: Annotated[Role, Field(strict=False)]
+    role: Annotated[TokenRole, Field(strict=False)]
     stream: NotRequired[Annotated[str, Field(max_length=200, description="For a gateway or a device.")]]
     id: NotRequired[Annotated[Id, Field(description="For a device.")]]
 
@@ -62,6 +62,6 @@ async def own_token(call: Call) -> dict[str, Any]:
     return {"role": call.holder.role, "stream": call.holder.stream}
 
 
-def _holder(call: Call, message: object) -> Holder:
+def _holder(call: Call, message: object) -> Bearer:
     wanted = checked(_HOLDER, message)
-    return Holder(wanted["role"], wanted.get("stream") or None, call.site.inlet.key(str(wanted.get("id", ""))))
+    return Bearer(wanted["role"], wanted.get("stream") or None, call.site.inlet.key(str(wanted.get("id", ""))))

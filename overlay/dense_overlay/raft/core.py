@@ -5,7 +5,7 @@ from enum import Enum, auto
 from random import Random
 
 from dense_overlay.raft.follower import Follower
-from dense_overlay.raft.log import Entry, Log, Position, Seats
+from dense_overlay.raft.log import Configuration, Entry, Log, Position
 from dense_overlay.raft.messages import (
     Alive,
     Append,
@@ -91,7 +91,7 @@ class Raft:
         self._append(Entry(self.term, command))
         return self.log.last
 
-    def reseat(self, seats: Seats) -> bool:
+    def reseat(self, seats: Configuration) -> bool:
         """Change at most one voter, once the previous change and an entry of this term are committed."""
         if len(set(seats.voters) ^ set(self.log.seats.voters)) > 1:
             raise ValueError("voters change one at a time")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
-class Seats(NamedTuple):
+class Configuration(NamedTuple):
     """Who holds the log. Learners receive it, but count toward no majority."""
 
     voters: tuple[str, ...] = ()
@@ -20,12 +20,12 @@ class Entry(NamedTuple):
 
     term: int
     command: bytes = b""
-    seats: Seats | None = None
+    seats: Configuration | None = None
 
     @classmethod
     def decode(cls, fields: Sequence[Any]) -> "Entry":
         term, command, seats = fields
-        return cls(term, command, seats and Seats(*seats))
+        return cls(term, command, seats and Configuration(*seats))
 
 
 class Position(NamedTuple):
@@ -33,12 +33,12 @@ class Position(NamedTuple):
 
     at: int = 0
     term: int = 0
-    seats: Seats = Seats()
+    seats: Configuration = Configuration()
 
     @classmethod
     def decode(cls, fields: Sequence[Any]) -> "Position":
         at, term, seats = fields
-        return cls(at, term, Seats(*seats))
+        return cls(at, term, Configuration(*seats))
 
     def after(self, entry: Entry) -> "Position":
         return Position(self.at + 1, entry.term, entry.seats or self.seats)
@@ -66,14 +66,14 @@ class Log:
         return self._entries[-1].term if self._entries else self.base.term, self.last
 
     @property
-    def seats(self) -> Seats:
+    def seats(self) -> Configuration:
         return self._changes[-1][1]
 
     @property
     def seats_since(self) -> int:
         return self._changes[-1][0]
 
-    def seats_at(self, index: int) -> Seats:
+    def seats_at(self, index: int) -> Configuration:
         return next(seats for since, seats in reversed(self._changes) if since <= index)
 
     def term_at(self, index: int) -> int | None:

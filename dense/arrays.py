@@ -1,8 +1,0 @@
-"""Names for the NumPy columns that everything is made of."""
-
-import numpy as np
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]

@@ -1,0 +1,60 @@
+"""A node as a process: its log, its event loop and its signals."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+import uvloop
+
+from dense.cli.console import announcing_compilation
+from dense.node.process.settings import NodeSettings
+from dense.web.serving import listening, serving
+
+log = logging.getLogger(__name__)
+
+_OPEN_FILES = 65_536
+
+
+def run_node(settings: NodeSettings) -> None:
+    """Run until SIGINT or SIGTERM. A second signal ends the process at once, which also loses nothing."""
+    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", level=logging.WARNING)
+    for name in ("dense", "dense_overlay", "dense_components"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it would quote malformed requests, tokens and all
+    sys.setswitchinterval(0.0005)  # so that the event loop soon gets the interpreter back from a working thread
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _OPEN_FILES) if most > 0 else _OPEN_FILES, most))
+    uvloop.run(_run(settings))
+
+
+async def _run(settings: NodeSettings) -> None:
+    stop, working = asyncio.Event(), False
+
+    def on_signal() -> None:
+        if stop.is_set() or not working:
+            os._exit(int(working))
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    async with listening(settings) as site:
+        peer = site.peer
+        log.info("Node %s is starting, with data in %s and the key file %s", peer.id, settings.data, site.key_file.path)
+        with announcing_compilation():
+            await asyncio.to_thread(site.node.warm_up)
+        gc.freeze()
+        gc.set_threshold(10_000)  # requests in flight are many and short-lived, and would each be scanned
+        if settings.join:
+            log.info("Joining through %s", ", ".join(settings.join))
+        async with serving(site, settings):
+            working = True
+            log.info("Node %s is ready at %s. Other nodes may --join %s", peer.id, site.url, peer.address)
+            await stop.wait()
+            log.info("Stopping")
+    log.info("Stopped")

@@ -1,0 +1,1 @@
+"""DBSCAN kept up to date as devices arrive, move and leave."""

@@ -1,0 +1,1 @@
+"""What every package builds on: fixes, units, arrays, the sphere, the codec, compiling and errors."""

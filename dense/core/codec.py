@@ -1,0 +1,96 @@
+"""Values as bytes, for links and disks: msgpack, plus NumPy arrays and the dataclasses marked `@storable`.
+
+Tuples come back as lists. A field that is added to a stored class needs a default, so that older data still opens. If
+the default is None, the field is left out while it is None, so that older nodes can read the value too.
+"""
+
+import dataclasses
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, TypeVar
+
+import msgpack
+import numpy as np
+
+T = TypeVar("T", bound=type[Any])
+
+_TAG = "\0"
+_classes: dict[str, tuple[type, dict[str, str]]] = {}  # by tag: the class, and its renamed fields by stored name
+_layouts: dict[type, tuple[str, list[tuple[str, str, bool]]]] = {}  # the tag, and (name, stored name, optional)
+_PACKAGES = {"files": "results", "fixes": "core", "regions": "node", "runtime": "node"}  # that load a prefix's classes
+
+
+def storable(tag: str, *, stored_as: Mapping[str, str] | None = None) -> Callable[[T], T]:
+    """Let a dataclass be packed under a tag such as `events.Period`, which never changes when the class moves.
+
+    `stored_as` gives the stored name of each field that has been renamed.
+    """
+
+    def register(cls: T) -> T:
+        if tag in _classes and _classes[tag][0].__module__ != cls.__module__:
+            raise TypeError(f"Two storable classes have the tag {tag}")
+        renamed = stored_as or {}
+        fields = [field for field in dataclasses.fields(cls) if field.init]
+        _classes[tag] = cls, {stored: name for name, stored in renamed.items()}
+        _layouts[cls] = tag, [(each.name, renamed.get(each.name, each.name), each.default is None) for each in fields]
+        return cls
+
+    return register
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.packb(value, default=_plain)
+    return packed
+
+
+def pack_view(value: object) -> memoryview:
+    """Like `pack`, without the last copy. For large values."""
+    packer = msgpack.Packer(default=_plain, autoreset=False)
+    packer.pack(value)
+    view: memoryview = packer.getbuffer()
+    return view
+
+
+def unpack(data: bytes) -> Any:
+    """The reverse of `pack`. Arrays are writable, since kernels are compiled for writable arrays."""
+    return msgpack.unpackb(data, object_hook=_rich, strict_map_key=False)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return {_TAG: value.dtype.str, "shape": value.shape, "data": np.ascontiguousarray(value).ravel().data.cast("B")}
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in _layouts:
+        tag, layout = _layouts[type(value)]
+        fields = {_TAG: tag}
+        for name, stored, optional in layout:
+            if (content := getattr(value, name)) is not None or not optional:
+                fields[stored] = content
+        return fields
+    raise TypeError(f"A {type(value).__name__} cannot be stored or sent. Use plain values, arrays or @storable.")
+
+
+def _rich(fields: dict[Any, Any]) -> object:
+    tag = fields.pop(_TAG, None)
+    if tag is None:
+        return fields
+    if "." in tag:
+        cls, renamed = _classes.get(tag) or _import_class(tag)
+        return cls(**({renamed.get(name, name): value for name, value in fields.items()} if renamed else fields))
+    return np.frombuffer(fields["data"], np.dtype(tag)).reshape(fields["shape"]).copy()
+
+
+def _import_class(tag: str) -> tuple[type, dict[str, str]]:
+    """Import a stored class whose module has not been used yet."""
+    prefix = tag.partition(".")[0]
+    package = f"dense.{_PACKAGES.get(prefix, prefix)}"
+    with suppress(ModuleNotFoundError):
+        for module in pkgutil.walk_packages(getattr(import_module(package), "__path__", []), f"{package}."):
+            if tag not in _classes:
+                import_module(module.name)
+    if tag not in _classes:
+        raise ValueError(f"This version of DENSE does not know the stored class {tag!r}")
+    return _classes[tag]

@@ -1,0 +1,67 @@
+"""Fixes, the reports that everything starts from, and the reasons for dropping one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.codec import storable
+
+
+class Drop(StrEnum):
+    """Why a row is not a fix. Received = accepted + the sum of these."""
+
+    MALFORMED = "malformed"
+    NO_DEVICE = "no_device"
+    NO_TIME = "no_time"
+    NO_POSITION = "no_position"
+    OUT_OF_RANGE = "out_of_range"
+    ZERO_POSITION = "zero_position"
+    FILTERED = "filtered"
+    FUTURE = "future"
+    WEEK_ROLLOVER = "week_rollover"
+
+
+@storable("fixes.Fixes")
+@dataclass(frozen=True, eq=False)
+class Fixes(Columns):
+    """A batch of fixes. Of two fixes of one device, the greater has the greater (time, lat, lon)."""
+
+    device: Ints  # an opaque key: a number given by the file reader, or a live node's salted hash
+    time_us: Ints  # since the Unix epoch
+    lat: Floats
+    lon: Floats
+    speed: NDArray[np.float32]  # m/s; NaN if unknown
+    battery: NDArray[np.float32]  # 0 to 1; NaN if unknown
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        device: ArrayLike = (),
+        time_us: ArrayLike = (),
+        lat: ArrayLike = (),
+        lon: ArrayLike = (),
+        speed: ArrayLike | None = None,
+        battery: ArrayLike | None = None,
+    ) -> "Fixes":
+        """Build a batch from anything array-like. With no arguments, it is empty."""
+        keys = np.asarray(device, np.int64)
+
+        def optional(column: ArrayLike | None) -> NDArray[np.float32]:
+            return np.full(len(keys), np.nan, np.float32) if column is None else np.asarray(column, np.float32)
+
+        position = np.asarray(lat, np.float64), np.asarray(lon, np.float64)
+        return cls(keys, np.asarray(time_us, np.int64), *position, optional(speed), optional(battery))
+
+
+def bad_positions(lat: Floats, lon: Floats) -> dict[Drop, Bools]:
+    """Which positions must be dropped, by reason. No position has two reasons."""
+    missing = np.isnan(lat) | np.isnan(lon)
+    return {
+        Drop.NO_POSITION: missing,
+        Drop.OUT_OF_RANGE: ~missing & ((np.abs(lat) > 90) | (np.abs(lon) > 180)),
+        Drop.ZERO_POSITION: (lat == 0) & (lon == 0),
+    }

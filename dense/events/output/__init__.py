@@ -1,0 +1,1 @@
+"""Events as people and other programs receive them."""

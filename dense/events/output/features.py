@@ -1,0 +1,82 @@
+"""Events as GeoJSON features, and in plain words."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dense.core.arrays import Floats, Ints
+from dense.core.units import SECOND_US
+from dense.events.chronicle import Events
+from dense.events.output.geometry import geometries
+from dense.events.published import NO_EVENT, Kind, event_name
+
+
+def features(events: Events) -> list[dict[str, Any]]:
+    """One feature per event, in order, ready for `json.dumps`."""
+    properties = {
+        "id": _names(events.event),
+        "kind": [Kind(kind).name.lower() for kind in events.kind.tolist()],
+        "start": _times(events.start_us),
+        "peak": _times(events.peak_us),
+        "end": _times(events.end_us),
+        "peak_size": events.peak_size.tolist(),
+        "expected": _numbers(events.expected, 1),
+        "lat": _numbers(events.lat, 7),
+        "lon": _numbers(events.lon, 7),
+        "score": _numbers(events.score, 2),
+        "area_m2": _numbers(events.area_m2, 1),
+        "peak_density": _numbers(events.peak_density, 3),
+        "median_fix_age_s": _numbers(events.median_fix_age_s, 1),
+        "merged_into": _names(events.merged_into),
+        "split_from": _names(events.split_from),
+        "description": describe(events),
+    }
+    rows = [dict(zip(properties, values, strict=True)) for values in zip(*properties.values(), strict=True)]
+    return [
+        {"type": "Feature", "id": row["id"], "geometry": geometry, "properties": row}
+        for row, geometry in zip(rows, geometries(events.outline), strict=True)
+    ]
+
+
+def describe(events: Events) -> list[str]:
+    """Each event's size at its peak against what was expected, as a sentence."""
+    columns = events.kind, events.peak_size, events.expected, events.history_needed_us
+    return [_sentence(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def history_note(history_needed_us: int) -> str:
+    """What it takes to know events' kinds. Empty if nothing is needed."""
+    if history_needed_us <= 0:
+        return ""
+    return f"Telling unusual from routine needs {_more_hours(history_needed_us)} of history, or a saved routine."
+
+
+def _more_hours(us: int) -> str:
+    hours = math.ceil(us / (3600 * SECOND_US))
+    return f"{hours} more hour{'s' * (hours != 1)}"
+
+
+def _sentence(kind: int, size: int, expected: float, history_needed_us: int) -> str:
+    seen = f"{size:,} device{'s' * (size != 1)}"
+    if kind == Kind.UNKNOWN:
+        why = f": the routine needed {_more_hours(history_needed_us)} of history" if history_needed_us else ""
+        return f"{seen}, scored against the surroundings{why}."
+    if math.isnan(expected):
+        return f"{seen} at its peak, before the routine was known."
+    usual = "at most 1 is usual" if expected < 1.5 else f"about {expected:,.0f} are usual"
+    chance = ", which is within normal variation" if kind == Kind.ROUTINE and size >= 2 * expected else ""
+    return f"{seen} where {usual} at this time of day{chance}."
+
+
+def _names(events: Ints) -> list[Any]:
+    return [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
+
+
+def _numbers(values: Floats, digits: int) -> list[Any]:
+    return [None if math.isnan(value) else value for value in values.round(digits).tolist()]
+
+
+def _times(us: Ints) -> list[Any]:
+    whole, fine = (np.datetime_as_string(us.astype("datetime64[us]"), unit, "UTC") for unit in ("s", "us"))
+    return list(np.where(us % SECOND_US == 0, whole, fine).tolist())

@@ -1,0 +1,79 @@
+"""What one period publishes. Files, the report, the dashboard and notifications are all made from these."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.core.arrays import Columns, Floats, Ints
+from dense.core.codec import storable
+
+NO_EVENT = -1
+ID_BITS = 52
+
+
+class Kind(IntEnum):
+    UNKNOWN = 0
+    ROUTINE = 1
+    UNUSUAL = 2
+
+
+def event_name(event: int) -> str:
+    """An event's id as users see it. The letters keep a spreadsheet from reading it as a number."""
+    return f"ev{event:013x}"
+
+
+@storable("events.Clusters")
+@dataclass(frozen=True, eq=False)
+class Clusters(Columns):
+    """Every density cluster of a period. A cluster's number is its row."""
+
+    event: Ints  # NO_EVENT in an ignored zone
+    size: Ints
+    lat: Floats
+    lon: Floats
+
+
+@storable("events.Sightings")
+@dataclass(frozen=True, eq=False)
+class Sightings(Columns):
+    """Every event seen in a period, one row each, by rising id. A cluster's size includes any surge inside it."""
+
+    event: Ints  # 52 bits
+    kind: NDArray[np.int8]
+    start_us: Ints  # the end of the event's first period
+    size: Ints
+    expected: Floats  # the size that the routine predicts; NaN with too little history
+    score: Floats
+    lat: Floats
+    lon: Floats
+    area_m2: Floats
+    median_fix_age_s: Floats
+    outline: Floats  # (rows, corners, 2): a convex ring of (lat, lon), anticlockwise; corners may repeat
+
+
+@storable("events.Period")
+@dataclass(frozen=True, eq=False)
+class Period:
+    end_us: int
+    online: int  # devices present
+    partial: bool  # a region was missing, so no event ended and the routine learnt nothing
+    clusters: Clusters
+    sightings: Sightings
+    ended: Ints  # events that will not be seen again
+    merges: Ints  # (rows, 2): an event, and the one that absorbed it
+    splits: Ints  # (rows, 2): a new event, and the one that it left
+    history_needed_us: int = 0  # how much more history the routine needs before kinds are known
+
+
+@storable("events.Samples")
+@dataclass(frozen=True, eq=False)
+class Samples(Columns):
+    """A period's representatives."""
+
+    event: Ints
+    device: Ints
+    weight: Floats
+    lat: Floats
+    lon: Floats

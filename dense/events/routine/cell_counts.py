@@ -1,0 +1,120 @@
+"""Devices counted by cell, across regions. A cell belongs to the region that owns its centre."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.codec import storable
+from dense.core.compiled import kernel
+from dense.events.grid import SphereGrid, find
+from dense.events.routine.surges import CandidateBlocks
+from dense.events.tracking.pieces import add_up
+from dense.regions.exchange import Region
+
+
+@storable("events.Counts")
+@dataclass(frozen=True, eq=False)
+class CellCounts(Columns):
+    """Occupied cells, in order."""
+
+    cell: Ints
+    devices: Ints
+    strays: Ints  # those in no cluster
+
+
+@storable("events.Verdicts")
+@dataclass(frozen=True, eq=False)
+class Verdicts(Columns):
+    """What the owner of each cell makes of the block around it, in order."""
+
+    cell: Ints
+    devices: Ints
+    expected: Floats
+    tolerated: Floats  # what is expected, with every allowance
+    score: Floats
+
+
+Table = TypeVar("Table", Verdicts, CandidateBlocks)
+
+
+@dataclass(frozen=True, eq=False)
+class Devices(Columns):
+    """A region's own."""
+
+    lat: Floats
+    lon: Floats
+    label: Ints
+    ignored: Bools
+
+
+def count(grid: SphereGrid, devices: Devices) -> tuple[CellCounts, Ints]:
+    """The counts, which leave out the ignored devices, and each device's row in them."""
+    cells = grid.cells(lat=devices.lat, lon=devices.lon)
+    order, rows, table = np.argsort(cells), np.empty(len(cells), np.int64), np.zeros((3, len(cells)), np.int64)
+    found = _count_runs(cells, order, devices.label, devices.ignored, rows, table)
+    return CellCounts(*table[:, :found].copy()), rows
+
+
+@kernel
+def _count_runs(cells: Ints, order: Ints, labels: Ints, ignored: Bools, rows: Ints, table: Ints) -> int:
+    row, last = -1, -1
+    for device in order:
+        row += cells[device] != last
+        table[0, row] = last = cells[device]
+        table[1, row] += not ignored[device]
+        table[2, row] += (labels[device] < 0) & (not ignored[device])
+        rows[device] = row
+    return row + 1
+
+
+def halos(region: Region, grid: SphereGrid, counts: CellCounts, steps: int) -> dict[int, CellCounts]:
+    """For each region, this one included, the counts that windows about its cells may hold."""
+    if region.plan.sole_owner == region.index:
+        return {region.index: counts}
+    lat, lon = grid.centres(counts.cell)
+    near = region.border(lat=lat, lon=lon, reach_m=grid.reach_m(steps))
+    return {region.index: counts, **{other: counts.take(rows) for other, rows in near.items()}}
+
+
+def total(parts: list[CellCounts]) -> CellCounts:
+    if len(parts) == 1:
+        return parts[0]
+    counts = CellCounts.concat(parts)
+    cells, rows = np.unique(counts.cell, return_inverse=True)
+    return CellCounts(cells, add_up(rows, counts.devices, len(cells)), add_up(rows, counts.strays, len(cells)))
+
+
+def owned(region: Region, grid: SphereGrid, cells: Ints) -> Bools | slice:
+    if region.plan.sole_owner == region.index:
+        return slice(None)
+    lat, lon = grid.centres(cells)
+    mine: Bools = region.plan.owner(lat=lat, lon=lon) == region.index
+    return mine
+
+
+def replies(verdicts: Verdicts, asked: dict[int, CellCounts]) -> dict[int, Verdicts]:
+    """For each region that sent counts, the verdicts on those cells."""
+    if len(asked) == 1:
+        return dict.fromkeys(asked, verdicts)
+    rows = {other: find(verdicts.cell, counts.cell) for other, counts in asked.items()}
+    return {other: verdicts.take(found[found >= 0]) for other, found in rows.items()}
+
+
+def collate(parts: Iterable[Table]) -> Table:
+    """Tables by cell from several owners, as one in order."""
+    tables = list(parts)
+    table = type(tables[0]).concat(tables)
+    return table if len(tables) == 1 else table.take(np.argsort(table.cell))
+
+
+def align(verdicts: Verdicts, cells: Ints) -> Verdicts:
+    """A verdict for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
+    if len(verdicts) == len(cells) and (verdicts.cell == cells).all():
+        return verdicts
+    rows = find(cells, verdicts.cell)
+    devices, numbers = np.ones(len(cells) + 1, np.int64), np.zeros((3, len(cells) + 1))
+    devices[rows], numbers[:, rows] = verdicts.devices, (verdicts.expected, verdicts.tolerated, verdicts.score)
+    return Verdicts(cells, devices[:-1], *numbers[:, :-1])

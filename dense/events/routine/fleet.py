@@ -1,0 +1,153 @@
+"""The part of the routine that is not tied to a place: how many devices are online at each time of day.
+
+A place's routine is a share of the fleet. The coordinator keeps the fleet's sums, and each period turns them into an
+`RoutineWeights`: the weights with which every region reads and teaches its places' sums.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dense.core.arrays import Floats
+from dense.core.codec import storable
+from dense.core.units import SECOND_US
+from dense.events.settings import Tracking
+
+HOUR_US = 3600 * SECOND_US
+DAY_US = 24 * HOUR_US
+HISTORY_US = 2 * DAY_US  # one day to learn the routine, and one to learn how far days stray from it
+SLOTS = 48  # each hour of a weekday, then of a weekend day
+FADE = 0.9  # per day of history
+MOST_PLACES = 1_000_000
+
+_READ_HOURS = 1.5
+_ALL_DAY_HOURS = 0.3  # the weight of the all-day mean, which carries an hour that was never seen
+_ENOUGH_DAYS = 1.9  # reached on the third day of a kind
+_OTHER_DAYS = 0.02  # the weight that the other kind of day keeps after that
+_OUTAGE = 0.85  # of the usual devices online
+_OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
+_ADMISSION = 0.4  # of min_points
+_HOURS = np.arange(24)
+_AN_HOUR_OFF = [(np.arange(SLOTS) + turn) % SLOTS for turn in (-1, 1)]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@storable("events.Outlook")
+@dataclass(frozen=True, eq=False)
+class RoutineWeights:
+    end_us: int
+    known: bool  # there is enough history to tell kinds
+    settled: bool  # there is a day of history, so straying from it means something
+    familiar: bool  # this kind of day has been seen enough at this hour
+    read: Floats  # per slot, and then for the all-day sum: the weights that give a place's expected devices
+    nearby: Floats  # the same for an hour earlier and an hour later, in two rows
+    cover: float  # at least 1: the factor that undoes a shortfall in devices online
+    elapsed_us: int  # since the places last remembered a period
+    remember: bool  # update the memory of the last few hours
+    teach: Floats  # per slot: the hours to add; all zero if this period teaches nothing
+    fade: bool
+    prune: bool
+    admission: int  # a block is remembered once it holds this many devices
+    threshold: float = 0.0
+    warm: float = 0.0
+
+
+@storable("events.Fleet")
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # taught, per slot
+    device_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))
+    hours_ever: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # these do not fade
+    short_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # in a row with too few devices online
+    history_us: int = 0
+    last_us: int = 0  # the last period remembered
+    crowding: int = 1  # multiplies the admission level, to keep within MOST_PLACES
+
+    @property
+    def history_needed_us(self) -> int:
+        return max(HISTORY_US - self.history_us, 0)
+
+
+def look_ahead(
+    fleet: Fleet, settings: Tracking, *, end_us: int, online: int, places: int, partial: bool
+) -> tuple[Fleet, RoutineWeights]:
+    """The fleet after this period, and the period's outlook, which rests on earlier periods only.
+
+    A period that is partial, or too empty to hold a cluster, changes nothing.
+    """
+    remember = not partial and online >= settings.min_points
+    elapsed_us = end_us - fleet.last_us if fleet.history_us else settings.period_us
+    if elapsed_us <= 0:  # a saved routine, on an earlier trace
+        elapsed_us = DAY_US
+    history_us = fleet.history_us + min(elapsed_us, DAY_US) * remember
+    fade = history_us // DAY_US > fleet.history_us // DAY_US
+    crowded = remember and places > MOST_PLACES
+    crowding = fleet.crowding * 2 if crowded else max(fleet.crowding >> (fade and places < MOST_PLACES // 4), 1)
+    if fade:
+        fleet = replace(fleet, hours=fleet.hours * FADE, device_hours=fleet.device_hours * FADE)
+    apart, today = _slots(end_us - settings.period_us // 2, settings.tz)
+    near = np.maximum(1 - apart / _READ_HOURS, 0)
+    familiar = (near * today * fleet.hours_ever).sum() >= _ENOUGH_DAYS * _READ_HOURS
+    kinds = np.where(today, 1, _OTHER_DAYS if familiar else 1)
+    shares, usual = _shares(fleet, near * kinds, online)
+    hours_off = (_shares(fleet, near[turn] * kinds, online) for turn in _AN_HOUR_OFF)
+    nearby = np.array([other_shares * other_usual for other_shares, other_usual in hours_off])
+    hours = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
+    teach, short_hours = _unless_outage(fleet, hours, online, _usual(fleet, near * today, online))
+    outlook = RoutineWeights(
+        end_us=end_us,
+        known=history_us >= HISTORY_US,
+        settled=history_us > DAY_US,
+        familiar=bool(familiar),
+        read=shares * online,
+        nearby=nearby * max(online / max(usual, 1), 1),
+        cover=max(usual / max(online, 1), 1.0),
+        elapsed_us=elapsed_us,
+        remember=remember,
+        teach=teach,
+        fade=fade,
+        prune=fade or crowded,
+        admission=max(math.ceil(_ADMISSION * settings.min_points), 2) * crowding,
+    )
+    return Fleet(
+        hours=fleet.hours + teach,
+        device_hours=fleet.device_hours + teach * online,
+        hours_ever=fleet.hours_ever + teach,
+        short_hours=short_hours,
+        history_us=history_us,
+        last_us=end_us if remember else fleet.last_us,
+        crowding=crowding,
+    ), outlook
+
+
+def _unless_outage(fleet: Fleet, hours: Floats, online: int, usual: float) -> tuple[Floats, Floats]:
+    """The hours to teach, and the new `short_hours`. Too few devices teach nothing, until that is the new normal."""
+    if online >= _OUTAGE * usual - math.sqrt(usual):
+        return hours, np.where(hours > 0, 0, fleet.short_hours)
+    short_hours = fleet.short_hours + hours
+    return hours * (short_hours[np.argmax(hours)] > _OUTAGE_DAYS), short_hours
+
+
+def _slots(time_us: int, tz: str) -> tuple[Floats, Floats]:
+    """How many hours each slot is from the local time, and 1 for the slots of today's kind of day."""
+    within_calendar_us = min(max(time_us, -700_000 * DAY_US), 2_900_000 * DAY_US)
+    local = (_EPOCH + timedelta(microseconds=within_calendar_us)).astimezone(ZoneInfo(tz))
+    apart = np.abs((_HOURS - (local.hour + local.minute / 60) + 12) % 24 - 12)
+    weekend = float(local.weekday() >= 5)
+    return np.concatenate([apart, apart]), np.array([1 - weekend, weekend]).repeat(24)
+
+
+def _usual(fleet: Fleet, weights: Floats, online: int) -> float:
+    hours = (weights * fleet.hours).sum()
+    return float((weights * fleet.device_hours).sum() / hours) if hours > 0 else float(online)
+
+
+def _shares(fleet: Fleet, weights: Floats, online: int) -> tuple[Floats, float]:
+    """The weights that give a place's usual share of the fleet, and how many devices are usually online."""
+    usual, all_day = _usual(fleet, weights, online), fleet.device_hours.sum()
+    prior = _ALL_DAY_HOURS * max(usual, 1)
+    read = np.append(weights, prior / all_day if all_day > 0 else 0.0)
+    return read / ((weights * fleet.device_hours).sum() + prior), usual

@@ -1,0 +1,1 @@
+"""Following gatherings from one period to the next."""

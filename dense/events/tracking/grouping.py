@@ -1,0 +1,108 @@
+"""Which pieces make up which gathering.
+
+A surge that accounts for a whole cluster is one gathering with it. A surge inside a cluster that would be there
+anyway is a gathering of its own, beside that cluster's.
+
+Tables by cluster or by surge have one row more, at -1, for the pieces that have none.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.core.arrays import Bools, Floats, Ints
+from dense.events.grid import distinct
+from dense.events.settings import Tracking
+from dense.events.significance import excess_score
+from dense.events.tracking.pieces import IGNORED, NO_SURGE, ONE_DEVICE, Pieces, add_up
+
+_SWAMPED = 4  # a surge that multiplies a cluster by this accounts for it
+_STRANGE = 2.5  # a cluster this many times what is tolerated may be a surge as a whole
+_SMALL_PART = 3  # a crush holds at most one in so many of its cluster
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Which gathering each cluster and piece is part of, or -1. Plain clusters come before surges."""
+
+    of_cluster: Ints
+    by_cluster: Ints  # for each piece, its cluster's gathering
+    by_surge: Ints  # for each piece, its surge's gathering, unless that is its cluster's too
+    scores: Floats  # of the gatherings that are surges
+    count: int
+
+    @property
+    def of_piece(self) -> Ints:
+        return np.where(self.by_surge >= 0, self.by_surge, self.by_cluster)
+
+
+def group(pieces: Pieces, scores: Floats, settings: Tracking, *, threshold: float | None) -> Grouping:
+    """`scores` are the surges'. With no `threshold` there is no routine yet, and the surges are crushes."""
+    label, surge, heeded = pieces.label, np.maximum(pieces.surge, -1), pieces.surge != IGNORED
+    rows, min_points = int(label.max(initial=-1)) + 2, settings.min_points
+    size = add_up(label, pieces.size * heeded, rows)
+    stands = size >= np.minimum(add_up(label, pieces.size, rows), min_points)
+    stands[-1] = False
+    cause = np.full(rows, -1)
+    if threshold is not None:
+        if len(scores):
+            cause = _causes(pieces, surge, size, min_points)
+        strange, strangeness = _strange(pieces, stands & (cause < 0), threshold)
+        cause[strange], scores = len(scores) + np.arange(len(strange)), np.concatenate([scores, strangeness])
+    if len(scores):
+        surge = _crushes(pieces, surge, size) if threshold is None else _absorb(pieces, surge, cause)
+        enough = add_up(surge, pieces.size, len(scores) + 1) >= (
+            settings.least_crush if threshold is None else min_points
+        )
+        enough[cause] = True
+        surge = np.where(enough[surge], surge, -1)
+    plain, kept = stands & (cause < 0), distinct(surge[surge >= 0])
+    plains, of_surge = np.count_nonzero(plain), np.full(len(scores) + 1, -1)
+    of_surge[kept] = plains + np.arange(len(kept))
+    of_cluster = np.where(plain, plain.cumsum() - 1, np.where(stands, of_surge[cause], -1))
+    by_cluster = np.where(heeded, of_cluster[label], -1)
+    by_surge = np.where(of_surge[surge] == by_cluster, -1, of_surge[surge])
+    return Grouping(of_cluster[:-1], by_cluster, by_surge, scores[kept], int(plains) + len(kept))
+
+
+def _overlaps(pieces: Pieces, surge: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each cluster and surge that share devices, and how many."""
+    inside = (pieces.label >= 0) & (surge >= 0)
+    pairs, pair = np.unique(pieces.label[inside] << 32 | surge[inside], return_inverse=True)
+    return pairs >> 32, pairs & 0xFFFFFFFF, add_up(pair, pieces.size[inside], len(pairs))
+
+
+def _causes(pieces: Pieces, surge: Ints, size: Ints, min_points: int) -> Ints:
+    """The surge that accounts for each cluster: surges cover half of it, and without them little would be left."""
+    hosts, guests, shared = _overlaps(pieces, surge)
+    excess = add_up(pieces.label, (pieces.size * ONE_DEVICE - pieces.expected) * (surge >= 0), len(size))
+    expected = add_up(pieces.label, pieces.expected * (pieces.surge != IGNORED), len(size))
+    rest = np.minimum(size * ONE_DEVICE - excess, 2 * expected) // ONE_DEVICE
+    cause, by_share = np.full(len(size), -1), np.argsort(shared, kind="stable")
+    cause[hosts[by_share]] = guests[by_share]
+    cause[(rest >= np.maximum(min_points, size // _SWAMPED)) | (2 * add_up(hosts, shared, len(size)) < size)] = -1
+    return cause
+
+
+def _strange(pieces: Pieces, candidates: Bools, threshold: float) -> tuple[Ints, Floats]:
+    """The clusters that are far too large for their place even outside any surge, as a thin, wide crowd is."""
+    calm = (pieces.surge == NO_SURGE) & candidates[pieces.label]
+    size = add_up(pieces.label, pieces.size * calm, len(candidates))
+    tolerated = add_up(pieces.label, pieces.tolerated * calm, len(candidates)) / ONE_DEVICE
+    (large,) = ((size > _STRANGE * tolerated) & (tolerated > 0)).nonzero()
+    score = excess_score(size[large], tolerated[large])
+    return large[score >= threshold], score[score >= threshold]
+
+
+def _absorb(pieces: Pieces, surge: Ints, cause: Ints) -> Ints:
+    """Each piece's surge, when one that accounts for clusters takes all of them, and no stray devices."""
+    causing = np.zeros(max(surge.max(initial=-1), cause.max()) + 2, np.bool_)
+    causing[cause] = True
+    dropped = ((pieces.label < 0) & causing[surge]) | (pieces.surge == IGNORED)
+    return np.where(dropped, -1, np.where(cause[pieces.label] >= 0, cause[pieces.label], surge))
+
+
+def _crushes(pieces: Pieces, surge: Ints, size: Ints) -> Ints:
+    """Each piece's surge, when a surge counts only as a small part of a cluster."""
+    hosts, guests, shared = _overlaps(pieces, surge)
+    return np.where(np.isin(surge, guests[_SMALL_PART * shared > size[hosts]]) | (pieces.label < 0), -1, surge)

@@ -1,0 +1,152 @@
+"""What a region tells the coordinator of its devices: one summary per piece of a cluster or surge.
+
+A piece is the devices of one region that share a cluster and a surge. Every column merges exactly, so the result does
+not depend on where the borders run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense.core.arrays import Columns, Floats, Ints
+from dense.core.codec import storable
+from dense.core.fixes import Fixes
+from dense.core.sphere import vector_sums
+from dense.core.units import SECOND_US
+from dense.events.grid import firsts_of
+from dense.events.tracking.outline import extreme_points
+
+NO_SURGE = -1
+IGNORED = -2  # in place of a surge: the device is in an ignored zone
+ONE_DEVICE = 1 << 20  # expected devices are summed in fixed point
+VALUE_BITS = 37
+
+_VALUE_MASK = (1 << VALUE_BITS) - 1
+_AGE_SHIFT = 17  # keeps 7 significant bits of a float32: whole seconds up to 128, and within 0.8% beyond
+
+
+def add_up(groups: Ints, values: Ints, count: int) -> Ints:
+    """Each group's sum of rows."""
+    sums = np.zeros((count, *values.shape[1:]), np.int64)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+@storable("events.Histograms")
+@dataclass(frozen=True, eq=False)
+class Histograms(Columns):
+    """How often each group holds each value, as a sparse table."""
+
+    key: Ints  # the group, then VALUE_BITS of value
+    count: Ints
+
+    @classmethod
+    def of(cls, groups: Ints, values: Ints) -> "Histograms":
+        return cls(*np.unique(groups << VALUE_BITS | values, return_counts=True))
+
+    @property
+    def group(self) -> Ints:
+        return self.key >> VALUE_BITS
+
+    @property
+    def value(self) -> Ints:
+        return self.key & _VALUE_MASK
+
+    def regroup(self, *maps: Ints) -> "Histograms":
+        """Add each group to the one that each map names for it, unless that is negative. The result is sorted."""
+        group, value, maps = self.group, self.value, tuple(to for to in maps if to.max(initial=-1) >= 0) or maps[:1]
+        keys = np.concatenate([to[group] << VALUE_BITS | value for to in maps])
+        kept = np.flatnonzero(keys >= 0)
+        kept = kept[np.argsort(keys[kept], kind="stable")]
+        keys = keys[kept]
+        firsts = firsts_of(keys)
+        return Histograms(keys[firsts], np.add.reduceat(self.count.take(kept, mode="wrap"), firsts))
+
+
+@storable("events.Pieces")
+@dataclass(frozen=True, eq=False)
+class Pieces(Columns):
+    label: Ints
+    surge: Ints
+    size: Ints
+    vectors: Ints  # (rows, 3): the sum of unit vectors
+    expected: Ints  # in units of ONE_DEVICE
+    tolerated: Ints
+    score: Floats  # of the highest cell
+    extremes: Floats
+
+
+@storable("events.Account")
+@dataclass(frozen=True, eq=False)
+class RegionSummary:
+    """All that a region, or the whole map, has to say of a period's gatherings."""
+
+    online: int
+    pieces: Pieces
+    ages: Histograms  # by piece
+    votes: Histograms  # by piece: the tags of the events that its devices come from
+
+    @classmethod
+    def join(cls, accounts: Sequence["RegionSummary"]) -> "RegionSummary":
+        """The pieces keep their order."""
+        if len(accounts) == 1:
+            return accounts[0]
+        starts = np.cumsum([0] + [len(account.pieces) for account in accounts[:-1]]) << VALUE_BITS
+
+        def shifted(tables: list[Histograms]) -> Histograms:
+            return Histograms.concat([Histograms(t.key + at, t.count) for t, at in zip(tables, starts, strict=True)])
+
+        return cls(
+            sum(account.online for account in accounts),
+            Pieces.concat([account.pieces for account in accounts]),
+            shifted([account.ages for account in accounts]),
+            shifted([account.votes for account in accounts]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Members(Columns):
+    """A region's devices that are in a cluster or a surge."""
+
+    row: Ints  # among those present
+    label: Ints
+    surge: Ints
+    tag: Ints  # of the event that the device comes from, or -1
+    expected: Ints  # its share of the devices expected around it, in units of ONE_DEVICE
+    tolerated: Ints
+    score: Floats  # of its cell
+
+
+def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
+    """A region's account, and each member's piece in it."""
+    keys, piece, size = np.unique(
+        members.label << 32 | (members.surge - IGNORED), return_inverse=True, return_counts=True
+    )
+    count, lat, lon = len(keys), present.lat[members.row], present.lon[members.row]
+    score = np.zeros(count)
+    np.maximum.at(score, piece, members.score)
+    pieces = Pieces(
+        label=keys >> 32,
+        surge=(keys & 0xFFFFFFFF) + IGNORED,
+        size=size,
+        vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
+        expected=add_up(piece, members.expected, count),
+        tolerated=add_up(piece, members.tolerated, count),
+        score=score,
+        extremes=extreme_points(lat=lat, lon=lon, groups=piece, count=count),
+    )
+    age_s = (np.maximum(end_us - present.time_us[members.row], 0) / SECOND_US).astype(np.float32)
+    age_bins = (age_s.view(np.int32) + (1 << _AGE_SHIFT - 1)) >> _AGE_SHIFT
+    voters = np.flatnonzero(members.tag >= 0)
+    votes = Histograms.of(piece[voters], members.tag[voters])
+    return RegionSummary(len(present), pieces, Histograms.of(piece, age_bins.astype(np.int64)), votes), piece
+
+
+def median_ages_s(ages: Histograms, sizes: Ints) -> Floats:
+    """Each group's median, from sorted histograms."""
+    before = np.cumsum(sizes) - sizes
+    middles = np.searchsorted(np.cumsum(ages.count), [before + (sizes - 1) // 2, before + sizes // 2], side="right")
+    lower, upper = ((ages.key[middles] & _VALUE_MASK) << _AGE_SHIFT).astype(np.int32).view(np.float32)
+    medians: Floats = (lower.astype(np.float64) + upper) / 2
+    return medians

@@ -1,1 +1,0 @@
-"""Reading traces as people save them, and writing results."""

@@ -1,0 +1,1 @@
+"""Reading what devices send, whether over HTTP, MQTT, Kafka or GTFS-realtime."""

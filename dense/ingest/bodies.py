@@ -1,0 +1,214 @@
+"""The fixes in a message of our own API. A wrong shape refuses the message; a bad value drops only its row."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, TypeGuard, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
+from dense.core.fixes import Drop, Fixes
+from dense.core.units import SECOND_US
+from dense.ingest import limits
+from dense.ingest.device_keys import DeviceKeys, anonymous_keys
+from dense.ingest.shapes import STRICT, checked
+from dense.ingest.tracking_apps import Report, epoch_us
+from dense.ingest.wire import PACKED
+
+T = TypeVar("T")
+
+NO_TIME = np.iinfo(np.int64).min
+_LAST_S = 253_402_300_799  # the end of the year 9999
+
+Id = Annotated[str, Field(max_length=limits.ID_CHARS)] | int
+Column = Annotated[list[T | None], Field(max_length=limits.BATCH_FIXES, fail_fast=True)]
+
+
+@with_config(STRICT)
+class Fix(TypedDict, total=False):
+    """One fix."""
+
+    id: Annotated[Id | None, Field(description="Leave out with a device's token, or for an anonymous point.")]
+    time: Annotated[float | str | None, Field(description="Unix seconds, or ISO 8601 with a zone. Now, if left out.")]
+    lat: float | None
+    lon: float | None
+    speed: Annotated[float | None, Field(description="m/s")]
+    accuracy: Annotated[float | None, Field(description="Metres. Not used.")]
+    battery: Annotated[float | None, Field(description="0 to 1")]
+    heartbeat: Annotated[bool, Field(description="The device is still where it last was; give no position.")]
+
+
+class FixColumns(BaseModel):
+    """Many fixes, as equally long columns. In msgpack, any column but `id` may be a packed little-endian array."""
+
+    model_config = STRICT
+
+    id: Column[Id] | None = Field(None, description="One per fix or, with `index`, one per distinct device.")
+    index: bytes | Column[int] | None = Field(None, description="Each fix's place in `id`. Packed: uint32.")
+    time: bytes | Column[float | str] | None = Field(None, description="As for one fix. Packed: float64.")
+    time_us: bytes | Column[int] | None = Field(None, description="Unix microseconds, instead. Packed: int64.")
+    lat: bytes | Column[float] = Field(description="Packed: float64.")
+    lon: bytes | Column[float] = Field(description="Packed: float64.")
+    speed: bytes | Column[float] | None = Field(None, description="m/s. Packed: float32.")
+    accuracy: bytes | Column[float] | None = Field(None, description="Metres. Not used. Packed: float32.")
+    battery: bytes | Column[float] | None = Field(None, description="0 to 1. Packed: float32.")
+    heartbeat: bytes | Column[bool] | None = Field(None, description="As for one fix. Packed: uint8.")
+    dropped: dict[Annotated[Drop, Field(strict=False)], Annotated[int, Field(ge=0, le=10**12)]] = Field(
+        {}, description="Rows that the sender itself rejected, by reason, to be counted with the rest."
+    )
+
+
+_FIX = TypeAdapter(Fix)
+_ROWS = TypeAdapter(Annotated[list[Fix], Field(max_length=limits.BATCH_FIXES, fail_fast=True)])
+_COLUMNS = TypeAdapter(FixColumns)
+
+
+@dataclass(frozen=True)
+class Batch:
+    fixes: Fixes
+    heartbeats: Fixes | None
+    dropped: dict[str, int]
+    ids: list[str]  # as the message gave them, so that the reply can name a device
+    keys: Ints  # of `ids`
+
+
+def is_one_fix(message: object) -> TypeGuard[dict[str, Any]]:
+    return isinstance(message, dict) and not isinstance(message.get("lat"), (list, bytes))
+
+
+def read_fix(message: object, *, now_us: int) -> Report | Drop:
+    fix = checked(_FIX, message)
+    time_us = _time_us(fix["time"]) if "time" in fix else now_us
+    if time_us == NO_TIME:
+        return Drop.NO_TIME
+    lat, lon = fix.get("lat"), fix.get("lon")
+    if (lat is None or lon is None) and not (fix.get("heartbeat") and lat is lon):
+        return Drop.NO_POSITION
+    name, speed, battery = fix.get("id"), fix.get("speed"), fix.get("battery")
+    return Report(
+        None if name is None else str(name),
+        time_us,
+        lat,
+        lon,
+        speed if speed is not None and 0 <= speed <= 1e6 else math.nan,
+        battery if battery is not None and 0 <= battery <= 1 else math.nan,
+    )
+
+
+def _time_us(time: float | str | None) -> int:
+    """`NO_TIME` for one that is missing, unreadable, ambiguous for want of a zone, or outside the calendar."""
+    if isinstance(time, str):
+        try:
+            moment = datetime.fromisoformat(time)
+        except ValueError:
+            return NO_TIME
+        return epoch_us(moment) if moment.tzinfo else NO_TIME
+    return round(time * SECOND_US) if time is not None and abs(time) <= _LAST_S else NO_TIME
+
+
+def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | None = None) -> Batch:
+    """Read a list of fixes, or columns. Fixes with no `id` at all belong to `device` if given, else are anonymous."""
+    columns = _transposed(checked(_ROWS, message), now_us) if isinstance(message, list) else checked(_COLUMNS, message)
+    lat = _array(columns, "lat", None)
+    count = len(lat)
+    lon, time_us = _array(columns, "lon", count), _times(columns, count, now_us)
+    beating = np.zeros(count, bool) if columns.heartbeat is None else _array(columns, "heartbeat", count) != 0
+
+    ids = _as_text(columns.id or [])
+    id_keys = keys.many(ids)
+    if columns.id is not None:
+        devices = _per_fix(id_keys, columns, count)
+        nameless = devices == keys.one("")
+    elif device is not None:
+        devices, nameless = np.full(count, device), np.zeros(count, bool)
+    elif columns.time is None and columns.time_us is None:
+        raise InputError("Give each fix an id. Anonymous points need a time instead, so that a repeat is recognised.")
+    else:
+        devices, nameless = anonymous_keys(time_us=time_us, lat=lat, lon=lon), beating
+
+    fixes = Fixes(devices, time_us, lat, lon, *(_bounded(columns, name, count) for name in ("speed", "battery")))
+    timeless = ~nameless & ((time_us > _LAST_S * SECOND_US) | (time_us < -_LAST_S * SECOND_US))
+    dropped = Counter(columns.dropped) + Counter({Drop.NO_DEVICE: nameless.sum(), Drop.NO_TIME: timeless.sum()})
+    usable = ~(nameless | timeless)
+    beating &= usable & np.isnan(lat) & np.isnan(lon)
+    usable &= ~beating
+    return Batch(
+        fixes if usable.all() else fixes.take(usable),
+        fixes.take(beating) if beating.any() else None,
+        {reason.value: int(rows) for reason, rows in dropped.items()},
+        ids,
+        id_keys,
+    )
+
+
+def _transposed(rows: list[Fix], now_us: int) -> FixColumns:
+    names = {"lat", "lon"}.union(*rows) if rows else {"id", "lat", "lon"}
+    absent = {"time": now_us / SECOND_US if "id" in names else None}
+    columns: dict[str, Any] = {name: [row.get(name, absent.get(name)) for row in rows] for name in names}
+    return FixColumns.model_construct(**columns)
+
+
+def _array(columns: FixColumns, name: str, count: int | None) -> NDArray[Any]:
+    """A column as a writable array. A null is NaN, or `NO_TIME`, or false."""
+    given, dtype = getattr(columns, name), np.dtype(PACKED[name])
+    try:
+        if isinstance(given, bytes):
+            array = np.frombuffer(given, dtype).copy()
+        elif dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                array = np.array(given, dtype)
+        else:
+            null = {"time_us": NO_TIME, "heartbeat": 0}.get(name)
+            array = np.array([null if value is None else value for value in given], dtype)
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"The column {name} is not an array of {dtype.name}.") from None
+    _check_length(name, len(array), count)
+    return array
+
+
+def _check_length(name: str, length: int, count: int | None) -> None:
+    if length > limits.BATCH_FIXES:
+        raise InputError(f"A batch may hold {limits.BATCH_FIXES:,} fixes, and this has {length:,}. Send it in parts.")
+    if count is not None and length != count:
+        raise InputError(f"The column {name} has {length:,} values, but lat has {count:,}.")
+
+
+def _bounded(columns: FixColumns, name: str, count: int) -> NDArray[np.float32]:
+    if getattr(columns, name) is None:
+        return np.full(count, np.nan, np.float32)
+    values = _array(columns, name, count)
+    values[(values < 0) | (values > (1 if name == "battery" else 1e6))] = np.nan
+    return values
+
+
+def _times(columns: FixColumns, count: int, now_us: int) -> Ints:
+    if columns.time is None:
+        return np.full(count, now_us) if columns.time_us is None else _array(columns, "time_us", count)
+    if columns.time_us is not None:
+        raise InputError("Give time or time_us, not both.")
+    if isinstance(columns.time, list) and str in set(map(type, columns.time)):
+        _check_length("time", len(columns.time), count)
+        return np.fromiter(map(_time_us, columns.time), np.int64, count)
+    seconds = _array(columns, "time", count)
+    readable = np.abs(seconds) <= _LAST_S
+    return np.where(readable, np.rint(np.where(readable, seconds, 0) * SECOND_US).astype(np.int64), NO_TIME)
+
+
+def _as_text(ids: list[Any]) -> list[str]:
+    return ids if set(map(type, ids)) <= {str} else ["" if name is None else str(name) for name in ids]
+
+
+def _per_fix(id_keys: Ints, columns: FixColumns, count: int) -> Ints:
+    if columns.index is None:
+        _check_length("id", len(id_keys), count)
+        return id_keys
+    index = _array(columns, "index", count)
+    if count and index.max() >= len(id_keys):
+        raise InputError(f"The column index holds {index.max()}, but there are only {len(id_keys):,} ids.")
+    return id_keys.take(index)

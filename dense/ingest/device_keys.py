@@ -1,0 +1,55 @@
+"""Keys for devices. An id goes no further than the node that hears it."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.core.arrays import Floats, Ints
+
+_REMEMBERED = 100_000
+
+
+class DeviceKeys:
+    """Replaces ids with a hash keyed by the cluster's salt, so that a guessed phone number cannot be confirmed."""
+
+    def __init__(self, salt: bytes) -> None:
+        self.one: Callable[[str], int] = _RecentKeys(salt).__getitem__
+
+    def many(self, names: Sequence[str]) -> Ints:
+        return np.fromiter(map(self.one, names), np.int64, len(names))
+
+
+class _RecentKeys(dict[str, int]):
+    def __init__(self, salt: bytes) -> None:
+        self._keyed = hashlib.blake2b(key=salt, digest_size=8, person=b"dense.device")
+
+    def __missing__(self, name: str) -> int:
+        hashed = self._keyed.copy()
+        hashed.update(name.encode(errors="surrogatepass"))
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        key = self[name] = int.from_bytes(hashed.digest(), "little", signed=True)
+        return key
+
+
+def anonymous_keys(*, time_us: Ints, lat: Floats, lon: Floats) -> Ints:
+    """Keys for points that have no id, from their content: a resent batch counts once, in whatever order.
+
+    Equal points within one batch are different devices, so each also mixes in how many came before it.
+    """
+    content = _mix(_mix(_mix(time_us.view(np.uint64)) ^ (lat + 0.0).view(np.uint64)) ^ (lon + 0.0).view(np.uint64))
+    order = np.argsort(content)
+    ranked = content[order]
+    repeat = np.empty(len(order), np.uint64)
+    repeat[order] = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    return _mix(content + repeat).view(np.int64)
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 step, a bijection that spreads every bit."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))

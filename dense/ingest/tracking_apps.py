@@ -1,0 +1,214 @@
+"""What stock tracking apps send. Each parser is pure and never raises: what it cannot use becomes a `Drop`."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from dense.core.fixes import Drop
+from dense.core.units import SECOND_US
+from dense.ingest import limits
+
+KNOT_M_S = 1852 / 3600
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECONDS_FROM = 1e11  # as seconds, this is the year 5138; as milliseconds, 1973
+
+
+class Message(NamedTuple):
+    """One message from an app. Header names are in lower case, or are looked up without regard to case."""
+
+    body: bytes
+    now_us: int
+    query: Mapping[str, str] = {}
+    headers: Mapping[str, str] = {}
+
+
+class Report(NamedTuple):
+    """A fix as its device stated it. With no position, it is a heartbeat."""
+
+    id: str | None
+    time_us: int
+    lat: float | None
+    lon: float | None
+    speed: float = math.nan  # m/s
+    battery: float = math.nan  # 0 to 1
+
+
+Reports = list[Report | Drop]
+
+
+def traccar(message: Message) -> Reports:
+    """Traccar Client: a query (version 7), JSON (9) or a form (10)."""
+    if not message.body.lstrip().startswith(b"{"):
+        return [_from_parameters(message, KNOT_M_S)]
+    document = _document(message.body)
+    if not document:
+        return [Drop.MALFORMED]
+    location = _child(document, "location")
+    coords = _child(location, "coords")
+    return [
+        _report(
+            document.get("device_id"),
+            _time_us(location.get("timestamp"), absent=message.now_us),
+            coords.get("latitude"),
+            coords.get("longitude"),
+            _number(coords.get("speed")),
+            _number(_child(location, "battery").get("level")),
+        )
+    ]
+
+
+def osmand(message: Message) -> Reports:
+    """The OsmAnd app, which spells a fix as Traccar Client does but gives speed in m/s."""
+    return [_from_parameters(message, 1.0)]
+
+
+def traccar_forward(message: Message) -> Reports:
+    """A Traccar server's forwarded position."""
+    document = _document(message.body)
+    position, device = _child(document, "position"), _child(document, "device")
+    if not position:
+        return [Drop.MALFORMED]
+    if position.get("valid") is False or position.get("latitude") is None:
+        return [Drop.NO_POSITION]
+    return [
+        _report(
+            device.get("uniqueId") or device.get("id"),
+            _time_us(position.get("fixTime")),
+            position.get("latitude"),
+            position.get("longitude"),
+            _number(position.get("speed")) * KNOT_M_S,
+            _number(_child(position, "attributes").get("batteryLevel")) / 100,
+        )
+    ]
+
+
+def owntracks(message: Message, topic: str | None = None) -> Reports:
+    """OwnTracks. The id is `user/device`: from the MQTT `topic`, or the headers, the query or the body's topic."""
+    if not message.body.strip():
+        return []
+    document = _document(message.body)
+    if document.get("_type") != "location":
+        return [] if "_type" in document else [Drop.MALFORMED]
+    if document.get("lat") is None:
+        return [Drop.NO_POSITION]
+    names = (
+        message.headers.get("x-limit-u") or message.query.get("u"),
+        message.headers.get("x-limit-d") or message.query.get("d"),
+    )
+    from_topic = "/".join(str(topic or document.get("topic") or "").split("/")[1:3])
+    return [
+        _report(
+            from_topic if from_topic and not all(names) else "/".join(filter(None, names)),
+            _time_us(document.get("tst")),
+            document.get("lat"),
+            document.get("lon"),
+            _number(document.get("vel")) / 3.6,
+            _number(document.get("batt")) / 100,
+        )
+    ]
+
+
+def overland(message: Message) -> Reports:
+    """Overland's batch of GeoJSON points, without its trip summaries and app events."""
+    document = _document(message.body)
+    points = document.get("locations")
+    if not isinstance(points, list) or len(points) > limits.PHONE_FIXES:
+        return [Drop.MALFORMED]
+    if (current := _child(document, "current")) and current not in points[-1:]:
+        points = [*points, current]
+    return [
+        _from_overland_point(point)
+        for point in points
+        if not _child(point, "properties").get("action") and _child(point, "properties").get("type") != "trip"
+    ]
+
+
+def epoch_us(moment: datetime) -> int:
+    """A time with no zone is taken as UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
+
+
+def _from_parameters(message: Message, speed_unit_m_s: float) -> Report | Drop:
+    given: Mapping[str, str] = message.query
+    if message.body:
+        given = {**given, **dict(parse_qsl(message.body[:8192].decode(errors="replace").strip()))}
+    lat, lon = given.get("lat") or None, given.get("lon") or None
+    if lat is None and given.get("location"):
+        lat, _, lon = given["location"].partition(",")
+    return _report(
+        given.get("id") or given.get("deviceid"),
+        _time_us(given.get("timestamp"), absent=message.now_us),
+        lat,
+        lon,
+        _number(given.get("speed")) * speed_unit_m_s,
+        _number(given.get("batt")) / 100,
+    )
+
+
+def _from_overland_point(point: object) -> Report | Drop:
+    properties, place = _child(point, "properties"), _child(point, "geometry").get("coordinates")
+    if not isinstance(place, list) or len(place) < 2 or place[0] is None:
+        return Drop.NO_POSITION
+    return _report(
+        properties.get("device_id") or properties.get("unique_id"),
+        _time_us(properties.get("timestamp")),
+        place[1],
+        place[0],
+        _number(properties.get("speed")),
+        _number(properties.get("battery_level")),
+    )
+
+
+def _report(name: object, time_us: int | None, lat: object, lon: object, speed: float, battery: float) -> Report | Drop:
+    if time_us is None:
+        return Drop.NO_TIME
+    text = str(name) if type(name) in (str, int) else ""
+    if len(text) > limits.ID_CHARS:
+        return Drop.MALFORMED
+    speed, battery = speed if 0 <= speed < 1e6 else math.nan, battery if 0 <= battery <= 1 else math.nan
+    if lat is None and lon is None:
+        return Report(text or None, time_us, None, None, speed, battery)
+    north, east = _number(lat), _number(lon)
+    if math.isnan(north) or math.isnan(east):
+        return Drop.NO_POSITION
+    return Report(text or None, time_us, north, east, speed, battery)
+
+
+def _time_us(value: object, absent: int | None = None) -> int | None:
+    """Read Unix seconds or milliseconds, or ISO 8601. None if it is neither."""
+    if value is None or value == "":
+        return absent
+    if not math.isnan(number := _number(value)):
+        if not 0 < number < 1000 * _MILLISECONDS_FROM:
+            return None
+        return round(number * (SECOND_US if number < _MILLISECONDS_FROM else 1000))
+    try:  # an unescaped "+01:00" has reached us as " 01:00"
+        return epoch_us(datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value)[:64])))
+    except ValueError:
+        return None
+
+
+def _number(value: Any) -> float:
+    if value is None or isinstance(value, bool):
+        return math.nan
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _document(body: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def _child(parent: object, name: str) -> dict[str, Any]:
+    child = parent.get(name) if isinstance(parent, dict) else None
+    return child if isinstance(child, dict) else {}

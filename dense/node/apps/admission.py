@@ -1,0 +1,81 @@
+"""Refusing an application whose minimum the nodes cannot meet."""
+
+from contextlib import suppress
+
+from dense.core.errors import DenseError
+from dense.graph.draft import Draft
+from dense.graph.graph import ComponentSpec, Graph
+from dense.node import roster
+from dense.node.apps.leader_loop import LeaderLoop
+from dense.node.calls import ask
+from dense.node.hosting.directory import ComponentFinder
+from dense.node.readings.bidder import ASKING_SHARE
+from dense.node.readings.pipeline import deadline_s, is_isolated, transforms
+from dense.node.readings.pricing import HANDLING_S
+from dense.node.readings.worker import allowance, spare_cores
+from dense.rates.admission import Need, shortage
+from dense.rates.prices import MOST_BUSY
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+
+async def admit(peer: Peer, directory: ComponentFinder, control: LeaderLoop, draft: Draft, graph: Graph) -> list[str]:
+    """Raise an `InputError` that names the bottleneck, or return notes on what could not be checked."""
+    notes, profiles = [], []
+    for sampler in graph.samplers:
+        nodes = await directory.holders_of_all(transforms(graph, sampler))
+        if not nodes:
+            uses = " and ".join(sorted({part.use for part in transforms(graph, sampler)}))
+            message = f"Its readings pass through {uses}, and no node has them all. Install them on one node."
+            raise draft.document.refuse([(["components", sampler.name], message)])
+        if (budget := graph.budget_of(sampler)) and sampler.settings["sensor"]:
+            cost_s = await _profile(peer, graph, sampler, nodes)
+            if cost_s is None:
+                notes.append(
+                    f"The cost of {sampler.name}'s readings is unknown until one arrives, so min is unchecked."
+                )
+            else:
+                profiles.append((sampler, budget, nodes, cost_s))
+    running = [
+        _need(desk.app.graph, desk.bidder.budget, desk.bidder.cost_s, nodes)
+        for desk in control.desks
+        if desk.app.name != graph.name and desk.bidder.budget and desk.bidder.cost_s is not None
+        for nodes in [await directory.holders_of_all(transforms(desk.app.graph, desk.sampler))]
+    ]
+    cores = {node: _cores(peer, node) for node in {*roster.working(peer), *peer.members}}
+    for sampler, budget, nodes, cost_s in profiles:
+        need, place = _need(graph, budget, cost_s, nodes), ["components", budget.name, "min"]
+        if cost_s > deadline_s(graph, sampler):
+            message = f"One reading takes {cost_s:.3g} s of CPU, which is longer than the deadline. Lengthen it."
+            raise draft.document.refuse([(place, message)])
+        if short := shortage(need, running, cores):
+            least, where = budget.settings["min"], f"node{'s' * (len(short.nodes) > 1)} {', '.join(short.nodes)}"
+            message = (
+                f"The bottleneck is the CPU of {where}. {least:,} readings a period at {cost_s * 1000:.3g} ms each "
+                f"need {need.cores:.3g} cores, and {short.free_cores:.3g} are not promised to other applications. "
+                f"Lower min to {int(least * short.free_cores / need.cores):,}, lengthen the period, or add a node."
+            )
+            raise draft.document.refuse([(place, message)])
+        running.append(need)
+    control.costs |= {f"{graph.name}/{sampler.name}": cost_s for sampler, _, _, cost_s in profiles}
+    return notes
+
+
+async def _profile(peer: Peer, graph: Graph, sampler: ComponentSpec, nodes: list[str]) -> float | None:
+    if not is_isolated(graph, sampler):
+        return 0.0
+    with suppress(OverlayError, DenseError):
+        cost_s: float | None = await ask(peer, nodes[0], "profile", graph, sampler, timeout=45)
+        return cost_s
+    return None
+
+
+def _need(graph: Graph, budget: ComponentSpec, cost_s: float, nodes: list[str]) -> Need:
+    rate = budget.settings["min"] / (graph.period_us / 1e6 * ASKING_SHARE)
+    return Need(rate * (cost_s + HANDLING_S), frozenset(nodes))
+
+
+def _cores(peer: Peer, node: str) -> float:
+    """By the node's smoothed use, which its worker reports: a moment's spike refuses nobody."""
+    load = peer.loads.get(node)
+    return MOST_BUSY * spare_cores(allowance(peer, node), load.gauges.get("steady_cpu", 0.0) if load else 0.0)

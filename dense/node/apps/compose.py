@@ -1,0 +1,74 @@
+"""Fitting an application into the flows that are running, and taking it out again."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from dense.graph.graph import ComponentSpec, Graph, Port, Role
+from dense.node.flow import SOURCE, Flow, StepSpec
+
+NewId = Callable[[], str]
+
+
+def compose(
+    flows: Mapping[str, Flow], graph: Graph, *, new_id: NewId, now_us: int, too_slow: Collection[str] = ()
+) -> dict[str, Flow]:
+    """The flows once the graph is running. It joins no flow in `too_slow`, but stays in one that it is in."""
+    flow = _choose(flows, graph, too_slow) or Flow(new_id(), graph.stream, 0, 0, 0, graph.replay, now_us, [], {})
+    flow = replace(flow, period_us=graph.period_us, ttl_us=graph.ttl_us, grace_us=graph.grace_us)
+    return without(flows, graph.name) | {flow.id: _join(flow, graph, new_id)}
+
+
+def without(flows: Mapping[str, Flow], app: str) -> dict[str, Flow]:
+    """The flows once an application has left. One that nobody uses is gone."""
+    left = {}
+    for flow in flows.values():
+        if users := {user: steps for user, steps in flow.users.items() if user != app}:
+            left[flow.id] = _pruned(flow, flow.steps, users) if app in flow.users else flow
+    return left
+
+
+def _choose(flows: Mapping[str, Flow], graph: Graph, too_slow: Collection[str]) -> Flow | None:
+    alike = [flow for flow in flows.values() if (flow.stream, flow.replay) == (graph.stream, graph.replay)]
+    timing = graph.period_us, graph.ttl_us, graph.grace_us
+    fitting = [flow for flow in alike if (flow.period_us, flow.ttl_us, flow.grace_us) == timing]
+    own = [flow for flow in alike if set(flow.users) == {graph.name}]
+    staying = [flow for flow in fitting if graph.name in flow.users]
+    return next(iter(own + staying + [flow for flow in fitting if flow.id not in too_slow]), None)
+
+
+def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:
+    """A part keeps its step if nobody else needs that as it was, else shares an equal step, else gets a new one."""
+    steps = {step.key: step for step in flow.steps}
+    before = flow.users.get(graph.name, {})
+    fixed = {key for user, theirs in flow.users.items() if user != graph.name for key in theirs.values()}
+    kept = {before[part.name] for part in graph.parts if part.name in before} - fixed
+    keys = {part.name: SOURCE for part in graph.giving(Port.FIXES)}
+    for part in graph.having(Role.STEP):
+        inputs = [keys[name] for name in part.inputs if name in keys]
+        wanted = StepSpec("", part.use, _settings(graph, part), inputs, graph.tz if part.local_time else "UTC")
+        own = steps.get(before.get(part.name, ""))
+        equal = [key for key, step in steps.items() if replace(step, key="") == wanted and key not in kept - fixed]
+        if own and own.use == part.use and own.key not in fixed:
+            key = own.key
+        else:
+            key = own.key if own and own.key in equal else next(iter(equal), None) or new_id()
+        steps[key] = replace(wanted, key=key)
+        keys[part.name] = key
+        fixed.add(key)
+    mine = {name: key for name, key in keys.items() if key != SOURCE}
+    return _pruned(flow, list(steps.values()), flow.users | {graph.name: mine})
+
+
+def _settings(graph: Graph, part: ComponentSpec) -> dict[str, object]:
+    """A sampler with a budget is its application's own, and draws the least allowed until it is told better."""
+    budget = graph.budget_of(part)
+    if budget is None:
+        return part.settings
+    return part.settings | {"k": str(budget.settings["min"]), "allocated_to": f"{graph.name}/{part.name}"}
+
+
+def _pruned(flow: Flow, steps: list[StepSpec], users: dict[str, dict[str, str]]) -> Flow:
+    """The flow with only the steps that its users name, inputs first."""
+    by_key = {step.key: step for step in steps}
+    ordered = dict.fromkeys(key for theirs in users.values() for key in theirs.values())
+    return replace(flow, steps=[by_key[key] for key in ordered], users=users)

@@ -1,0 +1,76 @@
+"""Deleting an application's oldest history, so that the table stays bounded."""
+
+import asyncio
+import heapq
+import logging
+
+from dense.core.units import SECOND_US
+from dense.graph.graph import Role
+from dense.node import records
+from dense.node.delivery.outbox import read_position
+from dense.node.flow import result_key, results_prefix
+from dense.node.history import rows_after
+from dense.node.records import APPS, ESTIMATES, App
+from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
+
+_EVERY_S = 5.0
+_SLICES = 256  # history is deleted in about this many slices of its age or size
+
+
+class Retention:
+    """Runs on the leader. Age spares what a sink has yet to be told; size does not. The newest period always stays."""
+
+    def __init__(self, peer: Peer, app: App) -> None:
+        self._peer, self._app = peer, app
+        self._guard = {APPS + app.name: peer.table.get(APPS + app.name)}
+        self._cursors = {results_prefix(app.name): "", f"{ESTIMATES}{app.name}/": ""}
+        self._slices: list[tuple[int, int]] = []  # a heap of each slice's last period and its bytes
+        self._bytes = 0
+
+    async def run(self) -> None:
+        peer, app = self._peer, self._app
+        while app.running or peer.now() * SECOND_US < app.stopped_us + app.graph.keep_us:
+            await asyncio.sleep(_EVERY_S)
+            for prefix in self._cursors:
+                await self._measure(prefix)
+            if (until_us := self._expired()) is not None:
+                ends = result_key(app.name, until_us + 1), records.estimates_key(app.name, until_us + 1)
+                mark = {records.marks_prefix(app.name) + records.TRIMMED: b"%d" % until_us}
+                await peer.commit(mark, delete_ranges=list(zip(self._cursors, ends, strict=True)), expect=self._guard)
+        ranges = map(records.prefix_range, records.history_prefixes(app.name))
+        await peer.commit({}, deletes=list(self._guard), delete_ranges=list(ranges), expect=self._guard)
+
+    async def _measure(self, prefix: str) -> None:
+        graph, size, first_us, end_us = self._app.graph, 0, 0, 0
+        async for key, value in rows_after(self._peer, prefix, self._cursors[prefix]):
+            end_us, self._cursors[prefix] = records.end_of(key), key
+            first_us, size = first_us if size else end_us, size + len(key) + len(value)
+            if size >= graph.keep_bytes / _SLICES or end_us - first_us >= graph.keep_us / _SLICES:
+                size = self._add_slice(end_us, size)
+        self._add_slice(end_us, size)
+
+    def _add_slice(self, end_us: int, size: int) -> int:
+        if size:
+            heapq.heappush(self._slices, (end_us, size))
+            self._bytes += size
+        return 0
+
+    def _expired(self) -> int | None:
+        """The last period to delete, if any."""
+        app, newest = self._app, self._cursors[results_prefix(self._app.name)]
+        if not newest:
+            return None
+        told = [read_position(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
+        told_us = min(records.end_of(key) if key else -(2**63) for key in (*told, newest))
+        old_us = -(2**63) if app.graph.replay else round(self._peer.now() * SECOND_US) - app.graph.keep_us
+        until_us = None
+        while self._slices and self._slices[0][0] < records.end_of(newest):
+            if self._bytes <= app.graph.keep_bytes and self._slices[0][0] >= min(old_us, told_us):
+                break
+            until_us, size = heapq.heappop(self._slices)
+            self._bytes -= size
+        if until_us is not None and until_us > told_us and app.running:
+            log.warning("%s has outgrown keep_size, and deleted periods that a sink had not been told of", app.name)
+        return until_us

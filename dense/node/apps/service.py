@@ -1,0 +1,99 @@
+"""A node's part in every application. Any node answers for the whole cluster.
+
+submitting → (the flows close periods) → leading ⇄ readings
+                                            └→ history, notices
+
+Components other than steps run through `hosting`.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dense.core.errors import DenseError
+from dense.graph.graph import ComponentInfo
+from dense.node import records
+from dense.node.apps.app_status import Status
+from dense.node.apps.leader_loop import LeaderLoop
+from dense.node.apps.submission import Submissions, Submitted
+from dense.node.calls import ask, ask_leader
+from dense.node.history import History
+from dense.node.hosting.directory import ComponentFinder, offer
+from dense.node.hosting.jobs import Jobs
+from dense.node.hosting.runners import RunnerFactory
+from dense.node.readings.devices import DeviceRequests
+from dense.node.readings.pricing import Pricing
+from dense.node.readings.worker import Worker
+from dense.node.records import APPS, App
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+
+class AppService:
+    def __init__(
+        self,
+        peer: Peer,
+        *,
+        folder: Path,
+        allowances: dict[str, int],
+        inlet: Any = None,
+        toolbox: RunnerFactory | None = None,
+    ) -> None:
+        """`allowances` is where the leader leaves each sampler's k. `inlet` is what sources hand their fixes to."""
+        self._peer, self._toolbox = peer, toolbox or RunnerFactory(peer.offload)
+        self._directory, history = ComponentFinder(peer), History(peer)
+        self._worker = Worker(peer, self._toolbox, folder)
+        self.devices = DeviceRequests(peer, self._worker)
+        self._jobs = Jobs(peer, self._toolbox, folder, inlet=inlet, devices=self.devices)
+        self._control = LeaderLoop(peer, self._directory, history.news, allowances)
+        Pricing(peer, self.devices, self._worker)
+        Submissions(peer, self._directory, self._control)
+        Status(peer, self._control)
+        peer.table.watch(APPS, lambda key, value: self._worker.forget_changed(key.removeprefix(APPS)))
+        self.history, self.latest = history.periods, history.latest
+        self.estimates, self.follow = history.estimates, history.follow
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        jobs = self._advertise(), self._control.run(), self._worker.run(), self._jobs.run()
+        self._tasks = [self._peer.spawn(job) for job in jobs]
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def submit(self, text: str, files: Mapping[str, bytes] | None = None, source: str = "app.yaml") -> Submitted:
+        """Start an application, or update the one with its name. `source` is the file's name, for errors."""
+        submitted: Submitted = await ask_leader(self._peer, "submit", text, dict(files or {}), source, timeout=300)
+        await self._catch_up(submitted.app)
+        return submitted
+
+    async def stop_app(self, name: str) -> None:
+        """Its history stays, for as long as its graph said to keep it."""
+        await self._catch_up(await ask_leader(self._peer, "stop", name, timeout=15))
+
+    async def status(self) -> dict[str, dict[str, Any]]:
+        figures: dict[str, dict[str, Any]] = await ask_leader(self._peer, "status", timeout=3, patience_s=0)
+        return figures
+
+    async def components(self) -> list[dict[str, Any]]:
+        listed = []
+        for use, nodes in sorted((await self._directory.census()).items()):
+            card = ComponentInfo(use, "unknown", [], [], None, False, 1, "It cannot be loaded.", "", {})
+            with suppress(OverlayError, DenseError):
+                card = await ask(self._peer, nodes[0], "card", use, timeout=40) or card
+            listed.append(vars(card) | {"nodes": nodes})
+        return listed
+
+    async def _advertise(self) -> None:
+        await self._peer.ready.wait()
+        await self._peer.advertise(map(offer, self._toolbox.names()))
+
+    async def _catch_up(self, app: App) -> None:
+        """Wait until this node's table shows a change, so that the caller's next request finds it."""
+        if records.lookup(self._peer.table, app.name) != app:
+            with suppress(OverlayError):
+                await self._peer.commit({})

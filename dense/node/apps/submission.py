@@ -1,0 +1,216 @@
+"""Starting, updating and stopping applications. It happens on the leader, which holds the whole table."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from dense.core import codec
+from dense.core.errors import InputError
+from dense.core.units import SECOND_US
+from dense.graph.attachments import check_size
+from dense.graph.draft import Draft, read_draft
+from dense.graph.graph import Graph, Role
+from dense.graph.problems import suggest
+from dense.graph.registry import Examined
+from dense.ingest.refusals import Unavailable
+from dense.node import records, roster
+from dense.node.apps.admission import admit
+from dense.node.apps.compose import compose, without
+from dense.node.apps.earlier_runs import copy_history
+from dense.node.apps.leader_loop import LeaderLoop
+from dense.node.calls import ask, require_leading, serve
+from dense.node.delivery.outbox import OutboxCursor
+from dense.node.failures import Unable
+from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
+from dense.node.hosting.directory import ComponentFinder
+from dense.node.records import APPS, ESTIMATES, OUTBOX, App
+from dense_overlay.errors import Conflict, OverlayError
+from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
+
+MAX_APPS = 256
+
+
+@codec.storable("runtime.Submitted")
+@dataclass(frozen=True)
+class Submitted:
+    app: App
+    updated: bool
+    notes: list[str]
+
+
+@dataclass
+class _Change:
+    app: App
+    flows: dict[str, Flow]  # all of them, afterwards
+    puts: dict[str, bytes]
+    deletes: list[str]
+    cleared: list[str]  # prefixes
+    notes: list[str]
+
+
+class Submissions:
+    def __init__(self, peer: Peer, directory: ComponentFinder, control: LeaderLoop) -> None:
+        self._peer, self._directory, self._control = peer, directory, control
+        self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
+        serve(peer, "submit", self._submit)
+        serve(peer, "stop", self._stop)
+        serve(peer, "step.failed", self._stop_users)
+
+    async def _submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
+        require_leading(self._peer)
+        check_size(files)
+        draft = await self._peer.offload(read_draft, text, source)
+        examined = {name: await self._examine(draft, name, files) for name in draft.entries}
+        graph = await self._peer.offload(draft.wire, examined)
+        async with self._one_at_a_time:
+            self._control.sync()
+            before = records.lookup(self._peer.table, graph.name)
+            updated = before is not None and before.running
+            if before is not None and before.running and before.graph == records.lightened(graph):
+                return Submitted(before, updated, [])
+            if before is not None and graph.replay and not before.graph.replay:
+                message = (
+                    f"{graph.name} has live history, which a replay would overwrite. Give the replay another name."
+                )
+                raise draft.document.refuse([(["clock"], message)])
+            if not updated and len(records.running(self._peer.table)) >= MAX_APPS:
+                raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
+            notes = await admit(self._peer, self._directory, self._control, draft, graph)
+            change = await self._commit(lambda flows: self._starting(graph, flows))
+        return Submitted(change.app, updated, notes + change.notes)
+
+    async def _stop(self, name: str, failure: str | None = None) -> App:
+        def stopping(flows: dict[str, Flow]) -> _Change:
+            app = records.find(self._peer.table, name)
+            stopped = replace(app, stopped_us=self._now_us(), failure=failure) if app.running else app
+            return _Change(stopped, without(flows, name), {}, [], [], [])
+
+        return (await self._commit(stopping)).app
+
+    async def _stop_users(self, flow: str, step: str, failure: str) -> None:
+        """Stop the applications whose step holds up others. If it holds up no other, the flow keeps trying."""
+        async with self._one_at_a_time:
+            sharing = [app for app in records.running(self._peer.table) if app.flow == flow]
+            users = [app.name for app in sharing if step in app.steps.values()]
+            for name in users if len(users) < len(sharing) else ():
+                log.error("Stopping %s, which holds up other applications: %s", name, failure)
+                await self._stop(name, failure)
+
+    async def _examine(self, draft: Draft, name: str, files: dict[str, bytes]) -> Examined:
+        """The verdict of the first node that can run a component, or else of the first that has it."""
+        entry, peer = draft.entries[name], self._peer
+        nodes = await self._directory.holders(entry.use)
+        if not nodes:
+            census = await self._directory.census()
+            if not (nodes := census.get(entry.use, [])):
+                hint = f"{suggest(entry.use, census)} A package's components appear when a node that has it starts."
+                return Examined(None, problems=[(["use"], f"No node has a component named {entry.use!r}. {hint}")])
+        verdicts, where = [], [draft.header.name, name, draft.stream()]
+        named = {path: content for path, content in files.items() if path in entry.settings.values()}
+        for node in sorted(nodes, key=lambda node: node != peer.id):
+            try:
+                verdict: Examined = await ask(
+                    peer, node, "examine", entry.use, entry.settings, named, where, timeout=40
+                )
+            except (Unable, OverlayError):
+                continue
+            verdicts.append(verdict)
+            if verdict.card and verdict.card.role == Role.STEP:
+                return await self._on_every_node(verdict, entry.use)
+            if not verdict.problems or (verdict.card and all(place for place, _ in verdict.problems)):
+                return verdict
+        if not verdicts:
+            raise Unavailable(f"No node that has {entry.use} answers just now.")
+        return verdicts[0]
+
+    async def _on_every_node(self, verdict: Examined, use: str) -> Examined:
+        """Nodes of different versions may have different steps."""
+        offering = await self._directory.offering(use)
+        doubtful = [node for node in roster.working(self._peer) if node not in offering]
+        census = await self._directory.census(doubtful)
+        lacking = sorted({node for nodes in census.values() for node in nodes} - set(census.get(use, [])))
+        problem = f"{use} runs on every node, and {', '.join(lacking)} does not have it. Upgrade or retire that node."
+        return replace(verdict, problems=[(["use"], problem)]) if lacking else verdict
+
+    def _starting(self, graph: Graph, flows: dict[str, Flow]) -> _Change:
+        table, name, now_us = self._peer.table, graph.name, self._now_us()
+        before, notes = records.lookup(table, name), []
+        slow = {
+            lead.app.flow for lead in self._control.leads.values() if lead.closing_s * SECOND_US > graph.deadline_us
+        }
+        flows = compose(flows, graph, new_id=self._new_id, now_us=now_us, too_slow=() if graph.replay else slow)
+        flow = next(flow for flow in flows.values() if name in flow.users)
+        if others := sorted(set(flow.users) - {name}):
+            notes.append(
+                f"It shares the stream {graph.stream}, and any components that agree, with {', '.join(others)}."
+            )
+        moved = before is not None and before.flow != flow.id
+        if before is None or (moved and before.graph.replay):  # a replay's times may come again
+            return _Change(
+                App(records.lightened(graph), flow.id, flow.users[name], now_us),
+                flows,
+                {},
+                [],
+                records.history_prefixes(name),
+                notes,
+            )
+        if moved and before.running:
+            notes.append("Its stream or timing has changed, so presence, events and routine start afresh.")
+        kept = {(part.name, part.role) for part in before.graph.parts} & {
+            (part.name, part.role) for part in graph.parts
+        }
+        names = {part for part, _ in kept}
+        gone = [key for key, _ in table.scan(f"{OUTBOX}{name}/") if key.rpartition("/")[2] not in names]
+        newest = (table.scan(prefix, limit=1, reverse=True) for prefix in (results_prefix(name), f"{ESTIMATES}{name}/"))
+        results, estimates = (rows[0][0] if rows else "" for rows in newest)
+        puts = {
+            records.position_key(name, sink.name): codec.pack(OutboxCursor(results, estimates))
+            for sink in graph.having(Role.SINK)
+            if sink.name not in names
+        }
+        return _Change(
+            App(records.lightened(graph), flow.id, flow.users[name], before.created_us), flows, puts, gone, [], notes
+        )
+
+    async def _commit(self, decide: Callable[[dict[str, Flow]], _Change]) -> _Change:
+        """Write an application and its flows at once, unless another change has come between."""
+        peer = self._peer
+        while True:
+            require_leading(peer)
+            stored = {key.removeprefix(FLOWS): packed for key, packed in peer.table.scan(FLOWS)}
+            change = decide({flow: codec.unpack(packed) for flow, packed in stored.items()})
+            packed_flows = {flow: codec.pack(value) for flow, value in change.flows.items()}
+            puts = {FLOWS + flow: packed for flow, packed in packed_flows.items() if packed != stored.get(flow)}
+            puts |= change.puts | {APPS + change.app.name: codec.pack(change.app), REVISION: self._new_id().encode()}
+            ended = sorted(stored.keys() - change.flows.keys())
+            expect = {key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)}
+            try:
+                if change.cleared and peer.table.scan(results_prefix(change.app.name), limit=1):
+                    puts |= await self._keep_earlier_run(change)
+                await peer.commit(
+                    puts,
+                    deletes=[*change.deletes, *(prefix + flow for flow in ended for prefix in (FLOWS, COMPLETE))],
+                    delete_ranges=map(records.prefix_range, [*change.cleared, *map(progress_prefix, ended)]),
+                    expect=expect,
+                )
+                return change
+            except Conflict:
+                await asyncio.sleep(0.01)
+            except OverlayError as error:
+                raise Unavailable(f"The cluster cannot store the change just now: {error}") from None
+
+    async def _keep_earlier_run(self, change: _Change) -> dict[str, bytes]:
+        if (before := records.lookup(self._peer.table, change.app.name)) is None:
+            return {}  # the rows are those of a copy that was cut short
+        kept = await copy_history(self._peer, before, self._now_us())
+        change.notes.append(f"This is a new run. The results of the earlier one are kept as {kept.name}.")
+        return {APPS + kept.name: codec.pack(kept)}
+
+    def _new_id(self) -> str:
+        return f"{self._peer.random.getrandbits(48):012x}"
+
+    def _now_us(self) -> int:
+        return round(self._peer.now() * SECOND_US)

@@ -1,0 +1,76 @@
+"""Making a data folder from a backup. The node that starts on it is the first of a new cluster.
+
+That node becomes the only keeper of every shard and batch. Their nodes are gone, so it takes them over in its first
+period, exactly as a standby would.
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+from dense.core import codec
+from dense.core.errors import DenseError, InputError
+from dense.graph.registry import installed, is_built_in, load_component
+from dense.node import store
+from dense.node.backup import archive
+from dense.node.backup.taking import progress_key
+from dense.node.closing import journal
+from dense.node.intake import batches
+from dense.node.process.key import mark_folder
+from dense_overlay import real
+from dense_overlay.database import Folder, transaction
+from dense_overlay.keys import Keys
+from dense_overlay.store import Store
+from dense_overlay.table import Row
+
+
+def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
+    """All or nothing. The folder must be empty or absent."""
+    contents, records = archive.read(backup)
+    archive.check_key(contents, keys)
+    folder = folder.resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Restore into a new one, with --data.")
+    for use in filter(is_built_in, installed()):
+        load_component(use)  # so that the classes of their states can be unpacked
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix="restoring.") as name:
+        draft = Path(name)
+        with closing(Store(Folder(draft), Random())) as identity:
+            node = identity.id
+        try:
+            with closing(store.connect(Folder(draft))) as database, transaction(database):
+                real.restore(draft, _rows(records, database, node))
+        except sqlite3.Error as error:
+            raise DenseError(f"Cannot write in {folder}: {error}.") from None
+        mark_folder(draft, keys)
+        for file in sorted(draft.iterdir()):  # the table comes last, and without it the rest is ignored
+            file.rename(folder / file.name)
+    return contents
+
+
+def _rows(records: Iterator[archive.Record], database: sqlite3.Connection, node: str) -> Iterator[Row]:
+    """The table's rows. Everything else goes into the node's own database on the way."""
+    for record in records:
+        match record:
+            case ["batches", copy]:
+                batches.keep(database, codec.unpack(copy))
+            case ["shard", packed]:
+                flow, shard, version, body = codec.unpack(packed)
+                for entry in journal.entries_of(flow, shard, version, journal.CHECKPOINT, body):
+                    journal.write(database, entry)
+            case ["rows", rows]:
+                yield from ((key, _kept_by(node, value) if _is_progress(key) else value) for key, value in rows)
+
+
+def _is_progress(key: str) -> bool:
+    return key == progress_key(key.partition("/")[2].rpartition("/")[0])
+
+
+def _kept_by(node: str, packed: bytes) -> bytes:
+    progress = codec.unpack(packed)
+    return codec.pack(replace(progress, shards=[replace(shard, keepers=[node]) for shard in progress.shards]))

@@ -1,0 +1,137 @@
+"""Taking a backup from any node, while the cluster works.
+
+The order of the steps makes it consistent. A fix that was acknowledged before the backup began is either still
+waiting when the batches are copied, or in a period that was published before the cut that follows. Bringing it twice
+changes nothing. Each shard is saved as of the cut, and history up to it.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing
+from sqlite3 import Connection
+from typing import Any, TypeVar
+
+from dense.core import codec
+from dense.ingest.refusals import Unavailable
+from dense.node import records, roster
+from dense.node.backup.archive import FORMAT, Record, fingerprint
+from dense.node.calls import ask, serve
+from dense.node.closing import journal
+from dense.node.closing.exchange_transport import together
+from dense.node.closing.orders import EMPTY, FlowProgress, Shard
+from dense.node.flow import COMPLETE, FLOWS, progress_prefix
+from dense.node.history import rows_after
+from dense.node.intake import batches
+from dense_overlay.keys import Keys
+from dense_overlay.peer import Peer
+from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
+
+T = TypeVar("T")
+
+_HISTORY = (records.RESULTS, records.ESTIMATES)
+_CUT_ATTEMPTS = 20
+_LAST_PAGE_BYTES = 1 << 20  # fixes never stop coming, so a small page ends a node's batches
+_TIMEOUT_S = 300.0
+
+
+def progress_key(flow: str) -> str:
+    return f"{progress_prefix(flow)}progress"
+
+
+def serve_backups(peer: Peer) -> None:
+    """Answer a node that is taking a backup."""
+
+    def reading(job: Callable[..., T], *arguments: Any) -> T:
+        with closing(peer.disk.snapshot("flows")) as database:
+            return job(database, *arguments)
+
+    async def waiting(flow: str, after: batches.BatchKey | None) -> bytes:
+        return codec.pack(await peer.offload(reading, batches.page, flow, (), after))
+
+    async def shard(flow: str, wanted: Shard) -> bytes:
+        return await peer.offload(reading, _checkpoint, flow, wanted)
+
+    async def cut() -> tuple[list[Row], dict[str, str]]:
+        await peer.commit({})
+        if not peer.holds_all:
+            raise Unavailable("The cluster's leader has changed.")
+        return _cut(peer)
+
+    serve(peer, "backup.batches", waiting)
+    serve(peer, "backup.shard", shard)
+    serve(peer, "backup.cut", cut)
+
+
+async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
+    await peer.commit({})
+    declared = dict(peer.table.scan(COMPLETE))  # a later declaration might cover fixes that are not copied
+    flows = [key.removeprefix(FLOWS) for key, _ in peer.table.scan(FLOWS)]
+    yield ["begin", FORMAT, peer.now(), fingerprint(keys), [app.name for app in records.everything(peer.table)]]
+    for node in roster.working(peer):
+        for flow in flows:
+            async for copy in _batches(peer, node, flow):
+                yield ["batches", copy]
+    rows, last_keys, shards = await _state(peer)
+    for shard in shards:
+        yield ["shard", shard]
+    kept = [(key, declared.get(key, value)) for key, value in rows if key in declared or not key.startswith(COMPLETE)]
+    yield ["rows", kept]
+    await peer.commit({})
+    for prefix, last_key in last_keys.items():
+        async for row in rows_after(peer, prefix, ""):
+            if row[0] > last_key:
+                break
+            yield ["rows", [row]]
+    yield ["end"]
+
+
+async def _batches(peer: Peer, node: str, flow: str) -> AsyncIterator[bytes]:
+    after = None
+    while True:
+        packed = await ask(peer, node, "backup.batches", flow, after, timeout=_TIMEOUT_S)
+        yield packed
+        if len(packed) < _LAST_PAGE_BYTES:
+            return
+        after = codec.unpack(packed).batches[-1][:3]
+
+
+async def _state(peer: Peer) -> tuple[list[Row], dict[str, str], list[bytes]]:
+    """A cut and its shards. A newer checkpoint may delete a shard's version first; then the cut is made again."""
+    for _ in range(_CUT_ATTEMPTS):
+        if peer.leader is None:
+            raise Unavailable("The cluster has no leader just now.")
+        rows, last_keys = await ask(peer, peer.leader, "backup.cut", timeout=_TIMEOUT_S)
+        table, asking = dict(rows), []
+        for flow in (key.removeprefix(FLOWS) for key in table if key.startswith(FLOWS)):
+            progress = codec.unpack(table[progress_key(flow)]) if progress_key(flow) in table else FlowProgress()
+            asking += [(_keeper(peer, shard), flow, shard) for shard in progress.shards if shard.version != EMPTY]
+        calls = [ask(peer, node, "backup.shard", *what, timeout=_TIMEOUT_S) for node, *what in asking]
+        if all(shards := await together(calls)):
+            return rows, last_keys, shards
+    raise Unavailable("Periods are closing too fast to be copied. Try again when the replay has ended.")
+
+
+def _keeper(peer: Peer, shard: Shard) -> str:
+    for node in shard.keepers:
+        if node in roster.working(peer):
+            return node
+    raise Unavailable(f"Some regions are only on dead nodes: {', '.join(shard.keepers)}. Start or retire them.")
+
+
+def _cut(peer: Peer) -> tuple[list[Row], dict[str, str]]:
+    """The whole table at one moment. History only grows at its ends, so its last keys stand for it."""
+    rows: list[Row] = []
+    after = ""
+    while first := peer.table.scan("", after=after, limit=1):
+        prefix = first[0][0][: len(CONFIG)]
+        rows += [] if prefix in _HISTORY else peer.table.scan(prefix)
+        after = prefix + LAST_CHARACTER
+    prefixes = [f"{kind}{app.name}/" for app in records.everything(peer.table) for kind in _HISTORY]
+    return rows, {prefix: key for prefix in prefixes for key, _ in peer.table.scan(prefix, limit=1, reverse=True)}
+
+
+def _checkpoint(database: Connection, flow: str, shard: Shard) -> bytes:
+    """The shard's whole state, so that a later version need not rerun this one's periods. Empty if it is gone."""
+    entries = journal.chain(database, flow, shard)
+    if entries is None:
+        return b""
+    return codec.pack([flow, shard.name, shard.version, journal.replay(entries).checkpoint()])

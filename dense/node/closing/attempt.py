@@ -1,0 +1,158 @@
+"""One attempt by the coordinator to move a flow on. It changes nothing unless its commit goes through."""
+
+import itertools
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.node import roster
+from dense.node.calls import ask
+from dense.node.catalog import Program
+from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
+from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, version
+from dense.node.closing.schedule import Span
+from dense.node.closing.shards import line_up
+from dense.node.flow import REVISION, Result, progress_prefix, result_key
+from dense.node.intake import batches
+from dense.period import CoordinatorState, ShardState, close_period
+from dense.presence.settle import nobody
+from dense.regions.exchange import COORDINATOR
+from dense.regions.placement import NOBODY, LoadSurvey
+from dense.regions.plan import Plan
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
+
+_attempts = itertools.count()
+
+
+class Attempt:
+    def __init__(self, peer: Peer, program: Program, progress: FlowProgress) -> None:
+        self._peer, self._program, self._before = peer, program, progress
+        self._flow, self._prefix = program.flow.id, progress_prefix(program.flow.id)
+        self._unchanged = {key: peer.table.get(key) for key in (REVISION, f"{self._prefix}version")}
+        self._version = version(progress.number + 1, peer.term, next(_attempts))
+        self._nodes = roster.working(peer)
+        self.lineup = line_up(progress.shards, self._nodes, peer.members, progress.number + 1)
+        self._homes = [shard.name for shard in self.lineup.homes]
+        self._regrouped = self._homes != progress.homes or bool(self.lineup.orphans)
+        self._proposed = False
+
+    async def reassign(self) -> None:
+        """Copy each shard's journal to its new keepers, and record them."""
+        before = {shard.name: shard.keepers for shard in self._before.shards}
+        copies = []
+        for shard in self.lineup.running:
+            keepers = [node for node in before.get(shard.name, []) if node in self._nodes]
+            newcomers = [node for node in shard.keepers if keepers and node not in keepers]
+            copies += [self._ask(keepers[0], "journal.copy", self._flow, shard, n, self._version) for n in newcomers]
+        await together(copies)
+        await self._commit(replace(self._before, shards=self.lineup.shards), {}, {})
+
+    async def close(self, span: Span, post: ExchangeTransport, allowances: dict[str, int], sealed_at: float) -> None:
+        """Close the span's next period on every node, and publish it."""
+        started = self._peer.now()
+        end_us, plan = await self._look_ahead(span)
+        order = self._order(end_us, plan)
+        spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
+        central = CoordinatorState(self._before.shared, dict(allowances), spare)
+        stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), central)
+        _, *answers = await together(
+            [post.drive(stage, order, COORDINATOR), *(self._ask(node, "close.run", order) for node in self._nodes)]
+        )
+        closed: dict[str, CloseReply] = dict(zip(self._nodes, answers, strict=True))
+        progress = FlowProgress(
+            end_us=end_us,
+            shards=[replace(shard, version=self._version) for shard in self.lineup.homes] + self.lineup.lost,
+            homes=self._homes,
+            plan=plan,
+            held=[answer.held for answer in closed.values()],
+            shared=central.shared,
+            accounts=batches.newest([self._before.accounts, *(answer.accounts for answer in closed.values())]),
+            partial=order.partial,
+            seconds=self._peer.now() - started,
+        )
+        results, tally = {}, batches.total(progress.accounts)
+        for app, keys in self._program.flow.users.items():
+            outputs = {name: central.published[key] for name, key in keys.items() if key in central.published}
+            results[result_key(app, end_us)] = Result(end_us, sealed_at, outputs, tally)
+        seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
+        await self._commit(progress, results, seals)
+
+    def abandon(self) -> None:
+        """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
+        if not self._proposed:
+            self._announce("close.abandoned", self._flow, self._version)
+
+    async def _look_ahead(self, span: Span) -> tuple[int, Plan]:
+        """Which period to close, and under which plan. Most periods need no survey for that."""
+        before, empty = self._before, not any(self._before.held)
+        routine_look = len(self._nodes) > 1 and before.number % SURVEY_EVERY == 0
+        if span.first_us is not None and not (empty or routine_look or self._regrouped):
+            return span.first_us, before.plan
+        outlooks = await together(self._survey(node, span) for node in self._nodes)
+        dues_us = [outlook.earliest_due_us for outlook in outlooks] if empty else [span.first_us]
+        return span.skip_empty(dues_us), await self._peer.offload(self._plan, outlooks)
+
+    async def _survey(self, node: str, span: Span) -> SurveyReply:
+        shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
+        lapsed_us = -(2**63) if span.first_us is None else span.first_us - self._program.flow.ttl_us
+        question = self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
+        outlook: SurveyReply = await self._ask(node, "close.survey", *question)
+        return outlook
+
+    def _plan(self, outlooks: list[SurveyReply]) -> Plan:
+        serves = [self._peer.members[node].info.get("serves") for node in self._nodes]
+        survey = LoadSurvey([outlook.held for outlook in outlooks], [outlook.arriving for outlook in outlooks], serves)
+        plan = self._before.plan
+        if not self._regrouped:
+            return survey.revise(plan)
+        position = {name: index for index, name in enumerate(self._homes)}
+        renumbered = np.array([position.get(name, NOBODY) for name in self._before.homes] or [NOBODY])
+        return survey.draw(Plan(plan.starts, renumbered[plan.owners]))
+
+    def _order(self, end_us: int, plan: Plan) -> Order:
+        return Order(
+            self._flow,
+            self._program.digest,
+            self._version,
+            end_us,
+            coordinator=self._peer.id,
+            incarnations={node: self._peer.members[node].incarnation for node in self._nodes},
+            shards=self.lineup.running,
+            homes=len(self._homes),
+            plan=Plan(plan.starts, plan.owners + 1),
+            regrouped=self._regrouped,
+            replanned=self._regrouped or plan is not self._before.plan,
+            partial=bool(self.lineup.lost),
+        )
+
+    def _spare(self, node: str) -> float:
+        load = self._peer.loads.get(node)
+        return max(0.0, (self._peer.members[node].info.get("cpu") or 1.0) - (load.cpu if load else 0.0))
+
+    async def _commit(self, progress: FlowProgress, results: dict[str, Result], seals: dict[str, int]) -> None:
+        progress = replace(progress, number=self._before.number + 1, version=self._version)
+        values = {f"{self._prefix}progress": progress, f"{self._prefix}end": progress.end_us, **results}
+        puts = {key: codec.pack(value) for key, value in values.items()}
+        self._proposed = True
+        await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
+        self._announce(
+            "close.published", CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals)
+        )
+
+    def _announce(self, method: str, *arguments: object) -> None:
+        async def tell(node: str) -> None:
+            with suppress(OverlayError, DenseError):  # it will tidy up after a later period
+                await self._ask(node, method, *arguments)
+
+        for node in self._nodes:
+            self._peer.spawn(tell(node))
+
+    async def _ask(self, node: str, method: str, *arguments: object) -> Any:
+        return await ask(self._peer, node, method, *arguments, timeout=CLOSE_TIMEOUT_S)

@@ -1,0 +1,104 @@
+"""The leader's side of closing: deciding what a flow needs next, and trying until it is done."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.core.units import SECOND_US
+from dense.node.calls import ask
+from dense.node.catalog import Catalog
+from dense.node.closing import schedule
+from dense.node.closing.attempt import Attempt
+from dense.node.closing.exchange_transport import ExchangeTransport
+from dense.node.closing.orders import FlowProgress
+from dense.node.failures import StepFailed
+from dense.node.flow import COMPLETE, Flow, progress_prefix
+from dense.node.intake.screen import FUTURE_US
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
+
+PATIENCE_S = 3  # for a lost shard's keepers to return, before the first partial period
+STEP_TRIES = 5  # failures in a row, after which a step is reported to the applications
+
+
+def read_progress(peer: Peer, flow: str) -> FlowProgress:
+    """On a node that holds the whole table."""
+    packed = peer.table.get(f"{progress_prefix(flow)}progress")
+    progress: FlowProgress = codec.unpack(packed) if packed else FlowProgress()
+    return progress
+
+
+class Coordinator:
+    """Closes one flow's periods. It keeps nothing that matters in memory, so it may be stopped at any moment."""
+
+    def __init__(
+        self, peer: Peer, catalog: Catalog, post: ExchangeTransport, flow: str, allowances: dict[str, int]
+    ) -> None:
+        self._peer, self._catalog, self._post, self._flow, self._allowances = peer, catalog, post, flow, allowances
+        self._sealed_at: float | None = None
+        self._attempt: Attempt | None = None
+        self._has_waited = self._stopped = False
+        self.error: str | None = None  # why attempts keep failing
+        self._task = peer.spawn(self._run())
+
+    def stop(self) -> None:
+        self._stopped = True  # a cancellation is lost if it meets a failure on its way out
+        self._task.cancel()
+
+    async def _run(self) -> None:
+        failures = 0
+        while not self._stopped:
+            try:
+                await self._advance()
+                failures, self.error = 0, None
+            except Exception as error:
+                failures += 1
+                expected = isinstance(error, OverlayError | DenseError)
+                if failures >= 3 or not expected:
+                    if self.error is None:
+                        traced = not expected or error.__cause__ is not None
+                        log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=traced)
+                    self.error = str(error) or type(error).__name__
+                await asyncio.sleep(min(0.05 * failures**2, 2))
+                if self._attempt:
+                    self._attempt.abandon()  # after the pause, by when the other nodes have done writing
+                if isinstance(error, StepFailed) and failures >= STEP_TRIES:
+                    with suppress(OverlayError, DenseError):
+                        await ask(self._peer, self._peer.id, "step.failed", self._flow, error.step, str(error))
+
+    async def _advance(self) -> None:
+        """Do the one thing that the flow needs next."""
+        peer, program = self._peer, self._catalog.programs[self._flow]
+        progress = read_progress(peer, self._flow)
+        attempt = self._attempt = Attempt(peer, program, progress)
+        if len(attempt.lineup.homes) == 1 and len(peer.voters) > 1:
+            await peer.changed()  # a leader has a majority, so a node that can stand by is about to count as alive
+        elif attempt.lineup.lost and not progress.partial and not self._has_waited:
+            self._has_waited = True
+            await asyncio.sleep(PATIENCE_S)
+        elif attempt.lineup.shards != progress.shards:
+            await attempt.reassign()
+        elif span := self._ready(program.flow, progress):
+            self._sealed_at = self._sealed_at or peer.now()
+            await attempt.close(span, self._post, self._allowances, self._sealed_at)
+            self._sealed_at = None
+        else:
+            await self._wait(program.flow, progress)
+
+    def _ready(self, flow: Flow, progress: FlowProgress) -> schedule.Span | None:
+        declared = self._peer.table.get(COMPLETE + flow.id)
+        now_us = round(self._peer.now() * SECOND_US)
+        return schedule.ready(flow, progress.end_us, now_us=now_us, declared_us=int(declared) if declared else None)
+
+    async def _wait(self, flow: Flow, progress: FlowProgress) -> None:
+        next_us = None if flow.replay else schedule.next_end(flow, progress.end_us)
+        due_s = 60 if next_us is None else (next_us + flow.grace_us) / SECOND_US - self._peer.now()
+        if due_s > (flow.period_us + flow.grace_us + FUTURE_US) / SECOND_US and next_us is not None:
+            self.error = f"The next period ends in {due_s:,.0f} s. A node's clock is, or was, wrong."
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(max(due_s, 0.001), 60)):
+                await self._peer.changed()

@@ -1,0 +1,150 @@
+"""Carrying a stage's parcels between the nodes that run its regions."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from dense.core import codec
+from dense.node.closing.orders import Order
+from dense.regions.exchange import Round, Stage
+from dense_overlay.errors import OverlayError, Refused
+from dense_overlay.peer import Peer
+
+T = TypeVar("T")
+
+CLOSE_TIMEOUT_S = 600  # a dead or frozen node is noticed long before, by the overlay
+
+_LAST_VERSION = "~"
+
+Inbox = dict[int, bytes]  # packed parcels, by sender
+
+
+@dataclass
+class _Mailbox:
+    """The parcels of a flow's latest order: by round, then sender, then recipient."""
+
+    version: str
+    rounds: defaultdict[int, dict[int, dict[int, bytes]]] = field(default_factory=lambda: defaultdict(dict))
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+    failure: str | None = None
+
+    def fail(self, reason: str) -> None:
+        self.failure = self.failure or reason
+        self.news.set()
+
+
+class _StageRunner:
+    """Steps one region's stage. A parcel to itself is never packed."""
+
+    def __init__(self, stage: Stage[None], index: int) -> None:
+        self._stage, self._index = stage, index
+        self._own: dict[int, Any] | None = None
+
+    def advance(self, inbox: Inbox) -> Round | None:
+        """The next round, or None at the end."""
+        received = {sender: codec.unpack(parcel) for sender, parcel in inbox.items()} | (self._own or {})
+        try:
+            turn = next(self._stage) if self._own is None else self._stage.send(dict(sorted(received.items())))
+        except StopIteration:
+            return None
+        self._own = {to: parcel for to, parcel in turn.parcels.items() if to == self._index}
+        return turn
+
+    def advance_packed(self, inbox: Inbox) -> Round | None:
+        turn = self.advance(inbox)
+        if turn is None:
+            return None
+        away = {to: parcel for to, parcel in turn.parcels.items() if to != self._index}
+        packed = {key: codec.pack(parcel) for key, parcel in {id(parcel): parcel for parcel in away.values()}.items()}
+        return Round({to: packed[id(parcel)] for to, parcel in away.items()}, turn.senders, turn.recipients)
+
+
+def rerun(stage: Stage[None], index: int, inboxes: Sequence[Inbox]) -> None:
+    """Run a stage again on what it received before, sending nothing."""
+    runner = _StageRunner(stage, index)
+    for inbox in ({}, *inboxes):
+        runner.advance(inbox)
+
+
+class ExchangeTransport:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._attempts: dict[str, _Mailbox] = {}  # by flow
+        peer.handle("close.parcels", self._receive)
+
+    def open(self, flow: str, version: str) -> _Mailbox:
+        """A newer attempt at a flow ends the older one, and a stale one is refused."""
+        current = self._attempts.get(flow)
+        if current and current.version > version:
+            raise Refused("a newer order has replaced this one")
+        if current is None or current.version < version:
+            self.forget(flow)
+            self._attempts[flow] = _Mailbox(version)
+        return self._attempts[flow]
+
+    def close(self, flow: str) -> None:
+        """End the attempt that is under way, and refuse any other."""
+        self.open(flow, _LAST_VERSION)
+
+    def forget(self, flow: str) -> None:
+        if flow in self._attempts:
+            self._attempts.pop(flow).fail("a newer order has replaced this one")
+
+    async def drive(self, stage: Stage[None], order: Order, index: int) -> list[Inbox]:
+        """Run one region to its end, and return what it received in each round."""
+        attempt, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
+        inboxes: list[Inbox] = []
+        deliveries = []
+        while turn := await self._peer.offload(runner.advance_packed, inboxes[-1] if inboxes else {}):
+            number = len(inboxes)
+            heard = attempt.rounds[number]
+            for node, parcels in (_by_host(order, turn) if index in turn.senders else {}).items():
+                if node == self._peer.id:
+                    heard[index] = parcels
+                    attempt.news.set()
+                else:
+                    message = codec.pack([order.flow, order.version, number, index, parcels])
+                    deliveries.append(self._peer.spawn(self._deliver(attempt, node, message)))
+            while index in turn.recipients and len(heard) < len(turn.senders) and not attempt.failure:
+                attempt.news.clear()
+                await attempt.news.wait()
+            if attempt.failure:
+                raise Refused(attempt.failure)
+            inboxes.append({sender: parcels.pop(index) for sender, parcels in heard.items() if index in parcels})
+        await asyncio.gather(*deliveries)
+        if attempt.failure:
+            raise Refused(attempt.failure)
+        return inboxes
+
+    async def _deliver(self, attempt: _Mailbox, node: str, message: bytes) -> None:
+        try:
+            await self._peer.call(node, "close.parcels", message, timeout=CLOSE_TIMEOUT_S)
+        except OverlayError as error:
+            attempt.fail(f"node {node} did not take its parcels: {error}")
+
+    async def _receive(self, sender: str, body: bytes) -> bytes:
+        flow, version, number, index, parcels = codec.unpack(body)
+        attempt = self.open(flow, version)
+        attempt.rounds[number].setdefault(index, parcels)
+        attempt.news.set()
+        return b""
+
+
+async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run jobs at once. The first to fail cancels the rest, and its error is raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _by_host(order: Order, turn: Round) -> dict[str, dict[int, bytes]]:
+    """Every recipient's node hears from every sender, if only that there is nothing."""
+    messages: dict[str, dict[int, bytes]] = {order.host(to): {} for to in turn.recipients}
+    for to, parcel in turn.parcels.items():
+        messages[order.host(to)][to] = parcel
+    return messages

@@ -1,0 +1,144 @@
+"""A shard's history on disk: a checkpoint, then one record for each attempt at a period since.
+
+A record names the version that it followed, so the committed version picks out one chain, and failed attempts are
+never read. A standby only stores entries; it replays them if the shard falls to it.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from sqlite3 import Connection
+
+from dense.core import codec
+from dense.node.catalog import Program
+from dense.node.closing.exchange_transport import Inbox, rerun
+from dense.node.closing.orders import EMPTY, Order, Shard
+from dense.period import CoordinatorState, ShardState, close_period
+from dense.presence.settle import Presence
+
+CHECKPOINT = "-"  # the parent of an entry that holds the whole state
+PART_BYTES = 4 << 20
+
+
+@codec.storable("runtime.Entry")
+@dataclass(frozen=True)
+class JournalEntry:
+    flow: str
+    shard: str
+    version: str
+    parent: str
+    stamp: str  # the version of the attempt that put it on this node
+    body: bytes | memoryview
+    part: int = 0
+    parts: int = 1
+
+
+@dataclass
+class LoadedShard:
+    """A shard in memory, and how much a replay of its journal would have to redo."""
+
+    version: str = EMPTY
+    state: ShardState = field(default_factory=ShardState)
+    program: Program | None = None
+    periods: int = 0
+    devices: int = 0
+
+    def advanced(self, version: str, program: Program) -> None:
+        self.version, self.program = version, program
+        self.periods += 1
+        self.devices += len(self.state.presence)
+
+    def checkpoint(self) -> memoryview:
+        self.periods = self.devices = 0
+        return codec.pack_view([self.program and self.program.packed, self.state])
+
+    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> memoryview:
+        """All that a period needs to be run again. The flow's definition is included only when it has changed."""
+        changed = self.program is None or self.program.digest != program.digest
+        return codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes])
+
+
+def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryview) -> list[JournalEntry]:
+    """A record or checkpoint in parts, so that no write or message is large.
+
+    Two nodes may checkpoint one version, so the parts of a checkpoint are marked with a digest of the whole.
+    """
+    parent += f"{zlib.crc32(body):08x}" if parent == CHECKPOINT else ""
+    parts = [body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES)]
+    return [
+        JournalEntry(flow, shard, version, parent, version, part, number, len(parts))
+        for number, part in enumerate(parts)
+    ]
+
+
+def replay(entries: Sequence[JournalEntry]) -> LoadedShard:
+    loaded = LoadedShard()
+    for (version, parent), parts in groupby(entries, lambda entry: (entry.version, entry.parent)):
+        packed, *content = codec.unpack(b"".join(part.body for part in parts))
+        program = Program(packed) if packed else loaded.program
+        assert program is not None
+        if parent.startswith(CHECKPOINT):
+            loaded = LoadedShard(version, content[0], program)
+        else:
+            order, index, arrived, inboxes = content
+            rerun(close_period(program, order, index, loaded.state, arrived, CoordinatorState()), index, inboxes)
+            loaded.advanced(version, program)
+    return loaded
+
+
+def write(database: Connection, entry: JournalEntry) -> None:
+    """The part that completes a checkpoint deletes all that came before it."""
+    database.execute(
+        "INSERT INTO journal VALUES (:flow, :shard, :version, :parent, :part, :parts, :stamp, :body) "
+        "ON CONFLICT DO UPDATE SET stamp = excluded.stamp WHERE excluded.stamp > stamp",
+        vars(entry),
+    )
+    if entry.parent.startswith(CHECKPOINT) and entry.parent in _parents(
+        database, entry.flow, entry.shard, entry.version
+    ):
+        database.execute(
+            "DELETE FROM journal WHERE flow = :flow AND shard = :shard AND version <= :version "
+            "AND (version, parent) != (:version, :parent)",
+            vars(entry),
+        )
+
+
+def chain(database: Connection, flow: str, shard: Shard) -> list[JournalEntry] | None:
+    """The entries that lead to the shard's version, oldest first, or None if they are not all here."""
+    query = (
+        "SELECT flow, shard, version, parent, stamp, body, part, parts FROM journal "
+        "WHERE flow = ? AND shard = ? AND version = ? AND parent = ? ORDER BY part DESC"
+    )
+    entries: list[JournalEntry] = []
+    version = shard.version
+    while version != EMPTY and not version.startswith(CHECKPOINT):
+        parents = _parents(database, flow, shard.name, version)
+        if not parents:
+            return None
+        entries += (JournalEntry(*row) for row in database.execute(query, (flow, shard.name, version, parents[0])))
+        version = parents[0]
+    return entries[::-1]
+
+
+def _parents(database: Connection, flow: str, shard: str, version: str) -> list[str]:
+    """The ways to reach a version whose parts are all here. A checkpoint leaves no other."""
+    query = (
+        "SELECT parent FROM journal WHERE flow = ? AND shard = ? AND version = ? "
+        "GROUP BY parent HAVING count(*) = max(parts) ORDER BY parent"
+    )
+    return [parent for (parent,) in database.execute(query, (flow, shard, version))]
+
+
+def discard(database: Connection, flow: str, version: str) -> None:
+    """Delete the records of an attempt that can never be committed."""
+    database.execute("DELETE FROM journal WHERE flow = ? AND version = ?", (flow, version))
+
+
+def prune(database: Connection, flow: str, committed: str, kept: Sequence[str]) -> None:
+    """Delete the shards that this node no longer keeps, but not a copy that a later attempt is making."""
+    names = [name for (name,) in database.execute("SELECT DISTINCT shard FROM journal WHERE flow = ?", (flow,))]
+    database.executemany(
+        "DELETE FROM journal WHERE flow = ? AND shard = ? AND stamp <= ?",
+        [(flow, name, committed) for name in names if name not in kept],
+    )

@@ -1,0 +1,100 @@
+"""What the coordinator and the nodes tell each other, and what the log remembers between periods."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dense.core.codec import storable
+from dense.node.intake.batches import OriginTally
+from dense.regions.exchange import COORDINATOR, Region
+from dense.regions.placement import Spots
+from dense.regions.plan import Plan
+
+EMPTY = ""  # the version of a shard that has closed no period
+
+
+def version(number: int, term: int, attempt: int) -> str:
+    """Names one attempt at a flow's commit number `number`. Later attempts sort later, and no two share a name."""
+    return f"{number:012x}.{term:08x}.{attempt:012x}"
+
+
+@storable("runtime.Shard")
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    node: str  # the node that it was made for
+    version: str
+    keepers: list[str]  # the nodes with its journal: the one that runs it, then its standby
+
+
+@storable("runtime.Progress")
+@dataclass(frozen=True)
+class FlowProgress:
+    """How far a flow has got."""
+
+    number: int = 0
+    version: str = EMPTY
+    end_us: int | None = None  # of the last published period
+    shards: list[Shard] = field(default_factory=list)
+    homes: list[str] = field(default_factory=list)  # the shards that hold tiles, by name
+    plan: Plan = field(default_factory=Plan.whole)  # its owners are positions in `homes`
+    held: list[int] = field(default_factory=list)  # devices, per home
+    shared: dict[str, Any] = field(default_factory=dict)  # the coordinator's state, by step
+    accounts: dict[str, OriginTally] = field(default_factory=dict)  # by origin
+    partial: bool = False
+    seconds: float = 0.0  # that the last close took, up to its commit
+
+
+@storable("runtime.Order")
+@dataclass(frozen=True)
+class Order:
+    """Close one period. Region 0 is the coordinator, which holds no tiles, and region i is `shards[i - 1]`."""
+
+    flow: str
+    digest: bytes  # of the flow's definition
+    version: str
+    end_us: int
+    coordinator: str
+    incarnations: dict[str, Any]  # of the nodes that take part
+    shards: list[Shard]  # the homes first; the rest hand everything over, and end
+    homes: int
+    plan: Plan  # its owners are regions
+    regrouped: bool  # the homes are not those of the last period
+    replanned: bool
+    partial: bool
+
+    def region(self, index: int) -> Region:
+        return Region(index, len(self.shards) + 1, self.plan, self.replanned, self.partial)
+
+    def host(self, index: int) -> str:
+        return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]
+
+
+@storable("runtime.Closed")
+@dataclass(frozen=True)
+class CloseReply:
+    """A node's answer to an order."""
+
+    held: int
+    accounts: dict[str, OriginTally]
+
+
+@storable("runtime.Outlook")
+@dataclass(frozen=True)
+class SurveyReply:
+    """A node's answer to a survey."""
+
+    earliest_due_us: int | None
+    held: Spots
+    arriving: Spots
+
+
+@storable("runtime.Published")
+@dataclass(frozen=True)
+class CommitNotice:
+    """Tells every node of a commit, so that it can delete what is no longer needed."""
+
+    flow: str
+    version: str
+    end_us: int | None
+    shards: list[Shard]
+    seals: dict[str, int]  # by origin: its last write that the period saw

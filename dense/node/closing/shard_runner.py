@@ -1,0 +1,218 @@
+"""A node's side of closing: it holds shards, runs them when ordered, and keeps their journals."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from sqlite3 import Connection
+
+from dense.node.calls import ask, clock, serve
+from dense.node.catalog import Catalog, Program
+from dense.node.closing import journal
+from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
+from dense.node.closing.journal import CHECKPOINT, JournalEntry, LoadedShard, entries_of
+from dense.node.closing.orders import CloseReply, CommitNotice, Order, Shard, SurveyReply
+from dense.node.intake import batches
+from dense.node.intake.writer import Intake
+from dense.node.store import FlowStore
+from dense.period import CoordinatorState, close_period
+from dense.presence.settle import Presence, nobody
+from dense.regions.placement import Spots
+from dense_overlay.errors import OverlayError, Refused
+from dense_overlay.peer import Peer
+
+# A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
+CHECKPOINT_PERIODS = 64
+CHECKPOINT_DEVICES = 6_000_000
+
+_COUNT_EVERY_S = 1.0
+
+
+@dataclass
+class FlowShards:
+    """What a node has in memory for one flow."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while `shards` is in use
+    shards: dict[str, LoadedShard] = field(default_factory=dict)
+    order: Order | None = None  # the latest
+    answer: CloseReply | None = None  # to that order
+    borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
+    published: CommitNotice | None = None  # the latest
+    count_at: float = 0.0  # when the backlog is next counted; until then it only rises
+
+
+class ShardRunner:
+    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, intake: Intake, post: ExchangeTransport) -> None:
+        self._peer, self._store, self._catalog, self._intake, self._post = peer, store, catalog, intake, post
+        self.holdings: defaultdict[str, FlowShards] = defaultdict(FlowShards)  # by flow
+        self.news = asyncio.Event()  # set at each commit that this node hears of
+        serve(peer, "close.survey", self._survey)
+        serve(peer, "close.run", self._run)
+        serve(peer, "close.published", self._published)
+        serve(peer, "close.abandoned", self._abandoned)
+        serve(peer, "journal.keep", self._keep)
+        serve(peer, "journal.copy", self._copy)
+
+    async def _survey(
+        self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None, lapsed_us: int
+    ) -> SurveyReply:
+        """A batch that is due by `lapsed_us` is too old to make anyone present, and is overlooked."""
+        self._post.open(flow, version)  # ends an abandoned attempt, which may hold the lock
+        me, holding = self._peer.id, self.holdings[flow]
+        others = [node for node in nodes if node != me]
+        earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
+        held = arriving = nobody()
+        if others and earliest_us is not None:
+            until_us = earliest_us if end_us is None else max(earliest_us, end_us)
+            arriving = (await self._store.run(batches.seal, flow, until_us, me, others)).arrived
+        async with holding.lock:
+            if holding.order and holding.order.version >= version:  # a late repeat would unload the newer state
+                raise Refused("the order that this survey was for has been given")
+            if others:
+                states = [(await self._load(flow, shard)).state for shard in shards]
+                held = Presence.concat(state.presence for state in states)
+            spots = (Spots.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
+            return SurveyReply(earliest_us, *spots)
+
+    async def _run(self, order: Order) -> CloseReply:
+        me, holding = self._peer.id, self.holdings[order.flow]
+        if order.incarnations[me] != self._peer.incarnation:
+            raise Refused("this node has restarted since the order was given")
+        self._post.open(order.flow, order.version)
+        async with holding.lock:
+            if holding.order is None or holding.order.version < order.version:
+                holding.order, holding.answer = order, None
+                holding.answer = await self._close(order, holding)
+            if holding.order.version != order.version or holding.answer is None:
+                raise Refused("this order has failed or been replaced")
+            return holding.answer
+
+    async def _close(self, order: Order, holding: FlowShards) -> CloseReply:
+        me, program = self._peer.id, await self._program(order)
+        self._intake.sealed_us[order.flow] = order.end_us
+        others = [node for node in order.incarnations if node != me]
+        sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others)
+        holding.borrowed = sealed.borrowed
+        home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
+        arrivals = {home: sealed.arrived} | {index: nobody() for index in orphans}
+        runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
+        held, *_ = await together(runs)
+        return CloseReply(held, sealed.accounts)
+
+    async def _program(self, order: Order) -> Program:
+        """The order may arrive before this node's table has caught up with it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while (program := self._catalog.programs.get(order.flow)) is None or program.digest != order.digest:
+                    await self._peer.changed()
+                return program
+        raise Refused("the order is for another version of the flow")
+
+    async def _run_shard(self, program: Program, order: Order, index: int, arrived: Presence) -> int:
+        shard, shards = order.shards[index - 1], self.holdings[order.flow].shards
+        loaded = await self._load(order.flow, shard)
+        if _is_due(loaded, CHECKPOINT_PERIODS):  # closes that come back to back leave no time between them
+            await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
+        del shards[shard.name]  # a failed attempt leaves the state half changed
+        stage = close_period(program, order, index, loaded.state, arrived, CoordinatorState())
+        inboxes = await self._post.drive(stage, order, index)
+        if index <= order.homes:
+            record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
+            await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)
+            loaded.advanced(order.version, program)
+            shards[shard.name] = loaded
+        return len(loaded.state.presence)
+
+    async def _load(self, flow: str, shard: Shard) -> LoadedShard:
+        shards = self.holdings[flow].shards
+        if shard.name not in shards or shards[shard.name].version != shard.version:
+            shards.pop(shard.name, None)
+            shards[shard.name] = await self._peer.offload(journal.replay, await self._chain(flow, shard))
+        return shards[shard.name]
+
+    async def _chain(self, flow: str, shard: Shard) -> list[JournalEntry]:
+        entries = await self._store.run(journal.chain, flow, shard)
+        if entries is None:
+            raise Refused(f"this node lacks version {shard.version} of shard {shard.name}")
+        return entries
+
+    async def _write(self, entries: list[JournalEntry], shard: Shard) -> None:
+        for entry in entries:
+            await together([self._keep(entry), *(self._send(entry, node) for node in shard.keepers[1:])])
+
+    async def _send(self, entry: JournalEntry, node: str) -> None:
+        try:
+            await ask(self._peer, node, "journal.keep", entry, timeout=CLOSE_TIMEOUT_S)
+        except OverlayError as error:
+            raise Refused(f"a journal could not be copied: {error}") from None
+
+    async def _keep(self, entry: JournalEntry) -> None:
+        await self._store.run(journal.write, entry)
+
+    async def _copy(self, flow: str, shard: Shard, node: str, stamp: str) -> None:
+        entries = await self._chain(flow, shard)
+        for start in range(0, len(entries), 16):
+            await together(self._send(replace(entry, stamp=stamp), node) for entry in entries[start : start + 16])
+
+    async def _abandoned(self, flow: str, version: str) -> None:
+        await self._store.run(journal.discard, flow, version)
+
+    async def _published(self, notice: CommitNotice) -> None:
+        flow, holding = notice.flow, self.holdings[notice.flow]
+        if holding.published and holding.published.version >= notice.version:
+            return
+        holding.published = notice
+        self.news.set()
+        borrowed = holding.borrowed if holding.order and holding.order.version == notice.version else []
+        kept = [shard.name for shard in notice.shards if self._peer.id in shard.keepers]
+        if notice.end_us is not None:
+            self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
+
+        recount = clock() >= holding.count_at or self._intake.is_full(flow)
+        if recount:  # it reads every waiting batch, and a replay may have sent thousands of periods ahead
+            holding.count_at = clock() + _COUNT_EVERY_S
+
+        def tidy(database: Connection) -> int | None:
+            if notice.end_us is not None:
+                batches.release(database, flow, notice.end_us, notice.seals, borrowed)
+            journal.prune(database, flow, notice.version, kept)
+            return batches.backlog(database, flow) if recount else None
+
+        if (backlog := await self._store.run(tidy)) is not None:
+            self._intake.backlog[flow] = backlog
+        await self._checkpoint(flow, periods=CHECKPOINT_PERIODS)
+
+    async def checkpoint_now(self, flow: str) -> None:
+        """Leave nothing to replay, even of a shard that an unfinished close has changed."""
+        holding = self.holdings[flow]
+        async with holding.lock:
+            for shard in self._mine(holding.published).values() if holding.published else ():
+                await self._load(flow, shard)
+        await self._checkpoint(flow, periods=1)
+
+    def _mine(self, notice: CommitNotice) -> dict[str, Shard]:
+        return {shard.name: shard for shard in notice.shards if shard.keepers[0] == self._peer.id}
+
+    async def _checkpoint(self, flow: str, *, periods: int) -> None:
+        """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
+        holding, bodies = self.holdings[flow], []
+        async with holding.lock:
+            notice = holding.published
+            if notice is None:
+                return
+            mine = self._mine(notice)
+            for name, loaded in list(holding.shards.items()):
+                if name not in mine and loaded.version <= notice.version:
+                    del holding.shards[name]
+                elif _is_due(loaded, periods) and name in mine and loaded.version == mine[name].version:
+                    bodies.append((mine[name], await self._peer.offload(loaded.checkpoint)))
+        for shard, body in bodies:
+            await self._save(flow, shard, body)
+
+    async def _save(self, flow: str, shard: Shard, checkpoint: memoryview) -> None:
+        entries = await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, checkpoint)
+        await self._write(entries, shard)
+
+
+def _is_due(loaded: LoadedShard, periods: int) -> bool:
+    return loaded.periods >= periods or loaded.devices >= CHECKPOINT_DEVICES

@@ -1,0 +1,1 @@
+"""Getting notices to sinks."""

@@ -1,0 +1,133 @@
+"""Getting notices to a sink, at least once and in order.
+
+The outbox is the application's published history itself, and a sink's place in it is a key in the table. So whichever
+node leads next carries on, and makes the same notices with the same ids.
+"""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.events.chronicle import Events
+from dense.events.published import Period
+from dense.graph.component import Notice, RetryLater
+from dense.graph.graph import ComponentSpec
+from dense.node import records
+from dense.node.delivery.notices import Announcer, estimate_notice, event_notice
+from dense.node.flow import Result, results_prefix
+from dense.node.health import Health
+from dense.node.history import Estimates, rows_after
+from dense.node.hosting.directory import ComponentFinder
+from dense.node.records import APPS, ESTIMATES, App
+from dense_overlay.machine import Signal
+from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_S = 300
+_LONGEST_ASKED_PAUSE_S = 3600
+_ROWS_PER_SAVE = 64  # with nothing to tell
+
+
+@codec.storable("runtime.Position")
+@dataclass(frozen=True)
+class OutboxCursor:
+    """The last keys of results and of estimates that have been told in full."""
+
+    results: str = ""
+    estimates: str = ""
+    announced: dict[str, Events] = field(default_factory=dict)  # by input
+
+
+def read_position(peer: Peer, app: str, sink: str) -> OutboxCursor:
+    packed = peer.table.get(records.position_key(app, sink))
+    position: OutboxCursor = codec.unpack(packed) if packed else OutboxCursor()
+    return position
+
+
+class Outbox:
+    """Runs on the leader. A stopped application's outbox ends when it is empty, or at its first failure."""
+
+    def __init__(
+        self, peer: Peer, directory: ComponentFinder, news: Signal, app: App, sink: ComponentSpec, health: Health
+    ) -> None:
+        self._peer, self._directory, self._news = peer, directory, news
+        self._app, self._sink, self._health = app, sink, health
+        self._record = peer.table.get(APPS + app.name)
+
+    async def run(self) -> None:
+        position, unsaved = read_position(self._peer, self._app.name, self._sink.name), 0
+        while True:
+            seen = self._news.count
+            position, notices, rows = await self._next_page(position)
+            for start in range(0, len(notices), self._sink.batch):
+                self._health.backlog = len(notices) - start
+                if not await self._deliver(notices[start : start + self._sink.batch]):
+                    return
+            self._health.backlog, unsaved = 0, unsaved + rows
+            if notices or unsaved >= _ROWS_PER_SAVE:
+                puts = {records.position_key(self._app.name, self._sink.name): codec.pack(position)}
+                await self._peer.commit(puts, expect={APPS + self._app.name: self._record})
+                unsaved = 0
+            if not rows and not self._app.running:
+                return
+            if not rows and self._news.count == seen:
+                await self._news.wait()
+
+    async def _next_page(self, position: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
+        """Notices in order of time. An event's start thus comes before its estimates."""
+        name, count = self._app.name, 0
+        notices: list[Notice] = []
+        async with aclosing(rows_after(self._peer, results_prefix(name), position.results)) as results:
+            async for key, packed in results:
+                due = self._peer.table.scan(f"{ESTIMATES}{name}/", after=position.estimates, limit=1)
+                if due and records.end_of(due[0][0]) < records.end_of(key):
+                    break
+                announced, told = await self._peer.offload(self._announce, position.announced, codec.unpack(packed))
+                position, notices, count = (
+                    replace(position, results=key, announced=announced),
+                    notices + told,
+                    count + 1,
+                )
+                if len(notices) >= self._sink.batch or count >= _ROWS_PER_SAVE:
+                    return position, notices, count
+        for key, packed in self._peer.table.scan(f"{ESTIMATES}{name}/", after=position.estimates, limit=1):
+            estimates: Estimates = codec.unpack(packed)
+            notices += [
+                estimate_notice(self._app, row) for row in estimates.rows if row["component"] in self._sink.inputs
+            ]
+            position, count = replace(position, estimates=key), count + 1
+        return position, notices, count
+
+    def _announce(self, announced: dict[str, Events], result: Result) -> tuple[dict[str, Events], list[Notice]]:
+        after, notices = {}, []
+        for name in self._sink.inputs:
+            announcer = Announcer(announced.get(name))
+            if isinstance(period := result.outputs.get(name), Period):
+                told = announcer.advance(period)
+                notices += [event_notice(self._app, name, what, feature, result.end_us) for what, feature in told]
+            if announcer.announced is not None:
+                after[name] = announcer.announced
+        return after, notices
+
+    async def _deliver(self, notices: list[Notice]) -> bool:
+        pause_s, health = 0.5, self._health
+        while True:
+            try:
+                node, _ = await self._directory.delegate(self._app.graph, self._sink, "perform", "deliver", notices)
+            except DenseError as error:
+                if str(error) != health.error:
+                    log.warning("%s/%s cannot deliver: %s", self._app.name, self._sink.name, error)
+                health.fail(error)
+                if not self._app.running:
+                    return False
+                asked_s = min(error.seconds, _LONGEST_ASKED_PAUSE_S) if isinstance(error, RetryLater) else 0
+                await asyncio.sleep(max(asked_s, pause_s * (0.5 + self._peer.random.random() / 2)))
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            else:
+                health.succeed(len(notices))
+                health.nodes = [node]
+                return True

@@ -1,0 +1,71 @@
+"""A flow is one stream's presence, with the steps that run on it every period. Applications that agree share one.
+
+Keys in the replicated table:
+
+    c/flow/FLOW        the `Flow`
+    c/revision         changes with every commit that changes a flow
+    c/complete/FLOW    how far a replay is declared complete
+    f/FLOW/...         how far the flow has got
+    p/APP/END          a period's `Result`
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dense.core.codec import storable
+from dense.ingest.tally import Tally
+
+FLOWS = "c/flow/"
+REVISION = "c/revision"
+COMPLETE = "c/complete/"
+SOURCE = "source"  # stands for the flow's own presence among a step's inputs
+
+
+def progress_prefix(flow: str) -> str:
+    return f"f/{flow}/"
+
+
+def results_prefix(app: str) -> str:
+    return f"p/{app}/"
+
+
+def result_key(app: str, end_us: int) -> str:
+    """Keys sort by time, before 1970 too."""
+    return f"{results_prefix(app)}{end_us + 2**63:016x}"
+
+
+@storable("runtime.StepSpec")
+@dataclass(frozen=True)
+class StepSpec:
+    key: str  # the step's state is kept under this
+    use: str
+    settings: dict[str, Any]
+    inputs: list[str]  # keys of earlier steps, or SOURCE
+    tz: str
+
+
+@storable("runtime.Flow")
+@dataclass(frozen=True)
+class Flow:
+    """Anything but the id, stream and clock may change while it runs. An id is never used twice."""
+
+    id: str
+    stream: str
+    period_us: int
+    ttl_us: int
+    grace_us: int
+    replay: bool  # periods close as a sender declares them complete, not by the wall clock
+    created_us: int
+    steps: list[StepSpec]  # inputs first
+    users: dict[str, dict[str, str]]  # application → its name for a component → that step's key
+
+
+@storable("runtime.Result")
+@dataclass(frozen=True)
+class Result:
+    """What a period published for one application. It never changes."""
+
+    end_us: int
+    sealed_at: float  # the coordinator's wall clock when it first tried to close the period
+    outputs: dict[str, Any]  # by component name, for the steps that published something
+    tally: Tally = field(default_factory=Tally)  # of the flow's fixes, since it began

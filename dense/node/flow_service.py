@@ -1,0 +1,182 @@
+"""A node's part in every flow. A fix goes from `intake` into the `store`, and from there through `closing`."""
+
+import asyncio
+from contextlib import suppress
+
+import numpy as np
+
+from dense.core import codec
+from dense.core.errors import DenseError, InputError
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US
+from dense.ingest.refusals import Unavailable, UnknownStream
+from dense.node import roster, store
+from dense.node.calls import ask, ask_leader, serve
+from dense.node.catalog import Catalog
+from dense.node.closing.coordinator import Coordinator, read_progress
+from dense.node.closing.exchange_transport import ExchangeTransport
+from dense.node.closing.shard_runner import ShardRunner
+from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
+from dense.node.flow_status import FlowStatus, describe
+from dense.node.intake import batches
+from dense.node.intake.screen import FUTURE_US
+from dense.node.intake.writer import Intake
+from dense.node.warm_up import warm_up
+from dense.presence.latest import period_end
+from dense_overlay.errors import Conflict, OverlayError
+from dense_overlay.peer import Peer
+
+
+class FlowService:
+    warm_up = staticmethod(warm_up)
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.catalog = Catalog(peer)
+        self.allowances: dict[str, int] = {}  # by step: the k that rate allocation grants; read on the leader
+        self._store, self._post = store.FlowStore(peer), ExchangeTransport(peer)
+        self.intake = Intake(peer, self._store, self.catalog)
+        self._holder = ShardRunner(peer, self._store, self.catalog, self.intake, self._post)
+        self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
+        self._tasks: list[asyncio.Task[None]] = []
+        serve(peer, "flows.status", self._status)
+        serve(peer, "flows.accounts", self._accounts)
+
+    async def start(self) -> None:
+        self._tasks = [self.peer.spawn(job) for job in (self._lead(), self._mirror(), self._forget())]
+
+    async def stop(self) -> None:
+        """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
+        for task in self._tasks:
+            task.cancel()
+        for flow, coordinator in self._coordinators.items():
+            coordinator.stop()
+            self._post.close(flow)
+        for flow in list(self._holder.holdings):
+            with suppress(OverlayError, Unavailable, TimeoutError):
+                async with asyncio.timeout(10):
+                    await self._holder.checkpoint_now(flow)
+        await self._store.idle()
+
+    async def complete(self, stream: str, until_us: int) -> None:
+        """Declare that a replay has sent every fix before `until_us`. No period of the future can be complete."""
+        for flow in self._replays(stream):
+            key, declared_us = COMPLETE + flow.id, self._last_end(flow, until_us)
+            while int(self.peer.table.get(key) or b"%d" % -(2**63)) < declared_us:
+                expect = {name: self.peer.table.get(name) for name in (key, REVISION)}
+                try:
+                    await self.peer.commit({key: b"%d" % declared_us}, expect=expect)
+                except Conflict:
+                    if flow.id not in self.catalog.programs:
+                        raise UnknownStream(stream) from None
+                    await asyncio.sleep(0.01)
+                except OverlayError as error:
+                    raise Unavailable(f"The cluster has no majority just now: {error}") from None
+
+    async def published(self, stream: str, until_us: int) -> None:
+        """Wait until a replay has published every period that ends by `until_us`."""
+        for flow in self._replays(stream):
+            while flow.id in self.catalog.programs:
+                self._holder.news.clear()
+                with suppress(OverlayError, TimeoutError):
+                    rows = await self.peer.read(f"{progress_prefix(flow.id)}end")
+                    end_us = codec.unpack(rows[0][1]) if rows else None
+                    if end_us is not None and end_us >= self._last_end(flow, until_us):
+                        break
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.2):
+                        await self._holder.news.wait()
+
+    async def progress(self) -> list[FlowStatus]:
+        statuses: list[FlowStatus] = await ask_leader(self.peer, "flows.status", patience_s=0)
+        return statuses
+
+    async def present(self, flow: str) -> Fixes:
+        """The devices that this node holds."""
+        holding = self._holder.holdings[flow]
+        async with holding.lock:
+            return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in holding.shards.values())])
+
+    def owner(self, stream: str, lat: float, lon: float) -> str | None:
+        """The node that clusters this place, and so the best one to send its fixes to."""
+        for flow in self.catalog.streams.get(stream, ()):
+            if (order := self._holder.holdings[flow.id].order) and abs(lat) <= 90 and abs(lon) <= 180:
+                if order.homes == 1:
+                    return order.host(1)
+                return order.host(int(order.plan.owner(lat=np.array([lat]), lon=np.array([lon]))[0]))
+        return None
+
+    def _replays(self, stream: str) -> list[Flow]:
+        if stream not in self.catalog.streams:
+            raise UnknownStream(stream)
+        flows = [flow for flow in self.catalog.streams[stream] if flow.replay]
+        if not flows:
+            raise InputError(f"The stream {stream!r} follows the wall clock. For a replay, submit 'clock: replay'.")
+        return flows
+
+    def _last_end(self, flow: Flow, until_us: int) -> int:
+        latest_us = period_end(round(self.peer.now() * SECOND_US) + FUTURE_US, flow.period_us)
+        return min(until_us // flow.period_us * flow.period_us, latest_us)
+
+    async def _lead(self) -> None:
+        """While leading, coordinate every flow. Start afresh whenever the nodes change."""
+        peer, known = self.peer, None
+        while True:
+            cast = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
+            flows = self.catalog.programs if peer.leading and cast[1] else {}
+            for flow in [flow for flow in self._coordinators if cast != known or flow not in flows]:
+                self._coordinators.pop(flow).stop()
+            for flow in flows:
+                if flow not in self._coordinators:
+                    self._coordinators[flow] = Coordinator(peer, self.catalog, self._post, flow, self.allowances)
+            known = cast
+            await peer.changed()
+
+    async def _mirror(self) -> None:
+        mirrored = None
+        while True:
+            if (working := roster.working(self.peer)) == mirrored:
+                await self.peer.changed()
+                continue
+            try:
+                mirrored = None  # the nodes may change back before this is done
+                await self.intake.mirror()
+                mirrored = working
+            except (OverlayError, Unavailable):
+                await asyncio.sleep(0.5)
+
+    async def _forget(self) -> None:
+        """Delete what is left of flows that have stopped."""
+        await self.peer.ready.wait()
+        while True:
+            with suppress(OverlayError, DenseError):
+                held = await self._store.run(store.stored_flows) | set(self._holder.holdings)
+                if stopped := held - set(self.catalog.programs):
+                    stopped -= {key.removeprefix(FLOWS) for key, _ in await self._current_flows()}
+                    for flow in stopped:
+                        self._holder.holdings.pop(flow, None)
+                        self._post.forget(flow)
+                        self.intake.forget(flow)
+                    await self._store.run(store.forget_flows, stopped)
+            await asyncio.sleep(10)
+
+    async def _current_flows(self) -> list[tuple[str, bytes]]:
+        """A standby may hold a flow's batches before its table lists the flow, so catch up through a commit first."""
+        await self.peer.commit({})
+        return self.peer.table.scan(FLOWS)
+
+    async def _status(self) -> list[FlowStatus]:
+        asked = (ask(self.peer, node, "flows.accounts", timeout=1) for node in roster.working(self.peer))
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        ledgers = [answer for answer in answers if isinstance(answer, dict)]
+        statuses = []
+        for flow, program in self.catalog.programs.items():
+            progress = read_progress(self.peer, flow)
+            accounts = batches.newest([progress.accounts, *(ledger.get(flow, {}) for ledger in ledgers)])
+            error = self._coordinators[flow].error if flow in self._coordinators else None
+            statuses.append(describe(program.flow, progress, batches.total(accounts), error))
+        return statuses
+
+    async def _accounts(self) -> dict[str, dict[str, batches.OriginTally]]:
+        flows = list(self.catalog.programs)
+        return await self._store.run(lambda database: {flow: batches.accounts(database, flow) for flow in flows})

@@ -1,0 +1,116 @@
+"""Reading what an application has published, on any node."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from dense.core import codec
+from dense.events.published import Period, Samples
+from dense.graph.graph import Graph, Port
+from dense.graph.ports import Draw
+from dense.ingest.tally import Tally
+from dense.node import records
+from dense.node.flow import Result, result_key, results_prefix
+from dense.node.records import ESTIMATES, RESULTS
+from dense_overlay.machine import Signal
+from dense_overlay.peer import Peer
+
+_PAGE_BYTES = 2**19
+
+Row = dict[str, Any]  # one estimate, as JSON
+
+
+@codec.storable("runtime.Estimates")
+@dataclass(frozen=True)
+class Estimates:
+    """All that one sampler's readings gave in one period."""
+
+    end_us: int
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Published:
+    end_us: int
+    period: Period | None  # the first tracker's
+    samples: Samples | None  # the first sampler's
+    tally: Tally
+
+    @classmethod
+    def of(cls, graph: Graph, result: Result) -> "Published":
+        """A period from before a part was renamed is still read."""
+        names = [part.name for part in (*graph.giving(Port.EVENTS), *graph.samplers)]
+        outputs = [result.outputs.get(name) for name in (*names, *result.outputs)]
+        period = next((output for output in outputs if isinstance(output, Period)), None)
+        samples = next((output.samples for output in outputs if isinstance(output, Draw)), None)
+        return cls(result.end_us, period, samples, result.tally)
+
+
+async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncGenerator[tuple[str, bytes], None]:
+    """Rows up to the newest, in pages of about equal bytes, between which other tasks get their turn."""
+    limit = 2
+    while rows := await peer.read(prefix, after=after, limit=limit):
+        for row in rows:
+            yield row
+        if len(rows) < limit:
+            return
+        after, size = rows[-1][0], sum(len(value) for _, value in rows)
+        limit = max(1, min(4 * limit, 256, limit * _PAGE_BYTES // size))
+        await asyncio.sleep(0)
+
+
+async def last_key(peer: Peer, prefix: str) -> str:
+    rows = await peer.read(prefix, limit=1, reverse=True)
+    return rows[0][0] if rows else ""
+
+
+class History:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self.news = Signal()
+        """Fires when this node's table gains a result or an estimate."""
+        for prefix in (RESULTS, ESTIMATES):
+            peer.table.watch(prefix, self._on_change)
+
+    def _on_change(self, key: str, value: bytes | None) -> None:
+        if value is not None:
+            self.news.fire()
+
+    async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
+        graph = records.find(self._peer.table, name).graph
+        after = "" if after_us is None else result_key(name, after_us)
+        async for _, packed in rows_after(self._peer, results_prefix(name), after):
+            yield Published.of(graph, codec.unpack(packed))
+
+    async def latest(self, name: str) -> Published | None:
+        graph = records.find(self._peer.table, name).graph
+        rows = await self._peer.read(results_prefix(name), limit=1, reverse=True)
+        return Published.of(graph, codec.unpack(rows[0][1])) if rows else None
+
+    async def estimates(self, name: str, after_us: int | None = None) -> list[Row]:
+        records.find(self._peer.table, name)
+        after = "" if after_us is None else records.estimates_key(name, after_us + 1)
+        found = [codec.unpack(packed) async for _, packed in rows_after(self._peer, f"{ESTIMATES}{name}/", after)]
+        return [row for each in found if after_us is None or each.end_us > after_us for row in each.rows]
+
+    async def follow(self, name: str, after_us: int | None = None) -> AsyncIterator[Published | list[Row]]:
+        """Periods and estimates after a time, or from now, as they are published. It ends when the application does."""
+        peer, results, estimates = self._peer, results_prefix(name), f"{ESTIMATES}{name}/"
+        if after_us is None:
+            cursors = {prefix: await last_key(peer, prefix) for prefix in (results, estimates)}
+        else:
+            cursors = {results: result_key(name, after_us), estimates: records.estimates_key(name, after_us + 1)}
+        while True:
+            app, seen = records.find(peer.table, name), self.news.count
+            for prefix in cursors:
+                async for cursors[prefix], packed in rows_after(peer, prefix, cursors[prefix]):  # noqa: B020
+                    value = codec.unpack(packed)
+                    if isinstance(value, Result):
+                        yield Published.of(app.graph, value)
+                    elif after_us is None or value.end_us > after_us:
+                        yield value.rows
+            if not app.running:
+                return
+            if self.news.count == seen:
+                await self.news.wait(1 if peer.holds_all else 0.25)

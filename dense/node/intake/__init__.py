@@ -1,0 +1,1 @@
+"""Taking fixes in, and storing them twice until their period closes."""

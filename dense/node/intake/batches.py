@@ -1,0 +1,167 @@
+"""Stored fixes that wait for their period to close.
+
+The node that receives fixes is their origin. It numbers its writes to a flow, and keeps a running tally. Its standby
+keeps copies, which it brings to a close only while the origin is away. A batch that is brought twice changes nothing.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from sqlite3 import Connection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dense.core import codec
+from dense.core.fixes import Fixes
+from dense.ingest.tally import Tally
+from dense.presence.latest import period_end
+from dense.presence.settle import Presence, nobody
+
+ROW = np.dtype(
+    {
+        "names": ["device", "time_us", "lat", "lon", "speed", "battery", "reach"],
+        "formats": ["<i8", "<i8", "<f8", "<f8", "<f4", "<f4", "i1"],
+    }
+)
+_READ_BYTES = 64 << 20  # a seal reduces what it has read whenever it has this much more
+
+BatchKey = tuple[int, str, int]  # the end of its period, its origin, and the number of the write
+
+
+@codec.storable("runtime.Account")
+@dataclass(frozen=True)
+class OriginTally:
+    """An origin's tally after its write number `seq`."""
+
+    seq: int = 0
+    tally: Tally = field(default_factory=Tally)
+
+
+@codec.storable("runtime.Copy")
+@dataclass(frozen=True)
+class Copy:
+    """What a standby is sent."""
+
+    flow: str
+    accounts: dict[str, OriginTally]
+    batches: list[tuple[int, str, int, bytes]]
+
+
+@dataclass(frozen=True)
+class Sealed:
+    arrived: Presence
+    accounts: dict[str, OriginTally]
+    borrowed: list[BatchKey]  # the copies that stood in for absent origins
+
+
+def newest(ledgers: Sequence[Mapping[str, OriginTally]]) -> dict[str, OriginTally]:
+    """Each origin's latest account."""
+    entries = [entry for ledger in ledgers for entry in ledger.items()]
+    return dict(sorted(entries, key=lambda entry: entry[1].seq))
+
+
+def total(accounts: Mapping[str, OriginTally]) -> Tally:
+    return sum((account.tally for account in accounts.values()), Tally())
+
+
+def by_period(rows: Presence, period_us: int) -> dict[int, bytes]:
+    """The fixes that matter, as one batch per period's end."""
+    rows = rows.greatest(period_us)
+    records = np.empty(len(rows), ROW)
+    for name, column in (*vars(rows.fixes).items(), ("reach", rows.reach)):
+        records[name] = column
+    due = period_end(rows.fixes.time_us, period_us)
+    order = np.argsort(due, kind="stable")
+    ends, starts = np.unique(due[order], return_index=True)
+    return {end: records[part].tobytes() for end, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
+
+
+def presence_of(records: NDArray[np.void]) -> Presence:
+    fixes = Fixes(**{column.name: records[column.name].copy() for column in fields(Fixes)})
+    return Presence.arriving(fixes, records["reach"])
+
+
+def _decode(batches: Sequence[bytes]) -> Presence:
+    return presence_of(np.frombuffer(b"".join(batches), ROW))
+
+
+def append(database: Connection, flow: str, origin: str, batches: Mapping[int, bytes], tally: Tally) -> Copy:
+    """Store an origin's next write."""
+    last = accounts(database, flow).get(origin, OriginTally())
+    account = OriginTally(last.seq + 1, last.tally + tally)
+    copy = Copy(flow, {origin: account}, [(due_us, origin, account.seq, fixes) for due_us, fixes in batches.items()])
+    keep(database, copy)
+    return copy
+
+
+def keep(database: Connection, copy: Copy) -> None:
+    database.executemany(
+        "INSERT INTO accounts VALUES (?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET seq = excluded.seq, tally = excluded.tally WHERE excluded.seq > seq",
+        [(copy.flow, origin, account.seq, codec.pack(account.tally)) for origin, account in copy.accounts.items()],
+    )
+    database.executemany(
+        "INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?, ?)", [(copy.flow, *batch) for batch in copy.batches]
+    )
+
+
+def accounts(database: Connection, flow: str) -> dict[str, OriginTally]:
+    rows = database.execute("SELECT origin, seq, tally FROM accounts WHERE flow = ?", (flow,))
+    return {origin: OriginTally(seq, codec.unpack(tally)) for origin, seq, tally in rows}
+
+
+def backlog(database: Connection, flow: str) -> int:
+    """How many fixes wait."""
+    query = "SELECT total(length(fixes)) FROM batches WHERE flow = ?"
+    return int(database.execute(query, (flow,)).fetchone()[0]) // ROW.itemsize
+
+
+def _not_from(others: Collection[str]) -> str:
+    return f"origin NOT IN ({', '.join('?' * len(others))})"
+
+
+def earliest_due(database: Connection, flow: str, others: Collection[str], after_us: int) -> int | None:
+    """`others`, here and below, are the other live nodes, which answer for their own batches."""
+    query = f"SELECT due_us FROM batches WHERE flow = ? AND due_us > ? AND {_not_from(others)} ORDER BY due_us LIMIT 1"
+    return next((int(due_us) for (due_us,) in database.execute(query, (flow, after_us, *others))), None)
+
+
+def seal(database: Connection, flow: str, end_us: int, me: str, others: Collection[str]) -> Sealed:
+    """Everything that is due by `end_us`, reduced."""
+    query = f"SELECT due_us, origin, seq, fixes FROM batches WHERE flow = ? AND due_us <= ? AND {_not_from(others)}"
+    arrived, borrowed, unread, size = nobody(), [], [], 0
+    for due_us, origin, seq, fixes in database.execute(query, (flow, end_us, *others)):
+        if origin != me:
+            borrowed.append((due_us, origin, seq))
+        unread.append(fixes)
+        size += len(fixes)
+        if size > max(_READ_BYTES, len(arrived) * ROW.itemsize):
+            arrived, unread, size = Presence.concat([arrived, _decode(unread)]).greatest(), [], 0
+    return Sealed(Presence.concat([arrived, _decode(unread)]).greatest(), accounts(database, flow), borrowed)
+
+
+def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> None:
+    """Delete what a published period has used: each origin's writes up to its seal, and the borrowed copies."""
+    database.executemany(
+        "DELETE FROM batches WHERE flow = ? AND due_us <= ? AND origin = ? AND seq <= ?",
+        [(flow, end_us, origin, seq) for origin, seq in seals.items()],
+    )
+    database.executemany(
+        "DELETE FROM batches WHERE flow = ? AND due_us = ? AND origin = ? AND seq = ?",
+        [(flow, *key) for key in borrowed],
+    )
+
+
+def page(database: Connection, flow: str, others: Collection[str], after: BatchKey | None) -> Copy:
+    """The next few megabytes of batches, for a new standby. The last page has none."""
+    query = (
+        f"SELECT due_us, origin, seq, fixes FROM batches WHERE flow = ? AND {_not_from(others)} "
+        "AND (due_us, origin, seq) > (?, ?, ?) ORDER BY due_us, origin, seq"
+    )
+    batches, size = [], 0
+    for batch in database.execute(query, (flow, *others, *(after or (-(2**63), "", 0)))):
+        batches.append(batch)
+        size += len(batch[-1])
+        if size > 8 << 20:
+            break
+    return Copy(flow, accounts(database, flow), batches)

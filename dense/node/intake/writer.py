@@ -1,0 +1,196 @@
+"""Taking fixes in: screen them, store them here and on the standby, and only then acknowledge them."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dense.core.arrays import Ints
+from dense.core.fixes import Drop, Fixes
+from dense.core.units import SECOND_US
+from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
+from dense.ingest.tally import Tally
+from dense.node import roster
+from dense.node.calls import ask, serve
+from dense.node.catalog import Catalog
+from dense.node.flow import Flow
+from dense.node.intake import batches
+from dense.node.intake.screen import screen
+from dense.node.store import FlowStore
+from dense.presence.settle import Presence, Reach
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+MAX_STORING = 2_000_000  # fixes on their way to disk
+MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
+MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
+
+_COPY_TIMEOUT_S = 10
+
+_Outcome = tuple[Tally, dict[Drop, Ints]]  # the counts, and which rows were dropped
+
+
+@dataclass
+class _Singles:
+    """Requests that carry one row each, and will be written together."""
+
+    rows: list[tuple[int, int, float, float, float, float, int]] = field(default_factory=list)
+    beats: list[int] = field(default_factory=list)  # which rows are heartbeats
+    dropped: Counter[str] = field(default_factory=Counter)  # requests that made no row
+    waiting: list[asyncio.Future[dict[int, Drop]]] = field(default_factory=list)  # for the rows that were dropped
+
+
+class Intake:
+    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog) -> None:
+        self._peer, self._store, self._catalog = peer, store, catalog
+        self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
+        self.backlog: Counter[str] = Counter()  # by flow
+        self._storing = 0
+        self._singles: dict[str, _Singles] = {}  # by stream, for as long as a task is writing them
+        serve(peer, "batches.keep", self._keep)
+
+    async def accept(
+        self,
+        stream: str,
+        fixes: Fixes,
+        *,
+        reach: Reach = Reach.NONE,
+        heartbeats: Fixes | None = None,
+        dropped: Mapping[str, int] | None = None,
+    ) -> Tally:
+        """Return once the fixes are safe. `dropped` counts rows that were rejected before they became fixes."""
+        both = fixes if heartbeats is None else Fixes.concat([fixes, heartbeats])
+        beats = np.arange(len(fixes), len(both))
+        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats.tolist(), dropped or {})
+        return tally
+
+    async def accept_one(
+        self,
+        stream: str,
+        device: int,
+        time_us: int,
+        lat: float | None,
+        lon: float | None,
+        speed: float = math.nan,
+        battery: float = math.nan,
+        reach: Reach = Reach.NONE,
+    ) -> Drop | None:
+        """Like `accept`, for one fix or, with no position, a heartbeat. Returns why it was dropped, if it was."""
+        singles = self._open_singles(stream)
+        row = len(singles.rows)
+        if lat is None or lon is None:
+            singles.beats.append(row)
+            lat = lon = math.nan
+        singles.rows.append((device, time_us, lat, lon, speed, battery, reach))
+        return (await singles.waiting[-1]).get(row)
+
+    async def drop_one(self, stream: str, reason: str) -> None:
+        singles = self._open_singles(stream)
+        singles.dropped[str(reason)] += 1
+        await singles.waiting[-1]
+
+    def is_full(self, flow: str) -> bool:
+        return self.backlog[flow] > MAX_BACKLOG
+
+    def forget(self, flow: str) -> None:
+        self.sealed_us.pop(flow, None)
+        self.backlog.pop(flow, None)
+
+    def _open_singles(self, stream: str) -> _Singles:
+        """The stream's next write, with one more request waiting for it."""
+        if stream not in self._singles:
+            self._singles[stream] = _Singles()
+            self._peer.spawn(self._write_singles(stream))
+        singles = self._singles[stream]
+        if len(singles.waiting) >= MAX_SINGLES:
+            raise Overloaded("Fixes arrive faster than this node can store them. Send them in batches.")
+        singles.waiting.append(asyncio.get_running_loop().create_future())
+        return singles
+
+    async def _write_singles(self, stream: str) -> None:
+        while (singles := self._singles[stream]).waiting:
+            self._singles[stream] = _Singles()
+            failure, drops = None, {}
+            try:
+                rows = batches.presence_of(np.array(singles.rows, batches.ROW))
+                _, faults = await self._accept(stream, rows, singles.beats, singles.dropped)
+                drops = {row: reason for reason, faulty in faults.items() for row in faulty.tolist()}
+            except Exception as error:
+                failure = error
+            for request in singles.waiting:
+                if request.cancelled():
+                    continue
+                if failure:
+                    request.set_exception(failure)
+                else:
+                    request.set_result(drops)
+        del self._singles[stream]
+
+    async def _accept(self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
+        flows = self._catalog.streams.get(stream)
+        if not self._peer.ready.is_set():
+            raise Unavailable("This node is still starting.")
+        if not flows:
+            raise UnknownStream(stream)
+        if self._storing and self._storing + len(rows) > MAX_STORING:
+            raise Overloaded("Fixes arrive faster than this node can store them.")
+        if any(self.is_full(flow.id) for flow in flows):
+            raise Overloaded(f"More than {MAX_BACKLOG:,} fixes of {stream!r} wait for their periods to close.")
+        self._standby()
+        self._storing += len(rows)
+        try:
+            outcomes = [await self._write(flow, rows, beats, dropped) for flow in flows]
+        finally:
+            self._storing -= len(rows)
+        return outcomes[0]
+
+    async def _write(self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
+        now, me = self._peer.now(), self._peer.id
+        sealed_us = self.sealed_us.get(flow.id, -(2**63))
+
+        def prepare() -> tuple[dict[int, bytes], Tally, dict[Drop, Ints]]:
+            good, faults = screen(rows, beats, now_us=round(now * SECOND_US), live=not flow.replay)
+            reasons = Counter({reason.value: len(faulty) for reason, faulty in faults.items()})
+            late = int(np.count_nonzero(good.fixes.time_us < sealed_us))
+            tally = Tally(len(good), late, dict(Counter(dropped) + reasons), now if len(good) else 0.0)
+            return batches.by_period(good, flow.period_us), tally, faults
+
+        parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
+        copy = await self._store.run(batches.append, flow.id, me, parts, tally)
+        self.backlog[flow.id] += sum(map(len, parts.values())) // batches.ROW.itemsize
+        await self._copy(copy)
+        return tally, faults
+
+    async def _copy(self, copy: batches.Copy) -> None:
+        """If the standby dies meanwhile, use the next: a refusal might send the sender to that very node."""
+        while standby := self._standby():
+            try:
+                await ask(self._peer, standby, "batches.keep", copy, timeout=_COPY_TIMEOUT_S)
+            except OverlayError as error:
+                if self._standby() == standby:
+                    raise Unavailable(f"The standby, node {standby}, did not store the fixes: {error}") from None
+            else:
+                return
+
+    def _standby(self) -> str | None:
+        """Only a lone node may do without one."""
+        standby = roster.standby(self._peer.id, roster.working(self._peer))
+        if standby is None and len(self._peer.members) > 1:
+            raise Unavailable("No other node is alive to keep a second copy. Start one, or retire the dead ones.")
+        return standby
+
+    async def _keep(self, copy: batches.Copy) -> None:
+        await self._store.run(batches.keep, copy)
+
+    async def mirror(self) -> None:
+        """Give the standby every batch that this node answers for. Needed whenever nodes come or go."""
+        others = roster.others(self._peer)
+        standby = roster.standby(self._peer.id, others)
+        for flow in list(self._catalog.programs) if standby else ():
+            after = None
+            while (copy := await self._store.run(batches.page, flow, others, after)).batches:
+                await ask(self._peer, str(standby), "batches.keep", copy, timeout=60)
+                after = copy.batches[-1][:3]

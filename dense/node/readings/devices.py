@@ -1,0 +1,209 @@
+"""This node's side of the sampling loop: handing requests to devices, and taking their readings.
+
+Every node knows every open request, so a device is asked wherever it connects or next reports.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
+from dense.graph.component import Reading
+from dense.ingest.refusals import Overloaded
+from dense.node.calls import clock
+from dense.node.hosting.instance import number
+from dense.node.readings.forwarder import Forwarder, PendingReading
+from dense.node.readings.messages import Bid
+from dense.node.readings.requests import OpenRequests, Request
+from dense.node.readings.worker import Worker
+from dense.rates.meters import Bucket
+from dense_overlay.peer import Peer
+
+__all__ = ["MAX_READING_BYTES", "DeviceRequests", "Request", "Unrequested"]
+
+MAX_READING_BYTES = 2**20
+MAX_FIELDS = 64
+_MAX_HELD_BYTES = 64 * 2**20  # of one sampler's readings on their way, and again of those kept for other applications
+
+Push = Callable[[Request], object]
+
+
+class Unrequested(InputError):
+    """A reading that nobody is waiting for."""
+
+
+@dataclass
+class LocalSampler:
+    """One sampler's business at this node."""
+
+    carrier: Forwarder
+    opened_at: float
+    rounds: dict[int, OpenRequests] = field(default_factory=dict)  # by the period's end; the last closed one too
+    to_push: deque[tuple[OpenRequests, int]] = field(default_factory=deque)
+    bucket: Bucket = field(default_factory=Bucket)
+
+    def may_hand(self, asking: OpenRequests, row: int) -> bool:
+        """Paced requests stay paced when many devices poll or reconnect at once."""
+        bid = self.carrier.bid
+        if bid.burst is not None and row not in asking.handed:
+            limit = max(bid.burst, bid.pace * bid.deadline_s / 2)
+            if self.bucket.fill(clock(), rate=max(bid.pace, bid.least) * 1.2, limit=limit) < 1:
+                return False
+            self.bucket.tokens -= 1
+        asking.handed.add(row)
+        return True
+
+
+class DeviceRequests:
+    def __init__(self, peer: Peer, worker: Worker) -> None:
+        self._peer, self._worker = peer, worker
+        self.samplers: dict[str, LocalSampler] = {}  # by sampler
+        self._streams: dict[str, list[LocalSampler]] = {}
+        self._connected: dict[tuple[str, int], Push] = {}
+        self._pushed: dict[tuple[str, str], set[int]] = {}  # by stream and request: the devices told
+        self._spare: dict[tuple[str, str], dict[int, tuple[Reading, int]]] = {}  # likewise: readings others may want
+        self._spare_bytes = 0
+
+    def requests(self, stream: str, device: int) -> list[Request]:
+        """What to ask of a device that has just reported."""
+        if stream not in self._streams:
+            return []
+        wanted = {
+            asking.request.id: asking.request
+            for sampler, asking, row in self._rows(stream, device)
+            if asking.is_wanted(row) and sampler.may_hand(asking, row)
+        }
+        return list(wanted.values())
+
+    def requests_for(self, stream: str, devices: Ints) -> dict[int, list[Request]]:
+        rounds = [each for sampler in self._streams.get(stream, ()) for each in sampler.rounds.values()]
+        chosen = {device for each in rounds if not each.closed for device in each.rows.keys() & devices.tolist()}
+        return {device: found for device in sorted(chosen) if (found := self.requests(stream, device))}
+
+    def connect(self, stream: str, device: int, push: Push) -> Callable[[], None]:
+        """Push a device's requests to its newest connection, until the returned function is called."""
+        self._connected[stream, device] = push
+        for sampler, asking, row in self._rows(stream, device):
+            self._pushed.get((stream, asking.request.id), set()).discard(device)
+            sampler.to_push.append((asking, row))
+        for sampler in self._streams.get(stream, ()):
+            self._push(sampler)
+
+        def cancel() -> None:
+            if self._connected.get((stream, device)) is push:
+                del self._connected[stream, device]
+
+        return cancel
+
+    def accept(self, stream: str, device: int, request_id: str, value: object) -> None:
+        """Take a reading for every application that has asked for it. Sending it again does no harm."""
+        rows = [found for found in self._rows(stream, device) if found[1].request.id == request_id]
+        asked = [(sampler, asking, row) for sampler, asking, row in rows if asking.was_requested(row)]
+        if not asked:
+            raise Unrequested(f"This device has no open request {str(request_id)[:100]!r}. Send a reading when asked.")
+        reading, size = _checked(value, asked[0][1].request.sensor)
+        if any(sampler.carrier.held_bytes > _MAX_HELD_BYTES for sampler, _, _ in asked):
+            raise Overloaded("Readings are arriving faster than they can be processed.")
+        taken = [self._take(sampler, asking, row, reading, size) for sampler, asking, row in asked]
+        if not any(taken):
+            raise Unrequested(f"The request {request_id!r} has expired.")
+        alike = [each for each in self._streams[stream] if each.carrier.bid.sensor == asked[0][1].request.sensor]
+        if len(alike) > len(asked) and self._spare_bytes < _MAX_HELD_BYTES:
+            self._spare.setdefault((stream, request_id), {})[device] = reading, size
+            self._spare_bytes += size
+
+    def update(self, bids: list[Bid]) -> None:
+        """Take the desks' news. A sampler or round that they no longer name is over."""
+        before, self.samplers, self._streams = self.samplers, {}, {}
+        for bid in bids:
+            sampler = before.get(bid.key)
+            if sampler is None or sampler.carrier.bid.created_us != bid.created_us:
+                sampler = LocalSampler(Forwarder(self._peer, self._worker, bid), self._peer.now())
+            self.samplers[bid.key] = sampler
+            self._streams.setdefault(bid.stream, []).append(sampler)
+            sampler.carrier.renew(bid)
+            self._update_rounds(sampler, bid)
+            self._push(sampler)
+        self._forget_closed()
+
+    def _rows(self, stream: str, device: int) -> Iterator[tuple[LocalSampler, OpenRequests, int]]:
+        for sampler in self._streams.get(stream, ()):
+            for asking in sampler.rounds.values():
+                if (row := asking.rows.get(device)) is not None:
+                    yield sampler, asking, row
+
+    def _take(self, sampler: LocalSampler, asking: OpenRequests, row: int, reading: Reading, size: int) -> bool:
+        if row in asking.received:
+            return True
+        if asking.closed or clock() >= asking.closes_at:
+            sampler.carrier.discard()
+            return False
+        asking.receive(row)
+        sampler.carrier.take(PendingReading(asking.end_us, row, reading, size, clock(), asking.closes_at))
+        return True
+
+    def _update_rounds(self, sampler: LocalSampler, bid: Bid) -> None:
+        named = {state.end_us for state in bid.rounds}
+        over = [end_us for end_us in sampler.rounds if end_us not in named]
+        for end_us in over[:-1]:
+            del sampler.rounds[end_us]
+        for end_us, asking in sampler.rounds.items():
+            asking.closed = end_us not in named
+        for state in bid.rounds:
+            if state.devices is not None and state.end_us not in sampler.rounds:
+                sampler.rounds[state.end_us] = OpenRequests(state, bid.sensor, self._peer.now())
+            if state.end_us in sampler.rounds:
+                asking = sampler.rounds[state.end_us]
+                spare = self._spare.get((bid.stream, asking.request.id), {})
+                for row in asking.update(state):
+                    if asking.devices[row] in spare:
+                        self._take(sampler, asking, row, *spare[asking.devices[row]])
+                    elif (bid.stream, asking.devices[row]) in self._connected:
+                        sampler.to_push.append((asking, row))
+
+    def _push(self, sampler: LocalSampler) -> None:
+        stream = sampler.carrier.bid.stream
+        while sampler.to_push:
+            asking, row = sampler.to_push[0]
+            device, told = asking.devices[row], self._pushed.setdefault((stream, asking.request.id), set())
+            if (push := self._connected.get((stream, device))) and asking.is_wanted(row) and device not in told:
+                if not sampler.may_hand(asking, row):
+                    return
+                told.add(device)
+                sampler.to_push.popleft()
+                push(asking.request)
+            else:
+                sampler.to_push.popleft()
+
+    def _forget_closed(self) -> None:
+        known = {
+            (stream, asking.request.id)
+            for stream, samplers in self._streams.items()
+            for sampler in samplers
+            for asking in sampler.rounds.values()
+        }
+        self._pushed = {key: told for key, told in self._pushed.items() if key in known}
+        if self._spare.keys() - known:
+            self._spare = {key: readings for key, readings in self._spare.items() if key in known}
+            self._spare_bytes = sum(size for readings in self._spare.values() for _, size in readings.values())
+
+
+def _checked(value: object, sensor: str) -> tuple[Reading, int]:
+    """A reading as fields, and its size. A lone value is the field named after its sensor."""
+    reading, size = value if isinstance(value, dict) else {sensor: value}, 0
+    if not 1 <= len(reading) <= MAX_FIELDS:
+        raise InputError(f"A reading has between 1 and {MAX_FIELDS} fields.")
+    for name, part in reading.items():
+        if not isinstance(name, str) or len(name) > 100:
+            raise InputError("A field's name is text, of at most 100 characters.")
+        if isinstance(part, bytes):
+            size += len(name) + len(part)
+        elif isinstance(part, int | float) and not math.isnan(number(part)):
+            size += len(name) + 8
+        else:
+            raise InputError(f"The field {name!r} must be a finite number or binary data.")
+    if size > MAX_READING_BYTES + 100:
+        raise InputError(f"A reading may hold {MAX_READING_BYTES:,} bytes, and this one holds {size:,}.")
+    return {name: part if isinstance(part, bytes) else number(part) for name, part in reading.items()}, size

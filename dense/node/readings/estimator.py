@@ -1,0 +1,129 @@
+"""From a round's answers to one estimate per event and aggregate."""
+
+import asyncio
+from typing import Any
+
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.events.published import event_name
+from dense.graph.graph import ComponentSpec, Role
+from dense.graph.registry import is_built_in
+from dense.node import records
+from dense.node.calls import ask, clock
+from dense.node.delivery.notices import iso_time
+from dense.node.health import Health
+from dense.node.history import Estimates, Row
+from dense.node.hosting.directory import ComponentFinder
+from dense.node.readings.request_scheduler import Ledger, RequestScheduler
+from dense.node.readings.rounds import RequestRound
+from dense.node.records import APPS, ESTIMATES
+from dense_overlay.errors import Conflict, OverlayError
+from dense_overlay.peer import Peer
+
+_MAX_UNSTORED = 16  # rounds that may wait for a slow aggregate
+
+
+class RoundEstimator:
+    """For one desk, on the leader."""
+
+    def __init__(
+        self, peer: Peer, directory: ComponentFinder, desk: RequestScheduler, health: dict[str, Health]
+    ) -> None:
+        self._peer, self._directory, self._desk, self._health = peer, directory, desk, health
+        self._aggregates = [part for part in desk.app.graph.fed_by(desk.sampler) if part.role == Role.AGGREGATE]
+        self._finished: asyncio.Queue[tuple[RequestRound, Ledger]] = asyncio.Queue()
+        self._record = peer.table.get(APPS + desk.app.name)
+        self._latest: list[Row] = []
+        self._latest_of: tuple[int, float] = (-(2**63), 0)  # the period, and how many answers it had
+        self._rest_until = 0.0  # running estimates take at most a fifth of the time, however often they are asked for
+
+    def collect(self) -> None:
+        while finished := self._desk.pop_finished():
+            if self._finished.qsize() >= _MAX_UNSTORED:
+                self._finished.get_nowait()
+            self._finished.put_nowait(finished)
+
+    async def run(self) -> None:
+        while True:
+            finished, ledger = await self._finished.get()
+            rows = await self._estimate(finished)
+            for row in rows:
+                self._health[row["component"]].handled += 1
+            self._remember(rows, (finished.end_us, float("inf")))
+            await self._store(Estimates(finished.end_us, rows), ledger)
+
+    async def running(self) -> list[Row]:
+        """The newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
+        newest = next((each for each in reversed(self._desk.rounds.values()) if each.version), None)
+        if newest and (newest.end_us, newest.version) > self._latest_of and clock() >= self._rest_until:
+            self._rest_until = float("inf")
+            await asyncio.wait([self._peer.spawn(self._refresh(newest))], timeout=0.25)
+        return self._latest if self._desk.k else []
+
+    async def _refresh(self, newest: RequestRound) -> None:
+        stage, started = (newest.end_us, newest.version), clock()
+        try:
+            self._remember(await self._estimate(newest), stage)
+        finally:
+            self._rest_until = clock() + 4 * (clock() - started)
+
+    def _remember(self, rows: list[Row], stage: tuple[int, float]) -> None:
+        if stage > self._latest_of:
+            self._latest, self._latest_of = rows, stage
+
+    async def _estimate(self, answers: RequestRound) -> list[Row]:
+        rows, method = [], self._desk.sampler.settings["method"]
+        for part in self._aggregates:
+            health = self._health.setdefault(part.name, Health())
+            events: list[Any] = await self._peer.offload(list, answers.by_event(part.name, method))
+            try:
+                results = await self._compute(part, [fields for _, fields, _ in events], health) if events else []
+            except (DenseError, OverlayError) as error:
+                health.fail(error)
+                continue
+            about = {"period_end": iso_time(answers.end_us), "field": part.settings["field"]}
+            about["statistic"] = part.settings.get("statistic", part.use)
+            rows += [
+                {"component": part.name, "event": event_name(event), **about, **result, **counts}
+                for (event, _, counts), result in zip(events, results, strict=True)
+                if result["value"] is not None
+            ]
+        return rows
+
+    async def _compute(self, part: ComponentSpec, events: list[dict[str, Any]], health: Health) -> list[Row]:
+        graph, node = self._desk.app.graph, self._peer.id
+        if is_built_in(part.use):
+            results = await ask(
+                self._peer, node, "perform", graph.name, graph.stream, part, "estimate", events, timeout=60
+            )
+        else:
+            node, results = await self._directory.delegate(graph, part, "perform", "estimate", events)
+        health.succeed(0)
+        health.nodes = [node]
+        return list(results)
+
+    async def _store(self, estimates: Estimates, ledger: Ledger) -> None:
+        """The ledger guards the commit, so that a period has one set of estimates whatever is retried."""
+        table, name = self._peer.table, self._desk.app.name
+        mark = records.position_key(name, self._desk.sampler.name)
+        while table.get(APPS + name) == self._record:
+            before = table.get(mark)
+            if before and codec.unpack(before).end_us >= estimates.end_us:
+                return
+            puts, expect = {mark: codec.pack(ledger)}, {mark: before, APPS + name: self._record}
+            if estimates.rows:
+                last = [key for key, _ in table.scan(f"{ESTIMATES}{name}/", limit=1, reverse=True)]
+                key = _next_key(name, estimates.end_us, last[0] if last else None)
+                puts[key], expect[key] = codec.pack(estimates), None
+            try:
+                await self._peer.commit(puts, expect=expect)
+            except Conflict:
+                continue
+            except OverlayError:
+                await asyncio.sleep(0.5)
+
+
+def _next_key(app: str, end_us: int, last: str | None) -> str:
+    if last is None or records.end_of(last) < end_us:
+        return records.estimates_key(app, end_us)
+    return records.estimates_key(app, records.end_of(last), int(last.rpartition("/")[2], 16) + 1)

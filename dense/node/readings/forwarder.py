@@ -1,0 +1,159 @@
+"""Taking a reading from the node where it arrived to a worker, and its value on to the leader.
+
+The node that accepted a reading answers for it. It tries another worker if one fails, times the whole way on its own
+clock, and keeps the value until the period's estimates are closed, in case the next leader needs it.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dense.core.errors import DenseError
+from dense.graph.component import Reading
+from dense.node.calls import ask, ask_leader, clock
+from dense.node.failures import Unable
+from dense.node.readings.messages import Answered, Bid, ReadingCounts
+from dense.node.readings.pipeline import Processed
+from dense.node.readings.worker import Worker
+from dense.rates.meters import Latencies
+from dense.rates.placement import Dealer
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+_GATHER_S = 0.005
+_BATCH_CPU_S = 0.02
+_BATCH_BYTES = 2**18
+_BATCH_READINGS = 2000
+
+
+@dataclass(frozen=True)
+class PendingReading:
+    end_us: int
+    row: int
+    reading: Reading
+    size: int
+    arrived_at: float
+    closes_at: float
+
+
+@dataclass
+class _Receipt:
+    answered: Answered
+    arrivals: list[float]  # of the readings whose values the desk has yet to take
+
+
+@dataclass
+class Forwarder:
+    """For one sampler."""
+
+    peer: Peer
+    worker: Worker
+    bid: Bid
+    shares: dict[str, float] = field(default_factory=dict)  # by worker
+    counts: ReadingCounts = field(default_factory=ReadingCounts)
+    latencies: Latencies = field(default_factory=Latencies)
+    held_bytes: int = 0
+    sending: dict[str, int] = field(default_factory=dict)  # bytes, by worker
+    _dealer: Dealer = field(default_factory=Dealer)
+    _waiting: list[PendingReading] = field(default_factory=list)
+    _kept: list[Answered] = field(default_factory=list)
+    _unsent: list[_Receipt] = field(default_factory=list)
+    _reporting: bool = False
+
+    def take(self, parcel: PendingReading) -> None:
+        self.counts.readings += 1
+        self.counts.bytes += parcel.size
+        self.held_bytes += parcel.size
+        self._waiting.append(parcel)
+        if len(self._waiting) == 1:
+            self.peer.spawn(self._send_waiting())
+
+    def discard(self) -> None:
+        self.counts.readings += 1
+        self.counts.missed += 1
+
+    def renew(self, bid: Bid) -> None:
+        before, self.bid = self.bid, bid
+        ends = {state.end_us for state in bid.rounds}
+        if ends != {state.end_us for state in before.rounds}:
+            self._kept = [answered for answered in self._kept if answered.end_us in ends]
+        if bid.session != before.session:
+            self._report([_Receipt(answered, []) for answered in self._kept])
+
+    async def _send_waiting(self) -> None:
+        await asyncio.sleep(_GATHER_S)
+        waiting, self._waiting = self._waiting, []
+        cost_s = self.bid.cost_s
+        most = 1 if cost_s is None else min(_BATCH_READINGS, _BATCH_CPU_S / max(cost_s, 1e-9))
+        batch, size = [waiting[0]], waiting[0].size
+        for parcel in waiting[1:]:
+            if len(batch) + 1 > most or size + parcel.size > _BATCH_BYTES or parcel.end_us != batch[0].end_us:
+                self.peer.spawn(self._carry(batch, size))
+                batch, size = [], 0
+            batch.append(parcel)
+            size += parcel.size
+        self.peer.spawn(self._carry(batch, size))
+
+    async def _carry(self, batch: list[PendingReading], size: int) -> None:
+        try:
+            processed = await self._process(batch, size)
+        finally:
+            self.held_bytes -= size
+        processed = processed or Processed({}, np.ones(len(batch), np.bool_))
+        self.counts.missed += int(processed.lost.sum())
+        answered = Answered(self.bid.key, batch[0].end_us, np.array([each.row for each in batch]), processed.values)
+        self._kept.append(answered)
+        arrivals = [each.arrived_at for each, lost in zip(batch, processed.lost.tolist(), strict=True) if not lost]
+        self._report([_Receipt(answered, arrivals)])
+
+    async def _process(self, batch: list[PendingReading], size: int) -> Processed | None:
+        bid, failed = self.bid, set[str]()
+        while (open_s := batch[0].closes_at - clock()) > 0:
+            choices = {node: share for node, share in self.shares.items() if node not in failed}
+            choices = choices or {node: room for node, (_, room) in self.bid.workers.items() if node not in failed}
+            if not choices:
+                failed.clear()
+                await asyncio.sleep(0.1)
+                continue
+            node, due_s = self._dealer.pick(choices), batch[0].arrived_at + bid.deadline_s - clock()
+            job = bid.app, bid.sampler, [parcel.reading for parcel in batch], due_s, open_s
+            self.sending[node] = self.sending.get(node, 0) + size
+            try:
+                if node == self.peer.id:
+                    return await self.worker.process(*job)
+                processed: Processed = await ask(self.peer, node, "process", *job, timeout=open_s)
+                return processed
+            except (Unable, OverlayError):
+                failed.add(node)
+            except DenseError:
+                break
+            finally:
+                self.sending[node] -= size
+        return None
+
+    def _report(self, receipts: list[_Receipt]) -> None:
+        self._unsent += receipts
+        if self._unsent and not self._reporting:
+            self._reporting = True
+            self.peer.spawn(self._keep_reporting())
+
+    async def _keep_reporting(self) -> None:
+        while self._unsent:
+            receipts, self._unsent = self._unsent, []
+            taken = [False] * len(receipts)
+            with suppress(DenseError):
+                answers = [receipt.answered for receipt in receipts]
+                taken = await ask_leader(self.peer, "answers", answers, timeout=1, patience_s=30)
+            for receipt, counted in zip(receipts, taken, strict=True):
+                self._settle(receipt.arrivals, counted)
+        self._reporting = False
+
+    def _settle(self, arrivals: list[float], counted: bool) -> None:
+        now = clock()
+        on_time = sum(now - at <= self.bid.deadline_s for at in arrivals) if counted else 0
+        self.counts.on_time += on_time
+        self.counts.missed += len(arrivals) - on_time
+        for at in arrivals if counted else ():
+            self.latencies.add(now - at)

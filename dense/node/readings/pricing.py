@@ -1,0 +1,164 @@
+"""This node's side of rate allocation: it prices its CPU and outgoing links, and places the readings that come."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from dense.node.calls import serve
+from dense.node.readings.devices import DeviceRequests
+from dense.node.readings.forwarder import Forwarder
+from dense.node.readings.messages import Bid, Quote
+from dense.node.readings.worker import SamplerQueue, Worker
+from dense.rates import placement
+from dense.rates.placement import WorkerRoute
+from dense.rates.prices import MOST_BUSY, Claim, Price, ceilings, usable
+from dense_overlay.peer import Peer
+
+HANDLING_S = 1e-4  # the CPU that is set aside for taking in any reading
+_LASTING_ROUNDS = 3  # a hot spot is left alone until it has lasted this long
+
+
+@dataclass
+class _Resource:
+    capacity: float
+    users: dict[str, tuple[Bid, float]] = field(default_factory=dict)  # by sampler: what an average reading takes
+
+    @property
+    def busy(self) -> float:
+        return sum(bid.pace * cost for bid, cost in self.users.values()) / self.capacity
+
+
+class Pricing:
+    def __init__(self, peer: Peer, devices: DeviceRequests, worker: Worker) -> None:
+        self._peer, self._devices, self._worker = peer, devices, worker
+        self._prices: dict[str, Price] = {}
+        self._hot_rounds: dict[str, int] = {}
+        self._newest = [0, 0]
+        serve(peer, "bids", self._quote)
+
+    async def _quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
+        """One round. `serial` is the leader's term and a count, so that a stale or repeated message changes nothing."""
+        if serial <= self._newest:
+            return None
+        self._newest = serial
+        self._devices.update(bids)
+        quotes = {bid.key: self._account(bid) for bid in bids}
+        resources: dict[str, _Resource] = {}
+        lines = {bid.key: self._worker.line(bid.app, bid.sampler) for bid in bids}
+        for bid in bids:
+            self._claim_links(bid, resources, quotes[bid.key])
+            if line := lines[bid.key]:
+                self._claim_cpu(bid, line, resources, quotes[bid.key])
+        self._price(resources, quotes)
+        for bid in bids:
+            if line := lines[bid.key]:
+                self._offer(bid, line, resources, quotes[bid.key])
+            self._place(bid, lines[bid.key], resources, quotes[bid.key])
+        self._hot_rounds = {key: rounds for key, rounds in self._hot_rounds.items() if key in quotes}
+        return quotes
+
+    def _carrier(self, bid: Bid) -> Forwarder:
+        return self._devices.samplers[bid.key].carrier
+
+    def _account(self, bid: Bid) -> Quote:
+        sampler = self._devices.samplers[bid.key]
+        latencies, sampler.carrier.latencies.bins = sampler.carrier.latencies.bins, {}
+        return Quote(
+            released={end_us: asking.released for end_us, asking in sampler.rounds.items()},
+            counts=sampler.carrier.counts,
+            counted_since=sampler.opened_at,
+            latencies=latencies,
+        )
+
+    def _cpu_name(self) -> str:
+        return f"the CPU of node {self._peer.id}"
+
+    def _lanes_name(self, bid: Bid) -> str:
+        return f"the processes of {bid.key} on node {self._peer.id}"
+
+    def _link_name(self, node: str) -> str:
+        return f"the link from node {self._peer.id} to node {node}"
+
+    def _claim_cpu(self, bid: Bid, line: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
+        """A component that mostly waits uses little CPU, so its processes are a resource too."""
+        cores, lanes = self._worker.cores, self._worker.lanes
+        quote.cost_s = line.cpu_s.value if line.isolated else 0.0
+        cost_s = (quote.cost_s if bid.working > 0.01 else None) or bid.cost_s or 0.0
+        room = usable(cores, service_s=cost_s / min(cores, 1) if bid.rate else 0.0, deadline_s=bid.deadline_s)
+        _add(resources, self._cpu_name(), room, bid, (cost_s + HANDLING_S) * bid.working)
+        quote.carries = room / (cost_s + HANDLING_S)
+        if wall_s := line.wall_s.value:
+            _add(resources, self._lanes_name(bid), lanes * MOST_BUSY, bid, wall_s * bid.working)
+            quote.carries = min(quote.carries, lanes * MOST_BUSY / wall_s)
+
+    def _claim_links(self, bid: Bid, resources: dict[str, _Resource], quote: Quote) -> None:
+        for node, share in self._carrier(bid).shares.items():
+            link = self._peer.link(node)
+            if link.bytes_per_s:
+                deadline_s = bid.deadline_s - 4 * (link.delay_s or 0.0)  # to the worker, to the leader, and back
+                room = usable(link.bytes_per_s, service_s=bid.size / link.bytes_per_s, deadline_s=deadline_s)
+                _add(resources, self._link_name(node), room, bid, bid.size * bid.arriving * share)
+                quote.alone = min(quote.alone, room / max(bid.size * bid.arriving * share, 1e-9))
+
+    def _price(self, resources: dict[str, _Resource], quotes: dict[str, Quote]) -> None:
+        self._prices = {name: self._prices.get(name) or Price() for name in resources}
+        dearest = dict.fromkeys(quotes, 0.0)
+        for name, resource in resources.items():
+            claims = [Claim(bid.demand, bid.rate, bid.price, cost) for bid, cost in resource.users.values()]
+            self._prices[name].update(claims, resource.capacity)
+            for key, claim, ceiling in zip(resource.users, claims, ceilings(claims, resource.capacity), strict=True):
+                part = self._prices[name].value * claim.cost
+                quotes[key].price += part
+                if part > dearest[key]:
+                    dearest[key], quotes[key].dearest = part, name
+                if claim.cost:
+                    _cap(quotes[key], ceiling, name)
+
+    def _offer(self, bid: Bid, line: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
+        """Say how this node stands as a worker."""
+        own = [resources[name] for name in (self._cpu_name(), self._lanes_name(bid)) if name in resources]
+        held_back = _held_back(line.backlog_s(self._worker.cores), bid.deadline_s)
+        quote.busy = max(resource.busy for resource in own) + held_back
+        quote.carries *= line.ready
+        quote.health = {name: replace(each, nodes=[self._peer.id]) for name, each in line.health.items()}
+        if held_back:
+            _cap(quote, bid.rate * (1 - held_back), self._cpu_name())
+
+    def _place(self, bid: Bid, line: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
+        carrier, routes = self._carrier(bid), {}
+        for node, (busy, carries) in bid.workers.items():
+            routes[node], link = WorkerRoute(busy, carries), self._peer.link(node)
+            if link.bytes_per_s and bid.size:
+                name, queued = self._link_name(node), carrier.sending.get(node, 0) - bid.size
+                held_back = _held_back(queued / link.bytes_per_s - 2 * (link.delay_s or 0.0), bid.deadline_s)
+                link_busy = resources[name].busy + held_back if name in resources else 0.0
+                routes[node] = WorkerRoute(max(busy, link_busy), min(carries, link.bytes_per_s / bid.size))
+                if held_back:
+                    _cap(quote, bid.rate * (1 - held_back), name)
+        hot = any(routes[node].busy > placement.HOT for node in carrier.shares if node in routes)
+        self._hot_rounds[bid.key] = self._hot_rounds.get(bid.key, 0) + 1 if hot else 0
+        if line and not line.isolated:
+            carrier.shares = {self._peer.id: 1.0}
+        elif not bid.size:
+            carrier.shares = placement.rebalance({}, routes, self._peer.id)
+        elif (
+            self._hot_rounds[bid.key] >= _LASTING_ROUNDS or not carrier.shares or carrier.shares.keys() - routes.keys()
+        ):
+            carrier.shares = placement.rebalance(carrier.shares, routes, self._peer.id)
+        quote.shares = carrier.shares
+
+
+def _add(resources: dict[str, _Resource], name: str, capacity: float, bid: Bid, cost: float) -> None:
+    """A resource is kept as free as its most pressed user needs."""
+    resource = resources.setdefault(name, _Resource(math.inf))
+    resource.capacity = min(resource.capacity, capacity)
+    resource.users[bid.key] = bid, cost
+
+
+def _cap(quote: Quote, ceiling: float, name: str) -> None:
+    if ceiling < quote.ceiling:
+        quote.ceiling, quote.tightest = ceiling, name
+
+
+def _held_back(backlog_s: float, deadline_s: float) -> float:
+    """The share of requests to hold back: none until a queue takes a quarter of the deadline, and all at half."""
+    return min(max(4 * backlog_s / deadline_s - 1, 0.0), 1.0)

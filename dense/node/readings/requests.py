@@ -1,0 +1,60 @@
+"""One node's copy of a period's requests."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dense.node.calls import clock
+from dense.node.readings.messages import RoundState
+
+
+@dataclass(frozen=True)
+class Request:
+    """Its id depends only on the sensor and the period, so applications that want the same reading share it."""
+
+    id: str
+    sensor: str
+    expires_at: float  # seconds since the Unix epoch
+
+    def json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+class OpenRequests:
+    def __init__(self, state: RoundState, sensor: str, now: float) -> None:
+        assert state.devices is not None
+        self.end_us, self.closes_at = state.end_us, clock() + state.closes_in_s
+        self.request = Request(f"{sensor}@{state.end_us // 1000}", sensor, round(now + state.closes_in_s, 3))
+        self.devices: list[int] = state.devices.tolist()
+        self.k = len(self.devices) // 2
+        self.rows = dict(zip(reversed(self.devices), range(2 * self.k - 1, -1, -1), strict=True))
+        """By device. A device that is its own stand-in has its first row."""
+        self.released = 0
+        self.closed = False
+        self.handed: set[int] = set()
+        self.received: set[int] = set()
+        self._answered, self._seconded = np.zeros((2, self.k), np.bool_)
+
+    def update(self, state: RoundState) -> list[int]:
+        """Take the desk's news, and return the rows that it opens."""
+        answered, seconded = (np.unpackbits(bits, count=self.k) > 0 for bits in (state.answered, state.seconded))
+        opened = [
+            *range(self.released, state.released),
+            *(np.flatnonzero(seconded & ~self._seconded) + self.k).tolist(),
+        ]
+        self.released = max(self.released, state.released)
+        self._answered |= answered
+        self._seconded |= seconded
+        return opened
+
+    def was_requested(self, row: int) -> bool:
+        return row < self.released if row < self.k else bool(self._seconded[row - self.k])
+
+    def is_wanted(self, row: int) -> bool:
+        wanted = not self.closed and not self._answered[row % self.k] and self.was_requested(row)
+        return wanted and clock() < self.closes_at
+
+    def receive(self, row: int) -> None:
+        self.received.add(row)
+        self._answered[row % self.k] = True

@@ -1,0 +1,241 @@
+"""Processing readings on this node, within its CPU allowance.
+
+Each sampler has its own queue and subprocesses, so a component that hangs holds up only its own readings. The
+samplers take turns by the CPU that they have used, and a reading that is already late waits for those that are not.
+"""
+
+import asyncio
+import logging
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from dense.core.errors import DenseError
+from dense.graph.component import Context, Reading
+from dense.graph.graph import ComponentSpec, Graph
+from dense.node import records
+from dense.node.calls import clock, serve
+from dense.node.failures import Unable
+from dense.node.health import Health
+from dense.node.hosting.runners import Runner, RunnerFactory
+from dense.node.readings.pipeline import Pipeline, Processed, is_isolated, transforms
+from dense.rates.meters import Bucket, Cost
+from dense_overlay.machine import Signal
+from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
+
+_SAVED_S = 0.25  # how much unused allowance may be spent at once
+_LEAST_SPARE = 0.1  # of the allowance: readings are slowed by a busy node, but never stopped
+
+
+def allowance(peer: Peer, node: str) -> float:
+    member = peer.members.get(node)
+    return float((member.info if member else peer.info).get("cpu") or 1.0)
+
+
+def spare_cores(allowed: float, own_use: float) -> float:
+    return max(allowed - own_use, allowed * _LEAST_SPARE)
+
+
+@dataclass
+class _Job:
+    readings: list[Reading]
+    queued_at: float
+    due_at: float
+    done: asyncio.Future[Processed]
+
+
+@dataclass
+class SamplerQueue:
+    """One sampler's work here."""
+
+    graph: Graph
+    sampler: ComponentSpec
+    isolated: bool
+    cpu_s: Cost = field(default_factory=Cost)  # per reading
+    wall_s: Cost = field(default_factory=Cost)
+    health: dict[str, Health] = field(default_factory=dict)
+    pipelines: list[Pipeline] = field(default_factory=list)
+    idle: list[Pipeline] = field(default_factory=list)
+    timely: deque[_Job] = field(default_factory=deque)
+    late: deque[_Job] = field(default_factory=deque)
+    used_s: float = 0.0
+    closed: bool = False
+
+    @property
+    def ready(self) -> bool:
+        return any(pipeline.ready for pipeline in self.pipelines)
+
+    def backlog_s(self, cores: float) -> float:
+        """How long a reading that came now would wait."""
+        waiting = sum(len(job.readings) for job in self.timely) * (self.cpu_s.value or 0.0) / cores
+        return max(waiting, clock() - self.timely[0].queued_at) if self.timely else 0.0
+
+
+class Worker:
+    def __init__(self, peer: Peer, toolbox: RunnerFactory, folder: Path) -> None:
+        self._peer, self._toolbox, self._folder = peer, toolbox, folder
+        self._lines: dict[str, SamplerQueue] = {}
+        self._bucket, self._wake = Bucket(), Signal()
+        self._own_use, self._turn_s = 0.0, 0.0
+        serve(peer, "process", self.process)
+        serve(peer, "profile", self._profile)
+
+    @property
+    def cores(self) -> float:
+        """What the allowance leaves for readings, after the node's own work."""
+        return spare_cores(allowance(self._peer, self._peer.id), self._own_use)
+
+    @property
+    def lanes(self) -> int:
+        return math.ceil(allowance(self._peer, self._peer.id))
+
+    def line(self, app_name: str, sampler_name: str) -> SamplerQueue | None:
+        """A sampler's line, opened on first use. None if this node cannot run it."""
+        key = f"{app_name}/{sampler_name}"
+        app = records.lookup(self._peer.table, app_name) if key not in self._lines else None
+        for sampler in app.graph.samplers if app and app.running else ():
+            assert app is not None
+            uses = {part.use for part in transforms(app.graph, sampler)}
+            if sampler.name == sampler_name and uses <= set(self._toolbox.names()):
+                line = self._lines[key] = SamplerQueue(app.graph, sampler, is_isolated(app.graph, sampler))
+                self._add_lane(line)
+        return self._lines.get(key)
+
+    def forget_changed(self, name: str) -> None:
+        """Close the lines that an application's new graph has no use for as they are."""
+        app = records.lookup(self._peer.table, name)
+        for key, line in list(self._lines.items()):
+            graph, sampler = line.graph, line.sampler
+            same = app and app.running and app.graph.fed_by(sampler) == graph.fed_by(sampler)
+            if graph.name == name and not (same and app and sampler.name in app.steps):
+                self._peer.spawn(self._close(self._lines.pop(key)))
+
+    async def process(self, app: str, sampler: str, readings: list[Reading], due_s: float, open_s: float) -> Processed:
+        line = self.line(app, sampler)
+        if line is None or not line.ready:
+            raise Unable(f"Node {self._peer.id} cannot process the readings of {app} just now.")
+        if not line.isolated:
+            return await line.pipelines[0].process(readings)
+        job = _Job(readings, clock(), clock() + due_s, asyncio.get_running_loop().create_future())
+        line.used_s = max(line.used_s, self._turn_s)
+        line.timely.append(job)
+        self._wake.fire()
+        try:
+            return await asyncio.wait_for(job.done, open_s)
+        except TimeoutError:
+            raise DenseError("The period's estimates were closed before this reading's turn came.") from None
+
+    async def run(self) -> None:
+        watching = self._peer.spawn(self._watch_own_use())
+        try:
+            while True:
+                tokens = self._bucket.fill(clock(), rate=self.cores, limit=self.cores * _SAVED_S)
+                if tokens < 0:
+                    await asyncio.sleep(min(-tokens / self.cores + 1e-4, 0.5))
+                elif not self._dispatch():
+                    await self._wake.wait()
+        finally:
+            watching.cancel()
+            await asyncio.gather(*map(self._close, list(self._lines.values())))
+
+    async def _watch_own_use(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if load := self._peer.loads.get(self._peer.id):
+                self._own_use += (min(load.cpu, allowance(self._peer, self._peer.id)) - self._own_use) * 0.2
+                self._peer.report(steady_cpu=self._own_use)
+
+    def _dispatch(self) -> bool:
+        """Start the most deserving job, if any can start."""
+        now = clock()
+        for line in self._lines.values():
+            while line.timely and line.timely[0].due_at < now + (line.wall_s.value or 0.0):
+                line.late.append(line.timely.popleft())
+            while line.late and line.late[0].done.done():
+                line.late.popleft()
+            if line.timely and not line.idle and len(line.pipelines) < self.lanes:
+                self._add_lane(line)
+        waiting = [line for line in self._lines.values() if line.idle and (line.timely or line.late)]
+        if not waiting:
+            return False
+        line = min(waiting, key=lambda line: (not line.timely, line.used_s))
+        job, self._turn_s = (line.timely or line.late).popleft(), line.used_s
+        if not job.done.done():
+            expected_s = (line.cpu_s.value or 0.0) * len(job.readings)
+            self._charge(line, expected_s)
+            self._peer.spawn(self._work(line, line.idle.pop(), job, expected_s))
+        return True
+
+    def _charge(self, line: SamplerQueue, cpu_s: float) -> None:
+        self._bucket.tokens -= cpu_s
+        line.used_s += cpu_s
+
+    async def _work(self, line: SamplerQueue, pipeline: Pipeline, job: _Job, expected_s: float) -> None:
+        started = clock()
+        processed = await pipeline.process(job.readings)
+        self._charge(line, processed.cpu_s - expected_s)
+        if not processed.lost.all():
+            line.cpu_s.observe(processed.cpu_s / len(job.readings))
+            line.wall_s.observe((clock() - started) / len(job.readings))
+        if not job.done.done():
+            job.done.set_result(processed)
+        await self._make_ready(line, pipeline)
+
+    def _pipeline(self, graph: Graph, sampler: ComponentSpec, health: dict[str, Health]) -> Pipeline:
+        return Pipeline(graph, sampler, partial(self._open, graph), health)
+
+    def _open(self, graph: Graph, part: ComponentSpec) -> Runner:
+        return self._toolbox.open(part.use, part.settings, Context(graph.name, part.name, graph.stream, self._folder))
+
+    def _add_lane(self, line: SamplerQueue) -> None:
+        line.pipelines.append(self._pipeline(line.graph, line.sampler, line.health))
+        self._peer.spawn(self._make_ready(line, line.pipelines[-1]))
+
+    async def _make_ready(self, line: SamplerQueue, pipeline: Pipeline) -> None:
+        """A process that keeps failing is started ever less often, since each start takes CPU from the others."""
+        while not pipeline.ready and not line.closed:
+            failing = max((health.streak for health in line.health.values()), default=0)
+            await asyncio.sleep(min(0.25 * (2 ** min(failing, 8) - 1), 30))
+            try:
+                await pipeline.start()
+            except DenseError as error:
+                log.warning("%s/%s cannot start: %s", line.graph.name, line.sampler.name, error)
+        if line.closed:
+            await pipeline.close()
+        else:
+            line.idle.append(pipeline)
+            self._wake.fire()
+
+    async def _close(self, line: SamplerQueue) -> None:
+        line.closed = True
+        for job in (*line.timely, *line.late):
+            if not job.done.done():
+                job.done.set_exception(Unable("The application has changed."))
+        await asyncio.gather(*(pipeline.close() for pipeline in line.pipelines))
+
+    async def _profile(self, graph: Graph, sampler: ComponentSpec) -> float | None:
+        """The CPU that one reading takes: as measured here, or else as its example takes. None if that fails."""
+        for line in self._lines.values():
+            if line.cpu_s.value and _recipe(line.graph, line.sampler) == _recipe(graph, sampler):
+                return line.cpu_s.value
+        pipeline = self._pipeline(graph, sampler, {})
+        try:
+            await pipeline.start()
+            reading = await pipeline.example()
+            for _ in range(2):  # the first may pay for loading a model
+                processed = await pipeline.process([reading])
+                if processed.lost.any():
+                    return None
+            return processed.cpu_s
+        except DenseError:
+            return None
+        finally:
+            await pipeline.close()
+
+
+def _recipe(graph: Graph, sampler: ComponentSpec) -> object:
+    return sampler.settings["sensor"], [(part.use, part.settings) for part in transforms(graph, sampler)]

@@ -1,0 +1,163 @@
+"""What the replicated table holds about applications, beside their flows and results.
+
+c/app/NAME       the `App`, running or stopped
+e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in the order of their commits
+o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
+h/APP/MARK       the end of a period, as text, that says where the history is not whole
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from dense.core import codec
+from dense.core.units import format_duration
+from dense.graph.graph import ComponentSpec, Graph, Port, Role
+from dense.graph.problems import suggest
+from dense.graph.settings import Attachment
+from dense.node.failures import NoSuchApp
+from dense.node.flow import result_key, results_prefix
+
+if TYPE_CHECKING:
+    from dense_overlay.table import Table
+
+APPS = "c/app/"
+RESULTS = "p/"
+ESTIMATES = "e/"
+OUTBOX = "o/"
+TRIMMED = "trimmed"  # the mark of the last period that retention has deleted
+
+
+def estimates_key(app: str, end_us: int, count: int = 0) -> str:
+    return f"{ESTIMATES}{result_key(app, end_us).removeprefix(RESULTS)}/{count:08x}"
+
+
+def position_key(app: str, part: str) -> str:
+    return f"{OUTBOX}{app}/{part}"
+
+
+def end_of(key: str) -> int:
+    """The period that a key of results or estimates is about."""
+    return int(key.split("/")[2], 16) - 2**63
+
+
+def marks_prefix(app: str) -> str:
+    return f"h/{app}/"
+
+
+def history_prefixes(app: str) -> list[str]:
+    return [results_prefix(app), f"{ESTIMATES}{app}/", f"{OUTBOX}{app}/", marks_prefix(app)]
+
+
+def prefix_range(prefix: str) -> tuple[str, str]:
+    """All keys under a prefix that ends in a slash."""
+    return prefix, prefix[:-1] + "0"
+
+
+def lightened(graph: Graph) -> Graph:
+    """The graph with a digest in place of each attached file. Only its flow needs their contents."""
+
+    def light(value: Any) -> Any:
+        if isinstance(value, dict) and value.keys() == Attachment.model_fields.keys():
+            return {"file": value["file"], "digest": blake2b(value["base64"].encode(), digest_size=16).hexdigest()}
+        return value
+
+    parts = [
+        replace(part, settings={name: light(value) for name, value in part.settings.items()})
+        if part.role == Role.STEP
+        else part
+        for part in graph.parts
+    ]
+    return replace(graph, parts=parts)
+
+
+@codec.storable("runtime.App")
+@dataclass(frozen=True)
+class App:
+    graph: Graph  # lightened
+    flow: str
+    steps: dict[str, str]  # the key of each part that is a step
+    created_us: int  # when its history began
+    stopped_us: int = 0
+    failure: str | None = None  # why it was stopped, if no user did that
+
+    @property
+    def running(self) -> bool:
+        return not self.stopped_us
+
+    @property
+    def name(self) -> str:
+        return self.graph.name
+
+    def describe(self) -> dict[str, Any]:
+        """The application as JSON, without the contents of its files or the private parts of its addresses."""
+        graph = self.graph
+        return {
+            "name": graph.name,
+            "running": self.running,
+            "failure": self.failure,
+            "stream": graph.stream,
+            "clock": "replay" if graph.replay else "wall",
+            "period": format_duration(graph.period_us),
+            "ttl": format_duration(graph.ttl_us),
+            "grace": format_duration(graph.grace_us),
+            "deadline": format_duration(graph.deadline_us),
+            "tz": graph.tz,
+            "components": {part.name: _describe(part) for part in graph.parts},
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """The settings behind its events and samples, as a replay of files reports them."""
+        graph = self.graph
+        trackers = graph.giving(Port.EVENTS)
+        clustering = graph.part(trackers[0].inputs[0]).settings if trackers else {}
+        budget = graph.samplers and graph.budget_of(graph.samplers[0])
+        fixed = graph.samplers[0].settings["k"] if graph.samplers else "0"
+        return {
+            "eps": clustering.get("eps"),
+            "min_points": clustering.get("min_points"),
+            "period": format_duration(graph.period_us),
+            "ttl": format_duration(graph.ttl_us),
+            "budget": f"{budget.settings['min']} to {budget.settings['max']}" if budget else fixed,
+            "tz": graph.tz,
+            "routine": bool(trackers and trackers[0].settings["routine"]),
+        }
+
+
+def _describe(part: ComponentSpec) -> dict[str, Any]:
+    """The settings of sources, sinks and transforms are left out: an address may hold a credential."""
+    public = part.role in (Role.INGEST, Role.STEP, Role.BUDGET, Role.AGGREGATE)
+    settings = {
+        name: value["file"] if isinstance(value, dict) and "file" in value else value
+        for name, value in part.settings.items()
+        if public and value is not None
+    }
+    return {"use": part.use, "role": part.role, "inputs": part.inputs, "output": part.output, "settings": settings}
+
+
+@lru_cache(maxsize=1024)
+def _unpack(record: bytes) -> App:
+    app: App = codec.unpack(record)
+    return app
+
+
+def everything(table: "Table") -> list[App]:
+    return [_unpack(record) for _, record in table.scan(APPS)]
+
+
+def running(table: "Table") -> list[App]:
+    return [app for app in everything(table) if app.running]
+
+
+def lookup(table: "Table", name: str) -> App | None:
+    record = table.get(APPS + name)
+    return _unpack(record) if record else None
+
+
+def find(table: "Table", name: str) -> App:
+    if app := lookup(table, name):
+        return app
+    names = [app.name for app in everything(table)]
+    hint = suggest(name, names) if names else "Submit one with: dense submit app.yaml"
+    raise NoSuchApp(f"No application is named {name[:80]!r}. {hint}")

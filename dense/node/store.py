@@ -1,0 +1,84 @@
+"""A node's own database: batches that wait for their period, and the journals of the shards that it keeps."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from dense.ingest.refusals import Unavailable
+from dense_overlay.database import Disk, open_database, transaction
+from dense_overlay.peer import Peer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FORMAT = 1
+_SCHEMA = """
+CREATE TABLE accounts (
+    flow TEXT, origin TEXT, seq INTEGER, tally BLOB, PRIMARY KEY (flow, origin));
+CREATE TABLE batches (
+    flow TEXT, due_us INTEGER, origin TEXT, seq INTEGER, fixes BLOB, PRIMARY KEY (flow, due_us, origin, seq));
+CREATE TABLE journal (
+    flow TEXT, shard TEXT, version TEXT, parent TEXT, part INTEGER, parts INTEGER, stamp TEXT, body BLOB,
+    PRIMARY KEY (flow, shard, version, parent, part))
+"""
+
+
+def connect(disk: Disk) -> sqlite3.Connection:
+    return open_database(disk, "flows", version=FORMAT, schema=_SCHEMA)
+
+
+class FlowStore:
+    """Runs jobs in order, off the event loop. Jobs that wait together share one transaction and one sync."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._database = connect(peer.disk)
+        self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._working = False
+
+    async def run(self, job: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Return the job's result once its changes are on disk."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append((lambda: job(self._database, *args, **kwargs), done))
+        if not self._working:
+            self._working = True
+            self._peer.spawn(self._work())
+        return await done
+
+    async def idle(self) -> None:
+        """Wait for the jobs that are under way."""
+        with suppress(Unavailable):
+            await self.run(lambda database: None)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            try:
+                results = await self._peer.offload(self._transact, [job for job, _ in group])
+            except Exception as error:
+                results = [error] * len(group)
+            for (_, done), result in zip(group, results, strict=True):
+                if done.cancelled():
+                    continue
+                if isinstance(result, sqlite3.Error):
+                    done.set_exception(Unavailable(f"Node {self._peer.id} cannot use its disk: {result}"))
+                elif isinstance(result, Exception):
+                    done.set_exception(result)
+                else:
+                    done.set_result(result)
+        self._working = False
+
+    def _transact(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+        with transaction(self._database):
+            return [job() for job in jobs]
+
+
+def forget_flows(database: sqlite3.Connection, flows: set[str]) -> None:
+    for table in ("accounts", "batches", "journal"):
+        database.executemany(f"DELETE FROM {table} WHERE flow = ?", [(flow,) for flow in sorted(flows)])
+
+
+def stored_flows(database: sqlite3.Connection) -> set[str]:
+    return {flow for (flow,) in database.execute("SELECT flow FROM accounts UNION SELECT flow FROM journal")}

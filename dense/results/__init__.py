@@ -1,0 +1,1 @@
+"""Published periods as tables, a folder of files and a report."""

@@ -1,0 +1,173 @@
+"""Published periods as tables and files, for a replay and for a live application alike."""
+
+import json
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgpack
+import numpy as np
+import polars as pl
+
+from dense.core import codec
+from dense.core.arrays import Columns, Floats, Ints
+from dense.events.chronicle import Chronicle
+from dense.events.output.features import features
+from dense.events.published import NO_EVENT, Clusters, Period, Samples, event_name
+from dense.results.folder import FORMAT, replacing_results
+from dense.results.report.backdrop import Backdrop
+from dense.traces.sources import RESULT_FILES
+
+DeviceNames = Callable[[Ints], pl.Series | Sequence[str]]
+
+_INTS, _FLOATS = np.empty(0, np.int64), np.empty(0)
+_NO_SAMPLES = Samples(_INTS, _INTS, _FLOATS, _FLOATS, _FLOATS)
+_UTC = pl.Datetime("us", "UTC")
+_ROWS = 1 << 18
+_EVENT_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("id", "kind", "start", "peak", "end"), pl.String),
+    "peak_size": pl.Int64,
+    **dict.fromkeys(("expected", "lat", "lon", "score", "area_m2", "peak_density", "median_fix_age_s"), pl.Float64),
+    **dict.fromkeys(("merged_into", "split_from", "description", "geometry"), pl.String),
+}
+_ESTIMATE_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("period_end", "event", "component", "field", "statistic"), pl.String),
+    **dict.fromkeys(("value", "low", "high"), pl.Float64),
+    **dict.fromkeys(("answered", "asked", "size"), pl.Int64),
+}
+
+
+@codec.storable("files.Membership")
+@dataclass(frozen=True, eq=False)
+class Membership(Columns):
+    """Every member of every cluster of a period."""
+
+    cluster: Ints
+    event: Ints
+    device: Ints
+    lat: Floats
+    lon: Floats
+
+
+class Results:
+    """Add periods in order, then take tables or write the files. Members wait on disk, since they can be many."""
+
+    def __init__(self, names: DeviceNames) -> None:
+        self.chronicle = Chronicle()
+        self.backdrop = Backdrop()  # the report's map; feed it positions
+        self.periods: list[Period] = []
+        self._names = names
+        self._samples: list[Samples] = []
+        self._members: IO[bytes] | None = None
+
+    def add(self, period: Period, samples: Samples | None = None, members: Membership | None = None) -> None:
+        self.chronicle.add(period)
+        self.periods.append(period)
+        self._samples.append(samples or _NO_SAMPLES)
+        if members is not None:
+            if self._members is None:
+                self._members = tempfile.TemporaryFile(prefix="dense-")  # noqa: SIM115
+                weakref.finalize(self, self._members.close)
+            self._members.seek(0, 2)
+            self._members.write(msgpack.packb(codec.pack([period.end_us, members])))
+
+    def clusters(self) -> pl.DataFrame:
+        rows = ((period.end_us, period.clusters) for period in self.periods)
+        table = pl.concat(self._tables(rows, Clusters(_INTS, _INTS, _FLOATS, _FLOATS)))
+        number = pl.int_range(pl.len()).over("period_end").alias("cluster")
+        return table.select("period_end", number, "event", "size", pl.col("lat", "lon").round(7))
+
+    def events(self) -> pl.DataFrame:
+        """The properties of events.geojson, and each outline as GeoJSON text."""
+        found = features(self.chronicle.events())
+        rows = [feature["properties"] | {"geometry": json.dumps(feature["geometry"])} for feature in found]
+        times = pl.col("start", "peak", "end").str.to_datetime("%+", time_unit="us", time_zone="UTC")
+        return pl.DataFrame(rows, schema=_EVENT_TYPES).with_columns(times)
+
+    def samples(self) -> Iterator[pl.DataFrame]:
+        return self._tables(zip((period.end_us for period in self.periods), self._samples, strict=True), _NO_SAMPLES)
+
+    def members(self) -> Iterator[pl.DataFrame]:
+        """No table at all, unless members were added."""
+        if self._members is not None:
+            self._members.seek(0)
+            rows = map(codec.unpack, msgpack.Unpacker(self._members, max_buffer_size=0))
+            yield from self._tables(rows, Membership(_INTS, _INTS, _INTS, _FLOATS, _FLOATS))
+
+    def write(
+        self,
+        out: Path,
+        *,
+        summary: Mapping[str, Any],
+        title: str,
+        notes: Sequence[str] = (),
+        estimates: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        """Write every file. `summary` has `received`, `accepted`, `dropped`, `settings`, and any `gaps` to warn of."""
+        from dense.results.report.page import write_report
+
+        with replacing_results(out) as draft:
+            _write_csv(draft / "clusters.csv", [self.clusters()])
+            _write_csv(draft / "samples.csv", self.samples())
+            if self._members is not None:
+                _write_csv(draft / "members.csv", self.members())
+            if estimates:
+                table = pl.DataFrame(estimates, schema=_ESTIMATE_TYPES)
+                table.with_columns(map(_as_inert_text, map(pl.col, ("field", "statistic")))).write_csv(
+                    draft / "estimates.csv"
+                )
+            lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in features(self.chronicle.events()))
+            (draft / "events.geojson").write_text(f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n')
+            write_report(
+                draft / "report.html",
+                periods=self.periods,
+                samples=self._samples,
+                summary=dict(summary),
+                title=title,
+                backdrop=self.backdrop,
+                notes=notes,
+                device_names=lambda keys: pl.Series(self._names(keys), dtype=pl.String).to_list(),
+            )
+            files = [name for name in RESULT_FILES if (draft / name).exists()] + ["summary.json"]
+            whole = {"format": FORMAT, **summary, "notes": list(notes), "files": files}
+            (draft / "summary.json").write_text(json.dumps(whole, indent=2) + "\n")
+
+    def _tables(self, periods: Iterable[tuple[int, Columns]], empty: Columns) -> Iterator[pl.DataFrame]:
+        """Periods' rows with times and ids as users see them, in one or more tables of bounded size."""
+        ends, parts, rows = [0], [empty], 0
+        for end_us, part in periods:
+            ends.append(end_us)
+            parts.append(part)
+            rows += len(part)
+            if rows > _ROWS:
+                yield self._table(ends, parts)
+                ends, parts, rows = [0], [empty], 0
+        yield self._table(ends, parts)
+
+    def _table(self, ends: list[int], parts: list[Columns]) -> pl.DataFrame:
+        columns: dict[str, Any] = dict(vars(type(parts[0]).concat(parts)))
+        events, which = np.unique(columns["event"], return_inverse=True)
+        names = [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
+        columns["event"] = pl.Series(names, dtype=pl.String).gather(which)
+        if "device" in columns:
+            columns["device"] = pl.Series(self._names(columns["device"]), dtype=pl.String)
+        return pl.DataFrame({"period_end": pl.Series(np.repeat(ends, [*map(len, parts)])).cast(_UTC), **columns})
+
+
+def _write_csv(path: Path, tables: Iterable[pl.DataFrame]) -> None:
+    with path.open("wb") as file:
+        for index, table in enumerate(tables):
+            ends = table["period_end"].rle().struct.field("value").dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
+            table = table.with_columns(ends.gather(table["period_end"].rle_id()).alias("period_end"))
+            if "device" in table.columns:
+                table = table.with_columns(_as_inert_text(pl.col("device")))
+            table.write_csv(file, include_header=not index)
+
+
+def _as_inert_text(text: pl.Expr) -> pl.Expr:
+    """An apostrophe keeps a spreadsheet from running an id as a formula."""
+    risky = text.str.contains(r"^[-+=@\t\r]") & ~text.str.contains(r"^[-+]\d+$")
+    return pl.when(risky).then("'" + text).otherwise(text).name.keep()

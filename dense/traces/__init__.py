@@ -1,0 +1,1 @@
+"""Reading recorded traces, as people save them."""

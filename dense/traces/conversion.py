@@ -1,0 +1,117 @@
+"""Rows become fixes here, whatever they were read from. A row that cannot is counted under one reason."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dense.core.arrays import Bools, Floats, Ints
+from dense.core.fixes import Drop, Fixes, bad_positions
+from dense.traces.ids import id_table
+from dense.traces.options import ReadOptions
+from dense.traces.read_stats import ReadStats
+from dense.traces.roles import Roles
+from dense.traces.times import read_times
+from dense.traces.values import degrees, numbers, texts
+from dense.traces.where import columns_used, forms, matching
+
+
+@dataclass(frozen=True)
+class ConvertedRows:
+    fixes: Fixes
+    ids: pl.DataFrame  # `key` and `name` of the devices in `fixes`
+    reduced: bool = False  # it has only the greatest fix of each device and period
+
+
+def wanted_columns(roles: Roles, reading: ReadOptions, where: str) -> list[int]:
+    return sorted({*roles.at.values(), *columns_used(reading.where, roles, where).values()})
+
+
+def from_columns(
+    columns: Mapping[int, pl.Series],
+    roles: Roles,
+    devices: pl.Series,
+    reading: ReadOptions,
+    tally: ReadStats,
+    where: str,
+) -> ConvertedRows:
+    """Convert the wanted columns. `devices` is the id column, or what stands in for it."""
+    note_ids(roles, reading, tally)
+    by_role = {role: columns[column] for role, column in roles.at.items()}
+    clock = by_role["time"]
+    if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
+        clock = texts(by_role["date"]).str.replace(r"[T ]00:00:00.*", "") + " " + texts(clock)
+    times = read_times(clock, reading, tally, where)
+    lat, lon = _points(by_role["point"]) if "point" in by_role else (degrees(by_role[role]) for role in ("lat", "lon"))
+    values = {"lat": lat, "lon": lon} | {role: numbers(by_role[role]) for role in {"speed", "battery"} & {*by_role}}
+    distinct = devices.drop_nulls().unique()
+    names = texts(distinct).str.strip_chars(" \t").fill_null("")
+    ids = id_table(names)
+    keys = devices.replace_strict(distinct, ids["key"].set(names == "", None), default=None, return_dtype=pl.Int64)
+    keys = keys.cast(pl.Int64)
+    known = keys.is_not_null() & times.is_not_null()
+    tally.drop(Drop.NO_DEVICE, keys.null_count())
+    tally.drop(Drop.NO_TIME, (~known).sum() - keys.null_count())
+
+    met = None
+    if reading.where is not None:
+        local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(reading.tz).dt.replace_time_zone(None)
+        used = columns_used(reading.where, roles, where)
+        typed = {name: [local] * (at == roles.at["time"]) + forms(columns[at]) for name, at in used.items()}
+        met = matching(reading.where, typed, len(times)).filter(known).to_numpy()
+    key, time_us = (column.filter(known).to_numpy(writable=True) for column in (keys, times))
+    arrays = {role: column.filter(known).to_numpy(writable=True) for role, column in values.items()}
+    fixes = fixes_of(key, time_us, arrays, roles)
+    sound = sound_positions(fixes, np.ones(len(fixes), np.bool_), tally)
+    if met is not None:
+        tally.drop(Drop.FILTERED, np.count_nonzero(sound & ~met))
+        sound &= met
+    if np.count_nonzero(sound) < len(times):
+        fixes = fixes.take(sound)
+        ids = ids.join(pl.DataFrame({"key": fixes.device}), "key", "semi")
+    tally.accepted += len(fixes)
+    return ConvertedRows(fixes, ids)
+
+
+def note_ids(roles: Roles, reading: ReadOptions, tally: ReadStats) -> None:
+    tally.has_ids.add("id" in roles.at)
+    if roles.doubtful_id:
+        meaning = "each row is a point of its own" if reading.points else "each file is one device"
+        tally.note(f"No column is named like a device id, so {meaning}. If not, add --columns id=NAME.")
+
+
+def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
+    """Speeds become m/s, and a battery level above 1 is a percentage. Impossible ones become unknown."""
+    speed = battery = None
+    if "speed" in values:
+        speed = np.where((values["speed"] >= 0) & (values["speed"] < 1e5), values["speed"] * roles.speed_unit, np.nan)
+    if "battery" in values:
+        level = values["battery"]
+        battery = np.where((level >= 0) & (level <= 100), np.where(level > 1, level / 100, level), np.nan)
+    return Fixes.of(device=key, time_us=time_us, lat=values["lat"], lon=values["lon"], speed=speed, battery=battery)
+
+
+def sound_positions(fixes: Fixes, among: Bools, tally: ReadStats) -> Bools:
+    """Which of these rows have a usable position. The others of them are tallied."""
+    sound = among.copy()
+    for reason, bad in bad_positions(fixes.lat, fixes.lon).items():
+        rows = np.flatnonzero(bad & among)
+        sound[rows] = False
+        tally.drop(reason, len(rows))
+        if reason is Drop.OUT_OF_RANGE:
+            tally.swappable += int(np.count_nonzero((np.abs(fixes.lat[rows]) <= 180) & (np.abs(fixes.lon[rows]) <= 90)))
+    return sound
+
+
+def _points(geometry: pl.Series) -> Sequence[pl.Series]:
+    """Latitudes and longitudes of points in WKB or WKT. Any other shape has no position."""
+    import shapely
+
+    stored = geometry.ext.storage() if isinstance(geometry.dtype, pl.BaseExtension) else geometry
+    if stored.dtype == pl.Binary:
+        shapes = shapely.from_wkb(stored.to_numpy(), on_invalid="ignore")
+    else:
+        shapes = shapely.from_wkt(texts(stored).to_numpy(), on_invalid="ignore")
+    shapes[shapely.is_empty(shapes)] = None
+    return pl.Series(shapely.get_y(shapes)), pl.Series(shapely.get_x(shapes))

@@ -1,0 +1,91 @@
+"""Delimited text: CSV, TSV and space-separated."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from dense.core.arrays import Ints
+from dense.core.fixes import Drop
+from dense.presence.latest import greatest_rows
+from dense.traces.conversion import ConvertedRows, fixes_of, from_columns, note_ids, sound_positions, wanted_columns
+from dense.traces.formats import csv_fast
+from dense.traces.formats.csv_layout import Layout, join_clocks
+from dense.traces.formats.csv_tolerant import split_records
+from dense.traces.ids import id_table
+from dense.traces.options import DAY_FIRST, MONTH_FIRST, ReadOptions
+from dense.traces.read_stats import ReadStats
+from dense.traces.roles import Roles
+from dense.traces.sources import FileRange
+from dense.traces.times import from_local
+
+_SKIPPED = -(1 << 62)  # earlier than any time
+
+
+def all_columns(block: bytes, layout: Layout) -> tuple[list[pl.Series], int]:
+    """Every column of a block, and the number of malformed rows."""
+    columns, _, malformed = split_records(_joined([block], layout), layout, range(layout.width), 1)
+    return columns, malformed
+
+
+def read_text(
+    blocks: Sequence[tuple[FileRange, bytes]],
+    layout: Layout,
+    roles: Roles,
+    reading: ReadOptions,
+    tally: ReadStats,
+    period_us: int,
+) -> Iterator[ConvertedRows]:
+    """Convert blocks from one or more files of one layout. Given a period, lesser fixes may be left out."""
+    where = blocks[0][0].path + (" or the files after it" if len(blocks) > 1 else "")
+    text = _joined([block for _, block in blocks], layout)
+    files = None if "id" in roles.at else id_table(pl.Series([part.device for part, _ in blocks]))
+    ends = np.cumsum([len(block) + 1 for _, block in blocks])
+    rest = None
+    if _may_be_plain(text, roles, reading):
+        rows = csv_fast.read_plain(text, layout.separator, layout.width, roles.at)
+        keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
+        fixes = fixes_of(keys, _instants(rows, reading.tz, tally), rows.numbers, roles)
+        timed = fixes.time_us != _SKIPPED
+        tally.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
+        sound = sound_positions(fixes, timed, tally)
+        tally.accepted += int(np.count_nonzero(sound))
+        fixes.time_us[~sound] = _SKIPPED  # so that a dropped row displaces no fix
+        kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
+        kept = kept[sound[kept]]
+        fixes, offsets = fixes.take(kept), rows.offset[kept]
+        each = greatest_rows(fixes)
+        if files is None:
+            names = csv_fast.ids_at(text, layout.separator, offsets[each])
+        else:
+            names = files["name"][np.searchsorted(ends, offsets[each], "right")]
+        note_ids(roles, reading, tally)
+        yield ConvertedRows(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
+        rest = rows.rest
+    if rest is None or len(rest):
+        wanted = wanted_columns(roles, reading, where)
+        found, offsets, malformed = split_records(text, layout, wanted, roles.needed, rest)
+        tally.drop(Drop.MALFORMED, malformed)
+        columns = dict(zip(wanted, found, strict=True))
+        devices = columns[roles.at["id"]] if files is None else files["name"][np.searchsorted(ends, offsets, "right")]
+        yield from_columns(columns, roles, devices, reading, tally, where)
+
+
+def _joined(blocks: list[bytes], layout: Layout) -> bytes:
+    text = b"\n".join([*blocks, csv_fast.PADDING])
+    return join_clocks(text) if layout.joins_clock else text
+
+
+def _may_be_plain(text: bytes, roles: Roles, reading: ReadOptions) -> bool:
+    usual_times = reading.time_format in (None, DAY_FIRST, MONTH_FIRST)
+    return usual_times and reading.where is None and not {"date", "point"} & {*roles.at} and b'"' not in text
+
+
+def _instants(rows: csv_fast.PlainRows, tz: str, tally: ReadStats) -> Ints:
+    """The rows' times in UTC, or _SKIPPED where a clock change left the time out."""
+    if tz == "UTC" or rows.zoned.all():
+        return rows.time_us
+    naive = ~rows.zoned if rows.zoned.any() else slice(None)
+    times = from_local(rows.time_us[naive], tz, tally)
+    rows.time_us[naive] = (times.fill_null(_SKIPPED) if times.has_nulls() else times).to_numpy()
+    return rows.time_us

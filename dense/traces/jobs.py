@@ -1,0 +1,201 @@
+"""Reading, cut into jobs. Making a job reads bytes in order; running it parses them, on any thread."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import groupby
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from dense.core.errors import InputError
+from dense.core.fixes import Drop, Fixes
+from dense.presence.latest import greatest_rows
+from dense.traces.conversion import ConvertedRows, from_columns, wanted_columns
+from dense.traces.formats import frames, json_documents
+from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, sniff
+from dense.traces.formats.csv_text import read_text
+from dense.traces.formats.gpx import gpx_tables
+from dense.traces.formats.lines import line_blocks
+from dense.traces.options import ReadOptions
+from dense.traces.read_stats import ReadStats
+from dense.traces.roles import Roles, find_roles, listed
+from dense.traces.sources import TASK_BYTES, FileRange, Format, opened, read_whole
+
+
+class _Text(NamedTuple):
+    layout: Layout
+    roles: Roles
+    part: FileRange
+    block: bytes
+
+
+_Convert = Callable[[ReadStats], Iterable[ConvertedRows]]
+_Pieces = Iterator[tuple[int, _Text | _Convert]]  # each with its rough size in bytes
+
+
+@dataclass
+class _Load:
+    """One job's work. Blocks of text stay apart from the rest, so that those of many small files parse as one."""
+
+    texts: list[_Text] = field(default_factory=list)
+    tables: list[_Convert] = field(default_factory=list)
+    size: int = 0
+    stored_bytes: int = 0
+    tally: ReadStats = field(default_factory=ReadStats)
+
+    def add(self, size: int, piece: _Text | _Convert) -> None:
+        self.size += size
+        if isinstance(piece, _Text):
+            self.texts.append(piece)
+        else:
+            self.tables.append(piece)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What one job found."""
+
+    fixes: Fixes  # in time order
+    ids: pl.DataFrame
+    tally: ReadStats
+    stored_bytes: int
+
+
+@dataclass(frozen=True)
+class Reader:
+    reading: ReadOptions
+    period_us: int = 0  # if set, only each device's greatest fix in each period need be kept
+    several_files: bool = False
+    usual_layout: Layout | None = None  # tried on each text file before sniffing it
+
+    def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], Parsed]]:
+        """The same task always gives the same jobs, each of a few megabytes."""
+        load, layout = _Load(), self.usual_layout
+        for part in task:
+            with opened(part) as (file, stored):
+                counted = part.start
+                if part.format is Format.TEXT:
+                    head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
+                    own = layout if layout and layout.fits(head) else self.layout(head, part, load.tally)
+                    pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
+                else:
+                    pieces = self._pieces(file, part)
+                for size, piece in pieces:
+                    if load.size and load.size + size > TASK_BYTES * 1.1:
+                        reached = min(stored.tell(), part.stop) if part.gzipped else counted
+                        load.stored_bytes, counted = load.stored_bytes + reached - counted, reached
+                        yield partial(self._run, load)
+                        load = _Load()
+                    load.add(size, piece)
+            load.stored_bytes += part.stop - counted
+        yield partial(self._run, load)
+
+    def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], Parsed]]:
+        for _, convert in self._typed(frame, "the frame", None):
+            yield partial(self._run, _Load(tables=[convert]))
+
+    def _run(self, load: _Load) -> Parsed:
+        batches = [batch for convert in load.tables for batch in convert(load.tally)]
+        for (layout, roles), blocks in groupby(load.texts, lambda text: text[:2]):
+            named = [(text.part, text.block) for text in blocks]
+            batches += read_text(named, layout, roles, self.reading, load.tally, self.period_us)
+        reduced = len(batches) == 1 and batches[0].reduced
+        fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
+        if self.period_us and not reduced:
+            fixes = fixes.take(greatest_rows(fixes, self.period_us))
+        ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
+        return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes)
+
+    def layout(self, head: bytes, part: FileRange, tally: ReadStats) -> Layout | None:
+        given = self.reading.by_position(has_header=False)
+        layout = sniff(head[:HEAD_BYTES], part.path, split_clock="date" in given)
+        if layout is None:
+            if len(head) >= HEAD_BYTES:
+                raise InputError(f"{part.path} does not start with a table of times and positions.")
+            lines = [line for line in head.splitlines() if line.strip()]
+            tally.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
+        elif layout.header is None and len(given) > layout.width:
+            tally.note(f"--columns names {len(given)} columns, but the rows of {part.name} have {layout.width}.")
+            return replace(layout, width=len(given))
+        return layout
+
+    def _text(self, file: BinaryIO, part: FileRange, head: bytes, layout: Layout) -> _Pieces:
+        roles = self._roles(layout.header, layout.width, part.path, in_file=True)
+        for block in line_blocks(file, part, head, layout):
+            yield len(block), _Text(layout, roles, part, block)
+
+    def _pieces(self, file: BinaryIO, part: FileRange) -> _Pieces:
+        """Of a file that is not delimited text. Fields of JSON and GPX have no positions for --columns to name."""
+        by_name = self if self.reading.by_name else replace(self, reading=replace(self.reading, columns=None))
+        if part.size and part.format is Format.PARQUET:
+            try:
+                yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
+            except pl.exceptions.PolarsError as error:
+                raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+        elif part.size and part.format is Format.GPX:
+            for table in gpx_tables(read_whole(file, part, "Save it as CSV"), part.device, part.path):
+                yield from by_name._typed(table.lazy(), part.path, part.device)
+        elif part.size:
+            yield from by_name._json(file, part)
+
+    def _json(self, file: BinaryIO, part: FileRange) -> _Pieces:
+        head = file.read(4 * HEAD_BYTES)
+        one_list = head.lstrip().startswith(b"[") and part.stop - part.start == part.size
+        if json_documents.is_json_lines(head) or (part.format is Format.JSON_LINES and not one_list):
+            keys, flat = json_documents.line_keys(head)
+            if not keys and head.strip():
+                raise InputError(f"{part.path} does not start with JSON objects, one to a line.")
+            for block in line_blocks(file, part, head, None) if keys else ():
+                yield len(block), partial(self._json_lines, block, keys, flat, part)
+        else:
+            content = read_whole(file, part, "Save it as JSON Lines")
+            yield len(content), partial(self._json_document, content, part)
+
+    def _json_document(self, content: bytes, part: FileRange, tally: ReadStats) -> Iterator[ConvertedRows]:
+        for table in json_documents.json_tables(content, part.path, tally):
+            for _, convert in self._typed(table.lazy(), part.path, part.device):
+                yield from convert(tally)
+
+    def _json_lines(
+        self, block: bytes, keys: list[str], flat: bool, part: FileRange, tally: ReadStats
+    ) -> Iterable[ConvertedRows]:
+        roles = self._roles(tuple(keys), len(keys), part.path, in_file=True)
+        wanted = wanted_columns(roles, self.reading, part.path)
+        table = json_documents.json_lines_table(block, [keys[column] for column in wanted], flat, tally)
+        return self._convert(table, wanted, roles, part.path, part.device, tally)
+
+    def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
+        names = tuple(table.collect_schema().names())
+        roles = self._roles(names, len(names), where, in_file=device is not None)
+        wanted = wanted_columns(roles, self.reading, where)
+        for rows in frames.slices(table, wanted):
+            yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
+
+    def _convert(
+        self, rows: pl.DataFrame, wanted: list[int], roles: Roles, where: str, device: str | None, tally: ReadStats
+    ) -> Iterable[ConvertedRows]:
+        columns = dict(zip(wanted, rows.get_columns(), strict=True))
+        devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device, len(rows), eager=True)
+        return [from_columns(columns, roles, devices, self.reading, tally, where)]
+
+    def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
+        known = _known_roles(header, width, self.reading)
+        roles = known or find_roles(header, width, self.reading, where)
+        doubtful = roles.doubtful_id and not (self.several_files or self.reading.points)
+        if "id" not in roles.at and (doubtful or not in_file):
+            alone = ", or --columns id=- if the file is one device" if in_file else ""
+            raise InputError(
+                f"No column of {where} is named like a device id. It has {listed(roles.names)}. "
+                f"Point one out with --columns id=NAME{alone}."
+            )
+        return roles
+
+
+@lru_cache(64)
+def _known_roles(header: tuple[str, ...] | None, width: int, reading: ReadOptions) -> Roles | None:
+    try:
+        return find_roles(header, width, reading, "")
+    except InputError:
+        return None

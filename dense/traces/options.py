@@ -1,0 +1,49 @@
+"""The options that say how to read a trace."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from dense.core.errors import InputError
+
+DAY_FIRST, MONTH_FIRST, SPREADSHEET = "day-first", "month-first", "spreadsheet"
+EPOCH_UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: str | None = None  # by position, `id,time,-,lon,lat`, or by name, `id=MMSI,time=BaseDateTime`
+    tz: str = "UTC"  # the zone of times that carry none
+    where: str | None = None  # an SQL condition that rows must meet
+    time_format: str | None = None  # the order of dates, the unit of numbers, or a strftime pattern
+    guessed_columns: str | None = None  # stands in for `columns` in files with no header
+    points: bool = False  # with no id column, each row is a point of its own, and the file is not a device
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.tz)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            zones = {zone.lower(): zone for zone in available_timezones()}
+            close = get_close_matches(self.tz.lower(), zones, 1) or [z for z in zones if z.endswith(self.tz.lower())]
+            example = zones[close[0]] if close and self.tz[:1].isalpha() else "Asia/Shanghai"
+            raise InputError(f"{self.tz!r} is not a time zone. Give an IANA name, such as --tz {example}.") from None
+        words = (DAY_FIRST, MONTH_FIRST, *EPOCH_UNITS_NS, SPREADSHEET)
+        if self.time_format is not None and self.time_format not in words and "%" not in self.time_format:
+            raise InputError(
+                f"{self.time_format!r} is not a time format. Give --time-format one of {', '.join(words)}, "
+                "or a pattern such as '%d/%m/%Y %H:%M'."
+            )
+        if self.columns is not None and len({"=" in name for name in self.columns.split(",")}) > 1:
+            raise InputError(
+                f"--columns {self.columns} mixes two forms. Name all by position, as in id,time,-,lon,lat, "
+                "or all by header, as in id=MMSI,time=BaseDateTime."
+            )
+
+    def by_position(self, *, has_header: bool) -> list[str]:
+        columns = self.columns or (None if has_header else self.guessed_columns)
+        return [name.strip() for name in columns.split(",")] if columns and "=" not in columns else []
+
+    @property
+    def by_name(self) -> dict[str, str]:
+        pairs = (pair.partition("=") for pair in (self.columns or "").split(",") if "=" in pair)
+        return {role.strip().lower(): name.strip() for role, _, name in pairs}

@@ -1,0 +1,55 @@
+"""What is settled before any job runs: the files, their tasks, and the columns of files that have no header."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from dense.core.errors import InputError
+from dense.traces.formats.csv_layout import HEAD_BYTES, sniff
+from dense.traces.formats.csv_text import all_columns
+from dense.traces.jobs import Reader
+from dense.traces.options import ReadOptions
+from dense.traces.read_stats import ReadStats
+from dense.traces.roles import guess_columns
+from dense.traces.sources import FileRange, Format, deal, find_files, opened
+
+_FILES_TO_GUESS_FROM = 20
+
+
+def plan_reading(paths: list[str], reading: ReadOptions) -> tuple[Reader, list[list[FileRange]], ReadStats]:
+    """How to read the files, the tasks to do it in, and the notes made so far."""
+    tally = ReadStats()
+    files = find_files(paths, tally)
+    if not reading.columns and (guess := _guess(files, reading)):
+        tally.note(f"There is no header, so the columns were read as --columns {guess}")
+        reading = replace(reading, guessed_columns=guess)
+    reader = Reader(reading, several_files=len(files) > 1)
+    for part, head in islice(_heads(files), 1):
+        reader = replace(reader, usual_layout=reader.layout(head, part, ReadStats()))
+    return reader, deal(files), tally
+
+
+def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
+    for part in files:
+        if part.size and part.format is Format.TEXT:
+            with opened(part) as (file, _):
+                head = file.read(HEAD_BYTES)
+            yield part, head
+
+
+def _guess(files: Sequence[FileRange], reading: ReadOptions) -> str | None:
+    """The columns of the first text file that shows them clearly, unless one with a header comes first."""
+    doubts = []
+    for part, head in islice(_heads(files), _FILES_TO_GUESS_FROM):
+        layout = sniff(head, part.path)
+        if layout and layout.header:
+            break
+        if layout:
+            sample, _ = all_columns(head[layout.start :], layout)
+            try:
+                return guess_columns(sample, reading, part.path, several_files=len(files) > 1)
+            except InputError as doubt:
+                doubts.append(doubt)
+    if doubts:
+        raise doubts[0]
+    return None

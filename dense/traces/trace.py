@@ -1,0 +1,108 @@
+"""A recorded trace: read once, from any files or frame, and then retrieved by time."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import polars as pl
+
+from dense.core.errors import InputError
+from dense.core.fixes import Fixes
+from dense.traces.formats.frames import as_polars, is_frame
+from dense.traces.ids import Names
+from dense.traces.jobs import Parsed, Reader
+from dense.traces.options import ReadOptions
+from dense.traces.prefetch import run_ahead
+from dense.traces.read_plan import plan_reading
+from dense.traces.read_stats import ReadStats
+from dense.traces.runs import BLOCK_ROWS, Runs, sample_window, windows
+from dense.traces.sources import FileRange
+from dense.traces.trace_checks import judge, second_reading
+
+Progress = Callable[[float], None]  # told the share that is done
+
+
+@dataclass
+class Trace:
+    """Accepted fixes, in bounded memory. Close it to release its temporary file."""
+
+    tally: ReadStats
+    first_job: Callable[[], Parsed]  # reads the first few megabytes again, keeping every fix
+    names: Names = field(default_factory=Names)  # call it with device keys to get their ids
+    runs: Runs = field(default_factory=Runs)
+
+    @property
+    def span_us(self) -> tuple[int, int]:
+        """The times of the first and the last fix."""
+        return int(min(run[0] for run in self.runs.marks)), int(max(run[-1] for run in self.runs.marks))
+
+    @property
+    def has_ids(self) -> bool:
+        return True in self.tally.has_ids
+
+    def blocks(self) -> Iterator[Fixes]:
+        """All the fixes, in time order. Fixes of one instant are in one block."""
+        return filter(len, (self.runs.between(*window) for window in windows(self.runs.marks, BLOCK_ROWS)))
+
+    def sample(self) -> Fixes:
+        """All the fixes or, past three million, all those of a stretch of time in the middle."""
+        return self.runs.between(*sample_window(self.runs.marks))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.runs.close()
+
+
+def read_trace(
+    source: Any, reading: ReadOptions | None = None, *, period_us: int = 0, progress: Progress = lambda share: None
+) -> Trace:
+    """Read a frame, a path or several paths. Given a period, fixes that no period's end can see may be left out."""
+    reader, tally = Reader(reading or ReadOptions()), ReadStats()
+    tasks: list[list[FileRange]] = []
+    if is_frame(source):
+        source = as_polars(source)
+    else:
+        reader, tasks, tally = plan_reading(paths_of(source), reader.reading)
+    total = sum(part.stop - part.start for task in tasks for part in task)
+
+    def jobs(reader: Reader) -> Iterator[Callable[[], Parsed]]:
+        if isinstance(source, pl.LazyFrame):
+            return reader.frame_jobs(source)
+        return (job for task in tasks for job in reader.jobs(task))
+
+    while True:
+        trace, done = Trace(deepcopy(tally), lambda: next(jobs(reader))()), 0  # noqa: B023
+        try:
+            with closing(run_ahead(jobs(replace(reader, period_us=period_us)))) as results:
+                for parsed in results:
+                    trace.tally.add(parsed.tally)
+                    trace.names.add(parsed.ids)
+                    trace.runs.add(parsed.fixes)
+                    done += parsed.stored_bytes
+                    progress(done / max(1, total))
+                    if second_reading(reader.reading, trace.tally, finished=False):
+                        break
+            again = second_reading(reader.reading, trace.tally, finished=True)
+            if again is None:
+                judge(reader.reading, trace.tally)
+                return trace
+        except BaseException:
+            trace.runs.close()
+            raise
+        trace.runs.close()
+        reader = replace(reader, reading=again)
+
+
+def paths_of(source: Any) -> list[str]:
+    try:
+        if isinstance(source, Mapping):
+            raise TypeError  # its keys would pass for paths
+        return [os.fsdecode(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    except TypeError:
+        wanted = "a path, a list of paths, or a pandas, GeoPandas or Polars frame"
+        raise InputError(f"A {type(source).__name__} cannot be read. Give {wanted}.") from None

@@ -1,0 +1,66 @@
+"""What only a whole trace can tell: the order of its dates, swapped coordinates, and whether anything is left."""
+
+from dataclasses import replace
+
+from dense.core.errors import InputError
+from dense.core.fixes import Drop
+from dense.traces.options import MONTH_FIRST, ReadOptions
+from dense.traces.read_stats import ReadStats
+
+_ENOUGH_SWAPPED = 1_000_000
+_ADVICE = {
+    Drop.MALFORMED: "Check that --columns matches the rows.",
+    Drop.NO_DEVICE: "Point out the device's column with --columns id=NAME.",
+    Drop.NO_TIME: "Point out the time's column with --columns, or give --time-format, as in '%d/%m/%Y %H:%M'.",
+    Drop.NO_POSITION: "Point out the coordinates with --columns lat=NAME,lon=NAME.",
+    Drop.OUT_OF_RANGE: "Coordinates must be WGS 84 degrees, not projected metres. Check --columns.",
+    Drop.FILTERED: "Loosen --where.",
+}
+
+
+def second_reading(reading: ReadOptions, tally: ReadStats, *, finished: bool) -> ReadOptions | None:
+    """Dates are read day first until they prove otherwise. Returns how to start again, if they have."""
+    if tally.swappable > max(_ENOUGH_SWAPPED, 10 * tally.accepted):
+        _refuse_swap(reading, tally)
+    proven = tally.month_first > 10 * tally.day_first and (finished or tally.month_first >= 100)
+    return replace(reading, time_format=MONTH_FIRST) if proven and reading.time_format is None else None
+
+
+def judge(reading: ReadOptions, tally: ReadStats) -> None:
+    """Refuse a trace that was misread, or may have been."""
+    examples, choose = tally.examples, "Add --time-format day-first or --time-format month-first."
+    if reading.time_format is None:
+        if tally.month_first * 10 > tally.day_first:
+            both = f"{examples['day_first']} and {examples['month_first']}"
+            raise InputError(f"The dates come in two orders: {both}. Rewrite them, or keep one order. {choose}")
+        if tally.either_first and not tally.day_first:
+            raise InputError(f"The date {examples['either_first']} is ambiguous: day or month first? {choose}")
+    if tally.swappable > tally.accepted + tally.dropped[Drop.FILTERED]:
+        _refuse_swap(reading, tally)
+    if reading.points and len(tally.has_ids) > 1:
+        raise InputError("Some files have an id column and some have none. Add --columns id=- to ignore the ids.")
+    unread = f"The time {examples['time']} could not be read." if "time" in examples else ""
+    if not tally.received:
+        raise InputError("There are no rows to read.")
+    if not tally.accepted:
+        reasons = tally.reasons()
+        counts = ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items())
+        words = [f"No row is a usable fix ({counts}).", unread, *tally.notes, _ADVICE.get(Drop(next(iter(reasons))))]
+        raise InputError(" ".join(filter(None, words)))
+    if tally.date_only >= tally.accepted and not reading.columns:
+        raise InputError(
+            "The times are dates with no time of day. If another column has it, add --columns date=NAME,time=NAME. "
+            "To put every fix at midnight, add --columns time=NAME."
+        )
+    if unread:
+        tally.note(unread)
+
+
+def _refuse_swap(reading: ReadOptions, tally: ReadStats) -> None:
+    given = [name.lower() for name in reading.by_position(has_header=False)]
+    swapped = ",".join({"lat": "lon", "lon": "lat"}.get(name, name) for name in given)
+    option = swapped if {"lat", "lon"} <= {*given} else "lat=NAME,lon=NAME"
+    raise InputError(
+        f"Latitude and longitude look swapped: {tally.swappable:,} of {tally.received:,} rows have a latitude beyond "
+        f"90° that would do as a longitude. Exchange them with --columns {option}"
+    )

@@ -1,0 +1,54 @@
+"""The parts of a node that its routes work with."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from dense.ingest.receiver import Receiver
+from dense.node.apps.service import AppService
+from dense.node.flow_service import FlowService
+from dense.web.access import Gate
+from dense_overlay.keys import KeyFile
+from dense_overlay.peer import Peer
+
+
+@dataclass
+class NodeServices:
+    url: str  # by which others reach this node
+    peer: Peer
+    node: FlowService
+    apps: AppService
+    inlet: Receiver
+    gate: Gate
+    key_file: KeyFile
+    closed: tuple[str, str] | None = ("starting", "This node is starting.")  # a code and a sentence, unless serving
+    stopping: bool = False
+    alarms: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
+    calls: int = 0  # being answered
+    bytes_in_flight: int = 0
+    bytes_arriving: int = 0  # of WebSocket messages that are not whole yet
+    sockets: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)  # by code
+
+    def stop(self) -> None:
+        self.closed, self.stopping = ("stopping", "This node is stopping."), True
+        for alarm in self.alarms:
+            alarm.set()
+
+    @contextmanager
+    def until_stopping(self, alarm: asyncio.Event) -> Iterator[None]:
+        self.alarms.add(alarm)
+        try:
+            yield
+        finally:
+            self.alarms.discard(alarm)
+
+    def owner_url(self, stream: str, lat: float | None, lon: float | None) -> str | None:
+        """The node that clusters this place, and so the best one to send its fixes to."""
+        if len(self.peer.members) == 1:
+            return self.url
+        owner = None if lat is None or lon is None else self.node.owner(stream, lat, lon)
+        member = self.peer.members.get(owner or "")
+        return member.info.get("url") if member else None

@@ -1,0 +1,126 @@
+"""Putting a node together, and starting and stopping its parts in the right order."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
+from ipaddress import ip_address
+
+from aiohttp import web
+
+from dense.core.errors import DenseError
+from dense.graph.registry import installed
+from dense.ingest import limits
+from dense.ingest.device_keys import DeviceKeys
+from dense.ingest.receiver import Receiver
+from dense.node.apps.service import AppService
+from dense.node.backup.taking import serve_backups
+from dense.node.flow_service import FlowService
+from dense.node.process import defaults
+from dense.node.process.accepting import accepting
+from dense.node.process.key import key_file_for, mark_folder
+from dense.node.process.settings import NodeSettings
+from dense.web import live_backdrop
+from dense.web.access import Gate
+from dense.web.server import application
+from dense.web.services import NodeServices
+from dense.web.status import serve_loads
+from dense_overlay.errors import Refused
+from dense_overlay.keys import KeyFile
+from dense_overlay.links.addresses import WILDCARDS, Address, bind
+from dense_overlay.real import build_peer
+
+log = logging.getLogger(__name__)
+
+_DRAIN_S = 3.0
+_HAND_OVER_S = 5.0
+_READ_AHEAD_BYTES = 1 << 14  # of a body that is not admitted yet, on each of perhaps thousands of connections
+
+
+@asynccontextmanager
+async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
+    """A node that holds its folder and ports, and answers 503 until it is `serving`."""
+    tls, key_file = settings.tls(), KeyFile(key_file_for(settings))
+    async with AsyncExitStack() as stack:
+        http = Address.parse(settings.http, defaults.HTTP_PORT)
+        listener = stack.enter_context(bind(http))
+        peer = build_peer(
+            settings.data,
+            listen=settings.listen or f"127.0.0.1:{defaults.link_port(http.port)}",
+            advertise=settings.advertise,
+            join=settings.join,
+            key_file=key_file.path,
+        )
+        stack.push_async_callback(peer.stop)
+        url = _url(settings, http._replace(port=listener.getsockname()[1]))
+        peer.info.update(
+            url=url,
+            serves=settings.serves and list(settings.serves),
+            cpu=settings.cpu or float(os.cpu_count() or 1),
+            components=sorted(installed()),
+            version=version("dense-events"),
+        )
+        node = FlowService(peer)
+        inlet = Receiver(node.intake, DeviceKeys(key_file.keys.salt))
+        apps = AppService(peer, folder=settings.data, allowances=node.allowances, inlet=inlet)
+        serve_loads(peer)
+        serve_backups(peer)
+        site = NodeServices(url, peer, node, apps, inlet, Gate(peer, key_file), key_file)
+
+        runner = web.AppRunner(
+            application(site),
+            access_log=None,
+            keepalive_timeout=limits.IDLE_S,
+            shutdown_timeout=_DRAIN_S,
+            read_bufsize=_READ_AHEAD_BYTES,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server is not None
+        stack.enter_context(accepting(listener, runner.server, tls))
+        if not url.startswith("https:") and not ip_address(listener.getsockname()[0]).is_loopback:
+            log.warning("Tokens and positions cross the network unencrypted. Give --tls-cert, or use a TLS proxy.")
+        yield site
+
+
+@asynccontextmanager
+async def serving(site: NodeServices, settings: NodeSettings) -> AsyncIterator[None]:
+    """Join the cluster and work. On leaving, finish what was begun and hand over. Warm the node up first."""
+    peer = site.peer
+    site.closed = ("joining", "This node has not reached its cluster yet: it needs a majority of the voters.")
+    await peer.start()
+    await site.node.start()
+    try:
+        await peer.joined()
+    except Refused as refusal:
+        raise DenseError(f"The cluster refused this node: {refusal}") from None
+    mark_folder(settings.data, site.key_file.keys)
+    await site.apps.start()
+    live_backdrop.serve(peer, site.node)
+    site.closed = None
+    try:
+        yield
+    finally:
+        site.stop()
+        await _drained(site)
+        await site.apps.stop()
+        await site.node.stop()
+        await peer.leave(_HAND_OVER_S)
+
+
+async def _drained(site: NodeServices) -> None:
+    for _ in range(int(_DRAIN_S / 0.02)):
+        if not site.calls:
+            return
+        await asyncio.sleep(0.02)
+
+
+def _url(settings: NodeSettings, http: Address) -> str:
+    if http.host in WILDCARDS:
+        http = http._replace(
+            host=Address.parse(settings.advertise, 0).host if settings.advertise else socket.gethostname()
+        )
+    return settings.public_url or f"{'https' if settings.tls_cert else 'http'}://{http}"

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+from datetime import timedelta
+
+import msgpack
+import numpy as np
+import pytest
+
+from dense import InputError
+from dense.core import codec
+from dense.core.fixes import Fixes
+from dense.core.units import Budget, Radius, format_duration, parse_duration_us
+from dense.events.state import Shared
+
+
+@pytest.mark.parametrize(("text", "spelt"), [("300m", "300m"), ("1.5 KM", "1.5km"), ("0.01deg", "0.01deg")])
+def test_lengths(text, spelt):
+    assert str(Radius.parse(text)) == spelt
+
+
+@pytest.mark.parametrize(
+    ("text", "spelt"), [("90s", "90s"), ("1h30m", "90m"), ("24 H", "1d"), (timedelta(0, 60), "1m")]
+)
+def test_durations(text, spelt):
+    assert format_duration(parse_duration_us(text)) == spelt
+
+
+@pytest.mark.parametrize(("text", "k"), [("200", 200), (0, 0), ("10%", 4), ("100 %", 31)])
+def test_budgets(text, k):
+    assert Budget.parse(text).k(31) == k
+
+
+@pytest.mark.parametrize("parse", [Radius.parse, parse_duration_us, Budget.parse])
+@pytest.mark.parametrize("text", ["", "1.5", "-3m", "0m", "1e999m", "nan", "101%", "3 parsecs"])
+def test_nonsense_is_refused(parse, text):
+    with pytest.raises(InputError):
+        parse(text)
+
+
+def test_values_come_back_whole_and_writable():
+    fixes = Fixes.of(device=[-1], time_us=[2], lat=[3], lon=[4])
+    back, grid, empty = codec.unpack(codec.pack([fixes, np.eye(3)[::2], np.zeros((0, 2), bool)]))
+    assert back.lon.tolist() == [4] and back.speed.dtype == np.float32 and back.lon.flags.writeable
+    assert grid.tolist() == [[1, 0, 0], [0, 0, 1]] and empty.shape == (0, 2)
+
+
+def test_a_stored_class_opens_before_its_module_is_imported():
+    program = "import sys; from dense.core import codec; print(type(codec.unpack(sys.stdin.buffer.read())).__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], input=codec.pack(Shared())) == b"Shared\n"
+
+
+@pytest.mark.parametrize("tag", ["os.system", "fixes.Drop", "|O"])
+def test_nothing_but_storable_classes_and_plain_arrays_is_made(tag):
+    with pytest.raises(ValueError):
+        codec.unpack(msgpack.packb({"\0": tag, "shape": [1], "data": bytes(8)}))

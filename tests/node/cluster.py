@@ -1,0 +1,181 @@
+"""Real node logic on simulated hosts, and a small crowd whose right answer is known."""
+
+import asyncio
+from dataclasses import dataclass
+
+import numpy as np
+
+import dense
+from dense.core import codec
+from dense.core.errors import DenseError
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US, Radius
+from dense.events.follow import follow
+from dense.events.settings import Tracking
+from dense.events.state import Local, Shared
+from dense.node.apps.service import AppService
+from dense.node.flow import results_prefix
+from dense.node.flow_service import FlowService
+from dense.presence.latest import advance
+from dense.regions.exchange import Region, run_alone
+from dense_overlay.errors import OverlayError
+from dense_overlay.simulation.world import World
+
+PERIOD_US = 2 * SECOND_US
+START_US = 1_600_000_000 * SECOND_US
+SETTINGS = Tracking(Radius(100), 5, PERIOD_US)
+GRAPH = """
+name: watch
+period: 2s
+grace: 500ms
+clock: {clock}
+components:
+  gps:      {{use: gps-ingest, ttl: {ttl_s}s}}
+  clusters: {{use: dynamic-clustering, input: gps, eps: 100m, min_points: 5}}
+  events:   {{use: event-tracking, input: clusters}}
+  sample:   {{use: k-sampling, input: events, k: 6, sensor: sound_db}}
+"""
+
+
+@dataclass
+class Process:
+    node: FlowService
+    apps: AppService
+
+
+class Cluster:
+    def __init__(self, seed, folder, size):
+        self.world, self.folder = World(seed), folder
+        self.random = self.world.random
+        self.names = [f"host{number}" for number in range(size)]
+        self.processes = {}
+        self.results = {}  # every period that any node has ever applied
+        self.changed = []  # periods that differed between nodes or over time
+
+    def boot(self, name, info=None):
+        host = self.world.host(name)
+        founds = not self.processes
+        peer = host.boot(join=[] if founds else self.names[:6], info=info)
+        node = FlowService(peer)
+        apps = AppService(peer, folder=self.folder / name, allowances=node.allowances, inlet=None)
+        self.processes[name] = Process(node, apps)
+        peer.table.watch(results_prefix("watch"), self._note_result)
+
+        async def start():
+            await peer.start()
+            await peer.joined()
+            await node.start()
+            await apps.start()
+
+        return host.spawn(start())
+
+    async def stop(self, name):
+        """As a node does on SIGTERM."""
+        host, process = self.world.host(name), self.processes[name]
+        await host.run(process.apps.stop())
+        await host.run(process.node.stop())
+        assert await host.run(host.peer.leave())
+        host.kill()
+
+    def _note_result(self, key, value):
+        if value is not None and self.results.setdefault(key, value) != value:
+            self.changed.append(key)
+
+    async def start(self, clock="replay", ttl_s=5, infos=None, extra=""):
+        await self.boot(self.names[0], infos and infos[0])
+        await asyncio.gather(*(self.boot(name, infos and infos[i]) for i, name in enumerate(self.names) if i))
+        await self.settled()
+        await self.insist(lambda p: p.apps.submit(GRAPH.format(clock=clock, ttl_s=ttl_s) + extra, {}))
+
+    async def settled(self):
+        """Wait until every host is a working member, and the votes are handed out."""
+        while True:
+            await asyncio.sleep(0.25)
+            peers = [self.world.host(name).peer for name in self.names]
+            ids = {peer.id for peer in peers}
+            alive = all({m.id for m in peer.members.values() if m.alive} == ids for peer in peers)
+            votes = min(len(ids) - 1 + len(ids) % 2, 5)
+            if alive and any(peer.leading and len(ids & set(peer.voters)) >= votes for peer in peers):
+                return
+
+    async def insist(self, request, name=None):
+        """Try one host after another until one answers, as a client would."""
+        while True:
+            name = name or self.random.choice(self.names)
+            try:
+                async with asyncio.timeout(3):
+                    return await self.world.host(name).run(request(self.processes[name]))
+            except (DenseError, OverlayError, TimeoutError) as error:
+                self.last_error, name = error, None
+                await asyncio.sleep(0.1)
+
+    async def send(self, fixes, name=None):
+        return await self.insist(lambda p: p.node.intake.accept("watch", fixes), name)
+
+    async def complete(self, until_us):
+        await self.insist(lambda p: p.node.complete("watch", until_us))
+
+    async def published(self, until_us):
+        await self.insist(lambda p: p.node.published("watch", until_us))
+
+    async def status(self):
+        async def ask(process):
+            if statuses := await process.node.progress():
+                return statuses[0]
+            raise DenseError("not yet known here")
+
+        return await self.insist(ask)
+
+    def periods(self):
+        return [codec.unpack(value).outputs["events"] for _, value in sorted(self.results.items())]
+
+    def present(self):
+        holdings = [h for name in self.names for h in self.processes[name].node._holder.holdings.values()]
+        return Fixes.concat([loaded.state.presence.fixes for h in holdings for loaded in h.shards.values()])
+
+
+def huddle(cluster, devices=range(12), lat=45.0):
+    count, now_us = len(devices), round(cluster.world.now() * SECOND_US)
+    return Fixes.of(device=devices, time_us=[now_us] * count, lat=[lat] * count, lon=90 + np.arange(count) * 1e-5)
+
+
+def crowd(rng, number, end_us):
+    """One period's fixes: a gathering that comes and goes, a parade, and wanderers, where four top tiles meet."""
+    metres = np.concatenate(
+        [
+            rng.normal(0, 40 if number % 12 < 7 else 900, (20, 2)),
+            rng.normal([400, 60 * number - 500], 25, (15, 2)),
+            rng.uniform(-900, 900, (25, 2)),
+        ]
+    )
+    device = np.concatenate([np.flatnonzero(rng.random(60) < 0.8), rng.integers(35, 60, 10)])
+    metres = metres[device] + rng.normal(0, 1, (len(device), 2)) * np.where(device < 35, 1, 500)[:, None]
+    return Fixes.of(
+        device=device * 0x123456789ABCDF,
+        time_us=end_us - rng.integers(1, PERIOD_US + 1, len(device)),
+        lat=45 + metres[:, 0] / 111_195,
+        lon=90 + metres[:, 1] / 78_626,
+    )
+
+
+def trace_of(seed, periods, start_us=START_US):
+    """A crowd's fixes, by period end."""
+    rng, ends = np.random.default_rng(seed), range(start_us, start_us + periods * PERIOD_US, PERIOD_US)
+    return {end_us: crowd(rng, number, end_us) for number, end_us in enumerate(ends)}
+
+
+def one_machine(batches, ttl_us, state=None):
+    """The periods that a replay of `batches`, by period end, gives with no nodes at all. `state` gets its last."""
+    present, local, shared, marks, periods = Fixes.of(), Local(), Shared(), {}, []
+    for end_us, fixes in batches.items():
+        present = advance(present, fixes, end_us=end_us, ttl_us=ttl_us)
+        devices = present.device.tolist()
+        labels = dense.cluster(lat=present.lat, lon=present.lon, eps="100m", min_points=5)
+        held = np.array([marks.get(device, -1) for device in devices], np.int64)
+        stage = follow(Region(), SETTINGS, local, shared, end_us=end_us, present=present, labels=labels, marks=held)
+        done = run_alone(stage)
+        local, shared, marks = done.local, done.shared, dict(zip(devices, done.marks.tolist(), strict=True))
+        periods.append(done.period)
+    if state is not None:
+        state.update(local=local, shared=shared)
+    return periods

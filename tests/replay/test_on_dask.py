@@ -1,0 +1,69 @@
+import os
+import signal
+
+import pytest
+from distributed import Client, LocalCluster
+
+import dense
+from dense.replay import on_dask
+from dense.traces import runs, sources
+from tests.replay.crowds import SETTINGS, wanderers
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Files by device. Windows are cut so small that presence reaches back over several."""
+    (tmp_path / "trace").mkdir()
+    for (device,), fixes in wanderers().group_by("id"):
+        fixes.write_csv(tmp_path / "trace" / f"{device}.csv")
+    monkeypatch.setattr(on_dask, "WINDOW_ROWS", runs.MARK_ROWS)
+    return tmp_path / "trace"
+
+
+def files(result, out):
+    return {path.name: path.read_bytes() for path in result.write(out).parent.iterdir()}
+
+
+@pytest.mark.parametrize("settings", [SETTINGS, {}, SETTINGS | {"min_points": 50}], ids=["given", "chosen", "nothing"])
+def test_dask_writes_the_files_of_a_local_run(client, folder, tmp_path, settings):
+    there = dense.detect(f"file://{folder}", **settings, members=True, client=client)
+    assert files(there, tmp_path / "a") == files(dense.detect(folder, **settings, members=True), tmp_path / "b")
+
+
+def test_a_worker_killed_midway_changes_nothing(client, folder, tmp_path, monkeypatch):
+    killed = []
+
+    def kill_the_busiest(step, share):
+        if step == "Finding events" and share > 0.3 and not killed:
+            held = client.has_what()
+            killed.append(client.run(os.getpid)[max(held, key=lambda worker: len(held[worker]))])
+            os.kill(killed[0], signal.SIGKILL)
+
+    client.run(lambda: setattr(sources, "TASK_BYTES", 2000))
+    monkeypatch.setattr(sources, "TASK_BYTES", 2000)
+    monkeypatch.setattr(on_dask, "TASKS_PER_RUN", 20)
+    there = dense.detect(folder, **SETTINGS, client=client, progress=kill_the_busiest)
+    assert killed
+    assert files(there, tmp_path / "a") == files(dense.detect(folder, **SETTINGS), tmp_path / "b")
+
+
+def test_a_workers_refusal_reaches_the_user(client, tmp_path):
+    with pytest.raises(dense.InputError, match="Nothing to read"):
+        dense.detect(tmp_path, client=client)
+
+
+def test_a_url_is_read_without_a_cluster(folder):
+    import fsspec
+
+    fsspec.filesystem("memory").put(str(folder), "/fleet", recursive=True)
+    for source in ("memory://fleet", "memory://fleet/*.csv"):
+        assert dense.detect(source, **SETTINGS).clusters.equals(dense.detect(folder, **SETTINGS).clusters)
