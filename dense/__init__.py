@@ -37,10 +37,10 @@ __all__ = [
 
 _HOMES = {
     "DBSCAN": "clustering.dbscan",
-    "OPTICS": "clustering.optics",
+    "OPTICS": "clustering.optics.model",
     "DStream": "online.dstream",
     "DenStream": "online.denstream",
-    "DynamicClustering": "clustering.dynamic",
+    "DynamicClustering": "clustering.incremental.dynamic",
     "RTDBStream": "online.rtdbstream",
     "cluster": "clustering.static",
     "detect": "replay.detect",

@@ -1,8 +1,9 @@
-"""Calls between nodes that take and return storable values, and carry users' errors across."""
+"""Typed calls between nodes. They take and return storable values, and carry users' errors across."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, ParamSpec, Self, TypeVar
 
 from dense.core import codec
 from dense.core.errors import DenseError
@@ -11,36 +12,59 @@ from dense.node.failures import packed_error, unpacked_error
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
-
-def serve(peer: Peer, method: str, handler: Callable[..., Awaitable[Any]]) -> None:
-    async def handle(sender: str, body: bytes) -> bytes:
-        try:
-            return codec.pack([None, await handler(*codec.unpack(body))])
-        except DenseError as error:
-            return codec.pack([packed_error(error), None])
-
-    peer.handle(f"apps.{method}", handle)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-async def ask(peer: Peer, node: str, method: str, *arguments: Any, timeout: float = 10) -> Any:
-    error, result = codec.unpack(await peer.call(node, f"apps.{method}", codec.pack(arguments), timeout=timeout))
-    if error:
-        raise unpacked_error(*error)
-    return result
+@dataclass(frozen=True)
+class Call(Generic[P, R]):
+    """A call with its types, as in `Call[[Order], CloseReply]("close.run")`, so that mypy checks both its ends.
 
+    The name and the order of the arguments go over the wire, where nodes of the last release rely on them.
+    """
 
-async def ask_leader(peer: Peer, method: str, *arguments: Any, timeout: float = 10, patience_s: float = 5) -> Any:
-    """Wait out an election, if one is under way. The method must be safe to repeat."""
-    give_up_at = clock() + patience_s
-    while True:
-        try:
-            if peer.leader is None:
-                raise Unavailable("The cluster has no leader just now: a majority of its voters must be running.")
-            return await ask(peer, peer.leader, method, *arguments, timeout=timeout)
-        except (OverlayError, Unavailable) as error:
-            if clock() >= give_up_at:
-                raise Unavailable(str(error)) from None
-        await asyncio.sleep(0.1)
+    name: str
+    timeout_s: float = 10
+    patience_s: float = 5  # for an election to end, when the leader is asked
+
+    def within(self, timeout_s: float) -> Self:
+        return replace(self, timeout_s=timeout_s)
+
+    def serve(self, peer: Peer, handler: Callable[P, Awaitable[R]]) -> None:
+        async def handle(sender: str, body: bytes) -> bytes:
+            try:
+                return codec.pack([None, await handler(*codec.unpack(body))])  # type: ignore[call-arg]
+            except DenseError as error:
+                return codec.pack([packed_error(error), None])
+
+        peer.handle(f"apps.{self.name}", handle)
+
+    async def ask(self, peer: Peer, node: str, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        error, result = codec.unpack(
+            await peer.call(node, f"apps.{self.name}", codec.pack(args), timeout=self.timeout_s)
+        )
+        if error:
+            raise unpacked_error(*error)
+        return result
+
+    async def ask_each(self, peer: Peer, nodes: Sequence[str], /, *args: P.args, **kwargs: P.kwargs) -> dict[str, R]:
+        """Ask several nodes at once, and return the answers of those that gave one."""
+        answers = await asyncio.gather(*(self.ask(peer, n, *args, **kwargs) for n in nodes), return_exceptions=True)
+        return {n: answer for n, answer in zip(nodes, answers, strict=True) if not isinstance(answer, BaseException)}
+
+    async def ask_leader(self, peer: Peer, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Ask the leader, waiting out an election. The call must be safe to repeat."""
+        give_up_at = clock() + self.patience_s
+        while True:
+            try:
+                if peer.leader is None:
+                    raise Unavailable("The cluster has no leader just now: a majority of its voters must be running.")
+                return await self.ask(peer, peer.leader, *args, **kwargs)
+            except (OverlayError, Unavailable) as error:
+                if clock() >= give_up_at:
+                    raise Unavailable(str(error)) from None
+            await asyncio.sleep(0.1)
 
 
 def require_leading(peer: Peer) -> None:

@@ -11,7 +11,7 @@ from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US
 from dense.ingest.refusals import Unavailable, UnknownStream
 from dense.node import roster, store
-from dense.node.calls import ask, ask_leader, serve
+from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing.coordinator import Coordinator, read_progress
 from dense.node.closing.exchange_transport import ExchangeTransport
@@ -26,6 +26,9 @@ from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 
+FLOW_STATUS = Call[[], list[FlowStatus]]("flows.status", patience_s=0)
+TALLIES = Call[[], dict[str, dict[str, batches.OriginTally]]]("flows.accounts", 1)
+
 
 class FlowService:
     warm_up = staticmethod(warm_up)
@@ -39,8 +42,8 @@ class FlowService:
         self._holder = ShardRunner(peer, self._store, self.catalog, self.intake, self._post)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
-        serve(peer, "flows.status", self._status)
-        serve(peer, "flows.accounts", self._accounts)
+        FLOW_STATUS.serve(peer, self._status)
+        TALLIES.serve(peer, self._accounts)
 
     async def start(self) -> None:
         self._tasks = [self.peer.spawn(job) for job in (self._lead(), self._mirror(), self._forget())]
@@ -88,8 +91,7 @@ class FlowService:
                         await self._holder.news.wait()
 
     async def progress(self) -> list[FlowStatus]:
-        statuses: list[FlowStatus] = await ask_leader(self.peer, "flows.status", patience_s=0)
-        return statuses
+        return await FLOW_STATUS.ask_leader(self.peer)
 
     async def present(self, flow: str) -> Fixes:
         """The devices that this node holds."""
@@ -166,9 +168,7 @@ class FlowService:
         return self.peer.table.scan(FLOWS)
 
     async def _status(self) -> list[FlowStatus]:
-        asked = (ask(self.peer, node, "flows.accounts", timeout=1) for node in roster.working(self.peer))
-        answers = await asyncio.gather(*asked, return_exceptions=True)
-        ledgers = [answer for answer in answers if isinstance(answer, dict)]
+        ledgers = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
         statuses = []
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)

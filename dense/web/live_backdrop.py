@@ -14,7 +14,7 @@ import numpy as np
 from dense.core import codec
 from dense.core.arrays import Ints
 from dense.core.fixes import Fixes
-from dense.node import calls
+from dense.node.calls import Call
 from dense.node.flow_service import FlowService
 from dense.regions.plan import DEPTH, codes
 from dense.results.report.backdrop import Backdrop
@@ -26,7 +26,6 @@ _SHOWN = 0.3  # of all the visits to cells
 _MOST_CELLS = 150_000
 _DEVICES_AT_ONCE = 20_000
 _EVERY_S = 1.0
-_METHOD = "footfall"
 
 
 def _nothing() -> Ints:
@@ -75,6 +74,9 @@ class LiveBackdrop:
         return np.bitwise_count(self.masks.view(np.uint64)).astype(np.int64)
 
 
+_SEEN = Call[[str], LiveBackdrop]("footfall", 2)
+
+
 def serve(peer: Peer, node: FlowService) -> None:
     """Look at some of this node's devices after each period, and answer for what has been seen."""
     seen: dict[str, LiveBackdrop] = {}  # by stream
@@ -97,18 +99,17 @@ def serve(peer: Peer, node: FlowService) -> None:
                     seen[stream] = await peer.offload(seen.get(stream, LiveBackdrop()).with_fixes, some)
                     looked_at[stream] = end_us
 
-    calls.serve(peer, _METHOD, answer)
+    _SEEN.serve(peer, answer)
     peer.spawn(watch())
 
 
 async def backdrop(peer: Peer, stream: str) -> dict[str, Any]:
     """From every node that answers."""
-    asked = (calls.ask(peer, node, _METHOD, stream, timeout=2) for node, one in peer.members.items() if one.alive)
-    answers = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, LiveBackdrop)]
+    answers = await _SEEN.ask_each(peer, [node for node, member in peer.members.items() if member.alive], stream)
 
     def combine() -> dict[str, Any]:
         whole = LiveBackdrop()
-        for answer in answers:
+        for answer in answers.values():
             whole = whole.merged(answer)
         return whole.packed()
 

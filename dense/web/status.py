@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 from dense.core.errors import DenseError
 from dense.core.units import format_duration
-from dense.node.calls import ask, serve
+from dense.node.calls import Call
 from dense.node.delivery.notices import iso_time
 from dense.node.flow_status import FlowStatus
 from dense.web.services import NodeServices
-from dense_overlay.errors import OverlayError, Unreachable
+from dense_overlay.errors import OverlayError
 from dense_overlay.members import Member
 from dense_overlay.peer import Peer
 
 T = TypeVar("T")
 
-_LOADS = "status.loads"
+_LOADS = Call[[], dict[str, dict[str, Any]]]("status.loads", patience_s=0)
 _WAIT_S = 3.0
 _NO_LEADER = "The cluster has no leader that this node can reach. A majority of its voters must be running."
 
@@ -28,7 +28,7 @@ def serve_loads(peer: Peer) -> None:
     async def loads() -> dict[str, dict[str, Any]]:
         return {node: asdict(load) for node, load in peer.loads.items()}
 
-    serve(peer, _LOADS, loads)
+    _LOADS.serve(peer, loads)
 
 
 async def cluster_status(site: NodeServices) -> dict[str, Any]:
@@ -43,7 +43,7 @@ async def cluster_status(site: NodeServices) -> dict[str, Any]:
             return nothing
 
     loads, flows, apps = await asyncio.gather(
-        or_else(_loads(peer), {}), or_else(site.node.progress(), []), or_else(site.apps.status(), {})
+        or_else(_LOADS.ask_leader(peer), {}), or_else(site.node.progress(), []), or_else(site.apps.status(), {})
     )
     return {
         "node": peer.id,
@@ -53,13 +53,6 @@ async def cluster_status(site: NodeServices) -> dict[str, Any]:
         "streams": [_stream(flow, peer.now()) for flow in flows],
         "apps": [{"name": name, **figures} for name, figures in sorted(apps.items())],
     }
-
-
-async def _loads(peer: Peer) -> dict[str, dict[str, Any]]:
-    if peer.leader is None:
-        raise Unreachable("no leader")
-    loads: dict[str, dict[str, Any]] = await ask(peer, peer.leader, _LOADS)
-    return loads
 
 
 def _node(peer: Peer, member: Member, load: dict[str, Any] | None, flows: list[FlowStatus]) -> dict[str, Any]:

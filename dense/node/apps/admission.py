@@ -7,12 +7,11 @@ from dense.graph.draft import Draft
 from dense.graph.graph import ComponentSpec, Graph
 from dense.node import roster
 from dense.node.apps.leader_loop import LeaderLoop
-from dense.node.calls import ask
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.readings.bidder import ASKING_SHARE
 from dense.node.readings.pipeline import deadline_s, is_isolated, transforms
 from dense.node.readings.pricing import HANDLING_S
-from dense.node.readings.worker import allowance, spare_cores
+from dense.node.readings.worker import PROFILE, allowance, spare_cores
 from dense.rates.admission import Need, shortage
 from dense.rates.prices import MOST_BUSY
 from dense_overlay.errors import OverlayError
@@ -65,8 +64,7 @@ async def _profile(peer: Peer, graph: Graph, sampler: ComponentSpec, nodes: list
     if not is_isolated(graph, sampler):
         return 0.0
     with suppress(OverlayError, DenseError):
-        cost_s: float | None = await ask(peer, nodes[0], "profile", graph, sampler, timeout=45)
-        return cost_s
+        return await PROFILE.ask(peer, nodes[0], graph, sampler)
     return None
 
 

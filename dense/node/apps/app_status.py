@@ -6,19 +6,21 @@ from dense.graph.graph import ComponentSpec
 from dense.node import records
 from dense.node.apps.app_tasks import AppTasks
 from dense.node.apps.leader_loop import LeaderLoop
-from dense.node.calls import clock, require_leading, serve
+from dense.node.calls import Call, clock, require_leading
 from dense.node.delivery.notices import iso_time
 from dense.node.flow import results_prefix
 from dense.node.health import Health
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense_overlay.peer import Peer
 
+APP_STATUS = Call[[], dict[str, dict[str, Any]]]("status", 3, patience_s=0)
+
 
 class Status:
     def __init__(self, peer: Peer, control: LeaderLoop) -> None:
         self._peer, self._control = peer, control
         self._marks: dict[tuple[str, str], tuple[float, int, float]] = {}  # when, the count then, and the rate before
-        serve(peer, "status", self._status)
+        APP_STATUS.serve(peer, self._status)
 
     async def _status(self) -> dict[str, dict[str, Any]]:
         require_leading(self._peer)

@@ -12,6 +12,7 @@ from dense.node.delivery.outbox import Outbox
 from dense.node.flow import Result
 from dense.node.health import Health
 from dense.node.hosting.directory import ComponentFinder
+from dense.node.hosting.jobs import LEASE
 from dense.node.readings.estimator import RoundEstimator
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense.node.records import App
@@ -64,10 +65,12 @@ class AppTasks:
             await asyncio.sleep(0.5)
 
     async def _keep_source(self, source: ComponentSpec) -> None:
-        health = self.health[source.name]
+        graph, health = self.app.graph, self.health[source.name]
         while True:
             try:
-                node, (health.restarts, health.error) = await self._directory.delegate(self.app.graph, source, "lease")
+                node, (health.restarts, health.error) = await self._directory.delegate(
+                    LEASE, graph.name, graph.stream, source
+                )
                 health.nodes = [node]
             except DenseError as error:
                 health.error, health.nodes = str(error), []

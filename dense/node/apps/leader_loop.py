@@ -8,9 +8,9 @@ from dense.core import codec
 from dense.core.errors import DenseError
 from dense.node import records, roster
 from dense.node.apps.app_tasks import AppTasks
-from dense.node.calls import ask, require_leading, serve
+from dense.node.calls import require_leading
 from dense.node.hosting.directory import ComponentFinder
-from dense.node.readings.messages import Answered
+from dense.node.readings.messages import ANSWERS, BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense.node.records import APPS, RESULTS
 from dense_overlay.errors import OverlayError
@@ -32,7 +32,7 @@ class LeaderLoop:
         self._running = False
         peer.table.watch(RESULTS, self._on_result)
         peer.table.watch(APPS, lambda key, value: self._wake.fire())
-        serve(peer, "answers", self._take)
+        ANSWERS.serve(peer, self._take)
 
     @property
     def desks(self) -> list[RequestScheduler]:
@@ -102,7 +102,7 @@ class LeaderLoop:
         """Each node is called apart from the others, so that a slow one delays only itself."""
         with suppress(OverlayError, DenseError):
             serial = [self._peer.term, next(self._serials)]
-            quotes = await ask(self._peer, node, "bids", serial, [desk.bid(node) for desk in desks], timeout=5)
+            quotes = await BIDS.ask(self._peer, node, serial, [desk.bid(node) for desk in desks]) or {}
             for desk in desks if quotes else ():
                 desk.hear(node, quotes[desk.key])
             if not desks:

@@ -15,13 +15,12 @@ from typing import Any
 from dense.core.errors import DenseError
 from dense.graph.graph import ComponentInfo
 from dense.node import records
-from dense.node.apps.app_status import Status
+from dense.node.apps.app_status import APP_STATUS, Status
 from dense.node.apps.leader_loop import LeaderLoop
-from dense.node.apps.submission import Submissions, Submitted
-from dense.node.calls import ask, ask_leader
+from dense.node.apps.submission import STOP, SUBMIT, Submissions, Submitted
 from dense.node.history import History
 from dense.node.hosting.directory import ComponentFinder, offer
-from dense.node.hosting.jobs import Jobs
+from dense.node.hosting.jobs import COMPONENT_INFO, Jobs
 from dense.node.hosting.runners import RunnerFactory
 from dense.node.readings.devices import DeviceRequests
 from dense.node.readings.pricing import Pricing
@@ -67,24 +66,23 @@ class AppService:
 
     async def submit(self, text: str, files: Mapping[str, bytes] | None = None, source: str = "app.yaml") -> Submitted:
         """Start an application, or update the one with its name. `source` is the file's name, for errors."""
-        submitted: Submitted = await ask_leader(self._peer, "submit", text, dict(files or {}), source, timeout=300)
+        submitted = await SUBMIT.ask_leader(self._peer, text, dict(files or {}), source)
         await self._catch_up(submitted.app)
         return submitted
 
     async def stop_app(self, name: str) -> None:
         """Its history stays, for as long as its graph said to keep it."""
-        await self._catch_up(await ask_leader(self._peer, "stop", name, timeout=15))
+        await self._catch_up(await STOP.ask_leader(self._peer, name))
 
     async def status(self) -> dict[str, dict[str, Any]]:
-        figures: dict[str, dict[str, Any]] = await ask_leader(self._peer, "status", timeout=3, patience_s=0)
-        return figures
+        return await APP_STATUS.ask_leader(self._peer)
 
     async def components(self) -> list[dict[str, Any]]:
         listed = []
         for use, nodes in sorted((await self._directory.census()).items()):
             card = ComponentInfo(use, "unknown", [], [], None, False, 1, "It cannot be loaded.", "", {})
             with suppress(OverlayError, DenseError):
-                card = await ask(self._peer, nodes[0], "card", use, timeout=40) or card
+                card = await COMPONENT_INFO.ask(self._peer, nodes[0], use) or card
             listed.append(vars(card) | {"nodes": nodes})
         return listed
 

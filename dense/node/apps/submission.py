@@ -19,11 +19,13 @@ from dense.node.apps.admission import admit
 from dense.node.apps.compose import compose, without
 from dense.node.apps.earlier_runs import copy_history
 from dense.node.apps.leader_loop import LeaderLoop
-from dense.node.calls import ask, require_leading, serve
+from dense.node.calls import Call, require_leading
+from dense.node.closing.coordinator import STEP_FAILED
 from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
 from dense.node.hosting.directory import ComponentFinder
+from dense.node.hosting.jobs import EXAMINE
 from dense.node.records import APPS, ESTIMATES, OUTBOX, App
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
@@ -41,6 +43,10 @@ class Submitted:
     notes: list[str]
 
 
+SUBMIT = Call[[str, dict[str, bytes], str], Submitted]("submit", 300)
+STOP = Call[[str], App]("stop", 15)
+
+
 @dataclass
 class _Change:
     app: App
@@ -55,9 +61,9 @@ class Submissions:
     def __init__(self, peer: Peer, directory: ComponentFinder, control: LeaderLoop) -> None:
         self._peer, self._directory, self._control = peer, directory, control
         self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
-        serve(peer, "submit", self._submit)
-        serve(peer, "stop", self._stop)
-        serve(peer, "step.failed", self._stop_users)
+        SUBMIT.serve(peer, self._submit)
+        STOP.serve(peer, self._stop)
+        STEP_FAILED.serve(peer, self._stop_users)
 
     async def _submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
         require_leading(self._peer)
@@ -112,9 +118,7 @@ class Submissions:
         named = {path: content for path, content in files.items() if path in entry.settings.values()}
         for node in sorted(nodes, key=lambda node: node != peer.id):
             try:
-                verdict: Examined = await ask(
-                    peer, node, "examine", entry.use, entry.settings, named, where, timeout=40
-                )
+                verdict = await EXAMINE.ask(peer, node, entry.use, entry.settings, named, where)
             except (Unable, OverlayError):
                 continue
             verdicts.append(verdict)

@@ -38,7 +38,7 @@ class Contents:
 
 def fingerprint(keys: Keys) -> str:
     """Stays the same through rotations."""
-    return blake2b(key=keys.salt, digest_size=16, person=b"dense.node.backup").hexdigest()
+    return blake2b(key=keys.salt, digest_size=16, person=b"dense.backup").hexdigest()
 
 
 def read(path: Path) -> tuple[Contents, Iterator[Record]]:

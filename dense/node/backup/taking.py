@@ -14,7 +14,7 @@ from dense.core import codec
 from dense.ingest.refusals import Unavailable
 from dense.node import records, roster
 from dense.node.backup.archive import FORMAT, Record, fingerprint
-from dense.node.calls import ask, serve
+from dense.node.calls import Call
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import together
 from dense.node.closing.orders import EMPTY, FlowProgress, Shard
@@ -31,6 +31,11 @@ _HISTORY = (records.RESULTS, records.ESTIMATES)
 _CUT_ATTEMPTS = 20
 _LAST_PAGE_BYTES = 1 << 20  # fixes never stop coming, so a small page ends a node's batches
 _TIMEOUT_S = 300.0
+
+
+BATCHES = Call[[str, batches.BatchKey | None], bytes]("backup.batches", _TIMEOUT_S)
+SHARD = Call[[str, Shard], bytes]("backup.shard", _TIMEOUT_S)
+CUT = Call[[], tuple[list[Row], dict[str, str]]]("backup.cut", _TIMEOUT_S)
 
 
 def progress_key(flow: str) -> str:
@@ -56,9 +61,9 @@ def serve_backups(peer: Peer) -> None:
             raise Unavailable("The cluster's leader has changed.")
         return _cut(peer)
 
-    serve(peer, "backup.batches", waiting)
-    serve(peer, "backup.shard", shard)
-    serve(peer, "backup.cut", cut)
+    BATCHES.serve(peer, waiting)
+    SHARD.serve(peer, shard)
+    CUT.serve(peer, cut)
 
 
 async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
@@ -87,7 +92,7 @@ async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
 async def _batches(peer: Peer, node: str, flow: str) -> AsyncIterator[bytes]:
     after = None
     while True:
-        packed = await ask(peer, node, "backup.batches", flow, after, timeout=_TIMEOUT_S)
+        packed = await BATCHES.ask(peer, node, flow, after)
         yield packed
         if len(packed) < _LAST_PAGE_BYTES:
             return
@@ -99,12 +104,12 @@ async def _state(peer: Peer) -> tuple[list[Row], dict[str, str], list[bytes]]:
     for _ in range(_CUT_ATTEMPTS):
         if peer.leader is None:
             raise Unavailable("The cluster has no leader just now.")
-        rows, last_keys = await ask(peer, peer.leader, "backup.cut", timeout=_TIMEOUT_S)
+        rows, last_keys = await CUT.ask(peer, peer.leader)
         table, asking = dict(rows), []
         for flow in (key.removeprefix(FLOWS) for key in table if key.startswith(FLOWS)):
             progress = codec.unpack(table[progress_key(flow)]) if progress_key(flow) in table else FlowProgress()
             asking += [(_keeper(peer, shard), flow, shard) for shard in progress.shards if shard.version != EMPTY]
-        calls = [ask(peer, node, "backup.shard", *what, timeout=_TIMEOUT_S) for node, *what in asking]
+        calls = [SHARD.ask(peer, node, flow, shard) for node, flow, shard in asking]
         if all(shards := await together(calls)):
             return rows, last_keys, shards
     raise Unavailable("Periods are closing too fast to be copied. Try again when the replay has ended.")

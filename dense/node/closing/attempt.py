@@ -1,20 +1,18 @@
 """One attempt by the coordinator to move a flow on. It changes nothing unless its commit goes through."""
 
 import itertools
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from dense.core import codec
-from dense.core.errors import DenseError
 from dense.node import roster
-from dense.node.calls import ask
+from dense.node.calls import Call, P
 from dense.node.catalog import Program
-from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
+from dense.node.closing.exchange_transport import ExchangeTransport, together
 from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, version
 from dense.node.closing.schedule import Span
+from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, SURVEY
 from dense.node.closing.shards import line_up
 from dense.node.flow import REVISION, Result, progress_prefix, result_key
 from dense.node.intake import batches
@@ -23,7 +21,6 @@ from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
 from dense.regions.placement import NOBODY, LoadSurvey
 from dense.regions.plan import Plan
-from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
 SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
@@ -50,7 +47,7 @@ class Attempt:
         for shard in self.lineup.running:
             keepers = [node for node in before.get(shard.name, []) if node in self._nodes]
             newcomers = [node for node in shard.keepers if keepers and node not in keepers]
-            copies += [self._ask(keepers[0], "journal.copy", self._flow, shard, n, self._version) for n in newcomers]
+            copies += [COPY_JOURNAL.ask(self._peer, keepers[0], self._flow, shard, n, self._version) for n in newcomers]
         await together(copies)
         await self._commit(replace(self._before, shards=self.lineup.shards), {}, {})
 
@@ -62,10 +59,13 @@ class Attempt:
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
         central = CoordinatorState(self._before.shared, dict(allowances), spare)
         stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), central)
-        _, *answers = await together(
-            [post.drive(stage, order, COORDINATOR), *(self._ask(node, "close.run", order) for node in self._nodes)]
-        )
-        closed: dict[str, CloseReply] = dict(zip(self._nodes, answers, strict=True))
+        closed: dict[str, CloseReply] = {}
+
+        async def order_node(node: str) -> None:
+            closed[node] = await CLOSE.ask(self._peer, node, order)
+
+        await together([post.drive(stage, order, COORDINATOR), *map(order_node, self._nodes)])
+        closed = dict(sorted(closed.items()))
         progress = FlowProgress(
             end_us=end_us,
             shards=[replace(shard, version=self._version) for shard in self.lineup.homes] + self.lineup.lost,
@@ -87,7 +87,7 @@ class Attempt:
     def abandon(self) -> None:
         """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
         if not self._proposed:
-            self._announce("close.abandoned", self._flow, self._version)
+            self._announce(ABANDONED, self._flow, self._version)
 
     async def _look_ahead(self, span: Span) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
@@ -102,9 +102,9 @@ class Attempt:
     async def _survey(self, node: str, span: Span) -> SurveyReply:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
         lapsed_us = -(2**63) if span.first_us is None else span.first_us - self._program.flow.ttl_us
-        question = self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
-        outlook: SurveyReply = await self._ask(node, "close.survey", *question)
-        return outlook
+        return await SURVEY.ask(
+            self._peer, node, self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
+        )
 
     def _plan(self, outlooks: list[SurveyReply]) -> Plan:
         serves = [self._peer.members[node].info.get("serves") for node in self._nodes]
@@ -142,17 +142,8 @@ class Attempt:
         puts = {key: codec.pack(value) for key, value in values.items()}
         self._proposed = True
         await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
-        self._announce(
-            "close.published", CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals)
-        )
+        self._announce(COMMITTED, CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals))
 
-    def _announce(self, method: str, *arguments: object) -> None:
-        async def tell(node: str) -> None:
-            with suppress(OverlayError, DenseError):  # it will tidy up after a later period
-                await self._ask(node, method, *arguments)
-
-        for node in self._nodes:
-            self._peer.spawn(tell(node))
-
-    async def _ask(self, node: str, method: str, *arguments: object) -> Any:
-        return await ask(self._peer, node, method, *arguments, timeout=CLOSE_TIMEOUT_S)
+    def _announce(self, call: Call[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        """Tell every node, without waiting. One that does not hear tidies up after a later period."""
+        self._peer.spawn(call.ask_each(self._peer, self._nodes, *args, **kwargs))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.units import SECOND_US
-from dense.node.calls import ask
+from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing import schedule
 from dense.node.closing.attempt import Attempt
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 PATIENCE_S = 3  # for a lost shard's keepers to return, before the first partial period
 STEP_TRIES = 5  # failures in a row, after which a step is reported to the applications
+
+
+STEP_FAILED = Call[[str, str, str], None]("step.failed")
 
 
 def read_progress(peer: Peer, flow: str) -> FlowProgress:
@@ -68,7 +71,7 @@ class Coordinator:
                     self._attempt.abandon()  # after the pause, by when the other nodes have done writing
                 if isinstance(error, StepFailed) and failures >= STEP_TRIES:
                     with suppress(OverlayError, DenseError):
-                        await ask(self._peer, self._peer.id, "step.failed", self._flow, error.step, str(error))
+                        await STEP_FAILED.ask(self._peer, self._peer.id, self._flow, error.step, str(error))
 
     async def _advance(self) -> None:
         """Do the one thing that the flow needs next."""

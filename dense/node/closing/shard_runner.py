@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 
-from dense.node.calls import ask, clock, serve
+from dense.node.calls import Call, clock
 from dense.node.catalog import Catalog, Program
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
@@ -28,6 +28,14 @@ CHECKPOINT_DEVICES = 6_000_000
 _COUNT_EVERY_S = 1.0
 
 
+SURVEY = Call[[str, str, list[str], list[Shard], int | None, int], SurveyReply]("close.survey", CLOSE_TIMEOUT_S)
+CLOSE = Call[[Order], CloseReply]("close.run", CLOSE_TIMEOUT_S)
+COMMITTED = Call[[CommitNotice], None]("close.published", CLOSE_TIMEOUT_S)
+ABANDONED = Call[[str, str], None]("close.abandoned", CLOSE_TIMEOUT_S)
+KEEP_JOURNAL = Call[[JournalEntry], None]("journal.keep", CLOSE_TIMEOUT_S)
+COPY_JOURNAL = Call[[str, Shard, str, str], None]("journal.copy", CLOSE_TIMEOUT_S)
+
+
 @dataclass
 class FlowShards:
     """What a node has in memory for one flow."""
@@ -46,12 +54,12 @@ class ShardRunner:
         self._peer, self._store, self._catalog, self._intake, self._post = peer, store, catalog, intake, post
         self.holdings: defaultdict[str, FlowShards] = defaultdict(FlowShards)  # by flow
         self.news = asyncio.Event()  # set at each commit that this node hears of
-        serve(peer, "close.survey", self._survey)
-        serve(peer, "close.run", self._run)
-        serve(peer, "close.published", self._published)
-        serve(peer, "close.abandoned", self._abandoned)
-        serve(peer, "journal.keep", self._keep)
-        serve(peer, "journal.copy", self._copy)
+        SURVEY.serve(peer, self._survey)
+        CLOSE.serve(peer, self._run)
+        COMMITTED.serve(peer, self._published)
+        ABANDONED.serve(peer, self._abandoned)
+        KEEP_JOURNAL.serve(peer, self._keep)
+        COPY_JOURNAL.serve(peer, self._copy)
 
     async def _survey(
         self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None, lapsed_us: int
@@ -142,7 +150,7 @@ class ShardRunner:
 
     async def _send(self, entry: JournalEntry, node: str) -> None:
         try:
-            await ask(self._peer, node, "journal.keep", entry, timeout=CLOSE_TIMEOUT_S)
+            await KEEP_JOURNAL.ask(self._peer, node, entry)
         except OverlayError as error:
             raise Refused(f"a journal could not be copied: {error}") from None
 

@@ -21,6 +21,7 @@ from dense.node.flow import Result, results_prefix
 from dense.node.health import Health
 from dense.node.history import Estimates, rows_after
 from dense.node.hosting.directory import ComponentFinder
+from dense.node.hosting.jobs import DELIVER
 from dense.node.records import APPS, ESTIMATES, App
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -117,7 +118,9 @@ class Outbox:
         pause_s, health = 0.5, self._health
         while True:
             try:
-                node, _ = await self._directory.delegate(self._app.graph, self._sink, "perform", "deliver", notices)
+                node, _ = await self._directory.delegate(
+                    DELIVER, self._app.name, self._app.graph.stream, self._sink, notices
+                )
             except DenseError as error:
                 if str(error) != health.error:
                     log.warning("%s/%s cannot deliver: %s", self._app.name, self._sink.name, error)

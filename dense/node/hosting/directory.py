@@ -1,18 +1,16 @@
 """Which nodes have which components, and which of them should run one."""
 
-import asyncio
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Any
+from typing import Concatenate
 
 from dense.core.errors import DenseError
-from dense.graph.graph import ComponentSpec, Graph
+from dense.graph.graph import ComponentSpec
 from dense.graph.registry import is_built_in
 from dense.node import roster
-from dense.node.calls import ask, clock
+from dense.node.calls import Call, P, R, clock
 from dense.node.failures import Unable
-from dense.node.hosting.jobs import CALL_TIMEOUT_S, identity
-from dense.node.hosting.runners import START_TIMEOUT_S
+from dense.node.hosting.jobs import COMPONENT_NAMES, identity
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -48,25 +46,31 @@ class ComponentFinder:
     async def census(self, nodes: list[str] | None = None) -> dict[str, list[str]]:
         """Every component's nodes, by asking each node. Discovery cannot list names, and lags a node's start."""
         everyone, nodes = nodes is None, roster.working(self._peer) if nodes is None else nodes
-        asked = (ask(self._peer, node, "names", timeout=3) for node in nodes)
         holders: dict[str, list[str]] = {}
-        for node, names in zip(nodes, await asyncio.gather(*asked, return_exceptions=True), strict=True):
-            for use in names if isinstance(names, list) else ():
+        for node, names in (await COMPONENT_NAMES.ask_each(self._peer, nodes)).items():
+            for use in names:
                 holders.setdefault(use, []).append(node)
         self._found |= {use: (clock(), found) for use, found in holders.items() if everyone}
         return holders
 
-    async def delegate(self, graph: Graph, part: ComponentSpec, method: str, *arguments: Any) -> tuple[str, Any]:
+    async def delegate(
+        self,
+        call: Call[Concatenate[str, str, ComponentSpec, P], R],
+        app: str,
+        stream: str,
+        part: ComponentSpec,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> tuple[str, R]:
         """Call the first node that can run a part, in an order that changes little as nodes come and go."""
 
         def rank(node: str) -> bytes:
-            return blake2b(f"{node} {identity(graph.name, part)}".encode(), digest_size=8).digest()
+            return blake2b(f"{node} {identity(app, part)}".encode(), digest_size=8).digest()
 
-        reason, timeout = f"No running node has {part.use}.", START_TIMEOUT_S + CALL_TIMEOUT_S + 5
+        reason = f"No running node has {part.use}."
         for node in sorted(await self.holders(part.use), key=rank):
             try:
-                where = graph.name, graph.stream, part
-                return node, await ask(self._peer, node, method, *where, *arguments, timeout=timeout)
+                return node, await call.ask(self._peer, node, app, stream, part, *args, **kwargs)
             except (Unable, OverlayError) as error:
                 reason = str(error)
         raise DenseError(reason)

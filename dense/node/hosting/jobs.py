@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dense.core.errors import DenseError
-from dense.graph.component import Context
+from dense.graph.component import Context, Notice
 from dense.graph.graph import ComponentInfo, ComponentSpec, Role
 from dense.graph.registry import Examined
 from dense.node import records
-from dense.node.calls import clock, serve
+from dense.node.calls import Call, clock
 from dense.node.failures import Unable
 from dense.node.hosting.runners import START_TIMEOUT_S, Runner, RunnerFactory
 from dense_overlay.peer import Peer
@@ -21,6 +21,17 @@ log = logging.getLogger(__name__)
 
 CALL_TIMEOUT_S = 30
 LEASE_S = 5.0  # a source stops when the leader has not asked for it for this long
+
+
+_WORK_S = START_TIMEOUT_S + CALL_TIMEOUT_S + 5
+
+COMPONENT_NAMES = Call[[], list[str]]("names", 3)
+COMPONENT_INFO = Call[[str], ComponentInfo | None]("card", 40)
+EXAMINE = Call[[str, dict[str, Any], dict[str, bytes], list[str]], Examined]("examine", 40)
+# The first arguments of these are the application, its stream and the component.
+DELIVER = Call[[str, str, ComponentSpec, list[Notice]], None]("deliver", _WORK_S)
+ESTIMATE = Call[[str, str, ComponentSpec, list[dict[str, Any]]], list[dict[str, float | None]]]("estimate", _WORK_S)
+LEASE = Call[[str, str, ComponentSpec], tuple[int, str | None]]("lease", _WORK_S)
 
 
 def identity(app: str, part: ComponentSpec) -> str:
@@ -46,11 +57,12 @@ class Jobs:
         self._context = Context("", "", "", folder, inlet, devices)
         self._benches: dict[str, RunningComponent] = {}
         self._cards: dict[str, ComponentInfo | None] = {}
-        serve(peer, "names", self._names)
-        serve(peer, "card", self._card)
-        serve(peer, "examine", self._examine)
-        serve(peer, "perform", self._perform)
-        serve(peer, "lease", self._lease)
+        COMPONENT_NAMES.serve(peer, self._names)
+        COMPONENT_INFO.serve(peer, self._card)
+        EXAMINE.serve(peer, self._examine)
+        DELIVER.serve(peer, self._deliver)
+        ESTIMATE.serve(peer, self._estimate)
+        LEASE.serve(peer, self._lease)
 
     def context(self, app: str, component: str, stream: str) -> Context:
         return replace(self._context, app=app, component=component, stream=stream)
@@ -121,13 +133,16 @@ class Jobs:
             bench.calls -= 1
             bench.used_at = clock()
 
-    async def _perform(self, app: str, stream: str, part: ComponentSpec, method: str, argument: Any) -> Any:
-        return await self._call(await self._bench(app, stream, part), method, argument, timeout=CALL_TIMEOUT_S)
+    async def _deliver(self, app: str, stream: str, part: ComponentSpec, notices: list[Notice]) -> None:
+        await self._call(await self._bench(app, stream, part), "deliver", notices, timeout=CALL_TIMEOUT_S)
 
-    async def _lease(self, app: str, stream: str, part: ComponentSpec) -> list[Any]:
+    async def _estimate(self, app: str, stream: str, part: ComponentSpec, events: list[dict[str, Any]]) -> Any:
+        return await self._call(await self._bench(app, stream, part), "estimate", events, timeout=CALL_TIMEOUT_S)
+
+    async def _lease(self, app: str, stream: str, part: ComponentSpec) -> tuple[int, str | None]:
         bench = await self._bench(app, stream, part)
         bench.source = bench.source or self._peer.spawn(self._keep_running(app, bench))
-        return [bench.restarts, bench.error]
+        return bench.restarts, bench.error
 
     async def _keep_running(self, app: str, bench: RunningComponent) -> None:
         pause_s = 0.5

@@ -14,7 +14,7 @@ from dense.core.units import SECOND_US
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.ingest.tally import Tally
 from dense.node import roster
-from dense.node.calls import ask, serve
+from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.flow import Flow
 from dense.node.intake import batches
@@ -28,9 +28,11 @@ MAX_STORING = 2_000_000  # fixes on their way to disk
 MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
 MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
 
-_COPY_TIMEOUT_S = 10
 
 _Outcome = tuple[Tally, dict[Drop, Ints]]  # the counts, and which rows were dropped
+
+
+KEEP_BATCHES = Call[[batches.Copy], None]("batches.keep")
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Intake:
         self.backlog: Counter[str] = Counter()  # by flow
         self._storing = 0
         self._singles: dict[str, _Singles] = {}  # by stream, for as long as a task is writing them
-        serve(peer, "batches.keep", self._keep)
+        KEEP_BATCHES.serve(peer, self._keep)
 
     async def accept(
         self,
@@ -168,7 +170,7 @@ class Intake:
         """If the standby dies meanwhile, use the next: a refusal might send the sender to that very node."""
         while standby := self._standby():
             try:
-                await ask(self._peer, standby, "batches.keep", copy, timeout=_COPY_TIMEOUT_S)
+                await KEEP_BATCHES.ask(self._peer, standby, copy)
             except OverlayError as error:
                 if self._standby() == standby:
                     raise Unavailable(f"The standby, node {standby}, did not store the fixes: {error}") from None
@@ -192,5 +194,5 @@ class Intake:
         for flow in list(self._catalog.programs) if standby else ():
             after = None
             while (copy := await self._store.run(batches.page, flow, others, after)).batches:
-                await ask(self._peer, str(standby), "batches.keep", copy, timeout=60)
+                await KEEP_BATCHES.within(60).ask(self._peer, str(standby), copy)
                 after = copy.batches[-1][:3]

@@ -9,11 +9,12 @@ from dense.events.published import event_name
 from dense.graph.graph import ComponentSpec, Role
 from dense.graph.registry import is_built_in
 from dense.node import records
-from dense.node.calls import ask, clock
+from dense.node.calls import clock
 from dense.node.delivery.notices import iso_time
 from dense.node.health import Health
 from dense.node.history import Estimates, Row
 from dense.node.hosting.directory import ComponentFinder
+from dense.node.hosting.jobs import ESTIMATE
 from dense.node.readings.request_scheduler import Ledger, RequestScheduler
 from dense.node.readings.rounds import RequestRound
 from dense.node.records import APPS, ESTIMATES
@@ -93,11 +94,9 @@ class RoundEstimator:
     async def _compute(self, part: ComponentSpec, events: list[dict[str, Any]], health: Health) -> list[Row]:
         graph, node = self._desk.app.graph, self._peer.id
         if is_built_in(part.use):
-            results = await ask(
-                self._peer, node, "perform", graph.name, graph.stream, part, "estimate", events, timeout=60
-            )
+            results = await ESTIMATE.ask(self._peer, node, graph.name, graph.stream, part, events)
         else:
-            node, results = await self._directory.delegate(graph, part, "perform", "estimate", events)
+            node, results = await self._directory.delegate(ESTIMATE, graph.name, graph.stream, part, events)
         health.succeed(0)
         health.nodes = [node]
         return list(results)

@@ -12,11 +12,11 @@ import numpy as np
 
 from dense.core.errors import DenseError
 from dense.graph.component import Reading
-from dense.node.calls import ask, ask_leader, clock
+from dense.node.calls import clock
 from dense.node.failures import Unable
-from dense.node.readings.messages import Answered, Bid, ReadingCounts
+from dense.node.readings.messages import ANSWERS, Answered, Bid, ReadingCounts
 from dense.node.readings.pipeline import Processed
-from dense.node.readings.worker import Worker
+from dense.node.readings.worker import PROCESS, Worker
 from dense.rates.meters import Latencies
 from dense.rates.placement import Dealer
 from dense_overlay.errors import OverlayError
@@ -123,8 +123,7 @@ class Forwarder:
             try:
                 if node == self.peer.id:
                     return await self.worker.process(*job)
-                processed: Processed = await ask(self.peer, node, "process", *job, timeout=open_s)
-                return processed
+                return await PROCESS.within(open_s).ask(self.peer, node, *job)
             except (Unable, OverlayError):
                 failed.add(node)
             except DenseError:
@@ -145,7 +144,7 @@ class Forwarder:
             taken = [False] * len(receipts)
             with suppress(DenseError):
                 answers = [receipt.answered for receipt in receipts]
-                taken = await ask_leader(self.peer, "answers", answers, timeout=1, patience_s=30)
+                taken = await ANSWERS.ask_leader(self.peer, answers)
             for receipt, counted in zip(receipts, taken, strict=True):
                 self._settle(receipt.arrivals, counted)
         self._reporting = False

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dense.core.arrays import Floats, Ints
 from dense.core.codec import storable
+from dense.node.calls import Call
 from dense.node.health import Health
 from dense.rates.prices import Demand
 
@@ -104,3 +105,7 @@ class Answered:
     end_us: int
     rows: Ints
     values: dict[str, Floats]  # by aggregate
+
+
+BIDS = Call[[list[int], list[Bid]], dict[str, Quote] | None]("bids", 5)
+ANSWERS = Call[[list[Answered]], list[bool]]("answers", 1, patience_s=30)

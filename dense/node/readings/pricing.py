@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from dense.node.calls import serve
 from dense.node.readings.devices import DeviceRequests
 from dense.node.readings.forwarder import Forwarder
-from dense.node.readings.messages import Bid, Quote
+from dense.node.readings.messages import BIDS, Bid, Quote
 from dense.node.readings.worker import SamplerQueue, Worker
 from dense.rates import placement
 from dense.rates.placement import WorkerRoute
@@ -33,7 +32,7 @@ class Pricing:
         self._prices: dict[str, Price] = {}
         self._hot_rounds: dict[str, int] = {}
         self._newest = [0, 0]
-        serve(peer, "bids", self._quote)
+        BIDS.serve(peer, self._quote)
 
     async def _quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
         """One round. `serial` is the leader's term and a count, so that a stale or repeated message changes nothing."""

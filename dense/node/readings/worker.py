@@ -16,7 +16,7 @@ from dense.core.errors import DenseError
 from dense.graph.component import Context, Reading
 from dense.graph.graph import ComponentSpec, Graph
 from dense.node import records
-from dense.node.calls import clock, serve
+from dense.node.calls import Call, clock
 from dense.node.failures import Unable
 from dense.node.health import Health
 from dense.node.hosting.runners import Runner, RunnerFactory
@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 
 _SAVED_S = 0.25  # how much unused allowance may be spent at once
 _LEAST_SPARE = 0.1  # of the allowance: readings are slowed by a busy node, but never stopped
+
+
+PROCESS = Call[[str, str, list[Reading], float, float], Processed]("process")
+PROFILE = Call[[Graph, ComponentSpec], float | None]("profile", 45)
 
 
 def allowance(peer: Peer, node: str) -> float:
@@ -81,8 +85,8 @@ class Worker:
         self._lines: dict[str, SamplerQueue] = {}
         self._bucket, self._wake = Bucket(), Signal()
         self._own_use, self._turn_s = 0.0, 0.0
-        serve(peer, "process", self.process)
-        serve(peer, "profile", self._profile)
+        PROCESS.serve(peer, self.process)
+        PROFILE.serve(peer, self._profile)
 
     @property
     def cores(self) -> float:
