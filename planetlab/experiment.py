@@ -26,9 +26,9 @@ from dense.client.credentials import connect
 from dense.client.export import export
 from dense.core.arrays import Ints
 from dense.core.fixes import Fixes
+from dense.core.times import iso_time
 from dense.core.units import parse_duration_us
 from dense.ingest import wire
-from dense.node.delivery.notices import iso_time
 from dense.presence.latest import period_end
 from dense.traces.trace import Trace
 from planetlab.network import deploy, emulated

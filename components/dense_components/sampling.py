@@ -37,7 +37,7 @@ class KSampling(Step):
 
     def run(self, turn: StepContext, tracked: Tracked) -> Stage[None]:
         """Where no member takes requests, as in a replay of files, the choice is that of `dense detect`."""
-        from dense.events.grid import find
+        from dense.core.arrays import find
         from dense.sampling.stage import sample_events
 
         region, askable = turn.region, 0

@@ -31,3 +31,11 @@ class Columns:
         if len(tables) == 1:
             return tables[0]
         return cls(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in vars(tables[0])})
+
+
+def find(keys: Ints, wanted: Ints) -> Ints:
+    """The row of each wanted key among the sorted `keys`, or -1 if it is not there."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    rows = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    return np.where(keys[rows] == wanted, rows, -1)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.arrays import Bools, Columns, Floats, Ints, find
 from dense.core.codec import storable
-from dense.events.grid import find, firsts_of
+from dense.events.grid import firsts_of
 from dense.events.published import NO_EVENT, Kind, Period, Sightings
 from dense.events.tracking.outline import CORNERS
 

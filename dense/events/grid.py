@@ -75,14 +75,6 @@ def distinct(keys: Ints) -> Ints:
     return keys[firsts_of(keys)]
 
 
-def find(keys: Ints, wanted: Ints) -> Ints:
-    """Where each wanted key is among sorted `keys`, or -1."""
-    if not len(keys):
-        return np.full(wanted.shape, -1)
-    rows = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return np.where(keys[rows] == wanted, rows, -1)
-
-
 @inline
 def _columns(row: int, step: float) -> int:
     nearest_equator = max(abs((row + 0.5) * step - 90) - step / 2, 0.0)

@@ -1,15 +1,14 @@
 """From a graph's text to a `Graph`: first its form, then, once its components are known, its wiring."""
 
 import graphlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 from dense.core.errors import InputError
+from dense.core.times import check_zone
 from dense.core.units import parse_duration_us
 from dense.graph.component import Step
 from dense.graph.document import Document, read_document
@@ -24,15 +23,6 @@ _MOST_KEPT = 10**10
 _KEPT = {"wall": 256 * 10**6, "replay": _MOST_KEPT}  # a replay ends by itself, and is wanted whole
 
 
-def _check_zone(name: str) -> str:
-    try:
-        if re.fullmatch(r"[\w/+-]{1,64}", name):
-            return str(ZoneInfo(name))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        pass
-    raise InputError(f"{name!r} is not a time zone. Give a name such as Europe/Athens or UTC.")
-
-
 def _check_grace(text: str) -> str:
     spelt = "0s" if text == "0" else text
     parse_duration_us(spelt, allow_zero=True)
@@ -44,7 +34,7 @@ class Header(BaseModel):
 
     name: Name = Field(description="It names the application in every command")
     period: Duration = "1m"
-    tz: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    tz: Annotated[str, AfterValidator(check_zone)] = "UTC"
     grace: Annotated[str, AfterValidator(_check_grace)] = "2s"
     clock: Literal["wall", "replay"] = "wall"
     deadline: Duration = "2s"

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints
+from dense.core.arrays import Floats, Ints, find
 from dense.core.codec import storable
 from dense.core.fixes import Fixes
 from dense.core.units import Budget
-from dense.events.grid import find
 from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings
 from dense.regions.exchange import Region, Stage
 from dense.sampling.groups import Candidates, choose

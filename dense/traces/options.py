@@ -1,10 +1,9 @@
 """The options that say how to read a trace."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from dense.core.errors import InputError
+from dense.core.times import check_zone
 
 DAY_FIRST, MONTH_FIRST, SPREADSHEET = "day-first", "month-first", "spreadsheet"
 EPOCH_UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -20,13 +19,7 @@ class ReadOptions:
     points: bool = False  # with no id column, each row is a point of its own, and the file is not a device
 
     def __post_init__(self) -> None:
-        try:
-            ZoneInfo(self.tz)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            zones = {zone.lower(): zone for zone in available_timezones()}
-            close = get_close_matches(self.tz.lower(), zones, 1) or [z for z in zones if z.endswith(self.tz.lower())]
-            example = zones[close[0]] if close and self.tz[:1].isalpha() else "Asia/Shanghai"
-            raise InputError(f"{self.tz!r} is not a time zone. Give an IANA name, such as --tz {example}.") from None
+        check_zone(self.tz, "--tz ")
         words = (DAY_FIRST, MONTH_FIRST, *EPOCH_UNITS_NS, SPREADSHEET)
         if self.time_format is not None and self.time_format not in words and "%" not in self.time_format:
             raise InputError(

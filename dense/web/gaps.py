@@ -1,8 +1,8 @@
 """Why an application's history may not be what it seems. Whatever shows or exports the history also shows these."""
 
 from dense.core.errors import DenseError
+from dense.core.times import iso_time
 from dense.node import records
-from dense.node.delivery.notices import iso_time
 from dense.node.records import TRIMMED
 from dense.web.services import NodeServices
 from dense_overlay.errors import OverlayError

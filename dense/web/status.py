@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from dense.core.errors import DenseError
+from dense.core.times import iso_time
 from dense.core.units import format_duration
 from dense.node.calls import Call
-from dense.node.delivery.notices import iso_time
 from dense.node.flow_status import FlowStatus
 from dense.web.services import NodeServices
 from dense_overlay.errors import OverlayError

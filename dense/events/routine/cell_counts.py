@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.arrays import Bools, Columns, Floats, Ints, find
 from dense.core.codec import storable
 from dense.core.compiled import kernel
-from dense.events.grid import SphereGrid, find
+from dense.events.grid import SphereGrid
 from dense.events.routine.surges import CandidateBlocks
 from dense.events.tracking.pieces import add_up
 from dense.regions.exchange import Region

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Ints
+from dense.core.arrays import Bools, Ints, find
 from dense.core.codec import storable
-from dense.events.grid import find
 from dense.events.routine.fleet import SLOTS
 
 # The fields of a place. The first SLOTS are its device-hours in each slot.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dense.clustering.space import Int32s, root
-from dense.core.arrays import Columns, Floats, Ints
+from dense.core.arrays import Columns, Floats, Ints, find
 from dense.core.codec import storable
 from dense.core.compiled import kernel
-from dense.events.grid import BLOCK, SphereGrid, find
+from dense.events.grid import BLOCK, SphereGrid
 from dense.events.tracking.links import Discs
 
 SUSTAINED = 0.6  # of the threshold: a surge that has begun goes on while it scores this much

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from dense.core.times import iso_time
 from dense.graph.graph import ComponentSpec
 from dense.node import records
 from dense.node.apps.app_tasks import AppTasks
 from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.calls import Call, clock, require_leading
-from dense.node.delivery.notices import iso_time
 from dense.node.flow import results_prefix
 from dense.node.health import Health
 from dense.node.readings.request_scheduler import RequestScheduler

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from dense.core.times import iso_time
 from dense.events.chronicle import Events
 from dense.events.output.features import features
 from dense.events.published import Period
@@ -35,10 +36,6 @@ class Announcer:
             if rows.any()
             for feature in features(events.take(rows))
         ]
-
-
-def iso_time(us: int) -> str:
-    return str(np.datetime_as_string(np.datetime64(us, "us"), "us" if us % 10**6 else "s", "UTC"))
 
 
 def event_notice(app: App, component: str, what: str, feature: Feature, end_us: int) -> Notice:

@@ -5,12 +5,12 @@ from typing import Any
 
 from dense.core import codec
 from dense.core.errors import DenseError
+from dense.core.times import iso_time
 from dense.events.published import event_name
 from dense.graph.graph import ComponentSpec, Role
 from dense.graph.registry import is_built_in
 from dense.node import records
 from dense.node.calls import clock
-from dense.node.delivery.notices import iso_time
 from dense.node.health import Health
 from dense.node.history import Estimates, Row
 from dense.node.hosting.directory import ComponentFinder

@@ -9,13 +9,14 @@ from aiohttp import web
 
 from dense.core import codec
 from dense.core.errors import DenseError
+from dense.core.times import iso_time
 from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
 from dense.events.published import Period
 from dense.ingest import wire
 from dense.node import records
-from dense.node.delivery.notices import Announcer, iso_time
+from dense.node.delivery.notices import Announcer
 from dense.web import gaps
 from dense.web.access import Access
 from dense.web.failures import Rejection

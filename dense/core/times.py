@@ -1,0 +1,34 @@
+"""Instants as ISO 8601 text, and the names of time zones."""
+
+import re
+from contextlib import suppress
+from difflib import get_close_matches
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+
+from dense.core.arrays import Ints
+from dense.core.errors import InputError
+from dense.core.units import SECOND_US
+
+
+def iso_times(us: Ints) -> list[str]:
+    """Microseconds since the Unix epoch as UTC text, with a fraction only where there is one."""
+    whole, fine = (np.datetime_as_string(us.astype("datetime64[us]"), unit, "UTC") for unit in ("s", "us"))
+    texts: list[str] = np.where(us % SECOND_US == 0, whole, fine).tolist()
+    return texts
+
+
+def iso_time(us: int) -> str:
+    return iso_times(np.array([us]))[0]
+
+
+def check_zone(name: str, option: str = "") -> str:
+    """Return the name if it is an IANA time zone, or suggest the nearest. `option` is how the user gives one."""
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        if re.fullmatch(r"[\w/+-]{1,64}", name):
+            return str(ZoneInfo(name))
+    zones, typed = {zone.lower(): zone for zone in sorted(available_timezones())}, name[:64].lower()
+    close = get_close_matches(typed, zones, 1) or [zone for zone in zones if zone.endswith(typed)]
+    example = zones[close[0]] if close and name[:1].isalpha() else "Asia/Shanghai"
+    raise InputError(f"{name[:80]!r} is not a time zone. Give an IANA name, such as {option}{example}.")
