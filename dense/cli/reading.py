@@ -7,7 +7,7 @@ import typer
 if TYPE_CHECKING:
     from dense.traces.trace import Trace
 
-_PANEL = "ReadOptions"
+_PANEL = "Reading"
 
 Paths = Annotated[
     list[str],
@@ -64,7 +64,7 @@ def open_trace(
 
     with progress_bar() as progress:
         reading = ReadOptions(columns, tz or "UTC", where, time_format, points=points)
-        trace = read_trace(paths, reading, progress=lambda share: progress("ReadOptions", share))
+        trace = read_trace(paths, reading, progress=lambda share: progress("Reading", share))
     devices = None if points and not trace.has_ids else len(trace.names.table())
     say(trace.tally.sentence(devices), *trace.tally.notes)
     return trace

@@ -107,7 +107,7 @@ def detect(
         members=members,
     )
     source = source if is_frame(source) else paths_of(source)
-    with closing(_read(source, reading, request, client, partial(progress, "ReadOptions"))) as replay:
+    with closing(_read(source, reading, request, client, partial(progress, "Reading"))) as replay:
         progress("Choosing settings", 0)
         settings = request.complete() or replay.choose(request)
         if saved is not None:
