@@ -74,7 +74,9 @@ def simulate(folder: Path, policy: str, seed: int = 0) -> Run:
 
     async def scenario(town: Town) -> None:
         def missed() -> int:
-            return sum(c.carrier.counts.missed for host in town.past_hosts for c in host.apps.devices.samplers.values())
+            return sum(
+                c.forwarder.counts.missed for host in town.past_hosts for c in host.apps.devices.samplers.values()
+            )
 
         town.crowd = PHASES[0].crowd
         town.costs = {app: ms / 1000 for app, ms in zip(PRIORITIES, PHASES[0].costs_ms, strict=True)}

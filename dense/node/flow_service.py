@@ -13,7 +13,7 @@ from dense.ingest.refusals import Unavailable, UnknownStream
 from dense.node import roster, store
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.closing.coordinator import Coordinator, read_progress
+from dense.node.closing.coordinator import Allowances, Coordinator, read_progress
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
@@ -36,17 +36,17 @@ class FlowService:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.catalog = Catalog(peer)
-        self.allowances: dict[str, int] = {}  # by step: the k that rate allocation grants; read on the leader
-        self._store, self._post = store.FlowStore(peer), ExchangeTransport(peer)
+        self._store, self._transport = store.FlowStore(peer), ExchangeTransport(peer)
         self.intake = Intake(peer, self._store, self.catalog)
-        self._holder = ShardRunner(peer, self._store, self.catalog, self.intake, self._post)
+        self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
         FLOW_STATUS.serve(peer, self._status)
-        TALLIES.serve(peer, self._accounts)
+        TALLIES.serve(peer, self._tallies)
 
-    async def start(self) -> None:
-        self._tasks = [self.peer.spawn(job) for job in (self._lead(), self._mirror(), self._forget())]
+    async def start(self, allowances: Allowances) -> None:
+        """Start the node's tasks. While it leads, it calls `allowances` before each period."""
+        self._tasks = [self.peer.spawn(job) for job in (self._lead(allowances), self._mirror(), self._forget())]
 
     async def stop(self) -> None:
         """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
@@ -54,11 +54,11 @@ class FlowService:
             task.cancel()
         for flow, coordinator in self._coordinators.items():
             coordinator.stop()
-            self._post.close(flow)
-        for flow in list(self._holder.holdings):
+            self._transport.close(flow)
+        for flow in list(self._shard_runner.holdings):
             with suppress(OverlayError, Unavailable, TimeoutError):
                 async with asyncio.timeout(10):
-                    await self._holder.checkpoint_now(flow)
+                    await self._shard_runner.checkpoint_now(flow)
         await self._store.idle()
 
     async def complete(self, stream: str, until_us: int) -> None:
@@ -80,7 +80,7 @@ class FlowService:
         """Wait until a replay has published every period that ends by `until_us`."""
         for flow in self._replays(stream):
             while flow.id in self.catalog.programs:
-                self._holder.news.clear()
+                self._shard_runner.news.clear()
                 with suppress(OverlayError, TimeoutError):
                     rows = await self.peer.read(f"{progress_prefix(flow.id)}end")
                     end_us = codec.unpack(rows[0][1]) if rows else None
@@ -88,21 +88,21 @@ class FlowService:
                         break
                 with suppress(TimeoutError):
                     async with asyncio.timeout(0.2):
-                        await self._holder.news.wait()
+                        await self._shard_runner.news.wait()
 
     async def progress(self) -> list[FlowStatus]:
         return await FLOW_STATUS.ask_leader(self.peer)
 
     async def present(self, flow: str) -> Fixes:
         """The devices that this node holds."""
-        holding = self._holder.holdings[flow]
+        holding = self._shard_runner.holdings[flow]
         async with holding.lock:
             return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in holding.shards.values())])
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
         """The node that clusters this place, and so the best one to send its fixes to."""
         for flow in self.catalog.streams.get(stream, ()):
-            if (order := self._holder.holdings[flow.id].order) and abs(lat) <= 90 and abs(lon) <= 180:
+            if (order := self._shard_runner.holdings[flow.id].order) and abs(lat) <= 90 and abs(lon) <= 180:
                 if order.homes == 1:
                     return order.host(1)
                 return order.host(int(order.plan.owner(lat=np.array([lat]), lon=np.array([lon]))[0]))
@@ -120,18 +120,18 @@ class FlowService:
         latest_us = period_end(round(self.peer.now() * SECOND_US) + FUTURE_US, flow.period_us)
         return min(until_us // flow.period_us * flow.period_us, latest_us)
 
-    async def _lead(self) -> None:
+    async def _lead(self, allowances: Allowances) -> None:
         """While leading, coordinate every flow. Start afresh whenever the nodes change."""
         peer, known = self.peer, None
         while True:
-            cast = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
-            flows = self.catalog.programs if peer.leading and cast[1] else {}
-            for flow in [flow for flow in self._coordinators if cast != known or flow not in flows]:
+            membership = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
+            flows = self.catalog.programs if peer.leading and membership[1] else {}
+            for flow in [flow for flow in self._coordinators if membership != known or flow not in flows]:
                 self._coordinators.pop(flow).stop()
             for flow in flows:
                 if flow not in self._coordinators:
-                    self._coordinators[flow] = Coordinator(peer, self.catalog, self._post, flow, self.allowances)
-            known = cast
+                    self._coordinators[flow] = Coordinator(peer, self.catalog, self._transport, flow, allowances)
+            known = membership
             await peer.changed()
 
     async def _mirror(self) -> None:
@@ -152,12 +152,12 @@ class FlowService:
         await self.peer.ready.wait()
         while True:
             with suppress(OverlayError, DenseError):
-                held = await self._store.run(store.stored_flows) | set(self._holder.holdings)
+                held = await self._store.run(store.stored_flows) | set(self._shard_runner.holdings)
                 if stopped := held - set(self.catalog.programs):
                     stopped -= {key.removeprefix(FLOWS) for key, _ in await self._current_flows()}
                     for flow in stopped:
-                        self._holder.holdings.pop(flow, None)
-                        self._post.forget(flow)
+                        self._shard_runner.holdings.pop(flow, None)
+                        self._transport.forget(flow)
                         self.intake.forget(flow)
                     await self._store.run(store.forget_flows, stopped)
             await asyncio.sleep(10)
@@ -168,15 +168,15 @@ class FlowService:
         return self.peer.table.scan(FLOWS)
 
     async def _status(self) -> list[FlowStatus]:
-        ledgers = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
+        by_node = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
         statuses = []
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
-            accounts = batches.newest([progress.accounts, *(ledger.get(flow, {}) for ledger in ledgers)])
+            accounts = batches.newest([progress.accounts, *(theirs.get(flow, {}) for theirs in by_node)])
             error = self._coordinators[flow].error if flow in self._coordinators else None
             statuses.append(describe(program.flow, progress, batches.total(accounts), error))
         return statuses
 
-    async def _accounts(self) -> dict[str, dict[str, batches.OriginTally]]:
+    async def _tallies(self) -> dict[str, dict[str, batches.OriginTally]]:
         flows = list(self.catalog.programs)
         return await self._store.run(lambda database: {flow: batches.accounts(database, flow) for flow in flows})

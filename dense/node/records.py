@@ -33,7 +33,7 @@ def estimates_key(app: str, end_us: int, count: int = 0) -> str:
     return f"{ESTIMATES}{result_key(app, end_us).removeprefix(RESULTS)}/{count:08x}"
 
 
-def position_key(app: str, part: str) -> str:
+def cursor_key(app: str, part: str) -> str:
     return f"{OUTBOX}{app}/{part}"
 
 

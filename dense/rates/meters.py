@@ -22,7 +22,7 @@ class Cost:
 
 
 @dataclass
-class Bucket:
+class TokenBucket:
     """Tokens that accrue at a rate, up to a limit. The balance may go below zero."""
 
     tokens: float = 0.0

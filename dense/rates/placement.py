@@ -40,7 +40,7 @@ def rebalance(shares: Mapping[str, float], routes: Mapping[str, WorkerRoute], ho
     return {worker: share / total for worker, share in kept.items() if share > total * 1e-3}
 
 
-class Dealer:
+class WeightedRoundRobin:
     """Picks a worker for each reading, so that even a short run of picks follows the shares."""
 
     def __init__(self) -> None:

@@ -65,7 +65,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         )
         node = FlowService(peer)
         inlet = Receiver(node.intake, DeviceKeys(key_file.keys.salt))
-        apps = AppService(peer, folder=settings.data, allowances=node.allowances, inlet=inlet)
+        apps = AppService(peer, folder=settings.data, inlet=inlet)
         serve_loads(peer)
         serve_backups(peer)
         site = NodeServices(url, peer, node, apps, inlet, Gate(peer, key_file), key_file)
@@ -92,7 +92,7 @@ async def serving(site: NodeServices, settings: NodeSettings) -> AsyncIterator[N
     peer = site.peer
     site.closed = ("joining", "This node has not reached its cluster yet: it needs a majority of the voters.")
     await peer.start()
-    await site.node.start()
+    await site.node.start(site.apps.allowances)
     try:
         await peer.joined()
     except Refused as refusal:

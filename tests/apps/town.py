@@ -156,14 +156,14 @@ class Town:
     def boot(self, name):
         peer = self.world.host(name).boot(join=self.names if self.hosts else [], info={"cpu": self.cpu})
         node, tools = FlowService(peer), Tools(self, peer, self.extras.get(name, ()))
-        apps = AppService(peer, folder=self.folder / name, allowances=node.allowances, toolbox=tools)
+        apps = AppService(peer, folder=self.folder / name, runners=tools)
         self.hosts[name] = Host(name, node, apps)
         self.past_hosts.append(self.hosts[name])
 
         async def start():
             await peer.start()
             await peer.joined()
-            await node.start()
+            await node.start(apps.allowances)
             await apps.start()
 
         return self.world.host(name).spawn(start())
@@ -205,7 +205,7 @@ class Town:
         counts = Counter()
         for host in self.past_hosts:
             for sampler in host.apps.devices.samplers.values():
-                counts[sampler.carrier.bid.app] += sampler.carrier.counts.on_time
+                counts[sampler.forwarder.bid.app] += sampler.forwarder.counts.on_time
         return counts
 
     async def _report(self):

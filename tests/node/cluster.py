@@ -57,14 +57,14 @@ class Cluster:
         founds = not self.processes
         peer = host.boot(join=[] if founds else self.names[:6], info=info)
         node = FlowService(peer)
-        apps = AppService(peer, folder=self.folder / name, allowances=node.allowances, inlet=None)
+        apps = AppService(peer, folder=self.folder / name, inlet=None)
         self.processes[name] = Process(node, apps)
         peer.table.watch(results_prefix("watch"), self._note_result)
 
         async def start():
             await peer.start()
             await peer.joined()
-            await node.start()
+            await node.start(apps.allowances)
             await apps.start()
 
         return host.spawn(start())
@@ -130,7 +130,7 @@ class Cluster:
         return [codec.unpack(value).outputs["events"] for _, value in sorted(self.results.items())]
 
     def present(self):
-        holdings = [h for name in self.names for h in self.processes[name].node._holder.holdings.values()]
+        holdings = [h for name in self.names for h in self.processes[name].node._shard_runner.holdings.values()]
         return Fixes.concat([loaded.state.presence.fixes for h in holdings for loaded in h.shards.values()])
 
 

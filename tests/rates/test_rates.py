@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 from dense.rates.admission import Need, shortage
 from dense.rates.meters import Latencies
-from dense.rates.placement import Dealer, WorkerRoute, rebalance
+from dense.rates.placement import WeightedRoundRobin, WorkerRoute, rebalance
 from dense.rates.prices import ROUNDS_PER_PERIOD, Claim, Demand, ceilings
 from tests.rates.topologies import optimum, rounds, topology
 
@@ -45,7 +45,7 @@ def test_light_work_stays_home_and_leaves_a_lost_worker():
     routes = {"a": WorkerRoute(0.5, 100), "b": WorkerRoute(0.0, 100)}
     assert rebalance(rebalance({}, routes, "a"), routes, "a") == {"a": 1.0}
     assert rebalance({"gone": 1.0}, routes, "c") == {"a": 0.5, "b": 0.5}
-    dealer = Dealer()
+    dealer = WeightedRoundRobin()
     assert sorted(dealer.pick({"a": 0.75, "b": 0.25}) for _ in range(4)) == ["a", "a", "a", "b"]
 
 

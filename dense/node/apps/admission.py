@@ -18,8 +18,13 @@ from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
 
-async def admit(peer: Peer, directory: ComponentFinder, control: LeaderLoop, draft: Draft, graph: Graph) -> list[str]:
-    """Raise an `InputError` that names the bottleneck, or return notes on what could not be checked."""
+async def admit(
+    peer: Peer, directory: ComponentFinder, leader_loop: LeaderLoop, draft: Draft, graph: Graph
+) -> tuple[list[str], dict[str, float]]:
+    """Check that the nodes can meet a graph's minimum rates, or raise an `InputError` that names the bottleneck.
+
+    Returns notes on what could not be checked, and the measured CPU seconds of one reading, by sampler.
+    """
     notes, profiles = [], []
     for sampler in graph.samplers:
         nodes = await directory.holders_of_all(transforms(graph, sampler))
@@ -36,10 +41,10 @@ async def admit(peer: Peer, directory: ComponentFinder, control: LeaderLoop, dra
             else:
                 profiles.append((sampler, budget, nodes, cost_s))
     running = [
-        _need(desk.app.graph, desk.bidder.budget, desk.bidder.cost_s, nodes)
-        for desk in control.desks
-        if desk.app.name != graph.name and desk.bidder.budget and desk.bidder.cost_s is not None
-        for nodes in [await directory.holders_of_all(transforms(desk.app.graph, desk.sampler))]
+        _need(scheduler.app.graph, scheduler.bidder.budget, scheduler.bidder.cost_s, nodes)
+        for scheduler in leader_loop.schedulers
+        if scheduler.app.name != graph.name and scheduler.bidder.budget and scheduler.bidder.cost_s is not None
+        for nodes in [await directory.holders_of_all(transforms(scheduler.app.graph, scheduler.sampler))]
     ]
     cores = {node: _cores(peer, node) for node in {*roster.working(peer), *peer.members}}
     for sampler, budget, nodes, cost_s in profiles:
@@ -56,8 +61,7 @@ async def admit(peer: Peer, directory: ComponentFinder, control: LeaderLoop, dra
             )
             raise draft.document.refuse([(place, message)])
         running.append(need)
-    control.costs |= {f"{graph.name}/{sampler.name}": cost_s for sampler, _, _, cost_s in profiles}
-    return notes
+    return notes, {sampler.name: cost_s for sampler, _, _, cost_s in profiles}
 
 
 async def _profile(peer: Peer, graph: Graph, sampler: ComponentSpec, nodes: list[str]) -> float | None:

@@ -16,45 +16,44 @@ from dense_overlay.peer import Peer
 APP_STATUS = Call[[], dict[str, dict[str, Any]]]("status", 3, patience_s=0)
 
 
-class Status:
-    def __init__(self, peer: Peer, control: LeaderLoop) -> None:
-        self._peer, self._control = peer, control
-        self._marks: dict[tuple[str, str], tuple[float, int, float]] = {}  # when, the count then, and the rate before
-        APP_STATUS.serve(peer, self._status)
+class StatusReporter:
+    def __init__(self, peer: Peer, leader_loop: LeaderLoop) -> None:
+        self._peer, self._leader_loop = peer, leader_loop
+        self._counted: dict[tuple[str, str], tuple[float, int, float]] = {}  # when, the count then, and the rate before
 
-    async def _status(self) -> dict[str, dict[str, Any]]:
+    async def report(self) -> dict[str, dict[str, Any]]:
         require_leading(self._peer)
-        self._control.sync()
-        leads = [lead for lead in self._control.leads.values() if lead.app.running]
-        self._marks = {key: mark for key, mark in self._marks.items() if key[0] in self._control.leads}
-        return {lead.app.name: await self._describe(lead, leads) for lead in leads}
+        self._leader_loop.sync()
+        apps = [tasks for tasks in self._leader_loop.apps.values() if tasks.app.running]
+        self._counted = {key: last for key, last in self._counted.items() if key[0] in self._leader_loop.apps}
+        return {tasks.app.name: await self._describe(tasks, apps) for tasks in apps}
 
-    async def _describe(self, lead: AppTasks, leads: list[AppTasks]) -> dict[str, Any]:
-        app = lead.app
-        samplers = {desk.sampler.name: _figures(desk) for desk in lead.desks}
+    async def _describe(self, tasks: AppTasks, apps: list[AppTasks]) -> dict[str, Any]:
+        app = tasks.app
+        samplers = {scheduler.sampler.name: _figures(scheduler) for scheduler in tasks.schedulers}
         last = self._peer.table.scan(results_prefix(app.name), limit=1, reverse=True)
         return {
             **_together(list(samplers.values()), app.graph.deadline_us / 1e6),
             "samplers": samplers,
             "last_period_end": iso_time(records.end_of(last[0][0])) if last else None,
-            "shares_with": [other.app.name for other in leads if other is not lead and other.app.flow == app.flow],
-            "estimates": [row for estimator in lead.estimators for row in await estimator.running()],
-            "components": {part.name: self._component(lead, part) for part in app.graph.parts},
+            "shares_with": [other.app.name for other in apps if other is not tasks and other.app.flow == app.flow],
+            "estimates": [row for estimator in tasks.estimators for row in await estimator.running()],
+            "components": {part.name: self._component(tasks, part) for part in app.graph.parts},
         }
 
-    def _component(self, lead: AppTasks, part: ComponentSpec) -> dict[str, Any]:
-        quotes = [quote for desk in lead.desks for quote in desk.quotes.values()]
+    def _component(self, tasks: AppTasks, part: ComponentSpec) -> dict[str, Any]:
+        quotes = [quote for scheduler in tasks.schedulers for quote in scheduler.quotes.values()]
         reports: list[Health] = [
-            lead.health[part.name],
+            tasks.health[part.name],
             *(q.health[part.name] for q in quotes if part.name in q.health),
         ]
-        readings = [desk.counts.readings for desk in lead.desks if desk.sampler.name == part.name]
+        readings = [scheduler.counts.readings for scheduler in tasks.schedulers if scheduler.sampler.name == part.name]
         handled = sum(readings or [report.handled for report in reports])
         return {
             "use": part.use,
             "inputs": part.inputs,
             "handled": handled,
-            "per_second": self._rate((lead.app.name, part.name), handled, lead.app.graph.period_us / 1e6),
+            "per_second": self._rate((tasks.app.name, part.name), handled, tasks.app.graph.period_us / 1e6),
             "nodes": sorted({node for report in reports for node in report.nodes}),
             "failures": sum(report.failures for report in reports),
             "restarts": sum(report.restarts for report in reports),
@@ -65,31 +64,31 @@ class Status:
     def _rate(self, key: tuple[str, str], count: int, period_s: float) -> float:
         """Over the last whole period or so, since most counts rise once a period."""
         now = clock()
-        since, before, rate = self._marks.setdefault(key, (now, count, 0.0))
+        since, before, rate = self._counted.setdefault(key, (now, count, 0.0))
         if now - since >= period_s:
             rate = max(0, count - before) / (now - since)
-            self._marks[key] = now, count, rate
+            self._counted[key] = now, count, rate
         return round(rate, 3)
 
 
-def _figures(desk: RequestScheduler) -> dict[str, Any]:
-    counts, ledger, bidder = desk.counts, desk.ledger, desk.bidder
-    asking = sum(each.released + int(each.seconded.sum()) for each in desk.rounds.values())
+def _figures(scheduler: RequestScheduler) -> dict[str, Any]:
+    counts, totals, bidder = scheduler.counts, scheduler.totals, scheduler.bidder
+    asking = sum(each.released + int(each.stand_in_asked.sum()) for each in scheduler.rounds.values())
     return {
-        "k": desk.k,
+        "k": scheduler.k,
         "next_k": bidder.next_k,
         "limited_by": bidder.limit,
         "deadline_s": bidder.deadline_s,
-        "latency_p50_s": desk.latencies.quantile(0.5),
-        "latency_p99_s": desk.latencies.quantile(0.99),
-        "requested": ledger.requested + asking,
+        "latency_p50_s": scheduler.latencies.quantile(0.5),
+        "latency_p99_s": scheduler.latencies.quantile(0.99),
+        "requested": totals.requested + asking,
         "readings": counts.readings,
         "missed": counts.missed,
-        "withdrawn": ledger.withdrawn,
-        "readings_saved": ledger.saved,
-        "bytes_saved": round(ledger.saved * counts.bytes / max(counts.readings, 1)),
+        "withdrawn": totals.withdrawn,
+        "readings_saved": totals.saved,
+        "bytes_saved": round(totals.saved * counts.bytes / max(counts.readings, 1)),
         "cost_s": bidder.cost_s,
-        "arrivals": {node: vars(counts) for node, (_, counts) in ledger.by_node.items()},
+        "arrivals": {node: vars(counts) for node, (_, counts) in totals.by_node.items()},
         "workers": {node: round(share, 3) for node, share in bidder.working.items()},
     }
 

@@ -24,14 +24,14 @@ log = logging.getLogger(__name__)
 
 
 class AppTasks:
-    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal, app: App, costs: dict[str, float]) -> None:
+    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
         self.health = {part.name: Health() for part in graph.parts}
         self.closing_s = 0.0  # how long a period takes from its seal to being published
         asking = [part for part in graph.samplers if app.running and part.settings["sensor"]]
-        self.desks = [RequestScheduler(peer, app, part, costs.get(f"{app.name}/{part.name}")) for part in asking]
-        self.estimators = [RoundEstimator(peer, directory, desk, self.health) for desk in self.desks]
+        self.schedulers = [RequestScheduler(peer, app, part) for part in asking]
+        self.estimators = [RoundEstimator(peer, directory, scheduler, self.health) for scheduler in self.schedulers]
         jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app).run()]
         jobs += [estimator.run for estimator in self.estimators]
         jobs += [
@@ -50,8 +50,8 @@ class AppTasks:
             self.health[name].handled += 1
         for ingest in self.app.graph.giving(Port.FIXES):
             self.health[ingest.name].handled = result.tally.accepted
-        for desk in self.desks:
-            desk.open(result)
+        for scheduler in self.schedulers:
+            scheduler.open(result)
 
     async def _persist(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:

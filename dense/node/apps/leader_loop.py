@@ -10,7 +10,7 @@ from dense.node import records, roster
 from dense.node.apps.app_tasks import AppTasks
 from dense.node.calls import require_leading
 from dense.node.hosting.directory import ComponentFinder
-from dense.node.readings.messages import ANSWERS, BIDS, Answered
+from dense.node.readings.messages import BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense.node.records import APPS, RESULTS
 from dense_overlay.errors import OverlayError
@@ -21,10 +21,9 @@ _IDLE_TICK_S = 1.0
 
 
 class LeaderLoop:
-    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal, allowances: dict[str, int]) -> None:
-        self._peer, self._directory, self._news, self._allowances = peer, directory, news, allowances
-        self.leads: dict[str, AppTasks] = {}
-        self.costs: dict[str, float] = {}  # of one reading, by sampler, as found at admission
+    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal) -> None:
+        self._peer, self._directory, self._news = peer, directory, news
+        self.apps: dict[str, AppTasks] = {}
         self._term: int | None = None
         self._wake, self._serials = Signal(), itertools.count(1)
         self._calls: dict[str, asyncio.Task[None]] = {}
@@ -32,11 +31,22 @@ class LeaderLoop:
         self._running = False
         peer.table.watch(RESULTS, self._on_result)
         peer.table.watch(APPS, lambda key, value: self._wake.fire())
-        ANSWERS.serve(peer, self._take)
 
     @property
-    def desks(self) -> list[RequestScheduler]:
-        return [desk for lead in self.leads.values() for desk in lead.desks]
+    def schedulers(self) -> list[RequestScheduler]:
+        return [scheduler for tasks in self.apps.values() for scheduler in tasks.schedulers]
+
+    def allowances(self) -> dict[str, int]:
+        """Return the k that rate allocation grants each sampler for its next period, by step."""
+        granted = {each.app.steps[each.sampler.name]: each.bidder.next_k for each in self.schedulers}
+        return {step: k for step, k in granted.items() if k is not None}
+
+    def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
+        """Start an application's bidders from the costs that admission measured, until workers measure their own."""
+        self.sync()
+        for scheduler in self.schedulers:
+            if scheduler.app.name == app and scheduler.bidder.cost_s is None:
+                scheduler.bidder.cost_s = costs_s.get(scheduler.sampler.name)
 
     async def run(self) -> None:
         self._running, watching = True, self._peer.spawn(self._watch_leadership())
@@ -46,9 +56,13 @@ class LeaderLoop:
                 self.sync()
                 if self._peer.leading:
                     self._tick()
-                busy = [desk.tick_s for desk in self.desks if desk.rounds or not desk.bidder.working]
+                busy = [
+                    scheduler.tick_s
+                    for scheduler in self.schedulers
+                    if scheduler.rounds or not scheduler.bidder.working
+                ]
                 if self._wake.count == seen:
-                    await self._wake.wait(min([*busy, _IDLE_TICK_S]) if self.leads else None)
+                    await self._wake.wait(min([*busy, _IDLE_TICK_S]) if self.apps else None)
         finally:
             self._running = False
             watching.cancel()
@@ -64,58 +78,57 @@ class LeaderLoop:
         """Lead exactly the applications that the table holds, if this node leads."""
         peer = self._peer
         term = peer.term if peer.leading and self._running else None
-        apps = {app.name: app for app in records.everything(peer.table)} if term is not None else {}
-        for name, lead in list(self.leads.items()):
-            if term != self._term or (apps.get(name) is not lead.app and apps.get(name) != lead.app):
-                self.leads.pop(name).cancel()
-        for name in sorted(apps.keys() - self.leads.keys()):
-            self.leads[name] = AppTasks(peer, self._directory, self._news, apps[name], self.costs)
+        wanted = {app.name: app for app in records.everything(peer.table)} if term is not None else {}
+        for name, tasks in list(self.apps.items()):
+            if term != self._term or (wanted.get(name) is not tasks.app and wanted.get(name) != tasks.app):
+                self.apps.pop(name).cancel()
+        for name in sorted(wanted.keys() - self.apps.keys()):
+            self.apps[name] = AppTasks(peer, self._directory, self._news, wanted[name])
         if term != self._term:
             self._told_of_nothing.clear()
         self._term = term
 
     def _on_result(self, key: str, packed: bytes | None) -> None:
-        lead = self.leads.get(key.split("/")[1])
-        if lead and packed:
-            lead.publish(codec.unpack(packed))
-            if any(desk.rounds for desk in lead.desks):
+        tasks = self.apps.get(key.split("/")[1])
+        if tasks and packed:
+            tasks.publish(codec.unpack(packed))
+            if any(scheduler.rounds for scheduler in tasks.schedulers):
                 self._wake.fire()
 
     def _tick(self) -> None:
-        desks = self.desks
-        for desk in desks:
-            desk.step()
-        for lead in self.leads.values():
-            for estimator in lead.estimators:
+        schedulers = self.schedulers
+        for scheduler in schedulers:
+            scheduler.step()
+        for tasks in self.apps.values():
+            for estimator in tasks.estimators:
                 estimator.collect()
-        granted = {desk.app.steps[desk.sampler.name]: desk.bidder.next_k for desk in desks}
-        self._allowances.clear()
-        self._allowances.update({step: k for step, k in granted.items() if k is not None})
-        if desks:
+        if schedulers:
             self._told_of_nothing.clear()
         self._calls = {node: call for node, call in self._calls.items() if not call.done()}
         for node in roster.working(self._peer):
             if node not in self._calls and node not in self._told_of_nothing:
-                self._calls[node] = self._peer.spawn(self._bid(node, desks))
+                self._calls[node] = self._peer.spawn(self._bid(node, schedulers))
 
-    async def _bid(self, node: str, desks: list[RequestScheduler]) -> None:
+    async def _bid(self, node: str, schedulers: list[RequestScheduler]) -> None:
         """Each node is called apart from the others, so that a slow one delays only itself."""
         with suppress(OverlayError, DenseError):
             serial = [self._peer.term, next(self._serials)]
-            quotes = await BIDS.ask(self._peer, node, serial, [desk.bid(node) for desk in desks]) or {}
-            for desk in desks if quotes else ():
-                desk.hear(node, quotes[desk.key])
-            if not desks:
+            quotes = await BIDS.ask(self._peer, node, serial, [scheduler.bid(node) for scheduler in schedulers]) or {}
+            for scheduler in schedulers if quotes else ():
+                scheduler.take_quote(node, quotes[scheduler.key])
+            if not schedulers:
                 self._told_of_nothing.add(node)
-            elif quotes and any(desk.rounds.keys() - quotes[desk.key].released.keys() for desk in desks):
+            elif quotes and any(
+                scheduler.rounds.keys() - quotes[scheduler.key].released.keys() for scheduler in schedulers
+            ):
                 self._wake.fire()  # a round opened while this call was out
 
-    async def _take(self, answers: list[Answered]) -> list[bool]:
+    async def take_answers(self, answers: list[Answered]) -> list[bool]:
         require_leading(self._peer)
         if self._term != self._peer.term:
             self.sync()
-        desks = {desk.key: desk for desk in self.desks}
-        taken = [answered.key in desks and desks[answered.key].take(answered) for answered in answers]
-        if any(desks[key].has_all_answers for key in desks.keys() & {answered.key for answered in answers}):
+        schedulers = {scheduler.key: scheduler for scheduler in self.schedulers}
+        taken = [answered.key in schedulers and schedulers[answered.key].take_answers(answered) for answered in answers]
+        if any(schedulers[key].has_all_answers for key in schedulers.keys() & {answered.key for answered in answers}):
             self._wake.fire()
         return taken

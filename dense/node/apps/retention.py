@@ -7,7 +7,7 @@ import logging
 from dense.core.units import SECOND_US
 from dense.graph.graph import Role
 from dense.node import records
-from dense.node.delivery.outbox import read_position
+from dense.node.delivery.outbox import read_cursor
 from dense.node.flow import result_key, results_prefix
 from dense.node.history import rows_after
 from dense.node.records import APPS, ESTIMATES, App
@@ -62,7 +62,7 @@ class Retention:
         app, newest = self._app, self._cursors[results_prefix(self._app.name)]
         if not newest:
             return None
-        told = [read_position(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
+        told = [read_cursor(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
         told_us = min(records.end_of(key) if key else -(2**63) for key in (*told, newest))
         old_us = -(2**63) if app.graph.replay else round(self._peer.now() * SECOND_US) - app.graph.keep_us
         until_us = None

@@ -15,14 +15,16 @@ from typing import Any
 from dense.core.errors import DenseError
 from dense.graph.graph import ComponentInfo
 from dense.node import records
-from dense.node.apps.app_status import APP_STATUS, Status
+from dense.node.apps.app_status import APP_STATUS, StatusReporter
 from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.apps.submission import STOP, SUBMIT, Submissions, Submitted
+from dense.node.closing.coordinator import STEP_FAILED
 from dense.node.history import History
 from dense.node.hosting.directory import ComponentFinder, offer
 from dense.node.hosting.jobs import COMPONENT_INFO, Jobs
 from dense.node.hosting.runners import RunnerFactory
 from dense.node.readings.devices import DeviceRequests
+from dense.node.readings.messages import ANSWERS, BIDS
 from dense.node.readings.pricing import Pricing
 from dense.node.readings.worker import Worker
 from dense.node.records import APPS, App
@@ -31,32 +33,29 @@ from dense_overlay.peer import Peer
 
 
 class AppService:
-    def __init__(
-        self,
-        peer: Peer,
-        *,
-        folder: Path,
-        allowances: dict[str, int],
-        inlet: Any = None,
-        toolbox: RunnerFactory | None = None,
-    ) -> None:
-        """`allowances` is where the leader leaves each sampler's k. `inlet` is what sources hand their fixes to."""
-        self._peer, self._toolbox = peer, toolbox or RunnerFactory(peer.offload)
+    def __init__(self, peer: Peer, *, folder: Path, inlet: Any = None, runners: RunnerFactory | None = None) -> None:
+        """`inlet` is what sources hand their fixes to."""
+        self._peer, self._runners = peer, runners or RunnerFactory(peer.offload)
         self._directory, history = ComponentFinder(peer), History(peer)
-        self._worker = Worker(peer, self._toolbox, folder)
+        self._worker = Worker(peer, self._runners, folder)
         self.devices = DeviceRequests(peer, self._worker)
-        self._jobs = Jobs(peer, self._toolbox, folder, inlet=inlet, devices=self.devices)
-        self._control = LeaderLoop(peer, self._directory, history.news, allowances)
-        Pricing(peer, self.devices, self._worker)
-        Submissions(peer, self._directory, self._control)
-        Status(peer, self._control)
+        self._jobs = Jobs(peer, self._runners, folder, inlet=inlet, devices=self.devices)
+        self._leader_loop = LeaderLoop(peer, self._directory, history.news)
+        self.allowances = self._leader_loop.allowances
+        submissions = Submissions(peer, self._directory, self._leader_loop)
+        SUBMIT.serve(peer, submissions.submit)
+        STOP.serve(peer, submissions.stop)
+        STEP_FAILED.serve(peer, submissions.stop_users)
+        APP_STATUS.serve(peer, StatusReporter(peer, self._leader_loop).report)
+        ANSWERS.serve(peer, self._leader_loop.take_answers)
+        BIDS.serve(peer, Pricing(peer, self.devices, self._worker).quote)
         peer.table.watch(APPS, lambda key, value: self._worker.forget_changed(key.removeprefix(APPS)))
         self.history, self.latest = history.periods, history.latest
         self.estimates, self.follow = history.estimates, history.follow
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        jobs = self._advertise(), self._control.run(), self._worker.run(), self._jobs.run()
+        jobs = self._advertise(), self._leader_loop.run(), self._worker.run(), self._jobs.run()
         self._tasks = [self._peer.spawn(job) for job in jobs]
 
     async def stop(self) -> None:
@@ -88,7 +87,7 @@ class AppService:
 
     async def _advertise(self) -> None:
         await self._peer.ready.wait()
-        await self._peer.advertise(map(offer, self._toolbox.names()))
+        await self._peer.advertise(map(offer, self._runners.names()))
 
     async def _catch_up(self, app: App) -> None:
         """Wait until this node's table shows a change, so that the caller's next request finds it."""

@@ -20,7 +20,6 @@ from dense.node.apps.compose import compose, without
 from dense.node.apps.earlier_runs import copy_history
 from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.calls import Call, require_leading
-from dense.node.closing.coordinator import STEP_FAILED
 from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
@@ -58,21 +57,18 @@ class _Change:
 
 
 class Submissions:
-    def __init__(self, peer: Peer, directory: ComponentFinder, control: LeaderLoop) -> None:
-        self._peer, self._directory, self._control = peer, directory, control
+    def __init__(self, peer: Peer, directory: ComponentFinder, leader_loop: LeaderLoop) -> None:
+        self._peer, self._directory, self._leader_loop = peer, directory, leader_loop
         self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
-        SUBMIT.serve(peer, self._submit)
-        STOP.serve(peer, self._stop)
-        STEP_FAILED.serve(peer, self._stop_users)
 
-    async def _submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
+    async def submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
         require_leading(self._peer)
         check_size(files)
         draft = await self._peer.offload(read_draft, text, source)
         examined = {name: await self._examine(draft, name, files) for name in draft.entries}
         graph = await self._peer.offload(draft.wire, examined)
         async with self._one_at_a_time:
-            self._control.sync()
+            self._leader_loop.sync()
             before = records.lookup(self._peer.table, graph.name)
             updated = before is not None and before.running
             if before is not None and before.running and before.graph == records.lightened(graph):
@@ -84,11 +80,12 @@ class Submissions:
                 raise draft.document.refuse([(["clock"], message)])
             if not updated and len(records.running(self._peer.table)) >= MAX_APPS:
                 raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
-            notes = await admit(self._peer, self._directory, self._control, draft, graph)
+            notes, costs_s = await admit(self._peer, self._directory, self._leader_loop, draft, graph)
             change = await self._commit(lambda flows: self._starting(graph, flows))
+            self._leader_loop.assume_costs(graph.name, costs_s)
         return Submitted(change.app, updated, notes + change.notes)
 
-    async def _stop(self, name: str, failure: str | None = None) -> App:
+    async def stop(self, name: str, failure: str | None = None) -> App:
         def stopping(flows: dict[str, Flow]) -> _Change:
             app = records.find(self._peer.table, name)
             stopped = replace(app, stopped_us=self._now_us(), failure=failure) if app.running else app
@@ -96,14 +93,14 @@ class Submissions:
 
         return (await self._commit(stopping)).app
 
-    async def _stop_users(self, flow: str, step: str, failure: str) -> None:
+    async def stop_users(self, flow: str, step: str, failure: str) -> None:
         """Stop the applications whose step holds up others. If it holds up no other, the flow keeps trying."""
         async with self._one_at_a_time:
             sharing = [app for app in records.running(self._peer.table) if app.flow == flow]
             users = [app.name for app in sharing if step in app.steps.values()]
             for name in users if len(users) < len(sharing) else ():
                 log.error("Stopping %s, which holds up other applications: %s", name, failure)
-                await self._stop(name, failure)
+                await self.stop(name, failure)
 
     async def _examine(self, draft: Draft, name: str, files: dict[str, bytes]) -> Examined:
         """The verdict of the first node that can run a component, or else of the first that has it."""
@@ -143,7 +140,9 @@ class Submissions:
         table, name, now_us = self._peer.table, graph.name, self._now_us()
         before, notes = records.lookup(table, name), []
         slow = {
-            lead.app.flow for lead in self._control.leads.values() if lead.closing_s * SECOND_US > graph.deadline_us
+            tasks.app.flow
+            for tasks in self._leader_loop.apps.values()
+            if tasks.closing_s * SECOND_US > graph.deadline_us
         }
         flows = compose(flows, graph, new_id=self._new_id, now_us=now_us, too_slow=() if graph.replay else slow)
         flow = next(flow for flow in flows.values() if name in flow.users)
@@ -171,7 +170,7 @@ class Submissions:
         newest = (table.scan(prefix, limit=1, reverse=True) for prefix in (results_prefix(name), f"{ESTIMATES}{name}/"))
         results, estimates = (rows[0][0] if rows else "" for rows in newest)
         puts = {
-            records.position_key(name, sink.name): codec.pack(OutboxCursor(results, estimates))
+            records.cursor_key(name, sink.name): codec.pack(OutboxCursor(results, estimates))
             for sink in graph.having(Role.SINK)
             if sink.name not in names
         }

@@ -57,7 +57,7 @@ class Attempt:
         end_us, plan = await self._look_ahead(span)
         order = self._order(end_us, plan)
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
-        central = CoordinatorState(self._before.shared, dict(allowances), spare)
+        central = CoordinatorState(self._before.shared, allowances, spare)
         stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), central)
         closed: dict[str, CloseReply] = {}
 

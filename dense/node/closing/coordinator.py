@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from dense.core import codec
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 PATIENCE_S = 3  # for a lost shard's keepers to return, before the first partial period
 STEP_TRIES = 5  # failures in a row, after which a step is reported to the applications
 
+Allowances = Callable[[], dict[str, int]]  # returns the k that rate allocation grants just now, by step
 
 STEP_FAILED = Call[[str, str, str], None]("step.failed")
 
@@ -39,7 +41,7 @@ class Coordinator:
     """Closes one flow's periods. It keeps nothing that matters in memory, so it may be stopped at any moment."""
 
     def __init__(
-        self, peer: Peer, catalog: Catalog, post: ExchangeTransport, flow: str, allowances: dict[str, int]
+        self, peer: Peer, catalog: Catalog, post: ExchangeTransport, flow: str, allowances: Allowances
     ) -> None:
         self._peer, self._catalog, self._post, self._flow, self._allowances = peer, catalog, post, flow, allowances
         self._sealed_at: float | None = None
@@ -87,7 +89,7 @@ class Coordinator:
             await attempt.reassign()
         elif span := self._ready(program.flow, progress):
             self._sealed_at = self._sealed_at or peer.now()
-            await attempt.close(span, self._post, self._allowances, self._sealed_at)
+            await attempt.close(span, self._post, self._allowances(), self._sealed_at)
             self._sealed_at = None
         else:
             await self._wait(program.flow, progress)

@@ -43,10 +43,10 @@ class OutboxCursor:
     announced: dict[str, Events] = field(default_factory=dict)  # by input
 
 
-def read_position(peer: Peer, app: str, sink: str) -> OutboxCursor:
-    packed = peer.table.get(records.position_key(app, sink))
-    position: OutboxCursor = codec.unpack(packed) if packed else OutboxCursor()
-    return position
+def read_cursor(peer: Peer, app: str, sink: str) -> OutboxCursor:
+    packed = peer.table.get(records.cursor_key(app, sink))
+    cursor: OutboxCursor = codec.unpack(packed) if packed else OutboxCursor()
+    return cursor
 
 
 class Outbox:
@@ -60,17 +60,17 @@ class Outbox:
         self._record = peer.table.get(APPS + app.name)
 
     async def run(self) -> None:
-        position, unsaved = read_position(self._peer, self._app.name, self._sink.name), 0
+        cursor, unsaved = read_cursor(self._peer, self._app.name, self._sink.name), 0
         while True:
             seen = self._news.count
-            position, notices, rows = await self._next_page(position)
+            cursor, notices, rows = await self._next_page(cursor)
             for start in range(0, len(notices), self._sink.batch):
                 self._health.backlog = len(notices) - start
                 if not await self._deliver(notices[start : start + self._sink.batch]):
                     return
             self._health.backlog, unsaved = 0, unsaved + rows
             if notices or unsaved >= _ROWS_PER_SAVE:
-                puts = {records.position_key(self._app.name, self._sink.name): codec.pack(position)}
+                puts = {records.cursor_key(self._app.name, self._sink.name): codec.pack(cursor)}
                 await self._peer.commit(puts, expect={APPS + self._app.name: self._record})
                 unsaved = 0
             if not rows and not self._app.running:
@@ -78,30 +78,30 @@ class Outbox:
             if not rows and self._news.count == seen:
                 await self._news.wait()
 
-    async def _next_page(self, position: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
+    async def _next_page(self, cursor: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
         """Notices in order of time. An event's start thus comes before its estimates."""
         name, count = self._app.name, 0
         notices: list[Notice] = []
-        async with aclosing(rows_after(self._peer, results_prefix(name), position.results)) as results:
+        async with aclosing(rows_after(self._peer, results_prefix(name), cursor.results)) as results:
             async for key, packed in results:
-                due = self._peer.table.scan(f"{ESTIMATES}{name}/", after=position.estimates, limit=1)
+                due = self._peer.table.scan(f"{ESTIMATES}{name}/", after=cursor.estimates, limit=1)
                 if due and records.end_of(due[0][0]) < records.end_of(key):
                     break
-                announced, told = await self._peer.offload(self._announce, position.announced, codec.unpack(packed))
-                position, notices, count = (
-                    replace(position, results=key, announced=announced),
+                announced, told = await self._peer.offload(self._announce, cursor.announced, codec.unpack(packed))
+                cursor, notices, count = (
+                    replace(cursor, results=key, announced=announced),
                     notices + told,
                     count + 1,
                 )
                 if len(notices) >= self._sink.batch or count >= _ROWS_PER_SAVE:
-                    return position, notices, count
-        for key, packed in self._peer.table.scan(f"{ESTIMATES}{name}/", after=position.estimates, limit=1):
+                    return cursor, notices, count
+        for key, packed in self._peer.table.scan(f"{ESTIMATES}{name}/", after=cursor.estimates, limit=1):
             estimates: Estimates = codec.unpack(packed)
             notices += [
                 estimate_notice(self._app, row) for row in estimates.rows if row["component"] in self._sink.inputs
             ]
-            position, count = replace(position, estimates=key), count + 1
-        return position, notices, count
+            cursor, count = replace(cursor, estimates=key), count + 1
+        return cursor, notices, count
 
     def _announce(self, announced: dict[str, Events], result: Result) -> tuple[dict[str, Events], list[Notice]]:
         after, notices = {}, []

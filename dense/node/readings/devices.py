@@ -18,7 +18,7 @@ from dense.node.readings.forwarder import Forwarder, PendingReading
 from dense.node.readings.messages import Bid
 from dense.node.readings.requests import OpenRequests, Request
 from dense.node.readings.worker import Worker
-from dense.rates.meters import Bucket
+from dense.rates.meters import TokenBucket
 from dense_overlay.peer import Peer
 
 __all__ = ["MAX_READING_BYTES", "DeviceRequests", "Request", "Unrequested"]
@@ -38,21 +38,21 @@ class Unrequested(InputError):
 class LocalSampler:
     """One sampler's business at this node."""
 
-    carrier: Forwarder
+    forwarder: Forwarder
     opened_at: float
     rounds: dict[int, OpenRequests] = field(default_factory=dict)  # by the period's end; the last closed one too
     to_push: deque[tuple[OpenRequests, int]] = field(default_factory=deque)
-    bucket: Bucket = field(default_factory=Bucket)
+    bucket: TokenBucket = field(default_factory=TokenBucket)
 
-    def may_hand(self, asking: OpenRequests, row: int) -> bool:
+    def may_send(self, opened: OpenRequests, row: int) -> bool:
         """Paced requests stay paced when many devices poll or reconnect at once."""
-        bid = self.carrier.bid
-        if bid.burst is not None and row not in asking.handed:
+        bid = self.forwarder.bid
+        if bid.burst is not None and row not in opened.sent:
             limit = max(bid.burst, bid.pace * bid.deadline_s / 2)
             if self.bucket.fill(clock(), rate=max(bid.pace, bid.least) * 1.2, limit=limit) < 1:
                 return False
             self.bucket.tokens -= 1
-        asking.handed.add(row)
+        opened.sent.add(row)
         return True
 
 
@@ -63,17 +63,19 @@ class DeviceRequests:
         self._streams: dict[str, list[LocalSampler]] = {}
         self._connected: dict[tuple[str, int], Push] = {}
         self._pushed: dict[tuple[str, str], set[int]] = {}  # by stream and request: the devices told
-        self._spare: dict[tuple[str, str], dict[int, tuple[Reading, int]]] = {}  # likewise: readings others may want
-        self._spare_bytes = 0
+        self._shareable: dict[
+            tuple[str, str], dict[int, tuple[Reading, int]]
+        ] = {}  # likewise: readings others may want
+        self._shareable_bytes = 0
 
     def requests(self, stream: str, device: int) -> list[Request]:
         """What to ask of a device that has just reported."""
         if stream not in self._streams:
             return []
         wanted = {
-            asking.request.id: asking.request
-            for sampler, asking, row in self._rows(stream, device)
-            if asking.is_wanted(row) and sampler.may_hand(asking, row)
+            opened.request.id: opened.request
+            for sampler, opened, row in self._rows(stream, device)
+            if opened.is_wanted(row) and sampler.may_send(opened, row)
         }
         return list(wanted.values())
 
@@ -85,9 +87,9 @@ class DeviceRequests:
     def connect(self, stream: str, device: int, push: Push) -> Callable[[], None]:
         """Push a device's requests to its newest connection, until the returned function is called."""
         self._connected[stream, device] = push
-        for sampler, asking, row in self._rows(stream, device):
-            self._pushed.get((stream, asking.request.id), set()).discard(device)
-            sampler.to_push.append((asking, row))
+        for sampler, opened, row in self._rows(stream, device):
+            self._pushed.get((stream, opened.request.id), set()).discard(device)
+            sampler.to_push.append((opened, row))
         for sampler in self._streams.get(stream, ()):
             self._push(sampler)
 
@@ -100,48 +102,48 @@ class DeviceRequests:
     def accept(self, stream: str, device: int, request_id: str, value: object) -> None:
         """Take a reading for every application that has asked for it. Sending it again does no harm."""
         rows = [found for found in self._rows(stream, device) if found[1].request.id == request_id]
-        asked = [(sampler, asking, row) for sampler, asking, row in rows if asking.was_requested(row)]
+        asked = [(sampler, opened, row) for sampler, opened, row in rows if opened.was_requested(row)]
         if not asked:
             raise Unrequested(f"This device has no open request {str(request_id)[:100]!r}. Send a reading when asked.")
         reading, size = _checked(value, asked[0][1].request.sensor)
-        if any(sampler.carrier.held_bytes > _MAX_HELD_BYTES for sampler, _, _ in asked):
+        if any(sampler.forwarder.held_bytes > _MAX_HELD_BYTES for sampler, _, _ in asked):
             raise Overloaded("Readings are arriving faster than they can be processed.")
-        taken = [self._take(sampler, asking, row, reading, size) for sampler, asking, row in asked]
+        taken = [self._take(sampler, opened, row, reading, size) for sampler, opened, row in asked]
         if not any(taken):
             raise Unrequested(f"The request {request_id!r} has expired.")
-        alike = [each for each in self._streams[stream] if each.carrier.bid.sensor == asked[0][1].request.sensor]
-        if len(alike) > len(asked) and self._spare_bytes < _MAX_HELD_BYTES:
-            self._spare.setdefault((stream, request_id), {})[device] = reading, size
-            self._spare_bytes += size
+        alike = [each for each in self._streams[stream] if each.forwarder.bid.sensor == asked[0][1].request.sensor]
+        if len(alike) > len(asked) and self._shareable_bytes < _MAX_HELD_BYTES:
+            self._shareable.setdefault((stream, request_id), {})[device] = reading, size
+            self._shareable_bytes += size
 
     def update(self, bids: list[Bid]) -> None:
         """Take the desks' news. A sampler or round that they no longer name is over."""
         before, self.samplers, self._streams = self.samplers, {}, {}
         for bid in bids:
             sampler = before.get(bid.key)
-            if sampler is None or sampler.carrier.bid.created_us != bid.created_us:
+            if sampler is None or sampler.forwarder.bid.created_us != bid.created_us:
                 sampler = LocalSampler(Forwarder(self._peer, self._worker, bid), self._peer.now())
             self.samplers[bid.key] = sampler
             self._streams.setdefault(bid.stream, []).append(sampler)
-            sampler.carrier.renew(bid)
+            sampler.forwarder.renew(bid)
             self._update_rounds(sampler, bid)
             self._push(sampler)
         self._forget_closed()
 
     def _rows(self, stream: str, device: int) -> Iterator[tuple[LocalSampler, OpenRequests, int]]:
         for sampler in self._streams.get(stream, ()):
-            for asking in sampler.rounds.values():
-                if (row := asking.rows.get(device)) is not None:
-                    yield sampler, asking, row
+            for opened in sampler.rounds.values():
+                if (row := opened.rows.get(device)) is not None:
+                    yield sampler, opened, row
 
-    def _take(self, sampler: LocalSampler, asking: OpenRequests, row: int, reading: Reading, size: int) -> bool:
-        if row in asking.received:
+    def _take(self, sampler: LocalSampler, opened: OpenRequests, row: int, reading: Reading, size: int) -> bool:
+        if row in opened.received:
             return True
-        if asking.closed or clock() >= asking.closes_at:
-            sampler.carrier.discard()
+        if opened.closed or clock() >= opened.closes_at:
+            sampler.forwarder.discard()
             return False
-        asking.receive(row)
-        sampler.carrier.take(PendingReading(asking.end_us, row, reading, size, clock(), asking.closes_at))
+        opened.receive(row)
+        sampler.forwarder.take(PendingReading(opened.end_us, row, reading, size, clock(), opened.closes_at))
         return True
 
     def _update_rounds(self, sampler: LocalSampler, bid: Bid) -> None:
@@ -149,45 +151,45 @@ class DeviceRequests:
         over = [end_us for end_us in sampler.rounds if end_us not in named]
         for end_us in over[:-1]:
             del sampler.rounds[end_us]
-        for end_us, asking in sampler.rounds.items():
-            asking.closed = end_us not in named
+        for end_us, opened in sampler.rounds.items():
+            opened.closed = end_us not in named
         for state in bid.rounds:
             if state.devices is not None and state.end_us not in sampler.rounds:
                 sampler.rounds[state.end_us] = OpenRequests(state, bid.sensor, self._peer.now())
             if state.end_us in sampler.rounds:
-                asking = sampler.rounds[state.end_us]
-                spare = self._spare.get((bid.stream, asking.request.id), {})
-                for row in asking.update(state):
-                    if asking.devices[row] in spare:
-                        self._take(sampler, asking, row, *spare[asking.devices[row]])
-                    elif (bid.stream, asking.devices[row]) in self._connected:
-                        sampler.to_push.append((asking, row))
+                opened = sampler.rounds[state.end_us]
+                shareable = self._shareable.get((bid.stream, opened.request.id), {})
+                for row in opened.update(state):
+                    if opened.devices[row] in shareable:
+                        self._take(sampler, opened, row, *shareable[opened.devices[row]])
+                    elif (bid.stream, opened.devices[row]) in self._connected:
+                        sampler.to_push.append((opened, row))
 
     def _push(self, sampler: LocalSampler) -> None:
-        stream = sampler.carrier.bid.stream
+        stream = sampler.forwarder.bid.stream
         while sampler.to_push:
-            asking, row = sampler.to_push[0]
-            device, told = asking.devices[row], self._pushed.setdefault((stream, asking.request.id), set())
-            if (push := self._connected.get((stream, device))) and asking.is_wanted(row) and device not in told:
-                if not sampler.may_hand(asking, row):
+            opened, row = sampler.to_push[0]
+            device, told = opened.devices[row], self._pushed.setdefault((stream, opened.request.id), set())
+            if (push := self._connected.get((stream, device))) and opened.is_wanted(row) and device not in told:
+                if not sampler.may_send(opened, row):
                     return
                 told.add(device)
                 sampler.to_push.popleft()
-                push(asking.request)
+                push(opened.request)
             else:
                 sampler.to_push.popleft()
 
     def _forget_closed(self) -> None:
         known = {
-            (stream, asking.request.id)
+            (stream, opened.request.id)
             for stream, samplers in self._streams.items()
             for sampler in samplers
-            for asking in sampler.rounds.values()
+            for opened in sampler.rounds.values()
         }
         self._pushed = {key: told for key, told in self._pushed.items() if key in known}
-        if self._spare.keys() - known:
-            self._spare = {key: readings for key, readings in self._spare.items() if key in known}
-            self._spare_bytes = sum(size for readings in self._spare.values() for _, size in readings.values())
+        if self._shareable.keys() - known:
+            self._shareable = {key: readings for key, readings in self._shareable.items() if key in known}
+            self._shareable_bytes = sum(size for readings in self._shareable.values() for _, size in readings.values())
 
 
 def _checked(value: object, sensor: str) -> tuple[Reading, int]:

@@ -15,7 +15,7 @@ from dense.node.health import Health
 from dense.node.history import Estimates, Row
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import ESTIMATE
-from dense.node.readings.request_scheduler import Ledger, RequestScheduler
+from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
 from dense.node.readings.rounds import RequestRound
 from dense.node.records import APPS, ESTIMATES
 from dense_overlay.errors import Conflict, OverlayError
@@ -28,38 +28,40 @@ class RoundEstimator:
     """For one desk, on the leader."""
 
     def __init__(
-        self, peer: Peer, directory: ComponentFinder, desk: RequestScheduler, health: dict[str, Health]
+        self, peer: Peer, directory: ComponentFinder, scheduler: RequestScheduler, health: dict[str, Health]
     ) -> None:
-        self._peer, self._directory, self._desk, self._health = peer, directory, desk, health
-        self._aggregates = [part for part in desk.app.graph.fed_by(desk.sampler) if part.role == Role.AGGREGATE]
-        self._finished: asyncio.Queue[tuple[RequestRound, Ledger]] = asyncio.Queue()
-        self._record = peer.table.get(APPS + desk.app.name)
+        self._peer, self._directory, self._scheduler, self._health = peer, directory, scheduler, health
+        self._aggregates = [
+            part for part in scheduler.app.graph.fed_by(scheduler.sampler) if part.role == Role.AGGREGATE
+        ]
+        self._finished: asyncio.Queue[tuple[RequestRound, SamplerTotals]] = asyncio.Queue()
+        self._record = peer.table.get(APPS + scheduler.app.name)
         self._latest: list[Row] = []
         self._latest_of: tuple[int, float] = (-(2**63), 0)  # the period, and how many answers it had
         self._rest_until = 0.0  # running estimates take at most a fifth of the time, however often they are asked for
 
     def collect(self) -> None:
-        while finished := self._desk.pop_finished():
+        while finished := self._scheduler.pop_finished():
             if self._finished.qsize() >= _MAX_UNSTORED:
                 self._finished.get_nowait()
             self._finished.put_nowait(finished)
 
     async def run(self) -> None:
         while True:
-            finished, ledger = await self._finished.get()
+            finished, totals = await self._finished.get()
             rows = await self._estimate(finished)
             for row in rows:
                 self._health[row["component"]].handled += 1
             self._remember(rows, (finished.end_us, float("inf")))
-            await self._store(Estimates(finished.end_us, rows), ledger)
+            await self._store(Estimates(finished.end_us, rows), totals)
 
     async def running(self) -> list[Row]:
         """The newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
-        newest = next((each for each in reversed(self._desk.rounds.values()) if each.version), None)
+        newest = next((each for each in reversed(self._scheduler.rounds.values()) if each.version), None)
         if newest and (newest.end_us, newest.version) > self._latest_of and clock() >= self._rest_until:
             self._rest_until = float("inf")
             await asyncio.wait([self._peer.spawn(self._refresh(newest))], timeout=0.25)
-        return self._latest if self._desk.k else []
+        return self._latest if self._scheduler.k else []
 
     async def _refresh(self, newest: RequestRound) -> None:
         stage, started = (newest.end_us, newest.version), clock()
@@ -73,7 +75,7 @@ class RoundEstimator:
             self._latest, self._latest_of = rows, stage
 
     async def _estimate(self, answers: RequestRound) -> list[Row]:
-        rows, method = [], self._desk.sampler.settings["method"]
+        rows, method = [], self._scheduler.sampler.settings["method"]
         for part in self._aggregates:
             health = self._health.setdefault(part.name, Health())
             events: list[Any] = await self._peer.offload(list, answers.by_event(part.name, method))
@@ -92,7 +94,7 @@ class RoundEstimator:
         return rows
 
     async def _compute(self, part: ComponentSpec, events: list[dict[str, Any]], health: Health) -> list[Row]:
-        graph, node = self._desk.app.graph, self._peer.id
+        graph, node = self._scheduler.app.graph, self._peer.id
         if is_built_in(part.use):
             results = await ESTIMATE.ask(self._peer, node, graph.name, graph.stream, part, events)
         else:
@@ -101,15 +103,15 @@ class RoundEstimator:
         health.nodes = [node]
         return list(results)
 
-    async def _store(self, estimates: Estimates, ledger: Ledger) -> None:
+    async def _store(self, estimates: Estimates, totals: SamplerTotals) -> None:
         """The ledger guards the commit, so that a period has one set of estimates whatever is retried."""
-        table, name = self._peer.table, self._desk.app.name
-        mark = records.position_key(name, self._desk.sampler.name)
+        table, name = self._peer.table, self._scheduler.app.name
+        totals_key = records.cursor_key(name, self._scheduler.sampler.name)
         while table.get(APPS + name) == self._record:
-            before = table.get(mark)
+            before = table.get(totals_key)
             if before and codec.unpack(before).end_us >= estimates.end_us:
                 return
-            puts, expect = {mark: codec.pack(ledger)}, {mark: before, APPS + name: self._record}
+            puts, expect = {totals_key: codec.pack(totals)}, {totals_key: before, APPS + name: self._record}
             if estimates.rows:
                 last = [key for key, _ in table.scan(f"{ESTIMATES}{name}/", limit=1, reverse=True)]
                 key = _next_key(name, estimates.end_us, last[0] if last else None)

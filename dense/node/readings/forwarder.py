@@ -18,7 +18,7 @@ from dense.node.readings.messages import ANSWERS, Answered, Bid, ReadingCounts
 from dense.node.readings.pipeline import Processed
 from dense.node.readings.worker import PROCESS, Worker
 from dense.rates.meters import Latencies
-from dense.rates.placement import Dealer
+from dense.rates.placement import WeightedRoundRobin
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -39,7 +39,7 @@ class PendingReading:
 
 
 @dataclass
-class _Receipt:
+class _Unreported:
     answered: Answered
     arrivals: list[float]  # of the readings whose values the desk has yet to take
 
@@ -56,17 +56,17 @@ class Forwarder:
     latencies: Latencies = field(default_factory=Latencies)
     held_bytes: int = 0
     sending: dict[str, int] = field(default_factory=dict)  # bytes, by worker
-    _dealer: Dealer = field(default_factory=Dealer)
+    _round_robin: WeightedRoundRobin = field(default_factory=WeightedRoundRobin)
     _waiting: list[PendingReading] = field(default_factory=list)
     _kept: list[Answered] = field(default_factory=list)
-    _unsent: list[_Receipt] = field(default_factory=list)
+    _unsent: list[_Unreported] = field(default_factory=list)
     _reporting: bool = False
 
-    def take(self, parcel: PendingReading) -> None:
+    def take(self, pending: PendingReading) -> None:
         self.counts.readings += 1
-        self.counts.bytes += parcel.size
-        self.held_bytes += parcel.size
-        self._waiting.append(parcel)
+        self.counts.bytes += pending.size
+        self.held_bytes += pending.size
+        self._waiting.append(pending)
         if len(self._waiting) == 1:
             self.peer.spawn(self._send_waiting())
 
@@ -80,7 +80,7 @@ class Forwarder:
         if ends != {state.end_us for state in before.rounds}:
             self._kept = [answered for answered in self._kept if answered.end_us in ends]
         if bid.session != before.session:
-            self._report([_Receipt(answered, []) for answered in self._kept])
+            self._report([_Unreported(answered, []) for answered in self._kept])
 
     async def _send_waiting(self) -> None:
         await asyncio.sleep(_GATHER_S)
@@ -88,15 +88,15 @@ class Forwarder:
         cost_s = self.bid.cost_s
         most = 1 if cost_s is None else min(_BATCH_READINGS, _BATCH_CPU_S / max(cost_s, 1e-9))
         batch, size = [waiting[0]], waiting[0].size
-        for parcel in waiting[1:]:
-            if len(batch) + 1 > most or size + parcel.size > _BATCH_BYTES or parcel.end_us != batch[0].end_us:
-                self.peer.spawn(self._carry(batch, size))
+        for pending in waiting[1:]:
+            if len(batch) + 1 > most or size + pending.size > _BATCH_BYTES or pending.end_us != batch[0].end_us:
+                self.peer.spawn(self._forward(batch, size))
                 batch, size = [], 0
-            batch.append(parcel)
-            size += parcel.size
-        self.peer.spawn(self._carry(batch, size))
+            batch.append(pending)
+            size += pending.size
+        self.peer.spawn(self._forward(batch, size))
 
-    async def _carry(self, batch: list[PendingReading], size: int) -> None:
+    async def _forward(self, batch: list[PendingReading], size: int) -> None:
         try:
             processed = await self._process(batch, size)
         finally:
@@ -106,7 +106,7 @@ class Forwarder:
         answered = Answered(self.bid.key, batch[0].end_us, np.array([each.row for each in batch]), processed.values)
         self._kept.append(answered)
         arrivals = [each.arrived_at for each, lost in zip(batch, processed.lost.tolist(), strict=True) if not lost]
-        self._report([_Receipt(answered, arrivals)])
+        self._report([_Unreported(answered, arrivals)])
 
     async def _process(self, batch: list[PendingReading], size: int) -> Processed | None:
         bid, failed = self.bid, set[str]()
@@ -117,8 +117,8 @@ class Forwarder:
                 failed.clear()
                 await asyncio.sleep(0.1)
                 continue
-            node, due_s = self._dealer.pick(choices), batch[0].arrived_at + bid.deadline_s - clock()
-            job = bid.app, bid.sampler, [parcel.reading for parcel in batch], due_s, open_s
+            node, due_s = self._round_robin.pick(choices), batch[0].arrived_at + bid.deadline_s - clock()
+            job = bid.app, bid.sampler, [pending.reading for pending in batch], due_s, open_s
             self.sending[node] = self.sending.get(node, 0) + size
             try:
                 if node == self.peer.id:
@@ -132,21 +132,21 @@ class Forwarder:
                 self.sending[node] -= size
         return None
 
-    def _report(self, receipts: list[_Receipt]) -> None:
-        self._unsent += receipts
+    def _report(self, reports: list[_Unreported]) -> None:
+        self._unsent += reports
         if self._unsent and not self._reporting:
             self._reporting = True
             self.peer.spawn(self._keep_reporting())
 
     async def _keep_reporting(self) -> None:
         while self._unsent:
-            receipts, self._unsent = self._unsent, []
-            taken = [False] * len(receipts)
+            reports, self._unsent = self._unsent, []
+            taken = [False] * len(reports)
             with suppress(DenseError):
-                answers = [receipt.answered for receipt in receipts]
+                answers = [each.answered for each in reports]
                 taken = await ANSWERS.ask_leader(self.peer, answers)
-            for receipt, counted in zip(receipts, taken, strict=True):
-                self._settle(receipt.arrivals, counted)
+            for each, counted in zip(reports, taken, strict=True):
+                self._settle(each.arrivals, counted)
         self._reporting = False
 
     def _settle(self, arrivals: list[float], counted: bool) -> None:

@@ -15,7 +15,7 @@ from dense.node.health import Health
 from dense.rates.prices import Demand
 
 
-@storable("runtime.RoundState")
+@storable("runtime.RoundState", stored_as={"stand_in_asked": "seconded"})
 @dataclass(frozen=True, eq=False)
 class RoundState:
     """One period's requests. Of k places, row i is the device chosen for place i, and row k + i its stand-in."""
@@ -24,7 +24,7 @@ class RoundState:
     closes_in_s: float
     released: int  # the places before this may be asked
     answered: NDArray[np.uint8]  # a bit per place
-    seconded: NDArray[np.uint8]  # a bit per place: its stand-in may be asked
+    stand_in_asked: NDArray[np.uint8]  # a bit per place: its stand-in may be asked
     devices: Ints | None  # by row; left out if the node has them
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dense.node.readings.devices import DeviceRequests
 from dense.node.readings.forwarder import Forwarder
-from dense.node.readings.messages import BIDS, Bid, Quote
+from dense.node.readings.messages import Bid, Quote
 from dense.node.readings.worker import SamplerQueue, Worker
 from dense.rates import placement
 from dense.rates.placement import WorkerRoute
@@ -32,38 +32,37 @@ class Pricing:
         self._prices: dict[str, Price] = {}
         self._hot_rounds: dict[str, int] = {}
         self._newest = [0, 0]
-        BIDS.serve(peer, self._quote)
 
-    async def _quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
+    async def quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
         """One round. `serial` is the leader's term and a count, so that a stale or repeated message changes nothing."""
         if serial <= self._newest:
             return None
         self._newest = serial
         self._devices.update(bids)
-        quotes = {bid.key: self._account(bid) for bid in bids}
+        quotes = {bid.key: self._report_arrivals(bid) for bid in bids}
         resources: dict[str, _Resource] = {}
-        lines = {bid.key: self._worker.line(bid.app, bid.sampler) for bid in bids}
+        queues = {bid.key: self._worker.queue(bid.app, bid.sampler) for bid in bids}
         for bid in bids:
             self._claim_links(bid, resources, quotes[bid.key])
-            if line := lines[bid.key]:
-                self._claim_cpu(bid, line, resources, quotes[bid.key])
+            if queue := queues[bid.key]:
+                self._claim_cpu(bid, queue, resources, quotes[bid.key])
         self._price(resources, quotes)
         for bid in bids:
-            if line := lines[bid.key]:
-                self._offer(bid, line, resources, quotes[bid.key])
-            self._place(bid, lines[bid.key], resources, quotes[bid.key])
+            if queue := queues[bid.key]:
+                self._offer(bid, queue, resources, quotes[bid.key])
+            self._place(bid, queues[bid.key], resources, quotes[bid.key])
         self._hot_rounds = {key: rounds for key, rounds in self._hot_rounds.items() if key in quotes}
         return quotes
 
-    def _carrier(self, bid: Bid) -> Forwarder:
-        return self._devices.samplers[bid.key].carrier
+    def _forwarder(self, bid: Bid) -> Forwarder:
+        return self._devices.samplers[bid.key].forwarder
 
-    def _account(self, bid: Bid) -> Quote:
+    def _report_arrivals(self, bid: Bid) -> Quote:
         sampler = self._devices.samplers[bid.key]
-        latencies, sampler.carrier.latencies.bins = sampler.carrier.latencies.bins, {}
+        latencies, sampler.forwarder.latencies.bins = sampler.forwarder.latencies.bins, {}
         return Quote(
-            released={end_us: asking.released for end_us, asking in sampler.rounds.items()},
-            counts=sampler.carrier.counts,
+            released={end_us: opened.released for end_us, opened in sampler.rounds.items()},
+            counts=sampler.forwarder.counts,
             counted_since=sampler.opened_at,
             latencies=latencies,
         )
@@ -71,26 +70,26 @@ class Pricing:
     def _cpu_name(self) -> str:
         return f"the CPU of node {self._peer.id}"
 
-    def _lanes_name(self, bid: Bid) -> str:
+    def _processes_name(self, bid: Bid) -> str:
         return f"the processes of {bid.key} on node {self._peer.id}"
 
     def _link_name(self, node: str) -> str:
         return f"the link from node {self._peer.id} to node {node}"
 
-    def _claim_cpu(self, bid: Bid, line: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
+    def _claim_cpu(self, bid: Bid, queue: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
         """A component that mostly waits uses little CPU, so its processes are a resource too."""
-        cores, lanes = self._worker.cores, self._worker.lanes
-        quote.cost_s = line.cpu_s.value if line.isolated else 0.0
+        cores, max_processes = self._worker.cores, self._worker.max_processes
+        quote.cost_s = queue.cpu_s.value if queue.isolated else 0.0
         cost_s = (quote.cost_s if bid.working > 0.01 else None) or bid.cost_s or 0.0
         room = usable(cores, service_s=cost_s / min(cores, 1) if bid.rate else 0.0, deadline_s=bid.deadline_s)
         _add(resources, self._cpu_name(), room, bid, (cost_s + HANDLING_S) * bid.working)
         quote.carries = room / (cost_s + HANDLING_S)
-        if wall_s := line.wall_s.value:
-            _add(resources, self._lanes_name(bid), lanes * MOST_BUSY, bid, wall_s * bid.working)
-            quote.carries = min(quote.carries, lanes * MOST_BUSY / wall_s)
+        if wall_s := queue.wall_s.value:
+            _add(resources, self._processes_name(bid), max_processes * MOST_BUSY, bid, wall_s * bid.working)
+            quote.carries = min(quote.carries, max_processes * MOST_BUSY / wall_s)
 
     def _claim_links(self, bid: Bid, resources: dict[str, _Resource], quote: Quote) -> None:
-        for node, share in self._carrier(bid).shares.items():
+        for node, share in self._forwarder(bid).shares.items():
             link = self._peer.link(node)
             if link.bytes_per_s:
                 deadline_s = bid.deadline_s - 4 * (link.delay_s or 0.0)  # to the worker, to the leader, and back
@@ -112,38 +111,40 @@ class Pricing:
                 if claim.cost:
                     _cap(quotes[key], ceiling, name)
 
-    def _offer(self, bid: Bid, line: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
+    def _offer(self, bid: Bid, queue: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
         """Say how this node stands as a worker."""
-        own = [resources[name] for name in (self._cpu_name(), self._lanes_name(bid)) if name in resources]
-        held_back = _held_back(line.backlog_s(self._worker.cores), bid.deadline_s)
+        own = [resources[name] for name in (self._cpu_name(), self._processes_name(bid)) if name in resources]
+        held_back = _held_back(queue.backlog_s(self._worker.cores), bid.deadline_s)
         quote.busy = max(resource.busy for resource in own) + held_back
-        quote.carries *= line.ready
-        quote.health = {name: replace(each, nodes=[self._peer.id]) for name, each in line.health.items()}
+        quote.carries *= queue.ready
+        quote.health = {name: replace(each, nodes=[self._peer.id]) for name, each in queue.health.items()}
         if held_back:
             _cap(quote, bid.rate * (1 - held_back), self._cpu_name())
 
-    def _place(self, bid: Bid, line: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
-        carrier, routes = self._carrier(bid), {}
+    def _place(self, bid: Bid, queue: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
+        forwarder, routes = self._forwarder(bid), {}
         for node, (busy, carries) in bid.workers.items():
             routes[node], link = WorkerRoute(busy, carries), self._peer.link(node)
             if link.bytes_per_s and bid.size:
-                name, queued = self._link_name(node), carrier.sending.get(node, 0) - bid.size
+                name, queued = self._link_name(node), forwarder.sending.get(node, 0) - bid.size
                 held_back = _held_back(queued / link.bytes_per_s - 2 * (link.delay_s or 0.0), bid.deadline_s)
                 link_busy = resources[name].busy + held_back if name in resources else 0.0
                 routes[node] = WorkerRoute(max(busy, link_busy), min(carries, link.bytes_per_s / bid.size))
                 if held_back:
                     _cap(quote, bid.rate * (1 - held_back), name)
-        hot = any(routes[node].busy > placement.HOT for node in carrier.shares if node in routes)
+        hot = any(routes[node].busy > placement.HOT for node in forwarder.shares if node in routes)
         self._hot_rounds[bid.key] = self._hot_rounds.get(bid.key, 0) + 1 if hot else 0
-        if line and not line.isolated:
-            carrier.shares = {self._peer.id: 1.0}
+        if queue and not queue.isolated:
+            forwarder.shares = {self._peer.id: 1.0}
         elif not bid.size:
-            carrier.shares = placement.rebalance({}, routes, self._peer.id)
+            forwarder.shares = placement.rebalance({}, routes, self._peer.id)
         elif (
-            self._hot_rounds[bid.key] >= _LASTING_ROUNDS or not carrier.shares or carrier.shares.keys() - routes.keys()
+            self._hot_rounds[bid.key] >= _LASTING_ROUNDS
+            or not forwarder.shares
+            or forwarder.shares.keys() - routes.keys()
         ):
-            carrier.shares = placement.rebalance(carrier.shares, routes, self._peer.id)
-        quote.shares = carrier.shares
+            forwarder.shares = placement.rebalance(forwarder.shares, routes, self._peer.id)
+        quote.shares = forwarder.shares
 
 
 def _add(resources: dict[str, _Resource], name: str, capacity: float, bid: Bid, cost: float) -> None:

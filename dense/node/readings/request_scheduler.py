@@ -14,7 +14,7 @@ from dense.node.readings.messages import Answered, Bid, Quote, ReadingCounts
 from dense.node.readings.pipeline import deadline_s, is_isolated
 from dense.node.readings.rounds import RequestRound
 from dense.node.records import App
-from dense.rates.meters import Bucket, Latencies
+from dense.rates.meters import Latencies, TokenBucket
 from dense.rates.prices import ROUNDS_PER_PERIOD
 from dense_overlay.peer import Peer
 
@@ -26,7 +26,7 @@ _STALE_S = 1.0  # a quote this much overdue is from a node that is in trouble
 
 @codec.storable("runtime.Ledger")
 @dataclass(frozen=True)
-class Ledger:
+class SamplerTotals:
     """A sampler's totals, stored with each period's estimates."""
 
     end_us: int | None = None  # the last period closed
@@ -38,14 +38,14 @@ class Ledger:
 
 
 class RequestScheduler:
-    def __init__(self, peer: Peer, app: App, sampler: ComponentSpec, cost_s: float | None) -> None:
+    def __init__(self, peer: Peer, app: App, sampler: ComponentSpec) -> None:
         self._peer, self.app, self.sampler = peer, app, sampler
         self.key, self._session = f"{app.name}/{sampler.name}", f"{peer.random.getrandbits(64):x}"
         graph = app.graph
-        cost_s = cost_s if is_isolated(graph, sampler) else 0.0
+        cost_s = None if is_isolated(graph, sampler) else 0.0
         self._period_s = graph.period_us / 1e6
-        stored = peer.table.get(records.position_key(app.name, sampler.name))
-        self.ledger: Ledger = codec.unpack(stored) if stored else Ledger()
+        stored = peer.table.get(records.cursor_key(app.name, sampler.name))
+        self.totals: SamplerTotals = codec.unpack(stored) if stored else SamplerTotals()
         self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s, self.counts.readings)
         self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
         if self.bidder.budget is None and cost_s == 0:  # there is nothing to price or to place
@@ -56,7 +56,7 @@ class RequestScheduler:
         self.quotes: dict[str, Quote] = {}
         self._current: RequestRound | None = None  # the last period's, open or not
         self._heard_at: dict[str, float] = {}
-        self._releases, self._seconds = Bucket(), Bucket()
+        self._releases, self._stand_ins = TokenBucket(), TokenBucket()
         self._started_at, self._size = clock(), 0.0
         for _, packed in peer.table.scan(results_prefix(app.name), limit=2, reverse=True)[::-1]:
             self._resume(codec.unpack(packed))
@@ -64,7 +64,7 @@ class RequestScheduler:
     def _resume(self, result: Result) -> None:
         """Reopen what the last desk left open. The nodes still have its answers."""
         age_s = max(0.0, self._peer.now() - result.sealed_at)
-        if (self.ledger.end_us is None or result.end_us > self.ledger.end_us) and age_s < 2 * self._period_s + 30:
+        if (self.totals.end_us is None or result.end_us > self.totals.end_us) and age_s < 2 * self._period_s + 30:
             self.open(result, age_s)
 
     def open(self, result: Result, age_s: float = 0.0) -> None:
@@ -84,8 +84,8 @@ class RequestScheduler:
 
     @property
     def counts(self) -> ReadingCounts:
-        total = self.ledger.earlier
-        for _, counts in self.ledger.by_node.values():
+        total = self.totals.earlier
+        for _, counts in self.totals.by_node.values():
             total = total.plus(counts)
         return total
 
@@ -106,13 +106,13 @@ class RequestScheduler:
         if current is not None and now > current.opened_at + 1.25 * self._period_s:
             current = self._current = None
         self.bidder.revise(self.quotes, askable=current.askable if current else 0, k=current.k if current else 0)
-        releases, seconds = (self._allowed(bucket, now) for bucket in (self._releases, self._seconds))
+        releases, stand_ins = (self._allowed(bucket, now) for bucket in (self._releases, self._stand_ins))
         if current is not None and current.end_us in self.rounds:
             self._releases.tokens -= current.release(releases, now)
             silent_since = now - max(self._period_s * _PATIENCE, self.bidder.deadline_s + self.tick_s)
-            self._seconds.tokens -= current.second(seconds, silent_since=silent_since)
+            self._stand_ins.tokens -= current.ask_stand_ins(stand_ins, silent_since=silent_since)
 
-    def _allowed(self, bucket: Bucket, now: float) -> int:
+    def _allowed(self, bucket: TokenBucket, now: float) -> int:
         burst, pace = self.bidder.burst, self.bidder.pace
         if burst is None:
             return 2**31
@@ -143,12 +143,12 @@ class RequestScheduler:
             rounds=[each.state(now, with_devices=end_us not in known) for end_us, each in self.rounds.items()],
         )
 
-    def hear(self, node: str, quote: Quote) -> None:
+    def take_quote(self, node: str, quote: Quote) -> None:
         self.quotes[node], self._heard_at[node] = quote, clock()
-        ledger, (since, before) = self.ledger, self.ledger.by_node.get(node, (0.0, ReadingCounts()))
+        totals, (since, before) = self.totals, self.totals.by_node.get(node, (0.0, ReadingCounts()))
         if since != quote.counted_since:
-            ledger, before = replace(ledger, earlier=ledger.earlier.plus(before)), ReadingCounts()
-        self.ledger = replace(ledger, by_node=ledger.by_node | {node: (quote.counted_since, quote.counts)})
+            totals, before = replace(totals, earlier=totals.earlier.plus(before)), ReadingCounts()
+        self.totals = replace(totals, by_node=totals.by_node | {node: (quote.counted_since, quote.counts)})
         new = quote.counts.plus(before, -1)
         self.bidder.note_arrivals(node, new.readings)
         if new.readings > 0 and new.bytes > 0:
@@ -157,9 +157,9 @@ class RequestScheduler:
         for end_us, each in self.rounds.items():  # an earlier desk may have released more
             each.release(quote.released.get(end_us, 0) - each.released, clock())
 
-    def take(self, answered: Answered) -> bool:
+    def take_answers(self, answered: Answered) -> bool:
         if (open_round := self.rounds.get(answered.end_us)) is not None:
-            open_round.take(answered)
+            open_round.take_answers(answered)
         return open_round is not None
 
     @property
@@ -167,7 +167,7 @@ class RequestScheduler:
         oldest = next(iter(self.rounds.values()), None)
         return oldest is not None and oldest.released == oldest.k and bool(oldest.answered.all())
 
-    def pop_finished(self) -> tuple[RequestRound, Ledger] | None:
+    def pop_finished(self) -> tuple[RequestRound, SamplerTotals] | None:
         """The oldest round, if its time is up or all its answers are in, and the ledger to store with it."""
         oldest, now = next(iter(self.rounds.values()), None), clock()
         if oldest is None:
@@ -177,12 +177,12 @@ class RequestScheduler:
         if now < oldest.closes_at and not awaited.all():
             return None
         del self.rounds[oldest.end_us]
-        ledger = self.ledger
-        self.ledger = replace(
-            ledger,
+        totals = self.totals
+        self.totals = replace(
+            totals,
             end_us=oldest.end_us,
-            requested=ledger.requested + oldest.released + int(oldest.seconded.sum()),
-            withdrawn=ledger.withdrawn + oldest.k - oldest.released,
-            saved=ledger.saved + max(0, oldest.askable - int(oldest.received.sum())),
+            requested=totals.requested + oldest.released + int(oldest.stand_in_asked.sum()),
+            withdrawn=totals.withdrawn + oldest.k - oldest.released,
+            saved=totals.saved + max(0, oldest.askable - int(oldest.received.sum())),
         )
-        return oldest, self.ledger
+        return oldest, self.totals

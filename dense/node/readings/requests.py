@@ -32,24 +32,26 @@ class OpenRequests:
         """By device. A device that is its own stand-in has its first row."""
         self.released = 0
         self.closed = False
-        self.handed: set[int] = set()
+        self.sent: set[int] = set()
         self.received: set[int] = set()
-        self._answered, self._seconded = np.zeros((2, self.k), np.bool_)
+        self._answered, self._stand_in_asked = np.zeros((2, self.k), np.bool_)
 
     def update(self, state: RoundState) -> list[int]:
         """Take the desk's news, and return the rows that it opens."""
-        answered, seconded = (np.unpackbits(bits, count=self.k) > 0 for bits in (state.answered, state.seconded))
+        answered, stand_in_asked = (
+            np.unpackbits(bits, count=self.k) > 0 for bits in (state.answered, state.stand_in_asked)
+        )
         opened = [
             *range(self.released, state.released),
-            *(np.flatnonzero(seconded & ~self._seconded) + self.k).tolist(),
+            *(np.flatnonzero(stand_in_asked & ~self._stand_in_asked) + self.k).tolist(),
         ]
         self.released = max(self.released, state.released)
         self._answered |= answered
-        self._seconded |= seconded
+        self._stand_in_asked |= stand_in_asked
         return opened
 
     def was_requested(self, row: int) -> bool:
-        return row < self.released if row < self.k else bool(self._seconded[row - self.k])
+        return row < self.released if row < self.k else bool(self._stand_in_asked[row - self.k])
 
     def is_wanted(self, row: int) -> bool:
         wanted = not self.closed and not self._answered[row % self.k] and self.was_requested(row)

@@ -20,7 +20,7 @@ class RequestRound:
         self.devices = np.concatenate([self.samples.device, draw.stand_in[order]])
         self.released = 0
         self.received = np.zeros(2 * self.k, np.bool_)  # by row
-        self.seconded = np.zeros(self.k, np.bool_)
+        self.stand_in_asked = np.zeros(self.k, np.bool_)
         self.version = 0  # rises with each answer
         self._released_at = np.full(self.k, np.inf)
         self._values: dict[str, Floats] = {}
@@ -37,14 +37,16 @@ class RequestRound:
         self.released += count
         return count
 
-    def second(self, most: int, *, silent_since: float) -> int:
+    def ask_stand_ins(self, most: int, *, silent_since: float) -> int:
         """Let the stand-ins of long silent devices be asked too. The first to answer fills the place."""
         has_one = self.devices[self.k :] != self.devices[: self.k]
-        due = np.flatnonzero((self._released_at <= silent_since) & has_one & ~self.answered & ~self.seconded)[:most]
-        self.seconded[due] = True
+        due = np.flatnonzero((self._released_at <= silent_since) & has_one & ~self.answered & ~self.stand_in_asked)[
+            :most
+        ]
+        self.stand_in_asked[due] = True
         return len(due)
 
-    def take(self, answered: Answered) -> None:
+    def take_answers(self, answered: Answered) -> None:
         self.received[answered.rows] = True
         for name, values in answered.values.items():
             if name not in self._values:
@@ -53,7 +55,7 @@ class RequestRound:
         self.version += 1
 
     def state(self, now: float, *, with_devices: bool) -> RoundState:
-        bits = np.packbits(self.answered), np.packbits(self.seconded)
+        bits = np.packbits(self.answered), np.packbits(self.stand_in_asked)
         return RoundState(
             self.end_us, self.closes_at - now, self.released, *bits, self.devices if with_devices else None
         )
@@ -75,7 +77,7 @@ class RequestRound:
             if answered := int(np.isfinite(values[own]).sum()):
                 where = {"lat": samples.lat[places], "lon": samples.lon[places]}
                 distinct = np.unique(places)
-                asked = int((distinct < self.released).sum() + self.seconded[distinct].sum())
+                asked = int((distinct < self.released).sum() + self.stand_in_asked[distinct].sum())
                 counts = {"answered": answered, "asked": max(asked, answered), "size": round(weights[places].sum())}
                 answers = {"values": values[own], "weights": weights[places], "method": method, **where}
                 yield int(samples.event[places[0]]), answers, counts

@@ -21,7 +21,7 @@ from dense.node.failures import Unable
 from dense.node.health import Health
 from dense.node.hosting.runners import Runner, RunnerFactory
 from dense.node.readings.pipeline import Pipeline, Processed, is_isolated, transforms
-from dense.rates.meters import Bucket, Cost
+from dense.rates.meters import Cost, TokenBucket
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
@@ -80,10 +80,10 @@ class SamplerQueue:
 
 
 class Worker:
-    def __init__(self, peer: Peer, toolbox: RunnerFactory, folder: Path) -> None:
-        self._peer, self._toolbox, self._folder = peer, toolbox, folder
-        self._lines: dict[str, SamplerQueue] = {}
-        self._bucket, self._wake = Bucket(), Signal()
+    def __init__(self, peer: Peer, runners: RunnerFactory, folder: Path) -> None:
+        self._peer, self._runners, self._folder = peer, runners, folder
+        self._queues: dict[str, SamplerQueue] = {}
+        self._bucket, self._wake = TokenBucket(), Signal()
         self._own_use, self._turn_s = 0.0, 0.0
         PROCESS.serve(peer, self.process)
         PROFILE.serve(peer, self._profile)
@@ -94,39 +94,39 @@ class Worker:
         return spare_cores(allowance(self._peer, self._peer.id), self._own_use)
 
     @property
-    def lanes(self) -> int:
+    def max_processes(self) -> int:
         return math.ceil(allowance(self._peer, self._peer.id))
 
-    def line(self, app_name: str, sampler_name: str) -> SamplerQueue | None:
+    def queue(self, app_name: str, sampler_name: str) -> SamplerQueue | None:
         """A sampler's line, opened on first use. None if this node cannot run it."""
         key = f"{app_name}/{sampler_name}"
-        app = records.lookup(self._peer.table, app_name) if key not in self._lines else None
+        app = records.lookup(self._peer.table, app_name) if key not in self._queues else None
         for sampler in app.graph.samplers if app and app.running else ():
             assert app is not None
             uses = {part.use for part in transforms(app.graph, sampler)}
-            if sampler.name == sampler_name and uses <= set(self._toolbox.names()):
-                line = self._lines[key] = SamplerQueue(app.graph, sampler, is_isolated(app.graph, sampler))
-                self._add_lane(line)
-        return self._lines.get(key)
+            if sampler.name == sampler_name and uses <= set(self._runners.names()):
+                queue = self._queues[key] = SamplerQueue(app.graph, sampler, is_isolated(app.graph, sampler))
+                self._add_pipeline(queue)
+        return self._queues.get(key)
 
     def forget_changed(self, name: str) -> None:
         """Close the lines that an application's new graph has no use for as they are."""
         app = records.lookup(self._peer.table, name)
-        for key, line in list(self._lines.items()):
-            graph, sampler = line.graph, line.sampler
+        for key, queue in list(self._queues.items()):
+            graph, sampler = queue.graph, queue.sampler
             same = app and app.running and app.graph.fed_by(sampler) == graph.fed_by(sampler)
             if graph.name == name and not (same and app and sampler.name in app.steps):
-                self._peer.spawn(self._close(self._lines.pop(key)))
+                self._peer.spawn(self._close(self._queues.pop(key)))
 
     async def process(self, app: str, sampler: str, readings: list[Reading], due_s: float, open_s: float) -> Processed:
-        line = self.line(app, sampler)
-        if line is None or not line.ready:
+        queue = self.queue(app, sampler)
+        if queue is None or not queue.ready:
             raise Unable(f"Node {self._peer.id} cannot process the readings of {app} just now.")
-        if not line.isolated:
-            return await line.pipelines[0].process(readings)
+        if not queue.isolated:
+            return await queue.pipelines[0].process(readings)
         job = _Job(readings, clock(), clock() + due_s, asyncio.get_running_loop().create_future())
-        line.used_s = max(line.used_s, self._turn_s)
-        line.timely.append(job)
+        queue.used_s = max(queue.used_s, self._turn_s)
+        queue.timely.append(job)
         self._wake.fire()
         try:
             return await asyncio.wait_for(job.done, open_s)
@@ -144,7 +144,7 @@ class Worker:
                     await self._wake.wait()
         finally:
             watching.cancel()
-            await asyncio.gather(*map(self._close, list(self._lines.values())))
+            await asyncio.gather(*map(self._close, list(self._queues.values())))
 
     async def _watch_own_use(self) -> None:
         while True:
@@ -156,76 +156,76 @@ class Worker:
     def _dispatch(self) -> bool:
         """Start the most deserving job, if any can start."""
         now = clock()
-        for line in self._lines.values():
-            while line.timely and line.timely[0].due_at < now + (line.wall_s.value or 0.0):
-                line.late.append(line.timely.popleft())
-            while line.late and line.late[0].done.done():
-                line.late.popleft()
-            if line.timely and not line.idle and len(line.pipelines) < self.lanes:
-                self._add_lane(line)
-        waiting = [line for line in self._lines.values() if line.idle and (line.timely or line.late)]
+        for queue in self._queues.values():
+            while queue.timely and queue.timely[0].due_at < now + (queue.wall_s.value or 0.0):
+                queue.late.append(queue.timely.popleft())
+            while queue.late and queue.late[0].done.done():
+                queue.late.popleft()
+            if queue.timely and not queue.idle and len(queue.pipelines) < self.max_processes:
+                self._add_pipeline(queue)
+        waiting = [queue for queue in self._queues.values() if queue.idle and (queue.timely or queue.late)]
         if not waiting:
             return False
-        line = min(waiting, key=lambda line: (not line.timely, line.used_s))
-        job, self._turn_s = (line.timely or line.late).popleft(), line.used_s
+        queue = min(waiting, key=lambda queue: (not queue.timely, queue.used_s))
+        job, self._turn_s = (queue.timely or queue.late).popleft(), queue.used_s
         if not job.done.done():
-            expected_s = (line.cpu_s.value or 0.0) * len(job.readings)
-            self._charge(line, expected_s)
-            self._peer.spawn(self._work(line, line.idle.pop(), job, expected_s))
+            expected_s = (queue.cpu_s.value or 0.0) * len(job.readings)
+            self._charge(queue, expected_s)
+            self._peer.spawn(self._work(queue, queue.idle.pop(), job, expected_s))
         return True
 
-    def _charge(self, line: SamplerQueue, cpu_s: float) -> None:
+    def _charge(self, queue: SamplerQueue, cpu_s: float) -> None:
         self._bucket.tokens -= cpu_s
-        line.used_s += cpu_s
+        queue.used_s += cpu_s
 
-    async def _work(self, line: SamplerQueue, pipeline: Pipeline, job: _Job, expected_s: float) -> None:
+    async def _work(self, queue: SamplerQueue, pipeline: Pipeline, job: _Job, expected_s: float) -> None:
         started = clock()
         processed = await pipeline.process(job.readings)
-        self._charge(line, processed.cpu_s - expected_s)
+        self._charge(queue, processed.cpu_s - expected_s)
         if not processed.lost.all():
-            line.cpu_s.observe(processed.cpu_s / len(job.readings))
-            line.wall_s.observe((clock() - started) / len(job.readings))
+            queue.cpu_s.observe(processed.cpu_s / len(job.readings))
+            queue.wall_s.observe((clock() - started) / len(job.readings))
         if not job.done.done():
             job.done.set_result(processed)
-        await self._make_ready(line, pipeline)
+        await self._make_ready(queue, pipeline)
 
     def _pipeline(self, graph: Graph, sampler: ComponentSpec, health: dict[str, Health]) -> Pipeline:
         return Pipeline(graph, sampler, partial(self._open, graph), health)
 
     def _open(self, graph: Graph, part: ComponentSpec) -> Runner:
-        return self._toolbox.open(part.use, part.settings, Context(graph.name, part.name, graph.stream, self._folder))
+        return self._runners.open(part.use, part.settings, Context(graph.name, part.name, graph.stream, self._folder))
 
-    def _add_lane(self, line: SamplerQueue) -> None:
-        line.pipelines.append(self._pipeline(line.graph, line.sampler, line.health))
-        self._peer.spawn(self._make_ready(line, line.pipelines[-1]))
+    def _add_pipeline(self, queue: SamplerQueue) -> None:
+        queue.pipelines.append(self._pipeline(queue.graph, queue.sampler, queue.health))
+        self._peer.spawn(self._make_ready(queue, queue.pipelines[-1]))
 
-    async def _make_ready(self, line: SamplerQueue, pipeline: Pipeline) -> None:
+    async def _make_ready(self, queue: SamplerQueue, pipeline: Pipeline) -> None:
         """A process that keeps failing is started ever less often, since each start takes CPU from the others."""
-        while not pipeline.ready and not line.closed:
-            failing = max((health.streak for health in line.health.values()), default=0)
+        while not pipeline.ready and not queue.closed:
+            failing = max((health.streak for health in queue.health.values()), default=0)
             await asyncio.sleep(min(0.25 * (2 ** min(failing, 8) - 1), 30))
             try:
                 await pipeline.start()
             except DenseError as error:
-                log.warning("%s/%s cannot start: %s", line.graph.name, line.sampler.name, error)
-        if line.closed:
+                log.warning("%s/%s cannot start: %s", queue.graph.name, queue.sampler.name, error)
+        if queue.closed:
             await pipeline.close()
         else:
-            line.idle.append(pipeline)
+            queue.idle.append(pipeline)
             self._wake.fire()
 
-    async def _close(self, line: SamplerQueue) -> None:
-        line.closed = True
-        for job in (*line.timely, *line.late):
+    async def _close(self, queue: SamplerQueue) -> None:
+        queue.closed = True
+        for job in (*queue.timely, *queue.late):
             if not job.done.done():
                 job.done.set_exception(Unable("The application has changed."))
-        await asyncio.gather(*(pipeline.close() for pipeline in line.pipelines))
+        await asyncio.gather(*(pipeline.close() for pipeline in queue.pipelines))
 
     async def _profile(self, graph: Graph, sampler: ComponentSpec) -> float | None:
         """The CPU that one reading takes: as measured here, or else as its example takes. None if that fails."""
-        for line in self._lines.values():
-            if line.cpu_s.value and _recipe(line.graph, line.sampler) == _recipe(graph, sampler):
-                return line.cpu_s.value
+        for queue in self._queues.values():
+            if queue.cpu_s.value and _processing(queue.graph, queue.sampler) == _processing(graph, sampler):
+                return queue.cpu_s.value
         pipeline = self._pipeline(graph, sampler, {})
         try:
             await pipeline.start()
@@ -241,5 +241,5 @@ class Worker:
             await pipeline.close()
 
 
-def _recipe(graph: Graph, sampler: ComponentSpec) -> object:
+def _processing(graph: Graph, sampler: ComponentSpec) -> object:
     return sampler.settings["sensor"], [(part.use, part.settings) for part in transforms(graph, sampler)]
