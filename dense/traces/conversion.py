@@ -22,10 +22,22 @@ class ConvertedRows:
     fixes: Fixes
     ids: pl.DataFrame  # `key` and `name` of the devices in `fixes`
     reduced: bool = False  # it has only the greatest fix of each device and period
+    sensor: pl.DataFrame | None = None  # the `fix` hash and `value` of each row, if the sensor's column is there
+
+
+def fix_hashes(fixes: Fixes) -> Ints:
+    """Hash each fix's device, time and position to 64 bits. The hashes are not stable enough to be stored."""
+    table = pl.DataFrame({"device": fixes.device, "time": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon})
+    return table.hash_rows().to_numpy().view(np.int64)
+
+
+def sensor_column(roles: Roles, reading: ReadOptions) -> int | None:
+    return roles.column(reading.sensor) if reading.sensor else None
 
 
 def wanted_columns(roles: Roles, reading: ReadOptions, where: str) -> list[int]:
-    return sorted({*roles.at.values(), *columns_used(reading.where, roles, where).values()})
+    wanted = {*roles.at.values(), *columns_used(reading.where, roles, where).values(), sensor_column(roles, reading)}
+    return sorted(column for column in wanted if column is not None)
 
 
 def from_columns(
@@ -71,7 +83,10 @@ def from_columns(
         fixes = fixes.take(sound)
         ids = ids.join(pl.DataFrame({"key": fixes.device}), "key", "semi")
     tally.accepted += len(fixes)
-    return ConvertedRows(fixes, ids)
+    if (sensor := sensor_column(roles, reading)) is None:
+        return ConvertedRows(fixes, ids)
+    sensed = numbers(columns[sensor]).filter(known).to_numpy()[sound]
+    return ConvertedRows(fixes, ids, sensor=pl.DataFrame({"fix": fix_hashes(fixes), "value": sensed}))
 
 
 def note_ids(roles: Roles, reading: ReadOptions, tally: ReadStats) -> None:

@@ -61,6 +61,7 @@ class Parsed:
     ids: pl.DataFrame
     tally: ReadStats
     stored_bytes: int
+    sensor: list[pl.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ class Reader:
         if self.period_us and not reduced:
             fixes = fixes.take(greatest_rows(fixes, self.period_us))
         ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
-        return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes)
+        sensor = [batch.sensor for batch in batches if batch.sensor is not None]
+        return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes, sensor)
 
     def layout(self, head: bytes, part: FileRange, tally: ReadStats) -> Layout | None:
         given = self.reading.by_position(has_header=False)
@@ -135,7 +137,9 @@ class Reader:
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
         elif part.size and part.format is Format.GPX:
-            for table in gpx_tables(read_whole(file, part, "Save it as CSV"), part.device, part.path):
+            for table in gpx_tables(
+                read_whole(file, part, "Save it as CSV"), part.device, part.path, self.reading.sensor
+            ):
                 yield from by_name._typed(table.lazy(), part.path, part.device)
         elif part.size:
             yield from by_name._json(file, part)

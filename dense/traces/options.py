@@ -17,6 +17,7 @@ class ReadOptions:
     time_format: str | None = None  # the order of dates, the unit of numbers, or a strftime pattern
     guessed_columns: str | None = None  # stands in for `columns` in files with no header
     points: bool = False  # with no id column, each row is a point of its own, and the file is not a device
+    sensor: str | None = None  # a column whose values are kept too, for `read_sensor`
 
     def __post_init__(self) -> None:
         check_zone(self.tz, "--tz ")

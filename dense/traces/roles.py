@@ -49,6 +49,12 @@ class Roles:
     at: dict[str, int] = field(default_factory=dict)  # each role's column. With no "id", the file is the device
     doubtful_id: bool = False  # no id was found, but a column that was not recognised might be one
 
+    def column(self, name: str) -> int | None:
+        """Find the column that a user names: by its header in any letter case, or by a role such as `lat`."""
+        exact = {known: column for column, known in enumerate(self.names) if known}
+        loose = self.at | {known.lower(): column for known, column in exact.items()}
+        return exact.get(name, loose.get(name.lower()))
+
     @property
     def speed_unit(self) -> float:
         """Metres per second in one unit of the speed column, going by its name."""

@@ -33,6 +33,7 @@ class Trace:
     first_job: Callable[[], Parsed]  # reads the first few megabytes again, keeping every fix
     names: Names = field(default_factory=Names)  # call it with device keys to get their ids
     runs: Runs = field(default_factory=Runs)
+    sensor: list[pl.DataFrame] = field(default_factory=list)  # see `ConvertedRows.sensor`
 
     @property
     def span_us(self) -> tuple[int, int]:
@@ -83,6 +84,7 @@ def read_trace(
                     trace.tally.add(parsed.tally)
                     trace.names.add(parsed.ids)
                     trace.runs.add(parsed.fixes)
+                    trace.sensor += parsed.sensor
                     done += parsed.stored_bytes
                     progress(done / max(1, total))
                     if second_reading(reader.reading, trace.tally, finished=False):

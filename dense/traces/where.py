@@ -20,15 +20,15 @@ def columns_used(condition: str | None, roles: Roles, where: str) -> dict[str, i
         mentioned = pl.sql_expr(condition).meta.root_names()
     except pl.exceptions.PolarsError as error:
         raise InputError(f'--where {condition!r} is not an SQL condition, such as "speed > 0.5": {error}') from None
-    exact = {name: column for column, name in enumerate(roles.names) if name}
-    loose = roles.at | {name.lower(): column for name, column in exact.items()}
+    used = {}
     for name in mentioned:
-        if name.lower() not in loose:
+        if (column := roles.column(name)) is None:
             raise InputError(
-                f"--where mentions {name!r}, but {where} has only {', '.join(exact)}. "
+                f"--where mentions {name!r}, but {where} has only {', '.join(filter(None, roles.names))}. "
                 "Put text in 'single quotes', and a name with spaces in \"double quotes\"."
             )
-    return {name: exact.get(name, loose[name.lower()]) for name in mentioned}
+        used[name] = column
+    return used
 
 
 def matching(condition: str, columns: Mapping[str, list[pl.Series]], rows: int) -> pl.Series:

@@ -8,7 +8,15 @@ import polars as pl
 from dense.core.arrays import Ints
 from dense.core.fixes import Drop
 from dense.presence.latest import greatest_rows
-from dense.traces.conversion import ConvertedRows, fixes_of, from_columns, note_ids, sound_positions, wanted_columns
+from dense.traces.conversion import (
+    ConvertedRows,
+    fixes_of,
+    from_columns,
+    note_ids,
+    sensor_column,
+    sound_positions,
+    wanted_columns,
+)
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
 from dense.traces.formats.csv_tolerant import split_records
@@ -78,7 +86,8 @@ def _joined(blocks: list[bytes], layout: Layout) -> bytes:
 
 def _may_be_plain(text: bytes, roles: Roles, reading: ReadOptions) -> bool:
     usual_times = reading.time_format in (None, DAY_FIRST, MONTH_FIRST)
-    return usual_times and reading.where is None and not {"date", "point"} & {*roles.at} and b'"' not in text
+    only_fixes = reading.where is None and sensor_column(roles, reading) is None
+    return usual_times and only_fixes and not {"date", "point"} & {*roles.at} and b'"' not in text
 
 
 def _instants(rows: csv_fast.PlainRows, tz: str, tally: ReadStats) -> Ints:

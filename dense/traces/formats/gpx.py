@@ -10,19 +10,24 @@ from dense.core.errors import InputError
 from dense.traces.formats.json_documents import Row, batches, table_of
 
 
-def gpx_tables(content: bytes, device: str, where: str) -> Iterator[pl.DataFrame]:
+def gpx_tables(content: bytes, device: str, where: str, sensor: str | None) -> Iterator[pl.DataFrame]:
     """Track points and timed waypoints. The device is the file, unless it holds several tracks at the same time."""
     rows = _rows(content)
     keys = ["track", "time", "lat", "lon", "speed", "ele", "hdop"]
     try:
-        tables = [table_of(some, keys) for some in batches(rows)]
+        tables = [table_of(some, keys + _spellings(sensor, some)) for some in batches(rows)]
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{where} is not valid GPX: {error}.") from None
     if tables:
-        table = pl.concat(tables)
+        table = pl.concat(tables, how="diagonal")
         spans = table.drop_nulls(["track", "time"]).group_by("track").agg(a=pl.min("time"), b=pl.max("time")).sort("a")
         concurrent = (spans["a"] < spans["b"].cum_max().shift()).any() or spans["a"].is_duplicated().any()
         yield table.with_columns(device_id=pl.col("track").fill_null(device) if concurrent else pl.lit(device))
+
+
+def _spellings(name: str | None, rows: list[Row]) -> list[str]:
+    """List the rows' elements that have this name, in any letter case."""
+    return sorted(key for key in set().union(*rows) if key.lower() == name.lower()) if name else []
 
 
 def _rows(content: bytes) -> Iterator[Row]:
