@@ -25,11 +25,11 @@ from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m, unproject
 from dense.core.units import SECOND_US, Radius
 from dense.events.chronicle import Chronicle
-from dense.events.follow import NO_MARK, follow
+from dense.events.follow import NO_MEMBERSHIP, follow
 from dense.events.published import Kind, Period
 from dense.events.routine.fleet import DAY_US
 from dense.events.settings import Tracking
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.presence.latest import greatest_rows, period_end
 from dense.regions.exchange import Region, run_alone
 from dense.traces.options import ReadOptions
@@ -71,20 +71,25 @@ class Run:
     """Presence followed period by period, with the time that each step took."""
 
     def __init__(self, settings: Tracking) -> None:
-        self.settings, self.local, self.shared = settings, Local(), Shared()
-        self.marks = np.full(1_000_000, NO_MARK)
+        self.settings, self.local, self.shared = settings, RegionRoutine(), TrackingState()
+        self.membership = np.full(1_000_000, NO_MEMBERSHIP)
         self.seconds: list[float] = []
 
     def periods(self, presence: Iterable[tuple[int, Fixes]]) -> Iterator[Period]:
         settings, earlier = self.settings, np.zeros(0, np.int64)
         for end_us, present in presence:
             labels = dense.cluster(lat=present.lat, lon=present.lon, eps=settings.eps, min_points=settings.min_points)
-            given = {"end_us": end_us, "present": present, "labels": labels, "marks": self.marks[present.device]}
+            given = {
+                "end_us": end_us,
+                "present": present,
+                "labels": labels,
+                "membership": self.membership[present.device],
+            }
             start = time.perf_counter()
             step = run_alone(follow(Region(), settings, self.local, self.shared, **given))  # type: ignore[arg-type]
             self.seconds.append(time.perf_counter() - start)
-            self.marks[earlier] = NO_MARK
-            self.local, self.shared, self.marks[present.device] = step.local, step.shared, step.marks
+            self.membership[earlier] = NO_MEMBERSHIP
+            self.local, self.shared, self.membership[present.device] = step.local, step.shared, step.membership
             earlier = present.device
             assert step.period
             yield step.period

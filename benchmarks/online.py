@@ -20,7 +20,7 @@ from river import cluster
 import dense
 from benchmarks.measure import report
 from benchmarks.online_peers import River
-from dense.online.scores import Scores
+from dense.online.evaluation import Scores
 from dense.paper.rtdbstream_data import Stream, evolving, read_chameleon, read_kdd, score_at
 
 Maker = Callable[..., Any]

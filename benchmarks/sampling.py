@@ -22,8 +22,8 @@ from dense.events.published import Clusters, Period, Sightings
 from dense.paper.measures import centre_errors_m, labels_of, mean_errors
 from dense.paper.taxis import READING, Taxis
 from dense.regions.exchange import Region, run_alone
+from dense.sampling.design import METHODS
 from dense.sampling.estimates import estimate
-from dense.sampling.methods import METHODS
 from dense.sampling.stage import sample_events
 from dense.simulate.city import City
 from dense.traces.trace import read_trace

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 from dense.core.errors import DenseError, InputError
 
 if TYPE_CHECKING:
-    from dense.clustering.dbscan import DBSCAN
+    from dense.clustering.dbscan import DBSCAN, cluster
     from dense.clustering.incremental.dynamic import DynamicClustering
     from dense.clustering.optics.model import OPTICS
-    from dense.clustering.static import cluster
     from dense.online.denstream import DenStream
     from dense.online.dstream import DStream
     from dense.online.rtdbstream import RTDBStream
@@ -42,7 +41,7 @@ _HOMES = {
     "DenStream": "online.denstream",
     "DynamicClustering": "clustering.incremental.dynamic",
     "RTDBStream": "online.rtdbstream",
-    "cluster": "clustering.static",
+    "cluster": "clustering.dbscan",
     "detect": "replay.detect",
     "sample": "sampling.sample",
 }

@@ -38,8 +38,8 @@ class WeightedAggregate(Aggregate):
         return self
 
     def estimate(self, answers: Answers) -> dict[str, Any]:
+        from dense.sampling.design import parse_method
         from dense.sampling.estimates import estimate
-        from dense.sampling.methods import parse_method
 
         found = estimate(
             self.statistic,

@@ -72,10 +72,10 @@ class EventTracking(Step):
         settings, region = self._settings(under), turn.region
         local, shared = self._restore(turn, under)
         if self.saved_routine is not None:
-            from dense.events.state import Local, import_routine
+            from dense.events.state import RegionRoutine, import_routine
 
             if (yield from region.broadcast((turn.shared or {}).get("imported") != self._saved_digest)):
-                local, region = Local(), replace(region, replanned=True)
+                local, region = RegionRoutine(), replace(region, replanned=True)
                 if region.coordinates:
                     local, imported = import_routine(settings, self._saved)
                     shared = replace(imported, open=shared.open)
@@ -87,11 +87,11 @@ class EventTracking(Step):
             end_us=turn.end_us,
             present=turn.presence.fixes,
             labels=clustered.labels,
-            marks=turn.marks,
+            membership=turn.marks,
         )
         turn.local = {"under": under, "state": followed.local}
         turn.shared = {"under": under, "state": followed.shared, "imported": self._saved_digest}
-        turn.marks, turn.published = followed.marks, followed.period
+        turn.marks, turn.published = followed.membership, followed.period
         return Tracked(followed.events, followed.kinds, followed.period, clustered.eps)
 
     def _settings(self, under: list[Any]) -> "Tracking":
@@ -104,8 +104,8 @@ class EventTracking(Step):
         """The region's and the coordinator's state, less what a change of settings has made wrong."""
         from dense.events import state
 
-        local = turn.local["state"] if turn.local else state.Local()
-        shared = turn.shared["state"] if turn.shared else state.Shared()
+        local = turn.local["state"] if turn.local else state.RegionRoutine()
+        shared = turn.shared["state"] if turn.shared else state.TrackingState()
         before = (turn.shared or turn.local or {}).get("under", under)
         if before == under:
             return local, shared

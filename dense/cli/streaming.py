@@ -18,10 +18,9 @@ from dense.cli.console import announcing_compilation, say
 from dense.core.arrays import Floats
 from dense.core.atomic import replacing
 from dense.core.errors import InputError
-from dense.online.choose import SAMPLE, choose_decay, choose_eps
+from dense.online.evaluation import Points, Scores, windows
 from dense.online.model import StreamModel
-from dense.online.scores import Scores
-from dense.online.windows import Points, windows
+from dense.online.settings import SAMPLE, choose_decay, choose_eps
 from dense.traces.formats.model_file import ALGORITHMS, read_model
 from dense.traces.formats.numeric_table import NumericTable
 

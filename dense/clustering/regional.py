@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dense.clustering.dbscan import cluster
 from dense.clustering.partition import Partition, partition
 from dense.clustering.space import NOISE, Int32s, Space, embed, numbers, root, space_of
-from dense.clustering.static import cluster
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.codec import storable
 from dense.core.compiled import lean_kernel

@@ -1,4 +1,4 @@
-"""Names for NumPy columns, and a table made of them."""
+"""Names for NumPy columns, a table made of them, and lookups and sums over columns of keys."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,3 +39,23 @@ def find(keys: Ints, wanted: Ints) -> Ints:
         return np.full(wanted.shape, -1)
     rows = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
     return np.where(keys[rows] == wanted, rows, -1)
+
+
+def run_starts(keys: Ints) -> Ints:
+    """The rows at which each run of equal keys starts."""
+    first = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=first[1:])
+    return first.nonzero()[0]
+
+
+def distinct(keys: Ints) -> Ints:
+    """The keys in order, without repeats. Sorting is several times faster than `np.unique`'s hashing."""
+    keys = np.sort(keys)
+    return keys[run_starts(keys)]
+
+
+def group_sums(groups: Ints, values: Ints, count: int) -> Ints:
+    """The sum of the rows of `values` in each of `count` groups."""
+    sums = np.zeros((count, *values.shape[1:]), np.int64)
+    np.add.at(sums, groups, values)
+    return sums

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Columns, Floats, Ints, find
+from dense.core.arrays import Bools, Columns, Floats, Ints, find, run_starts
 from dense.core.codec import storable
-from dense.events.grid import firsts_of
 from dense.events.published import NO_EVENT, Kind, Period, Sightings
 from dense.events.tracking.outline import CORNERS
 
@@ -94,7 +93,7 @@ class Events(Columns):
     def _folded(self) -> "Events":
         """One row for each id, rising. An id's rows must be in order of time."""
         by_size = np.lexsort((-self.peak_size, self.event))
-        firsts = firsts_of(self.event[by_size])
+        firsts = run_starts(self.event[by_size])
         lasts = np.append(firsts, len(self))[1:] - 1
         highest = np.lexsort((self.score, self.kind, self.event))[lasts]
         by_time = np.argsort(self.event, kind="stable")

@@ -12,31 +12,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Ints
+from dense.core.arrays import Ints, group_sums
 from dense.core.fixes import Fixes
 from dense.core.sphere import directions
 from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.events.routine.cell_counts import Devices
 from dense.events.routine.survey import Survey, move_places, survey_routine, survey_surroundings
 from dense.events.settings import Tracking
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.events.tracking.gatherings import gatherings
 from dense.events.tracking.grouping import group
-from dense.events.tracking.membership import NO_MARK, read_marks, write_marks
-from dense.events.tracking.pieces import IGNORED, ONE_DEVICE, Members, Pieces, RegionSummary, add_up, summarise
+from dense.events.tracking.membership import NO_MEMBERSHIP, decode_membership, encode_membership
+from dense.events.tracking.pieces import IGNORED, ONE_DEVICE, Members, Pieces, RegionSummary, summarise
 from dense.events.tracking.tracker import track
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
-__all__ = ["NO_MARK", "Followed", "follow"]
+__all__ = ["NO_MEMBERSHIP", "FollowResult", "follow"]
 
 Kinds = NDArray[np.int8]
 
 
 @dataclass(frozen=True, eq=False)
-class Followed:
-    local: Local
-    shared: Shared
-    marks: Ints  # for each own device, to be passed with it next period
+class FollowResult:
+    local: RegionRoutine
+    shared: TrackingState
+    membership: Ints  # for each own device, to be passed with it next period
     events: Ints  # each own device's event, or NO_EVENT; a surge's members belong to the surge
     kinds: Kinds  # of those events
     period: Period | None  # on the coordinator
@@ -45,22 +45,22 @@ class Followed:
 def follow(
     region: Region,
     settings: Tracking,
-    local: Local,
-    shared: Shared,
+    local: RegionRoutine,
+    shared: TrackingState,
     *,
     end_us: int,
     present: Fixes,
     labels: Ints,
-    marks: Ints,
-) -> Stage[Followed]:
+    membership: Ints,
+) -> Stage[FollowResult]:
     """Turn a period's clusters into events.
 
     `present` are this region's own devices. `labels` are their clusters, numbered from 0 across all regions, or -1.
-    `marks` are what the last period returned for them, in whichever region, or NO_MARK. A period in which nobody is
-    present may be skipped.
+    `membership` is what the last period returned for them, in whichever region, or NO_MEMBERSHIP. A period in which
+    nobody is present may be skipped.
     """
     if region.replanned:
-        local = Local((yield from move_places(region, settings.grid, local.places)))
+        local = RegionRoutine((yield from move_places(region, settings.grid, local.places)))
     zones, lat, lon = settings.zones, present.lat, present.lon
     ignored = zones.hold(lat=lat, lon=lon) if zones else np.zeros(len(present), np.bool_)
     devices = Devices(lat, lon, labels, ignored)
@@ -69,8 +69,8 @@ def follow(
     else:
         survey = yield from survey_surroundings(region, settings, local, shared, devices)
 
-    turn = end_us // settings.period_us
-    tags, fresh = read_marks(marks, turn)
+    period_number = end_us // settings.period_us
+    tags, fresh = decode_membership(membership, period_number)
     members = _members(survey, devices, tags)
     account, piece = summarise(present, members, end_us)
     accounts = yield from region.exchange({COORDINATOR: account})
@@ -82,7 +82,9 @@ def follow(
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
     events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
-    return Followed(survey.local, shared, write_marks(events, tags, fresh, turn), events, kinds, period)
+    return FollowResult(
+        survey.local, shared, encode_membership(events, tags, fresh, period_number), events, kinds, period
+    )
 
 
 def _members(survey: Survey, devices: Devices, tags: Ints) -> Members:
@@ -96,7 +98,7 @@ def _members(survey: Survey, devices: Devices, tags: Ints) -> Members:
 
 def _publish(
     settings: Tracking, survey: Survey, accounts: dict[int, RegionSummary], *, end_us: int, partial: bool
-) -> tuple[Shared, Period, dict[int, tuple[Ints, Kinds]]]:
+) -> tuple[TrackingState, Period, dict[int, tuple[Ints, Kinds]]]:
     """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
     account, threshold = RegionSummary.join(list(accounts.values())), survey.threshold
     grouping = group(account.pieces, survey.surges.score, settings, threshold=threshold)
@@ -136,5 +138,5 @@ def _publish(
 
 
 def _clusters(pieces: Pieces, events: Ints) -> Clusters:
-    size, vectors = (add_up(pieces.label, column, len(events) + 1)[:-1] for column in (pieces.size, pieces.vectors))
+    size, vectors = (group_sums(pieces.label, column, len(events) + 1)[:-1] for column in (pieces.size, pieces.vectors))
     return Clusters(events, size, *directions(vectors))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints
+from dense.core.arrays import Floats, Ints, distinct
 from dense.core.compiled import inline, kernel
 from dense.core.units import METRES_PER_DEGREE
 
@@ -60,19 +60,6 @@ class SphereGrid:
         """The cells of the blocks around these, in order."""
         cells = distinct(self.around(cells, BLOCK).ravel())
         return cells[(cells >= 0) & (cells >> _ROW < math.ceil(180 / self._step))]
-
-
-def firsts_of(rising: Ints) -> Ints:
-    """Where each run of equal keys starts."""
-    first = np.ones(len(rising), np.bool_)
-    np.not_equal(rising[1:], rising[:-1], out=first[1:])
-    return first.nonzero()[0]
-
-
-def distinct(keys: Ints) -> Ints:
-    """`np.unique` by sorting, which is several times faster than its hashing."""
-    keys = np.sort(keys)
-    return keys[firsts_of(keys)]
 
 
 @inline

@@ -17,7 +17,7 @@ from dense.events.tracking.tracker import OpenEvents
 
 @storable("events.Local")
 @dataclass(frozen=True, eq=False)
-class Local:
+class RegionRoutine:
     """A region's part. It may be large, and is changed in place."""
 
     places: Places = field(default_factory=Places)
@@ -25,7 +25,7 @@ class Local:
 
 @storable("events.Shared")
 @dataclass(frozen=True, eq=False)
-class Shared:
+class TrackingState:
     """The coordinator's part: 4 KB, and 73 bytes per open event. It is never changed in place."""
 
     open: OpenEvents = field(default_factory=OpenEvents.none)
@@ -75,28 +75,32 @@ def _is_like(value: object, model: object) -> bool:
     return alike and type(value) is type(model)
 
 
-def carry_over(old: Tracking, new: Tracking, local: Local, shared: Shared) -> tuple[Local, Shared]:
+def carry_over(
+    old: Tracking, new: Tracking, local: RegionRoutine, shared: TrackingState
+) -> tuple[RegionRoutine, TrackingState]:
     """The state that still applies under new settings: all of it, but for the routine if `eps` or `tz` changed."""
     if (longer_us := new.period_us - old.period_us) > 0:  # or every open event would be overdue at the next period
         shared = replace(shared, open=replace(shared.open, due_us=shared.open.due_us + 2 * longer_us))
     if old.grid == new.grid and old.tz == new.tz:
         return local, shared
-    return Local(), Shared(shared.open)
+    return RegionRoutine(), TrackingState(shared.open)
 
 
-def export_routine(settings: Tracking, parts: Sequence[Local], shared: Shared) -> SavedRoutine:
+def export_routine(settings: Tracking, parts: Sequence[RegionRoutine], shared: TrackingState) -> SavedRoutine:
     """The routine as of one period, from every region's state."""
     places = Places.join([part.places for part in parts])
     return SavedRoutine(str(settings.eps), settings.min_points, settings.tz, places, shared.fleet, shared.calibration)
 
 
-def import_routine(settings: Tracking, saved: SavedRoutine) -> tuple[Local, Shared]:
-    """A state to start from. Among several regions, give `Local` to any one, and mark the next period `replanned`."""
+def import_routine(settings: Tracking, saved: SavedRoutine) -> tuple[RegionRoutine, TrackingState]:
+    """Turn a saved routine into a state to start from.
+
+    Among several regions, give the `RegionRoutine` to any one, and run the next period as `replanned`.
+    """
     if str(saved.eps) != str(settings.eps) or saved.tz != settings.tz:
         raise InputError(
             f"The routine was learnt with eps {saved.eps} in the time zone {saved.tz}, not {settings.eps} in "
             f"{settings.tz}. Give the same eps and tz, or learn a new routine."
         )
-    return Local(saved.places.pick(np.arange(len(saved.places)))), Shared(
-        fleet=saved.fleet, calibration=saved.calibration
-    )
+    places = saved.places.pick(np.arange(len(saved.places)))
+    return RegionRoutine(places), TrackingState(fleet=saved.fleet, calibration=saved.calibration)

@@ -16,7 +16,7 @@ from dense.period import CoordinatorState, ShardState, close_period
 from dense.presence.settle import Presence, Reach, nobody
 from dense.regions.exchange import run_together
 from dense.regions.plan import Plan
-from dense.sampling.methods import METHODS
+from dense.sampling.design import METHODS
 
 _HOUR_US = 3600 * 10**6
 _DEVICES = 100

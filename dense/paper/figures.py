@@ -18,7 +18,7 @@ from dense.core.sphere import distance_m
 from dense.paper import measures
 from dense.paper.measures import EPS, EPS_DEG, MIN_POINTS, labels_of, plane, sizes
 from dense.paper.taxis import Taxis
-from dense.sampling.methods import METHODS
+from dense.sampling.design import METHODS
 from dense.sampling.sample import Sample
 
 MINUTE = 6 * 60 + 20  # the paper's "6:20", whose clusters are those of the morning

@@ -8,8 +8,7 @@ import numpy as np
 
 from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
-from dense.online.scores import Scores
-from dense.online.windows import Points
+from dense.online.evaluation import Points, Scores
 from dense.traces.formats.numeric_table import NumericTable
 
 _KDD_SYMBOLIC = ("1", "2", "3", "6", "11", "20", "21")

@@ -27,14 +27,14 @@ Box = Sequence[float]  # west, south, east, north; west > east crosses the antim
 
 @storable("regions.Spots")
 @dataclass(frozen=True, eq=False)
-class Spots(Columns):
+class PositionSample(Columns):
     """A sample of positions, each standing for `weight` devices."""
 
     code: Ints
     weight: Floats
 
     @classmethod
-    def sample(cls, *, lat: Floats, lon: Floats) -> "Spots":
+    def sample(cls, *, lat: Floats, lon: Floats) -> "PositionSample":
         located = np.flatnonzero(~np.isnan(lat))
         rows = np.random.default_rng(0).choice(located, min(len(located), SAMPLE_SIZE), replace=False)
         return cls(codes(lat=lat[rows], lon=lon[rows]), np.full(len(rows), len(located) / max(len(rows), 1)))
@@ -45,15 +45,17 @@ class Spots(Columns):
         return np.bincount(cells, self.weight, len(plan.starts) * groups).reshape(-1, groups).astype(np.float64)
 
 
-class LoadSurvey:
+class Planner:
     """Where the devices are, and where their fixes arrive."""
 
-    def __init__(self, held: Sequence[Spots], arriving: Sequence[Spots], serves: Sequence[Box | None]) -> None:
+    def __init__(
+        self, held: Sequence[PositionSample], arriving: Sequence[PositionSample], serves: Sequence[Box | None]
+    ) -> None:
         self.nodes = len(serves)
         self.serves = serves
-        self.arriving = Spots.concat(arriving)
+        self.arriving = PositionSample.concat(arriving)
         self.entrance = np.repeat(np.arange(self.nodes), [len(spots) for spots in arriving])
-        self.load = Spots.concat(held)
+        self.load = PositionSample.concat(held)
         if 2 * self.load.weight.sum() <= self.arriving.weight.sum():
             self.load = self.arriving
         in_order = self.entrance[np.argsort(self.arriving.code, kind="stable")]

@@ -17,7 +17,7 @@ from dense.replay.local import LocalReplay
 from dense.replay.periods import ClosedPeriod, ReplayState
 from dense.replay.settings import DetectOptions, DetectSettings
 from dense.results.tables import Results
-from dense.sampling.methods import parse_method
+from dense.sampling.design import parse_method
 from dense.traces.formats.frames import is_frame
 from dense.traces.ids import Names
 from dense.traces.options import ReadOptions

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense.clustering.static import cluster
+from dense.clustering.dbscan import cluster
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.core.units import format_duration
-from dense.events.follow import NO_MARK, follow
+from dense.events.follow import NO_MEMBERSHIP, follow
 from dense.events.published import Period, Samples
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.presence.latest import advance, period_end
 from dense.regions.exchange import Region, run_alone
 from dense.replay.settings import DetectSettings
@@ -90,8 +90,8 @@ class ClosedPeriod:
 class ReplayState:
     """Everything that one period hands to the next."""
 
-    local: Local = field(default_factory=Local)
-    shared: Shared = field(default_factory=Shared)
+    local: RegionRoutine = field(default_factory=RegionRoutine)
+    shared: TrackingState = field(default_factory=TrackingState)
     backdrop: Backdrop = field(default_factory=Backdrop)
     end_us: int | None = None
     present: Fixes = field(default_factory=Fixes.of)
@@ -101,7 +101,9 @@ class ReplayState:
         """Follow the period's clusters as events, and choose their representatives."""
         request, region = settings.request, Region(replanned=self.end_us is None)
         marks = (
-            self._marks_of(present) if self.end_us == end_us - settings.period_us else np.full(len(present), NO_MARK)
+            self._marks_of(present)
+            if self.end_us == end_us - settings.period_us
+            else np.full(len(present), NO_MEMBERSHIP)
         )
         following = follow(
             region,
@@ -111,11 +113,11 @@ class ReplayState:
             end_us=end_us,
             present=present,
             labels=labels,
-            marks=marks,
+            membership=marks,
         )
         followed = run_alone(following)
         assert followed.period is not None
-        self.local, self.shared, self.marks = followed.local, followed.shared, followed.marks
+        self.local, self.shared, self.marks = followed.local, followed.shared, followed.membership
         self.end_us, self.present = end_us, present
 
         samples = members = None
@@ -142,4 +144,4 @@ class ReplayState:
 
     def _marks_of(self, present: Fixes) -> Ints:
         rows = np.minimum(self.present.device.searchsorted(present.device), len(self.present) - 1)
-        return np.where(self.present.device[rows] == present.device, self.marks[rows], NO_MARK)
+        return np.where(self.present.device[rows] == present.device, self.marks[rows], NO_MEMBERSHIP)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dense.core.fixes import Fixes
 from dense.core.units import Budget, Radius, format_duration
 from dense.events.settings import Tracking
-from dense.sampling.methods import Method
+from dense.sampling.design import Method
 
 if TYPE_CHECKING:
     from dense.events.zones import Zones

@@ -13,7 +13,7 @@ from dense.core.arrays import Floats, Ints
 from dense.core.codec import storable
 from dense.core.errors import InputError
 from dense.core.sphere import project
-from dense.sampling.methods import Method
+from dense.sampling.design import Method
 
 Statistic = Literal["mean", "energy_mean", "quantile", "share"]
 

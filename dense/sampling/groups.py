@@ -11,8 +11,8 @@ from dense.core.codec import storable
 from dense.core.compiled import inline, kernel
 from dense.core.sphere import on_tangent, tangent_axes
 from dense.sampling.balanced import balance
+from dense.sampling.design import Method
 from dense.sampling.kde import densest_first
-from dense.sampling.methods import Method
 from dense.sampling.strata import find_stand_ins, stratify
 
 _SPEED_NOISE = 1.0  # m/s: speeds that differ by much less than this say nothing about the devices

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from dense.core.arrays import Columns, Floats, Ints
 from dense.core.errors import InputError
 from dense.core.units import Budget, Radius
+from dense.sampling.design import Method, parse_method, quotas
 from dense.sampling.groups import Candidates, choose
-from dense.sampling.methods import Method, parse_method
-from dense.sampling.quotas import quotas
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,8 @@ from dense.core.fixes import Fixes
 from dense.core.units import Budget
 from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings
 from dense.regions.exchange import Region, Stage
+from dense.sampling.design import Method, quotas
 from dense.sampling.groups import Candidates, choose
-from dense.sampling.methods import Method
-from dense.sampling.quotas import quotas
 
 _OVERLOAD = 1.25  # an event stays where most of its members are, up to this multiple of that region's fair share
 

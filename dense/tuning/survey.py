@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Ints
+from dense.core.arrays import Ints, distinct
 from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US, format_duration
-from dense.events.grid import distinct
 from dense.presence.latest import greatest_rows, period_end
 
 MOST_FIXES = 4_000_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.clustering.static import cluster
+from dense.clustering.dbscan import cluster
 from dense.core.fixes import Fixes
 from dense.core.units import METRES_PER_DEGREE, Radius, format_duration
 from dense.tuning import survey

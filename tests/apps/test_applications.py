@@ -141,10 +141,10 @@ def test_retention_bounds_age_and_size_and_at_last_forgets_a_stopped_application
 def test_zones_and_a_saved_routine_reach_every_region(tmp_path):
     from dense.core.units import Radius
     from dense.events.settings import Tracking
-    from dense.events.state import Local, Shared, export_routine
+    from dense.events.state import RegionRoutine, TrackingState, export_routine
     from dense.traces.formats.routine_file import encode_routine
 
-    saved = export_routine(Tracking(Radius(100), 5, 10**7), [Local()], Shared())
+    saved = export_routine(Tracking(Radius(100), 5, 10**7), [RegionRoutine()], TrackingState())
     yard = {"type": "Polygon", "coordinates": [[[8.9, 44.99], [9.1, 44.99], [9.1, 45.01], [8.9, 45.01], [8.9, 44.99]]]}
     files = {"yard.json": json.dumps(yard).encode(), "routine": encode_routine(saved)}
     text = graph("watch").replace("routine: false", "zones: yard.json, saved_routine: routine")

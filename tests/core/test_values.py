@@ -10,7 +10,7 @@ from dense import InputError
 from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.core.units import Budget, Radius, format_duration, parse_duration_us
-from dense.events.state import Shared
+from dense.events.state import TrackingState
 
 
 @pytest.mark.parametrize(("text", "spelt"), [("300m", "300m"), ("1.5 KM", "1.5km"), ("0.01deg", "0.01deg")])
@@ -46,7 +46,10 @@ def test_values_come_back_whole_and_writable():
 
 def test_a_stored_class_opens_before_its_module_is_imported():
     program = "import sys; from dense.core import codec; print(type(codec.unpack(sys.stdin.buffer.read())).__name__)"
-    assert subprocess.check_output([sys.executable, "-c", program], input=codec.pack(Shared())) == b"Shared\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], input=codec.pack(TrackingState()))
+        == b"TrackingState\n"
+    )
 
 
 @pytest.mark.parametrize("tag", ["os.system", "fixes.Drop", "|O"])

@@ -8,10 +8,10 @@ from dense.core.fixes import Fixes
 from dense.core.sphere import unproject
 from dense.core.units import Radius
 from dense.events.chronicle import Chronicle
-from dense.events.follow import NO_MARK, follow
+from dense.events.follow import NO_MEMBERSHIP, follow
 from dense.events.published import Kind
 from dense.events.settings import Tracking
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.regions.exchange import Region, run_alone, run_together
 
 MINUTE = 60_000_000
@@ -46,8 +46,8 @@ class Follower:
     """With a plan, `regions` take part, and their state is packed between periods."""
 
     def __init__(self, settings, regions=1):
-        self.settings, self.locals, self.shared = settings, [Local() for _ in range(regions)], Shared()
-        self.marks, self.events, self.periods, self.plan = {}, {}, [], None
+        self.settings, self.locals, self.shared = settings, [RegionRoutine() for _ in range(regions)], TrackingState()
+        self.membership, self.events, self.periods, self.plan = {}, {}, [], None
 
     def see(self, end_us, *crowds, **more):
         return self.step(end_us, fixes(end_us, *crowds), **more)
@@ -55,7 +55,9 @@ class Follower:
     def step(self, end_us, present, *, plan=None, partial=False):
         settings = self.settings
         labels = dense.cluster(lat=present.lat, lon=present.lon, eps=settings.eps, min_points=settings.min_points)
-        marks = np.array([self.marks.get(device, NO_MARK) for device in present.device.tolist()], np.int64)
+        membership = np.array(
+            [self.membership.get(device, NO_MEMBERSHIP) for device in present.device.tolist()], np.int64
+        )
         owners = plan.owner(lat=present.lat, lon=present.lon) if plan else np.zeros(len(present), int)
         owns = [np.flatnonzero(owners == index) for index in range(len(self.locals))]
         stages = [
@@ -63,11 +65,11 @@ class Follower:
                 Region(index, len(owns), plan, plan is not self.plan, partial) if plan else Region(partial=partial),
                 settings,
                 self.locals[index],
-                self.shared if index == 0 else Shared(),
+                self.shared if index == 0 else TrackingState(),
                 end_us=end_us,
                 present=present.take(own),
                 labels=labels[own],
-                marks=marks[own],
+                membership=membership[own],
             )
             for index, own in enumerate(owns)
         ]
@@ -76,7 +78,9 @@ class Follower:
         if plan:
             self.restart()
         devices = present.device[np.concatenate(owns)].tolist()
-        self.marks = dict(zip(devices, np.concatenate([result.marks for result in results]).tolist(), strict=True))
+        self.membership = dict(
+            zip(devices, np.concatenate([result.membership for result in results]).tolist(), strict=True)
+        )
         self.events = dict(zip(devices, np.concatenate([result.events for result in results]).tolist(), strict=True))
         self.periods.append(results[0].period)
         return results[0].period

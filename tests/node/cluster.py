@@ -12,7 +12,7 @@ from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US, Radius
 from dense.events.follow import follow
 from dense.events.settings import Tracking
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.node.apps.service import AppService
 from dense.node.flow import results_prefix
 from dense.node.flow_service import FlowService
@@ -166,15 +166,17 @@ def trace_of(seed, periods, start_us=START_US):
 
 def one_machine(batches, ttl_us, state=None):
     """The periods that a replay of `batches`, by period end, gives with no nodes at all. `state` gets its last."""
-    present, local, shared, marks, periods = Fixes.of(), Local(), Shared(), {}, []
+    present, local, shared, marks, periods = Fixes.of(), RegionRoutine(), TrackingState(), {}, []
     for end_us, fixes in batches.items():
         present = advance(present, fixes, end_us=end_us, ttl_us=ttl_us)
         devices = present.device.tolist()
         labels = dense.cluster(lat=present.lat, lon=present.lon, eps="100m", min_points=5)
         held = np.array([marks.get(device, -1) for device in devices], np.int64)
-        stage = follow(Region(), SETTINGS, local, shared, end_us=end_us, present=present, labels=labels, marks=held)
+        stage = follow(
+            Region(), SETTINGS, local, shared, end_us=end_us, present=present, labels=labels, membership=held
+        )
         done = run_alone(stage)
-        local, shared, marks = done.local, done.shared, dict(zip(devices, done.marks.tolist(), strict=True))
+        local, shared, marks = done.local, done.shared, dict(zip(devices, done.membership.tolist(), strict=True))
         periods.append(done.period)
     if state is not None:
         state.update(local=local, shared=shared)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dense.core import codec
-from dense.events.state import Local, Shared, export_routine
+from dense.events.state import RegionRoutine, TrackingState, export_routine
 from dense.node import records
 from dense.traces.formats.routine_file import encode_routine
 from dense_components.stream_clustering import StreamClustering
@@ -107,7 +107,7 @@ def test_timing_may_change_in_mid_close_and_no_fix_is_lost(tmp_path):
 
 
 def learnt_routine():
-    state = {"local": Local(), "shared": Shared()}
+    state = {"local": RegionRoutine(), "shared": TrackingState()}
     one_machine(trace_of(1, 12, start_us=1_599_000_000 * SECOND_US), 5 * SECOND_US, state)
     return encode_routine(export_routine(SETTINGS, [state["local"]], state["shared"]))
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import dense
 from dense import InputError
 from dense.online import rtdbstream
-from dense.online.scores import Scores
+from dense.online.evaluation import Scores
 from dense.paper.rtdbstream_data import drawn_shapes, evolving, score_at
 
 A, B, C = (0.0, 0.0), (20.0, 0.0), (0.0, 20.0)

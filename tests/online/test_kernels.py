@@ -10,9 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import dense
 from dense.online import labels
+from dense.online.evaluation import Points, Scores, windows
 from dense.online.rows import ROW
-from dense.online.scores import Scores
-from dense.online.windows import Points, windows
 from tests.online import twins
 
 SEEDS = st.integers(0, 10**6)
@@ -81,7 +80,7 @@ def test_scores_equal_their_definitions(pairs):
 
 @pytest.mark.parametrize("size", [1, 3, 100])
 def test_windows_ignore_blocks_and_are_bounded(size, monkeypatch):
-    monkeypatch.setattr("dense.online.windows.MOST_POINTS", 4)
+    monkeypatch.setattr("dense.online.evaluation.MOST_POINTS", 4)
     time = np.array([5, 6, 7, 5, 8, 20, 21, 21, 21, 21, 22.0])
     points = Points(np.arange(len(time)), time[:, None], time, time)
     blocks = [points.take(slice(start, start + size)) for start in range(0, len(time), size)]

@@ -8,7 +8,7 @@ from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.core.sphere import unproject
 from dense.graph.component import StepContext
-from dense.online.scores import Scores
+from dense.online.evaluation import Scores
 from dense.presence.settle import DeviceDirectory, Presence, nobody, settle
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan

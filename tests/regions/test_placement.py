@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dense.core.sphere import distance_m
-from dense.regions.placement import NOBODY, LoadSurvey, Spots
+from dense.regions.placement import NOBODY, Planner, PositionSample
 from dense.regions.plan import Plan
 
 
@@ -16,8 +16,8 @@ def skewed_city(seed, devices=40_000):
 
 
 def survey(lat, lon, entrance, nodes, serves=None):
-    spots = [Spots.sample(lat=lat[entrance == node], lon=lon[entrance == node]) for node in range(nodes)]
-    return LoadSurvey(spots, spots, serves or [None] * nodes)
+    spots = [PositionSample.sample(lat=lat[entrance == node], lon=lon[entrance == node]) for node in range(nodes)]
+    return Planner(spots, spots, serves or [None] * nodes)
 
 
 def test_a_skewed_city_is_spread_evenly_and_the_plan_then_stays():

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 import dense
 from dense.core.sphere import directions, distance_m, project, unit_vectors, unproject
 from dense.sampling import kde
-from dense.sampling.methods import METHODS
-from dense.sampling.quotas import quotas
+from dense.sampling.design import METHODS, quotas
 from dense.sampling.strata import stratify
 
 

@@ -9,7 +9,7 @@ from dense.core.units import Budget
 from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.sampling import stage
-from dense.sampling.methods import METHODS
+from dense.sampling.design import METHODS
 from dense.sampling.stage import sample_events
 
 EVENTS = {70: (Kind.UNKNOWN, 300), 2**50: (Kind.ROUTINE, 400), 5: (Kind.UNUSUAL, 40), 31: (Kind.UNKNOWN, 60)}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dense.clustering.estimator import Estimator
+from dense.clustering.dbscan import Estimator
 from dense.clustering.inputs import LONGEST, plane_columns, plane_length, whole_number
 from dense.clustering.optics.ordering import Ordering, order
 from dense.clustering.space import NOISE

@@ -6,12 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from dense.core.arrays import Bools, Columns, Floats, Ints, find
+from dense.core.arrays import Bools, Columns, Floats, Ints, find, group_sums
 from dense.core.codec import storable
 from dense.core.compiled import kernel
 from dense.events.grid import SphereGrid
 from dense.events.routine.surges import CandidateBlocks
-from dense.events.tracking.pieces import add_up
 from dense.regions.exchange import Region
 
 
@@ -84,7 +83,7 @@ def total(parts: list[CellCounts]) -> CellCounts:
         return parts[0]
     counts = CellCounts.concat(parts)
     cells, rows = np.unique(counts.cell, return_inverse=True)
-    return CellCounts(cells, add_up(rows, counts.devices, len(cells)), add_up(rows, counts.strays, len(cells)))
+    return CellCounts(cells, group_sums(rows, counts.devices, len(cells)), group_sums(rows, counts.strays, len(cells)))
 
 
 def owned(region: Region, grid: SphereGrid, cells: Ints) -> Bools | slice:

@@ -16,15 +16,15 @@ from dense.events.routine.fleet import DAY_US, RoutineWeights, look_ahead
 from dense.events.routine.places import Places
 from dense.events.routine.surges import CandidateBlocks, Surges, find_surges, highest_neighbours
 from dense.events.settings import Tracking
-from dense.events.state import Local, Shared
+from dense.events.state import RegionRoutine, TrackingState
 from dense.events.tracking.tracker import footprints
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    local: Local
-    shared: Shared
+    local: RegionRoutine
+    shared: TrackingState
     threshold: float | None  # of the score; None if cells were judged by their surroundings, not their routine
     verdicts: Verdicts  # on this region's occupied cells
     cells: Ints  # each device's row among them
@@ -42,7 +42,7 @@ def move_places(region: Region, grid: SphereGrid, places: Places) -> Stage[Place
 
 
 def survey_surroundings(
-    region: Region, settings: Tracking, local: Local, shared: Shared, devices: Devices
+    region: Region, settings: Tracking, local: RegionRoutine, shared: TrackingState, devices: Devices
 ) -> Stage[Survey]:
     """Two rounds, for when there is to be no routine."""
     counts, cells = cell_counts.count(settings.grid, devices)
@@ -55,7 +55,7 @@ def survey_surroundings(
 
 
 def survey_routine(
-    region: Region, settings: Tracking, local: Local, shared: Shared, devices: Devices, end_us: int
+    region: Region, settings: Tracking, local: RegionRoutine, shared: TrackingState, devices: Devices, end_us: int
 ) -> Stage[Survey]:
     """Four rounds: counts to their cells' owners, the outlook to all, verdicts back, and the surges to all.
 
@@ -95,7 +95,7 @@ def survey_routine(
     verdicts = cell_counts.align(cell_counts.collate(answers.values()), counts.cell)
     threshold = outlook.threshold if outlook.known else None
     return Survey(
-        Local(remembered), shared, threshold, verdicts, cells, surges.of(surge_counts.cell)[surge_cells], surges
+        RegionRoutine(remembered), shared, threshold, verdicts, cells, surges.of(surge_counts.cell)[surge_cells], surges
     )
 
 
@@ -120,16 +120,16 @@ def _exchange_and_gather(
 
 
 def _outlook(
-    settings: Tracking, shared: Shared, end_us: int, *, online: int, places: int, partial: bool
-) -> tuple[Shared, RoutineWeights]:
+    settings: Tracking, shared: TrackingState, end_us: int, *, online: int, places: int, partial: bool
+) -> tuple[TrackingState, RoutineWeights]:
     fleet, outlook = look_ahead(shared.fleet, settings, end_us=end_us, online=online, places=places, partial=partial)
     threshold, warm = shared.calibration.levels(settings.sensitivity)
     return replace(shared, fleet=fleet), replace(outlook, threshold=threshold, warm=warm if outlook.settled else np.inf)
 
 
 def _surges(
-    settings: Tracking, shared: Shared, outlook: RoutineWeights, warm: CandidateBlocks, packed: CandidateBlocks
-) -> tuple[Shared, Surges]:
+    settings: Tracking, shared: TrackingState, outlook: RoutineWeights, warm: CandidateBlocks, packed: CandidateBlocks
+) -> tuple[TrackingState, Surges]:
     grid = settings.grid
     peak = highest_neighbours(grid, warm)
     if outlook.settled and outlook.teach.any():

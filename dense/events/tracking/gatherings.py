@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.arrays import Bools, Columns, Floats, Ints, group_sums
 from dense.core.sphere import directions
 from dense.events.tracking.grouping import Grouping
 from dense.events.tracking.outline import merge_extremes, outlines
-from dense.events.tracking.pieces import ONE_DEVICE, Pieces, RegionSummary, add_up, median_ages_s
+from dense.events.tracking.pieces import ONE_DEVICE, Pieces, RegionSummary, median_ages_s
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,9 @@ def gatherings(account: RegionSummary, grouping: Grouping, *, known: bool) -> Ga
     targets = np.concatenate([grouping.by_cluster, grouping.by_surge])
     used = np.flatnonzero(targets >= 0)
     parts, targets = pieces.take(used % max(len(pieces), 1)), targets[used]
-    size = add_up(targets, parts.size, count)
-    expected = add_up(targets, parts.expected, count) / ONE_DEVICE
-    lat, lon = directions(add_up(targets, parts.vectors, count))
+    size = group_sums(targets, parts.size, count)
+    expected = group_sums(targets, parts.expected, count) / ONE_DEVICE
+    lat, lon = directions(group_sums(targets, parts.vectors, count))
     extremes = merge_extremes(parts.extremes, targets, count)
     outline, area_m2, radius_m = outlines(extremes, lat=lat, lon=lon)
     surge = np.arange(count) >= count - len(grouping.scores)

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Bools, Floats, Ints
-from dense.events.grid import distinct
+from dense.core.arrays import Bools, Floats, Ints, distinct, group_sums
 from dense.events.settings import Tracking
 from dense.events.significance import excess_score
-from dense.events.tracking.pieces import IGNORED, NO_SURGE, ONE_DEVICE, Pieces, add_up
+from dense.events.tracking.pieces import IGNORED, NO_SURGE, ONE_DEVICE, Pieces
 
 _SWAMPED = 4  # a surge that multiplies a cluster by this accounts for it
 _STRANGE = 2.5  # a cluster this many times what is tolerated may be a surge as a whole
@@ -40,8 +39,8 @@ def group(pieces: Pieces, scores: Floats, settings: Tracking, *, threshold: floa
     """`scores` are the surges'. With no `threshold` there is no routine yet, and the surges are crushes."""
     label, surge, heeded = pieces.label, np.maximum(pieces.surge, -1), pieces.surge != IGNORED
     rows, min_points = int(label.max(initial=-1)) + 2, settings.min_points
-    size = add_up(label, pieces.size * heeded, rows)
-    stands = size >= np.minimum(add_up(label, pieces.size, rows), min_points)
+    size = group_sums(label, pieces.size * heeded, rows)
+    stands = size >= np.minimum(group_sums(label, pieces.size, rows), min_points)
     stands[-1] = False
     cause = np.full(rows, -1)
     if threshold is not None:
@@ -51,7 +50,7 @@ def group(pieces: Pieces, scores: Floats, settings: Tracking, *, threshold: floa
         cause[strange], scores = len(scores) + np.arange(len(strange)), np.concatenate([scores, strangeness])
     if len(scores):
         surge = _crushes(pieces, surge, size) if threshold is None else _absorb(pieces, surge, cause)
-        enough = add_up(surge, pieces.size, len(scores) + 1) >= (
+        enough = group_sums(surge, pieces.size, len(scores) + 1) >= (
             settings.least_crush if threshold is None else min_points
         )
         enough[cause] = True
@@ -69,26 +68,26 @@ def _overlaps(pieces: Pieces, surge: Ints) -> tuple[Ints, Ints, Ints]:
     """Each cluster and surge that share devices, and how many."""
     inside = (pieces.label >= 0) & (surge >= 0)
     pairs, pair = np.unique(pieces.label[inside] << 32 | surge[inside], return_inverse=True)
-    return pairs >> 32, pairs & 0xFFFFFFFF, add_up(pair, pieces.size[inside], len(pairs))
+    return pairs >> 32, pairs & 0xFFFFFFFF, group_sums(pair, pieces.size[inside], len(pairs))
 
 
 def _causes(pieces: Pieces, surge: Ints, size: Ints, min_points: int) -> Ints:
     """The surge that accounts for each cluster: surges cover half of it, and without them little would be left."""
     hosts, guests, shared = _overlaps(pieces, surge)
-    excess = add_up(pieces.label, (pieces.size * ONE_DEVICE - pieces.expected) * (surge >= 0), len(size))
-    expected = add_up(pieces.label, pieces.expected * (pieces.surge != IGNORED), len(size))
+    excess = group_sums(pieces.label, (pieces.size * ONE_DEVICE - pieces.expected) * (surge >= 0), len(size))
+    expected = group_sums(pieces.label, pieces.expected * (pieces.surge != IGNORED), len(size))
     rest = np.minimum(size * ONE_DEVICE - excess, 2 * expected) // ONE_DEVICE
     cause, by_share = np.full(len(size), -1), np.argsort(shared, kind="stable")
     cause[hosts[by_share]] = guests[by_share]
-    cause[(rest >= np.maximum(min_points, size // _SWAMPED)) | (2 * add_up(hosts, shared, len(size)) < size)] = -1
+    cause[(rest >= np.maximum(min_points, size // _SWAMPED)) | (2 * group_sums(hosts, shared, len(size)) < size)] = -1
     return cause
 
 
 def _strange(pieces: Pieces, candidates: Bools, threshold: float) -> tuple[Ints, Floats]:
     """The clusters that are far too large for their place even outside any surge, as a thin, wide crowd is."""
     calm = (pieces.surge == NO_SURGE) & candidates[pieces.label]
-    size = add_up(pieces.label, pieces.size * calm, len(candidates))
-    tolerated = add_up(pieces.label, pieces.tolerated * calm, len(candidates)) / ONE_DEVICE
+    size = group_sums(pieces.label, pieces.size * calm, len(candidates))
+    tolerated = group_sums(pieces.label, pieces.tolerated * calm, len(candidates)) / ONE_DEVICE
     (large,) = ((size > _STRANGE * tolerated) & (tolerated > 0)).nonzero()
     score = excess_score(size[large], tolerated[large])
     return large[score >= threshold], score[score >= threshold]

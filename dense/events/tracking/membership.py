@@ -11,10 +11,10 @@ from dense.core.arrays import Bools, Ints
 from dense.events.published import ID_BITS
 from dense.events.tracking.pieces import VALUE_BITS
 
-NO_MARK = -1
+NO_MEMBERSHIP = -1
 
-_TURN_BITS = 24
-_TURN_MASK = (1 << _TURN_BITS) - 1
+_PERIOD_BITS = 24
+_PERIOD_MASK = (1 << _PERIOD_BITS) - 1
 
 
 def tags_of(events: Ints) -> Ints:
@@ -22,14 +22,14 @@ def tags_of(events: Ints) -> Ints:
     return events >> (ID_BITS - VALUE_BITS)
 
 
-def read_marks(marks: Ints, turn: int) -> tuple[Ints, Bools]:
+def decode_membership(membership: Ints, period_number: int) -> tuple[Ints, Bools]:
     """Each device's tag or -1, and whether it was in that event a period ago."""
-    void = (marks >> 1) & _TURN_MASK != (turn - 1) & _TURN_MASK
-    return marks >> (_TURN_BITS + 1) | -void.view(np.int8), marks & 1 == 1
+    void = (membership >> 1) & _PERIOD_MASK != (period_number - 1) & _PERIOD_MASK
+    return membership >> (_PERIOD_BITS + 1) | -void.view(np.int8), membership & 1 == 1
 
 
-def write_marks(events: Ints, tags: Ints, fresh: Bools, turn: int) -> Ints:
+def encode_membership(events: Ints, tags: Ints, fresh: Bools, period_number: int) -> Ints:
     inside = events >= 0
     tags = np.where(inside, tags_of(events), tags | (fresh.view(np.int8) - 1))
-    marks: Ints = tags << (_TURN_BITS + 1) | (turn & _TURN_MASK) << 1 | inside | tags >> 63
-    return marks
+    membership: Ints = tags << (_PERIOD_BITS + 1) | (period_number & _PERIOD_MASK) << 1 | inside | tags >> 63
+    return membership

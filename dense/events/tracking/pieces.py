@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Columns, Floats, Ints
+from dense.core.arrays import Columns, Floats, Ints, group_sums, run_starts
 from dense.core.codec import storable
 from dense.core.fixes import Fixes
 from dense.core.sphere import vector_sums
 from dense.core.units import SECOND_US
-from dense.events.grid import firsts_of
 from dense.events.tracking.outline import extreme_points
 
 NO_SURGE = -1
@@ -24,13 +23,6 @@ VALUE_BITS = 37
 
 _VALUE_MASK = (1 << VALUE_BITS) - 1
 _AGE_SHIFT = 17  # keeps 7 significant bits of a float32: whole seconds up to 128, and within 0.8% beyond
-
-
-def add_up(groups: Ints, values: Ints, count: int) -> Ints:
-    """Each group's sum of rows."""
-    sums = np.zeros((count, *values.shape[1:]), np.int64)
-    np.add.at(sums, groups, values)
-    return sums
 
 
 @storable("events.Histograms")
@@ -60,7 +52,7 @@ class Histograms(Columns):
         kept = np.flatnonzero(keys >= 0)
         kept = kept[np.argsort(keys[kept], kind="stable")]
         keys = keys[kept]
-        firsts = firsts_of(keys)
+        firsts = run_starts(keys)
         return Histograms(keys[firsts], np.add.reduceat(self.count.take(kept, mode="wrap"), firsts))
 
 
@@ -131,8 +123,8 @@ def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSumm
         surge=(keys & 0xFFFFFFFF) + IGNORED,
         size=size,
         vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
-        expected=add_up(piece, members.expected, count),
-        tolerated=add_up(piece, members.tolerated, count),
+        expected=group_sums(piece, members.expected, count),
+        tolerated=group_sums(piece, members.tolerated, count),
         score=score,
         extremes=extreme_points(lat=lat, lon=lon, groups=piece, count=count),
     )

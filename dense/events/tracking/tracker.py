@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dense.core.arrays import Bools, Columns, Floats, Ints, find
+from dense.core.arrays import Bools, Columns, Floats, Ints, distinct, find
 from dense.core.codec import storable
 from dense.core.units import SECOND_US
-from dense.events.grid import distinct
 from dense.events.published import ID_BITS, NO_EVENT
 from dense.events.settings import Tracking
 from dense.events.tracking.gatherings import Gatherings

@@ -19,7 +19,7 @@ from dense.node.intake import batches
 from dense.period import CoordinatorState, ShardState, close_period
 from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
-from dense.regions.placement import NOBODY, LoadSurvey
+from dense.regions.placement import NOBODY, Planner
 from dense.regions.plan import Plan
 from dense_overlay.peer import Peer
 
@@ -108,7 +108,7 @@ class Attempt:
 
     def _plan(self, outlooks: list[SurveyReply]) -> Plan:
         serves = [self._peer.members[node].info.get("serves") for node in self._nodes]
-        survey = LoadSurvey([outlook.held for outlook in outlooks], [outlook.arriving for outlook in outlooks], serves)
+        survey = Planner([outlook.held for outlook in outlooks], [outlook.arriving for outlook in outlooks], serves)
         plan = self._before.plan
         if not self._regrouped:
             return survey.revise(plan)

@@ -6,7 +6,7 @@ from typing import Any
 from dense.core.codec import storable
 from dense.node.intake.batches import OriginTally
 from dense.regions.exchange import COORDINATOR, Region
-from dense.regions.placement import Spots
+from dense.regions.placement import PositionSample
 from dense.regions.plan import Plan
 
 EMPTY = ""  # the version of a shard that has closed no period
@@ -84,8 +84,8 @@ class SurveyReply:
     """A node's answer to a survey."""
 
     earliest_due_us: int | None
-    held: Spots
-    arriving: Spots
+    held: PositionSample
+    arriving: PositionSample
 
 
 @storable("runtime.Published")

@@ -17,7 +17,7 @@ from dense.node.intake.writer import Intake
 from dense.node.store import FlowStore
 from dense.period import CoordinatorState, close_period
 from dense.presence.settle import Presence, nobody
-from dense.regions.placement import Spots
+from dense.regions.placement import PositionSample
 from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
 
@@ -79,7 +79,7 @@ class ShardRunner:
             if others:
                 states = [(await self._load(flow, shard)).state for shard in shards]
                 held = Presence.concat(state.presence for state in states)
-            spots = (Spots.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
+            spots = (PositionSample.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
             return SurveyReply(earliest_us, *spots)
 
     async def _run(self, order: Order) -> CloseReply:

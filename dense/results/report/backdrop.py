@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints
-from dense.events.grid import firsts_of
+from dense.core.arrays import Floats, Ints, run_starts
 from dense.regions.plan import DEPTH, codes
 from dense.results.report.bundle import pack
 
@@ -65,5 +64,5 @@ class Backdrop:
 
 
 def _totals(rising: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    firsts = firsts_of(rising)
+    firsts = run_starts(rising)
     return rising[firsts], np.add.reduceat(counts, firsts)

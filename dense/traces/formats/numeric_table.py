@@ -13,8 +13,8 @@ import polars as pl
 from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
+from dense.online.evaluation import Points
 from dense.online.inputs import LARGEST
-from dense.online.windows import Points
 from dense.traces.formats.csv_layout import HEAD_BYTES, MOST_COLUMNS, Layout, sniff, split
 from dense.traces.formats.csv_text import all_columns
 from dense.traces.formats.lines import LONGEST_LINE

@@ -1,8 +1,21 @@
-"""Sharing a budget of representatives among events."""
+"""The design of a sample: which method draws it, and how its budget is shared among events."""
+
+from typing import Literal, get_args
 
 import numpy as np
 
 from dense.core.arrays import Bools, Floats, Ints
+from dense.core.errors import InputError
+
+Method = Literal["balanced", "kde", "uniform"]
+METHODS: tuple[Method, ...] = get_args(Method)
+
+
+def parse_method(text: str) -> Method:
+    for method in METHODS:
+        if text == method:
+            return method
+    raise InputError(f"{text!r} is not a sampling method. Choose balanced, kde or uniform.")
 
 
 def quotas(k: int, *, sizes: Ints, askable: Ints, urgent: Bools | None = None) -> Ints:
