@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -41,11 +42,11 @@ class GtfsRealtime(Source):
         import_extra("google.transit.gtfs_realtime_pb2", "gtfs")
         self._credentials(context)
 
-    async def run(self, context: Context) -> None:
+    async def fixes(self, context: Context) -> AsyncGenerator[object, None]:
         import aiohttp
 
-        from dense.ingest.broker_messages import store
-        from dense_components.gtfs_feed import news, read_vehicles
+        from dense.ingest.sources import ParsedItems
+        from dense_components.gtfs_feed import read_vehicles, unseen
 
         conditions: dict[str, str] = {}
         known: set[object] = set()
@@ -59,8 +60,8 @@ class GtfsRealtime(Source):
                 except (aiohttp.ClientError, TimeoutError) as error:  # their text may hold a key in the address
                     raise DenseError(f"No answer from {self._host} ({type(error).__name__})") from None
                 if body is not None:
-                    fresh, known = news(await asyncio.to_thread(read_vehicles, body, time.time()), known)
-                    await store(context, fresh)
+                    fresh, known = unseen(await asyncio.to_thread(read_vehicles, body, time.time()), known)
+                    yield ParsedItems(fresh)
                 await asyncio.sleep(next_at - time.monotonic())
 
     @property

@@ -1,6 +1,5 @@
 """The vehicles in a GTFS-realtime message. Every field may be absent, and an absent one reads as zero."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,12 @@ from google.transit import gtfs_realtime_pb2
 
 from dense.core.errors import InputError
 from dense.core.fixes import Drop
-from dense.core.units import SECOND_US
 from dense.ingest import limits
-from dense.ingest.tracking_apps import Report
+from dense.ingest.bodies import ParsedFix
+from dense.ingest.tracking_apps import unix_time_us
 
-_MILLISECONDS_FROM = 10**11
 
-
-def read_vehicles(body: bytes, fetched_at: float) -> list[Report | Drop]:
+def read_vehicles(body: bytes, fetched_at: float) -> list[ParsedFix | Drop]:
     """One item per vehicle. Trip updates, alerts and deletions are passed over."""
     feed = gtfs_realtime_pb2.FeedMessage()
     try:
@@ -31,26 +28,26 @@ def read_vehicles(body: bytes, fetched_at: float) -> list[Report | Drop]:
     return [_fix(entity, feed_time) for entity in feed.entity if entity.HasField("vehicle") and not entity.is_deleted]
 
 
-def news(items: Sequence[Report | Drop], known: set[object]) -> tuple[list[Report | Drop], set[object]]:
+def unseen(items: Sequence[ParsedFix | Drop], known: set[object]) -> tuple[list[ParsedFix | Drop], set[object]]:
     """Leave out the fixes that the last poll gave. Also returns what this one makes known."""
     fresh = [item for item in items if isinstance(item, Drop) or item[:4] not in known]
-    return fresh, {item[:4] for item in items if isinstance(item, Report)}
+    return fresh, {item[:4] for item in items if isinstance(item, ParsedFix)}
 
 
-def _fix(entity: Any, feed_time: float) -> Report | Drop:
+def _fix(entity: Any, feed_time: float) -> ParsedFix | Drop:
     vehicle = entity.vehicle
     name, position = vehicle.vehicle.id or vehicle.vehicle.label or entity.id, vehicle.position
-    time = vehicle.timestamp or feed_time
+    time_us = unix_time_us(vehicle.timestamp or feed_time)
     if not name or len(name) > limits.ID_CHARS:
         return Drop.NO_DEVICE
-    if time >= 1000 * _MILLISECONDS_FROM:
+    if time_us is None:
         return Drop.NO_TIME
     if not (position.HasField("latitude") and position.HasField("longitude")):
         return Drop.NO_POSITION
-    return Report(
+    return ParsedFix.of(
         name.decode(errors="backslashreplace") if isinstance(name, bytes) else name,  # bytes, if it is not UTF-8
-        round(time * (SECOND_US if time < _MILLISECONDS_FROM else 1000)),
+        time_us,
         position.latitude,
         position.longitude,
-        position.speed if position.HasField("speed") and 0 <= position.speed < 1e6 else math.nan,
+        position.speed if position.HasField("speed") else None,
     )

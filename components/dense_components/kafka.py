@@ -6,7 +6,7 @@ import logging
 import re
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -83,7 +83,9 @@ class KafkaSource(_Kafka, Source):
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a new group begins")
     key_is_id: bool = Field(False, description="Whether a record's key, as UTF-8 text, is its device's id")
 
-    async def run(self, context: Context) -> None:
+    async def fixes(self, context: Context) -> AsyncGenerator[object, None]:
+        from dense.ingest.sources import BrokerMessage, ParsedItems, read_messages
+
         consumer = import_extra("aiokafka", "kafka").AIOKafkaConsumer(
             self.topic,
             group_id=self.group or f"dense-{context.stream}",
@@ -101,32 +103,27 @@ class KafkaSource(_Kafka, Source):
                 if self.start == "latest":
                     await asyncio.wait_for(_commit_positions(consumer), 3 * _TIMEOUT_S)
                 while True:
-                    await self._take(consumer, context)
+                    fetched = await self._fetch(consumer)
+                    messages = [
+                        BrokerMessage(
+                            one.value or b"", _time_us(one.timestamp), _text(one.key) if self.key_is_id else None
+                        )
+                        for records in fetched.values()
+                        for one in records
+                    ]
+                    yield ParsedItems(await read_messages(messages, self._receiver(context).keys))
+                    await _commit(consumer, fetched)
         finally:
             await _stop(consumer)
 
-    async def _take(self, consumer: Any, context: Context) -> None:
-        from aiokafka.errors import CommitFailedError, IllegalStateError
-
-        from dense.ingest.broker_messages import BrokerMessage, store_messages
-
-        async with asyncio.timeout(_CHECK_S + 3 * _TIMEOUT_S):
-            fetched = await consumer.getmany(timeout_ms=_CHECK_S * 1000, max_records=_RECORDS)
-        if not fetched:  # the consumer itself would wait for absent brokers without a word
+    async def _fetch(self, consumer: Any) -> dict[Any, list[Any]]:
+        """Wait for records, and return them by partition. The consumer alone would not notice absent brokers."""
+        while True:
+            async with asyncio.timeout(_CHECK_S + 3 * _TIMEOUT_S):
+                if fetched := await consumer.getmany(timeout_ms=_CHECK_S * 1000, max_records=_RECORDS):
+                    return dict(fetched)
             if self.topic not in await asyncio.wait_for(consumer.topics(), _CHECK_S):
                 raise DenseError(f"Kafka has no topic {self.topic}, or does not let this user read it.")
-            return
-        letters = [
-            BrokerMessage(
-                record.value or b"", _time_us(record.timestamp), _text(record.key) if self.key_is_id else None
-            )
-            for records in fetched.values()
-            for record in records
-        ]
-        await store_messages(context, letters)
-        offsets = {partition: records[-1].offset + 1 for partition, records in fetched.items()}
-        with suppress(CommitFailedError, IllegalStateError):  # the partition's new reader gets them again
-            await asyncio.wait_for(consumer.commit(offsets), _TIMEOUT_S)
 
 
 class KafkaSink(_Kafka, Sink):
@@ -158,6 +155,14 @@ class KafkaSink(_Kafka, Sink):
         producer, self._producer = self._producer, None
         if producer is not None:
             await _stop(producer)
+
+
+async def _commit(consumer: Any, stored: dict[Any, list[Any]]) -> None:
+    from aiokafka.errors import CommitFailedError, IllegalStateError
+
+    offsets = {partition: records[-1].offset + 1 for partition, records in stored.items()}
+    with suppress(CommitFailedError, IllegalStateError):  # the partition's new reader gets them again
+        await asyncio.wait_for(consumer.commit(offsets), _TIMEOUT_S)
 
 
 async def _commit_positions(consumer: Any) -> None:

@@ -1,6 +1,7 @@
 """mqtt-source and mqtt-sink"""
 
 import json
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -57,13 +58,14 @@ class MqttSource(_Mqtt, Source):
     topic: Topic | None = Field(None, description="What the topics start with: dense/STREAM, or owntracks, if absent")
     requests: bool = Field(True, description="Whether these devices answer requests for readings. OwnTracks never does")
 
-    async def run(self, context: Context) -> None:
+    def fixes(self, context: Context) -> AsyncGenerator[object, None]:
         broker = self._broker(context)
         from dense_components.mqtt_subscriber import Subscriber
 
         own = self.format == "dense"
         prefix = self.topic or (f"dense/{context.stream}" if own else "owntracks")
-        await Subscriber(context, prefix, own_format=own, asking=own and self.requests).run(broker)
+        subscriber = Subscriber(self._receiver(context), context.stream, prefix, own_format=own, requests=self.requests)
+        return subscriber.fixes(broker)
 
 
 class MqttSink(_Mqtt, Sink):

@@ -3,6 +3,8 @@ where it runs."""
 
 import os
 from abc import abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,6 +17,7 @@ from dense.graph.settings import Duration, Name
 
 if TYPE_CHECKING:
     from dense.core.arrays import Floats
+    from dense.ingest.receiver import Receiver
     from dense.presence.settle import Presence
     from dense.regions.exchange import Region, Stage
 
@@ -43,8 +46,7 @@ class Context:
     component: str
     stream: str
     folder: Path  # the node's data folder
-    inlet: Any = None  # for a source: takes fixes
-    devices: Any = None  # for a source: hands out requests and takes readings
+    receiver: "Receiver | None" = None  # in a node's own process: stores fixes, and hands out requests
 
     def secret(self, name: str) -> str:
         """The value of an environment variable that the node's operator has set aside for graphs."""
@@ -98,8 +100,25 @@ class Source(Ingest):
     role = Role.SOURCE
 
     @abstractmethod
+    def fixes(self, context: Context) -> AsyncGenerator[Any, None]:
+        """Yield batches of fixes, each shaped like a body of `POST /v1/fixes`. Write it as `async def`.
+
+        It is resumed only once the batch is safely stored, so it may acknowledge upstream after its `yield`. It is
+        started again if it returns or raises.
+        """
+
     async def run(self, context: Context) -> None:
-        """Hand fixes to `context.inlet` until cancelled. It is started again if it returns or raises."""
+        """Store each batch that `fixes` yields, before asking for the next."""
+        from dense.ingest.sources import store_batch
+
+        async with aclosing(self.fixes(context)) as batches:
+            async for batch in batches:
+                await store_batch(self._receiver(context), context.stream, batch)
+
+    def _receiver(self, context: Context) -> "Receiver":
+        if context.receiver is None:
+            raise DenseError("A source can store fixes only in a node's own process.")
+        return context.receiver
 
 
 @dataclass

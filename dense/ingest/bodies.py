@@ -1,10 +1,10 @@
-"""The fixes in a message of our own API. A wrong shape refuses the message; a bad value drops only its row."""
+"""Reading the fixes in a message of our own API. A wrong shape refuses the message; a bad value drops only its row."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated, Any, TypeGuard, TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,14 @@ from dense.core.units import SECOND_US
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys, anonymous_keys
 from dense.ingest.shapes import STRICT, checked
-from dense.ingest.tracking_apps import Report, epoch_us
 from dense.ingest.wire import PACKED
 
 T = TypeVar("T")
 
 NO_TIME = np.iinfo(np.int64).min
 _LAST_S = 253_402_300_799  # the end of the year 9999
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_HIGHEST = {"speed": 1e6, "battery": 1.0}  # a value above this, or below zero, is taken as unknown
 
 Id = Annotated[str, Field(max_length=limits.ID_CHARS)] | int
 Column = Annotated[list[T | None], Field(max_length=limits.BATCH_FIXES, fail_fast=True)]
@@ -69,8 +70,34 @@ _ROWS = TypeAdapter(Annotated[list[Fix], Field(max_length=limits.BATCH_FIXES, fa
 _COLUMNS = TypeAdapter(FixColumns)
 
 
+class ParsedFix(NamedTuple):
+    """One fix as its device stated it. With no position, it is a heartbeat."""
+
+    id: str | None
+    time_us: int
+    lat: float | None
+    lon: float | None
+    speed: float = math.nan  # m/s
+    battery: float = math.nan  # 0 to 1
+
+    @classmethod
+    def of(
+        cls,
+        name: str | None,
+        time_us: int,
+        lat: float | None,
+        lon: float | None,
+        speed: float | None,
+        battery: float | None = None,
+    ) -> "ParsedFix":
+        """Build a fix in which an absent or impossible speed or battery level is unknown."""
+        return cls(name, time_us, lat, lon, _bounded_value("speed", speed), _bounded_value("battery", battery))
+
+
 @dataclass(frozen=True)
-class Batch:
+class ParsedBatch:
+    """The rows of one message as columns, with keys in place of ids."""
+
     fixes: Fixes
     heartbeats: Fixes | None
     dropped: dict[str, int]
@@ -78,11 +105,14 @@ class Batch:
     keys: Ints  # of `ids`
 
 
+Item = ParsedFix | Drop | ParsedBatch
+
+
 def is_one_fix(message: object) -> TypeGuard[dict[str, Any]]:
     return isinstance(message, dict) and not isinstance(message.get("lat"), (list, bytes))
 
 
-def read_fix(message: object, *, now_us: int) -> Report | Drop:
+def read_fix(message: object, *, now_us: int) -> ParsedFix | Drop:
     fix = checked(_FIX, message)
     time_us = _time_us(fix["time"]) if "time" in fix else now_us
     if time_us == NO_TIME:
@@ -90,19 +120,17 @@ def read_fix(message: object, *, now_us: int) -> Report | Drop:
     lat, lon = fix.get("lat"), fix.get("lon")
     if (lat is None or lon is None) and not (fix.get("heartbeat") and lat is lon):
         return Drop.NO_POSITION
-    name, speed, battery = fix.get("id"), fix.get("speed"), fix.get("battery")
-    return Report(
-        None if name is None else str(name),
-        time_us,
-        lat,
-        lon,
-        speed if speed is not None and 0 <= speed <= 1e6 else math.nan,
-        battery if battery is not None and 0 <= battery <= 1 else math.nan,
-    )
+    name = fix.get("id")
+    return ParsedFix.of(None if name is None else str(name), time_us, lat, lon, fix.get("speed"), fix.get("battery"))
+
+
+def epoch_us(moment: datetime) -> int:
+    """Microseconds since the Unix epoch. A time with no zone is taken as UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
 
 
 def _time_us(time: float | str | None) -> int:
-    """`NO_TIME` for one that is missing, unreadable, ambiguous for want of a zone, or outside the calendar."""
+    """Read Unix seconds or ISO 8601. `NO_TIME` if it is missing, unreadable, zoneless or outside the calendar."""
     if isinstance(time, str):
         try:
             moment = datetime.fromisoformat(time)
@@ -112,7 +140,7 @@ def _time_us(time: float | str | None) -> int:
     return round(time * SECOND_US) if time is not None and abs(time) <= _LAST_S else NO_TIME
 
 
-def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | None = None) -> Batch:
+def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | None = None) -> ParsedBatch:
     """Read a list of fixes, or columns. Fixes with no `id` at all belong to `device` if given, else are anonymous."""
     columns = _transposed(checked(_ROWS, message), now_us) if isinstance(message, list) else checked(_COLUMNS, message)
     lat = _array(columns, "lat", None)
@@ -132,13 +160,13 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
     else:
         devices, nameless = anonymous_keys(time_us=time_us, lat=lat, lon=lon), beating
 
-    fixes = Fixes(devices, time_us, lat, lon, *(_bounded(columns, name, count) for name in ("speed", "battery")))
+    fixes = Fixes(devices, time_us, lat, lon, *(_bounded_column(columns, name, count) for name in ("speed", "battery")))
     timeless = ~nameless & ((time_us > _LAST_S * SECOND_US) | (time_us < -_LAST_S * SECOND_US))
     dropped = Counter(columns.dropped) + Counter({Drop.NO_DEVICE: nameless.sum(), Drop.NO_TIME: timeless.sum()})
     usable = ~(nameless | timeless)
     beating &= usable & np.isnan(lat) & np.isnan(lon)
     usable &= ~beating
-    return Batch(
+    return ParsedBatch(
         fixes if usable.all() else fixes.take(usable),
         fixes.take(beating) if beating.any() else None,
         {reason.value: int(rows) for reason, rows in dropped.items()},
@@ -179,11 +207,15 @@ def _check_length(name: str, length: int, count: int | None) -> None:
         raise InputError(f"The column {name} has {length:,} values, but lat has {count:,}.")
 
 
-def _bounded(columns: FixColumns, name: str, count: int) -> NDArray[np.float32]:
+def _bounded_value(name: str, value: float | None) -> float:
+    return value if value is not None and 0 <= value <= _HIGHEST[name] else math.nan
+
+
+def _bounded_column(columns: FixColumns, name: str, count: int) -> NDArray[np.float32]:
     if getattr(columns, name) is None:
         return np.full(count, np.nan, np.float32)
     values = _array(columns, name, count)
-    values[(values < 0) | (values > (1 if name == "battery" else 1e6))] = np.nan
+    values[(values < 0) | (values > _HIGHEST[name])] = np.nan
     return values
 
 

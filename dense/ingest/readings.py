@@ -8,15 +8,14 @@ from typing_extensions import TypedDict
 
 from dense.core.errors import DenseError, InputError
 from dense.ingest import limits
-from dense.ingest.bodies import Batch, Id
-from dense.ingest.receiver import Receiver
+from dense.ingest.bodies import Id, Item, ParsedBatch, ParsedFix
+from dense.ingest.receiver import Receiver, Request
+from dense.ingest.refusals import status_and_code
 from dense.ingest.shapes import STRICT, checked
-from dense.node.readings.devices import DeviceRequests, Request
-from dense.web.failures import failure_of
 
 
 @with_config(STRICT)
-class Reading(TypedDict):
+class ReadingBody(TypedDict):
     """The answer to one request."""
 
     request: Annotated[str, Field(max_length=200, description="As the request gave it.")]
@@ -24,7 +23,7 @@ class Reading(TypedDict):
     value: Annotated[Any, Field(description='A number, binary (in JSON: {"base64": "..."}), or an object of those.')]
 
 
-class Asking(TypedDict):
+class ReadingRequest(TypedDict):
     """A request for a reading."""
 
     request: str
@@ -33,52 +32,58 @@ class Asking(TypedDict):
     expires_at: Annotated[float, Field(description="Unix seconds.")]
 
 
-class Refusal(TypedDict):
+class RefusedReading(TypedDict):
+    """Why one reading of a list was not taken."""
+
     request: str
     code: str
     error: str
 
 
 class ReadingsReceipt(TypedDict):
+    """What a sender is told about its readings."""
+
     accepted: int
-    refused: list[Refusal]
+    refused: list[RefusedReading]
 
 
-_ONE = TypeAdapter(Reading)
-_MANY = TypeAdapter(Annotated[list[Reading], Field(max_length=limits.BATCH_READINGS, fail_fast=True)])
+_ONE = TypeAdapter(ReadingBody)
+_MANY = TypeAdapter(Annotated[list[ReadingBody], Field(max_length=limits.BATCH_READINGS, fail_fast=True)])
 
 
-def asking(request: Request, name: str | None) -> Asking:
+def request_body(request: Request, name: str | None) -> ReadingRequest:
     return {"request": request.id, "id": name, "sensor": request.sensor, "expires_at": request.expires_at}
 
 
-def waiting_for(devices: DeviceRequests, stream: str, batch: Batch) -> list[Asking]:
-    """The requests for the devices that a batch names."""
-    waiting = devices.requests_for(stream, batch.keys)
-    names = dict(zip(batch.keys.tolist(), batch.ids, strict=True)) if waiting else {}
-    return [asking(request, names[key]) for key, requests in waiting.items() for request in requests]
+def waiting_requests(receiver: Receiver, stream: str, item: Item, device: int | None) -> list[ReadingRequest]:
+    """The requests that wait for the sender's own device, or for the devices that its message names."""
+    if device is None and isinstance(item, ParsedBatch):
+        waiting = receiver.dispatcher.requests_for(stream, item.keys)
+        names = dict(zip(item.keys.tolist(), item.ids, strict=True)) if waiting else {}
+        return [request_body(request, names[key]) for key, requests in waiting.items() for request in requests]
+    name = item.id if isinstance(item, ParsedFix) else None
+    key = receiver.key(name, device)
+    return [] if key is None else [request_body(request, name) for request in receiver.dispatcher.requests(stream, key)]
 
 
-def take_readings(
-    devices: DeviceRequests, inlet: Receiver, stream: str, message: object, device: int | None = None
-) -> ReadingsReceipt:
+def take_readings(receiver: Receiver, stream: str, message: object, device: int | None = None) -> ReadingsReceipt:
     """Take one reading, and raise if it is refused; or a list, in which a refused one harms only itself."""
 
-    def take(reading: Reading) -> None:
-        key = inlet.key(str(reading.get("id", "")), device)
+    def take(reading: ReadingBody) -> None:
+        key = receiver.key(str(reading.get("id", "")), device)
         if key is None:
             raise InputError("Give the id of the device that made the reading.")
-        devices.accept(stream, key, reading["request"], _with_binary(reading["value"], nested=False))
+        receiver.dispatcher.accept(stream, key, reading["request"], _with_binary(reading["value"], nested=False))
 
     if not isinstance(message, list):
         take(checked(_ONE, message))
         return {"accepted": 1, "refused": []}
-    refused: list[Refusal] = []
+    refused: list[RefusedReading] = []
     for reading in checked(_MANY, message):
         try:
             take(reading)
         except DenseError as error:
-            refused.append({"request": reading["request"], "code": failure_of(error).code, "error": str(error)})
+            refused.append({"request": reading["request"], "code": status_and_code(error)[1], "error": str(error)})
     return {"accepted": len(message) - len(refused), "refused": refused}
 
 

@@ -3,17 +3,17 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+from dense.core.arrays import Ints
 from dense.core.fixes import Drop, Fixes
-from dense.ingest.bodies import Batch, is_one_fix, read_batch, read_fix
+from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
+from dense.ingest.refusals import Forbidden
 from dense.ingest.tally import Tally
-from dense.ingest.tracking_apps import Report
-from dense.node.intake.writer import Intake
 from dense.presence.settle import Reach
-from dense.web.tokens import Forbidden
 
 _ROWS_ON_LOOP = 2_000  # a longer batch is read on a thread
 _ACCEPTED = Tally(accepted=1)
@@ -24,13 +24,60 @@ def now_us() -> int:
 
 
 @dataclass(frozen=True)
+class Request:
+    """A request for a reading. Its id depends only on the sensor and the period, so applications share it."""
+
+    id: str
+    sensor: str
+    expires_at: float  # seconds since the Unix epoch
+
+
+class FixWriter(Protocol):
+    """The part of a node that stores fixes. Each method returns once they are safe."""
+
+    async def accept(
+        self, stream: str, fixes: Fixes, *, reach: Reach, heartbeats: Fixes | None, dropped: Mapping[str, int]
+    ) -> Tally: ...
+
+    async def accept_one(
+        self,
+        stream: str,
+        device: int,
+        time_us: int,
+        lat: float | None,
+        lon: float | None,
+        speed: float,
+        battery: float,
+        reach: Reach,
+    ) -> Drop | None: ...
+
+    async def drop_one(self, stream: str, reason: str) -> None: ...
+
+
+class RequestDispatcher(Protocol):
+    """The part of a node that hands requests to devices, and takes their readings."""
+
+    def requests(self, stream: str, device: int) -> list[Request]: ...
+
+    def requests_for(self, stream: str, devices: Ints) -> dict[int, list[Request]]: ...
+
+    def connect(self, stream: str, device: int, push: Callable[[Request], object]) -> Callable[[], None]: ...
+
+    def accept(self, stream: str, device: int, request_id: str, value: object) -> None: ...
+
+
+@dataclass(frozen=True)
 class Receiver:
-    """`device`, where a method takes it, is the key of the only device that the sender may speak for."""
+    """A node, as every protocol that carries fixes and readings sees it.
 
-    intake: Intake
+    `device`, where a method takes it, is the key of the only device that the sender may speak for.
+    """
+
+    writer: FixWriter
     keys: DeviceKeys
+    dispatcher: RequestDispatcher
 
-    async def read(self, message: object, device: int | None = None) -> Report | Drop | Batch:
+    async def read(self, message: object, device: int | None = None) -> Item:
         """Check a decoded message of our own API: one fix, a list of them, or columns."""
         if is_one_fix(message):
             if "id" in message or device is not None:
@@ -46,43 +93,43 @@ class Receiver:
         return batch
 
     def key(self, name: str | None, device: int | None = None) -> int | None:
+        """The key of the named device, or else of the sender's own. Raises if the sender may not speak for it."""
         key = self.keys.one(name) if name else device
         if device is not None and key != device:
             raise Forbidden(f"This token is for another device, not for {name!r}.")
         return key
 
-    async def store(
-        self, stream: str, item: Report | Drop | Batch, *, device: int | None = None, reach: Reach = Reach.NONE
-    ) -> Tally:
-        if isinstance(item, Report) and (key := self.key(item.id, device)) is not None:
-            fault = await self.intake.accept_one(stream, key, *item[1:], reach)
+    async def store(self, stream: str, item: Item, *, device: int | None = None, reach: Reach = Reach.NONE) -> Tally:
+        """Store a fix or a batch, or count a dropped row, and return once that is safe."""
+        if isinstance(item, ParsedFix) and (key := self.key(item.id, device)) is not None:
+            fault = await self.writer.accept_one(stream, key, *item[1:], reach)
             return _ACCEPTED if fault is None else Tally(dropped={fault.value: 1})
-        if isinstance(item, Batch):
+        if isinstance(item, ParsedBatch):
             reach = Reach.NONE if device is None and not item.ids else reach
-            return await self.intake.accept(
+            return await self.writer.accept(
                 stream, item.fixes, reach=reach, heartbeats=item.heartbeats, dropped=item.dropped
             )
         reason = item if isinstance(item, Drop) else Drop.NO_DEVICE
-        await self.intake.drop_one(stream, reason)
+        await self.writer.drop_one(stream, reason)
         return Tally(dropped={reason.value: 1})
 
-    async def store_reports(
-        self, stream: str, reports: Sequence[Report | Drop], *, device: int | None = None, reach: Reach = Reach.NONE
+    async def store_many(
+        self, stream: str, parsed: Sequence[ParsedFix | Drop], *, device: int | None = None, reach: Reach = Reach.NONE
     ) -> Tally:
-        """Store what a parser of `dense.ingest.tracking_apps` found."""
-        if len(reports) == 1:
-            return await self.store(stream, reports[0], device=device, reach=reach)
+        """Store fixes that were parsed one by one, in a single write."""
+        if len(parsed) == 1:
+            return await self.store(stream, parsed[0], device=device, reach=reach)
         dropped: Counter[str] = Counter()
-        fixes: list[tuple[int, Report]] = []
-        heartbeats: list[tuple[int, Report]] = []
-        for report in reports:
-            if isinstance(report, Drop):
-                dropped[report.value] += 1
-            elif (key := self.key(report.id, device)) is None:
+        fixes: list[tuple[int, ParsedFix]] = []
+        heartbeats: list[tuple[int, ParsedFix]] = []
+        for fix in parsed:
+            if isinstance(fix, Drop):
+                dropped[fix.value] += 1
+            elif (key := self.key(fix.id, device)) is None:
                 dropped[Drop.NO_DEVICE.value] += 1
             else:
-                (heartbeats if report.lat is None else fixes).append((key, report))
-        return await self.intake.accept(
+                (heartbeats if fix.lat is None else fixes).append((key, fix))
+        return await self.writer.accept(
             stream,
             _columns(fixes),
             reach=reach,
@@ -91,8 +138,8 @@ class Receiver:
         )
 
 
-def _columns(keyed: list[tuple[int, Report]]) -> Fixes:
+def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:
     if not keyed:
         return Fixes.of()
-    _, time_us, lat, lon, speed, battery = zip(*(report for _, report in keyed), strict=True)
+    _, time_us, lat, lon, speed, battery = zip(*(fix for _, fix in keyed), strict=True)
     return Fixes.of(device=[key for key, _ in keyed], time_us=time_us, lat=lat, lon=lon, speed=speed, battery=battery)

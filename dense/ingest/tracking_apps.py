@@ -1,23 +1,23 @@
-"""What stock tracking apps send. Each parser is pure and never raises: what it cannot use becomes a `Drop`."""
+"""Parsers for the messages of stock tracking apps. None of them raises: what it cannot use becomes a `Drop`."""
 
 import json
 import math
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from dense.core.fixes import Drop
 from dense.core.units import SECOND_US
 from dense.ingest import limits
+from dense.ingest.bodies import ParsedFix, epoch_us
 
 KNOT_M_S = 1852 / 3600
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECONDS_FROM = 1e11  # as seconds, this is the year 5138; as milliseconds, 1973
 
 
-class Message(NamedTuple):
+class AppMessage(NamedTuple):
     """One message from an app. Header names are in lower case, or are looked up without regard to case."""
 
     body: bytes
@@ -26,21 +26,10 @@ class Message(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-class Report(NamedTuple):
-    """A fix as its device stated it. With no position, it is a heartbeat."""
-
-    id: str | None
-    time_us: int
-    lat: float | None
-    lon: float | None
-    speed: float = math.nan  # m/s
-    battery: float = math.nan  # 0 to 1
+ParsedFixes = list[ParsedFix | Drop]
 
 
-Reports = list[Report | Drop]
-
-
-def traccar(message: Message) -> Reports:
+def traccar(message: AppMessage) -> ParsedFixes:
     """Traccar Client: a query (version 7), JSON (9) or a form (10)."""
     if not message.body.lstrip().startswith(b"{"):
         return [_from_parameters(message, KNOT_M_S)]
@@ -50,7 +39,7 @@ def traccar(message: Message) -> Reports:
     location = _child(document, "location")
     coords = _child(location, "coords")
     return [
-        _report(
+        _parsed_fix(
             document.get("device_id"),
             _time_us(location.get("timestamp"), absent=message.now_us),
             coords.get("latitude"),
@@ -61,12 +50,12 @@ def traccar(message: Message) -> Reports:
     ]
 
 
-def osmand(message: Message) -> Reports:
+def osmand(message: AppMessage) -> ParsedFixes:
     """The OsmAnd app, which spells a fix as Traccar Client does but gives speed in m/s."""
     return [_from_parameters(message, 1.0)]
 
 
-def traccar_forward(message: Message) -> Reports:
+def traccar_forward(message: AppMessage) -> ParsedFixes:
     """A Traccar server's forwarded position."""
     document = _document(message.body)
     position, device = _child(document, "position"), _child(document, "device")
@@ -75,7 +64,7 @@ def traccar_forward(message: Message) -> Reports:
     if position.get("valid") is False or position.get("latitude") is None:
         return [Drop.NO_POSITION]
     return [
-        _report(
+        _parsed_fix(
             device.get("uniqueId") or device.get("id"),
             _time_us(position.get("fixTime")),
             position.get("latitude"),
@@ -86,7 +75,7 @@ def traccar_forward(message: Message) -> Reports:
     ]
 
 
-def owntracks(message: Message, topic: str | None = None) -> Reports:
+def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
     """OwnTracks. The id is `user/device`: from the MQTT `topic`, or the headers, the query or the body's topic."""
     if not message.body.strip():
         return []
@@ -101,7 +90,7 @@ def owntracks(message: Message, topic: str | None = None) -> Reports:
     )
     from_topic = "/".join(str(topic or document.get("topic") or "").split("/")[1:3])
     return [
-        _report(
+        _parsed_fix(
             from_topic if from_topic and not all(names) else "/".join(filter(None, names)),
             _time_us(document.get("tst")),
             document.get("lat"),
@@ -112,7 +101,7 @@ def owntracks(message: Message, topic: str | None = None) -> Reports:
     ]
 
 
-def overland(message: Message) -> Reports:
+def overland(message: AppMessage) -> ParsedFixes:
     """Overland's batch of GeoJSON points, without its trip summaries and app events."""
     document = _document(message.body)
     points = document.get("locations")
@@ -127,19 +116,21 @@ def overland(message: Message) -> Reports:
     ]
 
 
-def epoch_us(moment: datetime) -> int:
-    """A time with no zone is taken as UTC."""
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
+def unix_time_us(number: float) -> int | None:
+    """Read a Unix time as seconds or as milliseconds, whichever its size suggests. None if it can be neither."""
+    if not 0 < number < 1000 * _MILLISECONDS_FROM:
+        return None
+    return round(number * (SECOND_US if number < _MILLISECONDS_FROM else 1000))
 
 
-def _from_parameters(message: Message, speed_unit_m_s: float) -> Report | Drop:
+def _from_parameters(message: AppMessage, speed_unit_m_s: float) -> ParsedFix | Drop:
     given: Mapping[str, str] = message.query
     if message.body:
         given = {**given, **dict(parse_qsl(message.body[:8192].decode(errors="replace").strip()))}
     lat, lon = given.get("lat") or None, given.get("lon") or None
     if lat is None and given.get("location"):
         lat, _, lon = given["location"].partition(",")
-    return _report(
+    return _parsed_fix(
         given.get("id") or given.get("deviceid"),
         _time_us(given.get("timestamp"), absent=message.now_us),
         lat,
@@ -149,11 +140,11 @@ def _from_parameters(message: Message, speed_unit_m_s: float) -> Report | Drop:
     )
 
 
-def _from_overland_point(point: object) -> Report | Drop:
+def _from_overland_point(point: object) -> ParsedFix | Drop:
     properties, place = _child(point, "properties"), _child(point, "geometry").get("coordinates")
     if not isinstance(place, list) or len(place) < 2 or place[0] is None:
         return Drop.NO_POSITION
-    return _report(
+    return _parsed_fix(
         properties.get("device_id") or properties.get("unique_id"),
         _time_us(properties.get("timestamp")),
         place[1],
@@ -163,19 +154,20 @@ def _from_overland_point(point: object) -> Report | Drop:
     )
 
 
-def _report(name: object, time_us: int | None, lat: object, lon: object, speed: float, battery: float) -> Report | Drop:
+def _parsed_fix(
+    name: object, time_us: int | None, lat: object, lon: object, speed: float, battery: float
+) -> ParsedFix | Drop:
     if time_us is None:
         return Drop.NO_TIME
     text = str(name) if type(name) in (str, int) else ""
     if len(text) > limits.ID_CHARS:
         return Drop.MALFORMED
-    speed, battery = speed if 0 <= speed < 1e6 else math.nan, battery if 0 <= battery <= 1 else math.nan
     if lat is None and lon is None:
-        return Report(text or None, time_us, None, None, speed, battery)
+        return ParsedFix.of(text or None, time_us, None, None, speed, battery)
     north, east = _number(lat), _number(lon)
     if math.isnan(north) or math.isnan(east):
         return Drop.NO_POSITION
-    return Report(text or None, time_us, north, east, speed, battery)
+    return ParsedFix.of(text or None, time_us, north, east, speed, battery)
 
 
 def _time_us(value: object, absent: int | None = None) -> int | None:
@@ -183,9 +175,7 @@ def _time_us(value: object, absent: int | None = None) -> int | None:
     if value is None or value == "":
         return absent
     if not math.isnan(number := _number(value)):
-        if not 0 < number < 1000 * _MILLISECONDS_FROM:
-            return None
-        return round(number * (SECOND_US if number < _MILLISECONDS_FROM else 1000))
+        return unix_time_us(number)
     try:  # an unescaped "+01:00" has reached us as " 01:00"
         return epoch_us(datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value)[:64])))
     except ValueError:

@@ -5,8 +5,8 @@ from collections import Counter
 from enum import Enum
 
 from dense.ingest import limits
-from dense.ingest.refusals import Overloaded
-from dense.web.tokens import BadToken, Bearer, Forbidden, Grant, TokenRole, verify
+from dense.ingest.refusals import Forbidden, Overloaded
+from dense.web.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 

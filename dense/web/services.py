@@ -20,7 +20,7 @@ class NodeServices:
     peer: Peer
     node: FlowService
     apps: AppService
-    inlet: Receiver
+    receiver: Receiver
     gate: Gate
     key_file: KeyFile
     closed: tuple[str, str] | None = ("starting", "This node is starting.")  # a code and a sentence, unless serving

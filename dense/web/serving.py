@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from ipaddress import ip_address
 
@@ -64,11 +65,11 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
             version=version("dense-events"),
         )
         node = FlowService(peer)
-        inlet = Receiver(node.intake, DeviceKeys(key_file.keys.salt))
-        apps = AppService(peer, folder=settings.data, inlet=inlet)
+        receiver_for = partial(Receiver, node.intake, DeviceKeys(key_file.keys.salt))
+        apps = AppService(peer, folder=settings.data, receiver_for=receiver_for)
         serve_loads(peer)
         serve_backups(peer)
-        site = NodeServices(url, peer, node, apps, inlet, Gate(peer, key_file), key_file)
+        site = NodeServices(url, peer, node, apps, receiver_for(apps.devices), Gate(peer, key_file), key_file)
 
         runner = web.AppRunner(
             application(site),

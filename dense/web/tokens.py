@@ -25,10 +25,6 @@ class BadToken(DenseError):
     """A token that is not, or is no longer, one of this cluster's."""
 
 
-class Forbidden(DenseError):
-    """A genuine token that does not allow this."""
-
-
 @dataclass(frozen=True)
 class Bearer:
     """Whom a token is for."""

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from dense.core.errors import InputError
-from dense.node.readings.devices import MAX_READING_BYTES, Unrequested
+from dense.ingest.refusals import Unrequested
+from dense.node.readings.devices import MAX_READING_BYTES
 from dense.presence.settle import Reach
 from tests.apps.town import Town, costly, fixed, graph
 

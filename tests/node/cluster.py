@@ -57,7 +57,7 @@ class Cluster:
         founds = not self.processes
         peer = host.boot(join=[] if founds else self.names[:6], info=info)
         node = FlowService(peer)
-        apps = AppService(peer, folder=self.folder / name, inlet=None)
+        apps = AppService(peer, folder=self.folder / name)
         self.processes[name] = Process(node, apps)
         peer.table.watch(results_prefix("watch"), self._note_result)
 

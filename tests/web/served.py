@@ -24,7 +24,7 @@ class Served:
         self.operator = self.token("operator")
 
     def token(self, role, stream=None, device=None, **options):
-        holder = Bearer(TokenRole(role), stream, self.site.inlet.key(device))
+        holder = Bearer(TokenRole(role), stream, self.site.receiver.key(device))
         return mint(holder, self.site.key_file.keys.token[0], now_us=time.time_ns() // 1000, **options)
 
     async def request(self, method, path, json=None, *, token=None, headers=(), **options):

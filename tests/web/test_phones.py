@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dense.core.fixes import Drop
 from dense.ingest import tracking_apps
-from dense.ingest.tracking_apps import Message, Report
+from dense.ingest.bodies import ParsedFix
+from dense.ingest.tracking_apps import AppMessage
 
 NOW_US = 1_800_000_000_000_000
 THEN_US = 1_700_000_000_000_000
@@ -17,7 +18,9 @@ FIX = ("a", THEN_US, 52.5, 13.4)
 
 def message(body="", query="", **headers):
     body = body if isinstance(body, str) else json.dumps(body)
-    return Message(body.encode(), NOW_US, dict(parse_qsl(query)), {k.replace("_", "-"): v for k, v in headers.items()})
+    return AppMessage(
+        body.encode(), NOW_US, dict(parse_qsl(query)), {k.replace("_", "-"): v for k, v in headers.items()}
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_traccar_spellings_are_one_fix(sent):
 
 def test_speed_is_knots_from_traccar_and_metres_per_second_from_osmand():
     sent = message(query="id=007&lat=52.5&lon=13.4&speed=10&batt=80")
-    assert tracking_apps.traccar(sent) == [Report("007", NOW_US, 52.5, 13.4, pytest.approx(5.144, abs=1e-3), 0.8)]
+    assert tracking_apps.traccar(sent) == [ParsedFix("007", NOW_US, 52.5, 13.4, pytest.approx(5.144, abs=1e-3), 0.8)]
     assert tracking_apps.osmand(sent)[0].speed == 10
 
 
@@ -84,7 +87,7 @@ def test_traccar_forwarding():
     }
     device = {"id": 3, "uniqueId": "a"}
     assert tracking_apps.traccar_forward(message({"position": position, "device": device})) == [
-        Report(*FIX, pytest.approx(5.144, abs=1e-3), 0.5)
+        ParsedFix(*FIX, pytest.approx(5.144, abs=1e-3), 0.5)
     ]
     lost = {"position": position | {"valid": False}, "device": device}
     assert tracking_apps.traccar_forward(message(lost)) == [Drop.NO_POSITION]
@@ -94,7 +97,7 @@ LOCATION = {"_type": "location", "lat": 52.5, "lon": 13.4, "tst": 1_700_000_000,
 
 
 def test_owntracks_is_named_by_user_and_device_never_by_its_label():
-    expected = [Report("ann/phone", THEN_US, 52.5, 13.4, 10.0, 0.25)]
+    expected = [ParsedFix("ann/phone", THEN_US, 52.5, 13.4, 10.0, 0.25)]
     assert tracking_apps.owntracks(message(LOCATION, x_limit_u="ann", x_limit_d="phone")) == expected
     assert tracking_apps.owntracks(message(LOCATION, query="u=ann&d=phone")) == expected
     assert tracking_apps.owntracks(message(LOCATION | {"topic": "owntracks/ann/phone"})) == expected
@@ -137,5 +140,5 @@ def test_no_body_makes_a_parser_raise(body):
         tracking_apps.owntracks,
         tracking_apps.overland,
     ):
-        for report in parse(Message(body, NOW_US)):
+        for report in parse(AppMessage(body, NOW_US)):
             assert isinstance(report, Drop) or abs(report.time_us) < 2**63

@@ -7,13 +7,14 @@ Components other than steps run through `hosting`.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dense.core.errors import DenseError
 from dense.graph.graph import ComponentInfo
+from dense.ingest.receiver import Receiver
 from dense.node import records
 from dense.node.apps.app_status import APP_STATUS, StatusReporter
 from dense.node.apps.leader_loop import LeaderLoop
@@ -33,13 +34,20 @@ from dense_overlay.peer import Peer
 
 
 class AppService:
-    def __init__(self, peer: Peer, *, folder: Path, inlet: Any = None, runners: RunnerFactory | None = None) -> None:
-        """`inlet` is what sources hand their fixes to."""
+    def __init__(
+        self,
+        peer: Peer,
+        *,
+        folder: Path,
+        receiver_for: Callable[[DeviceRequests], Receiver] | None = None,
+        runners: RunnerFactory | None = None,
+    ) -> None:
+        """Sources need `receiver_for`."""
         self._peer, self._runners = peer, runners or RunnerFactory(peer.offload)
         self._directory, history = ComponentFinder(peer), History(peer)
         self._worker = Worker(peer, self._runners, folder)
         self.devices = DeviceRequests(peer, self._worker)
-        self._jobs = Jobs(peer, self._runners, folder, inlet=inlet, devices=self.devices)
+        self._jobs = Jobs(peer, self._runners, folder, receiver_for(self.devices) if receiver_for else None)
         self._leader_loop = LeaderLoop(peer, self._directory, history.news)
         self.allowances = self._leader_loop.allowances
         submissions = Submissions(peer, self._directory, self._leader_loop)

@@ -11,6 +11,7 @@ from dense.core.errors import DenseError
 from dense.graph.component import Context, Notice
 from dense.graph.graph import ComponentInfo, ComponentSpec, Role
 from dense.graph.registry import Examined
+from dense.ingest.receiver import Receiver
 from dense.node import records
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
@@ -52,9 +53,9 @@ class RunningComponent:
 
 
 class Jobs:
-    def __init__(self, peer: Peer, toolbox: RunnerFactory, folder: Path, *, inlet: Any, devices: Any) -> None:
+    def __init__(self, peer: Peer, toolbox: RunnerFactory, folder: Path, receiver: Receiver | None) -> None:
         self._peer, self._toolbox = peer, toolbox
-        self._context = Context("", "", "", folder, inlet, devices)
+        self._context = Context("", "", "", folder, receiver)
         self._benches: dict[str, RunningComponent] = {}
         self._cards: dict[str, ComponentInfo | None] = {}
         COMPONENT_NAMES.serve(peer, self._names)

@@ -11,27 +11,22 @@ from dataclasses import dataclass, field
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.graph.component import Reading
-from dense.ingest.refusals import Overloaded
+from dense.ingest.receiver import Request
+from dense.ingest.refusals import Overloaded, Unrequested
 from dense.node.calls import clock
 from dense.node.hosting.instance import number
 from dense.node.readings.forwarder import Forwarder, PendingReading
 from dense.node.readings.messages import Bid
-from dense.node.readings.requests import OpenRequests, Request
+from dense.node.readings.requests import OpenRequests
 from dense.node.readings.worker import Worker
 from dense.rates.meters import TokenBucket
 from dense_overlay.peer import Peer
-
-__all__ = ["MAX_READING_BYTES", "DeviceRequests", "Request", "Unrequested"]
 
 MAX_READING_BYTES = 2**20
 MAX_FIELDS = 64
 _MAX_HELD_BYTES = 64 * 2**20  # of one sampler's readings on their way, and again of those kept for other applications
 
 Push = Callable[[Request], object]
-
-
-class Unrequested(InputError):
-    """A reading that nobody is waiting for."""
 
 
 @dataclass

@@ -1,24 +1,10 @@
 """One node's copy of a period's requests."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
+from dense.ingest.receiver import Request
 from dense.node.calls import clock
 from dense.node.readings.messages import RoundState
-
-
-@dataclass(frozen=True)
-class Request:
-    """Its id depends only on the sensor and the period, so applications that want the same reading share it."""
-
-    id: str
-    sensor: str
-    expires_at: float  # seconds since the Unix epoch
-
-    def json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 class OpenRequests:

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from dense.ingest.bodies import Fix, FixColumns, is_one_fix
-from dense.ingest.readings import Reading, ReadingsReceipt, take_readings
+from dense.ingest.readings import ReadingBody, ReadingsReceipt, take_readings, waiting_requests
 from dense.ingest.receiver import now_us
 from dense.ingest.shapes import STRICT, checked
 from dense.node.intake.screen import FUTURE_US
@@ -16,7 +16,7 @@ from dense.presence.latest import period_end
 from dense.presence.settle import Reach
 from dense.web import gaps
 from dense.web.access import Access
-from dense.web.receipts import Receipt, receipt, requests_for
+from dense.web.receipts import Receipt, receipt
 from dense.web.routing import Call, Routes, json_response
 
 routes = Routes()
@@ -40,22 +40,24 @@ async def send_fixes(call: Call) -> Receipt | web.Response:
     """
     site, stream, device = call.site, call.request.match_info["stream"], call.holder.device
     message = await call.message(call.body_limit)
-    item, alone = await site.inlet.read(message, device), is_one_fix(message)
+    item, alone = await site.receiver.read(message, device), is_one_fix(message)
     del message  # as large again as the batch, which may wait a while for the disk
     askable = call.request.query.get("requests") != "no"
-    tally = await site.inlet.store(stream, item, device=device, reach=Reach.POLLED if askable else Reach.NONE)
-    answer = receipt(site, stream, item, tally, requests_for(site, stream, item, device) if askable else [])
+    tally = await site.receiver.store(stream, item, device=device, reach=Reach.POLLED if askable else Reach.NONE)
+    answer = receipt(
+        site, stream, item, tally, waiting_requests(site.receiver, stream, item, device) if askable else []
+    )
     if tally.dropped and alone:
         site.refusals["dropped"] += 1
         return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(tally.dropped)}."}, 422)
     return answer
 
 
-@routes.add("POST", "/v1/readings/{stream}", Access.WRITE, body=Reading | list[Reading], reply=ReadingsReceipt)
+@routes.add("POST", "/v1/readings/{stream}", Access.WRITE, body=ReadingBody | list[ReadingBody], reply=ReadingsReceipt)
 async def send_readings(call: Call) -> ReadingsReceipt:
     """Answer requests for readings, at the node that made them."""
     site, message = call.site, await call.message(call.body_limit)
-    return take_readings(site.apps.devices, site.inlet, call.request.match_info["stream"], message, call.holder.device)
+    return take_readings(site.receiver, call.request.match_info["stream"], message, call.holder.device)
 
 
 @with_config(STRICT)

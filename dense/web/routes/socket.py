@@ -10,15 +10,14 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from dense.core.errors import InputError
 from dense.ingest import limits, wire
-from dense.ingest.bodies import Batch
-from dense.ingest.readings import Asking, asking, take_readings
+from dense.ingest.bodies import ParsedBatch, ParsedFix
+from dense.ingest.readings import ReadingRequest, request_body, take_readings, waiting_requests
+from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, UnknownStream
-from dense.ingest.tracking_apps import Report
-from dense.node.readings.devices import Request
 from dense.presence.settle import Reach
 from dense.web.access import Access
 from dense.web.failures import Rejection, failure_of
-from dense.web.receipts import receipt, requests_for
+from dense.web.receipts import receipt
 from dense.web.routing import FULL, Call, Routes
 from dense.web.socket_limits import SocketLimits
 
@@ -61,7 +60,7 @@ class _Conversation:
         self._stream, self._socket = stream, socket
         self._packed = False  # whether the last message was msgpack, and so the next push will be
         self._connected: dict[int, Callable[[], object]] = {}  # by device: how to disconnect it
-        self._unsent: dict[tuple[int, str], Asking] = {}
+        self._unsent: dict[tuple[int, str], ReadingRequest] = {}
         self._wake = asyncio.Event()
 
     async def run(self, arrivals: SocketLimits) -> None:
@@ -109,15 +108,17 @@ class _Conversation:
         if not isinstance(message, dict) or list(message) not in (["fixes"], ["readings"]):
             raise InputError('A message is {"seq": NUMBER, "fixes": ...} or {"seq": NUMBER, "readings": ...}.')
         if "readings" in message:
-            return dict(take_readings(site.apps.devices, site.inlet, stream, message["readings"], device))
-        item = await site.inlet.read(message["fixes"], device)
-        if isinstance(item, Batch):
+            return dict(take_readings(site.receiver, stream, message["readings"], device))
+        item = await site.receiver.read(message["fixes"], device)
+        if isinstance(item, ParsedBatch):
             named = list(zip(item.keys.tolist(), item.ids, strict=True))
         else:
-            named = [(site.inlet.keys.one(item.id), item.id)] if isinstance(item, Report) and item.id else []
+            named = [(site.receiver.keys.one(item.id), item.id)] if isinstance(item, ParsedFix) and item.id else []
         pushed = device is not None or all(self._connect(key, name) for key, name in named)
-        tally = await site.inlet.store(stream, item, device=device, reach=Reach.PUSHED if pushed else Reach.POLLED)
-        return dict(receipt(site, stream, item, tally, [] if pushed else requests_for(site, stream, item, device)))
+        tally = await site.receiver.store(stream, item, device=device, reach=Reach.PUSHED if pushed else Reach.POLLED)
+        return dict(
+            receipt(site, stream, item, tally, [] if pushed else waiting_requests(site.receiver, stream, item, device))
+        )
 
     def _connect(self, device: int, name: str | None) -> bool:
         """Have this device's requests pushed here, unless the socket has too many devices or has closed."""
@@ -125,12 +126,12 @@ class _Conversation:
             if len(self._connected) >= limits.SOCKET_DEVICES or self._socket.closed:
                 return False
             push = partial(self._queue, device, name)
-            self._connected[device] = self._site.apps.devices.connect(self._stream, device, push)
+            self._connected[device] = self._site.receiver.dispatcher.connect(self._stream, device, push)
         return True
 
     def _queue(self, device: int, name: str | None, request: Request) -> None:
         if len(self._unsent) < 4 * limits.SOCKET_DEVICES:
-            self._unsent[device, request.id] = asking(request, name)
+            self._unsent[device, request.id] = request_body(request, name)
             self._wake.set()
 
     async def _push(self) -> None:

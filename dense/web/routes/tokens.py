@@ -64,4 +64,4 @@ async def own_token(call: Call) -> dict[str, Any]:
 
 def _holder(call: Call, message: object) -> Bearer:
     wanted = checked(_HOLDER, message)
-    return Bearer(wanted["role"], wanted.get("stream") or None, call.site.inlet.key(str(wanted.get("id", ""))))
+    return Bearer(wanted["role"], wanted.get("stream") or None, call.site.receiver.key(str(wanted.get("id", ""))))
