@@ -20,7 +20,7 @@ from dense.core.sphere import project, unproject
 from dense.core.units import Budget
 from dense.events.published import Clusters, Period, Sightings
 from dense.paper.measures import centre_errors_m, labels_of, mean_errors
-from dense.paper.taxis import READING, Taxis
+from dense.paper.taxis import READ_OPTIONS, Taxis
 from dense.regions.exchange import Region, run_alone
 from dense.sampling.design import METHODS
 from dense.sampling.estimates import estimate
@@ -33,7 +33,7 @@ TARGETS = {"centre, m": 1 / 20, "smooth field": 1 / 2, "mean speed, km/h": 1 / 2
 
 def accuracy(folder: str) -> None:
     """Mean errors over every cluster (1 km, 30, ttl 20m) of the paper's day, every 20 minutes."""
-    with read_trace(folder, READING) as trace:
+    with read_trace(folder, READ_OPTIONS) as trace:
         day = Taxis.of_the_day(trace.blocks())
     errors: dict[str, dict[str, list[float]]] = {}
     for minute in range(20, 24 * 60, 20):
@@ -66,7 +66,7 @@ def accuracy(folder: str) -> None:
 def report_page(folder: str) -> None:
     """The T-Drive week's report: its size, and the time from asking for it until the map and the list are drawn."""
     settings = {"eps": "300m", "min_points": 10, "period": "20m", "ttl": "20m"}
-    found = dense.detect(folder, columns=READING.columns, tz=READING.tz, **settings)
+    found = dense.detect(folder, columns=READ_OPTIONS.columns, tz=READ_OPTIONS.tz, **settings)
     with tempfile.TemporaryDirectory() as out, import_extra("playwright.sync_api", "bench").sync_playwright() as driver:
         path, times = found.write(out), []
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))

@@ -84,7 +84,7 @@ class Run:
     async def _send(self, client: Client, fixes: Fixes) -> None:
         if len(fixes):
             devices, index = np.unique(fixes.device, return_inverse=True)
-            body = wire.pack_batch(replace(fixes, device=index), self.trace.names(devices).to_list())
+            body = wire.pack_batch(replace(fixes, device=index), self.trace.ids(devices).to_list())
             begun = time.monotonic()
             await client.call("POST", f"/v1/fixes/{self.app}", body, requests="no")
             self.storing_s.append(time.monotonic() - begun)
@@ -140,7 +140,7 @@ async def measure(trace: Trace, settings: dict[str, Any], out: Path) -> None:
 
 
 def _report_run(run: Run, seconds: float, before: list[Any], views: list[list[Any]]) -> None:
-    periods, fixes = len(run.confirming_s), run.trace.tally.accepted
+    periods, fixes = len(run.confirming_s), run.trace.stats.accepted
     trips = [2000 * delay for view in views for node in view if (delay := (node["link"] or {}).get("delay_s"))] or [0]
     report("Nodes", f"{len(before)}, with round trips of {min(trips):.0f} to {max(trips):.0f} ms as they measure them")
     report("Replayed", f"{fixes:,} fixes in {periods} periods, in {seconds:.0f} s")

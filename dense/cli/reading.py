@@ -63,8 +63,8 @@ def open_trace(
     from dense.traces.trace import read_trace
 
     with progress_bar() as progress:
-        reading = ReadOptions(columns, tz or "UTC", where, time_format, points=points)
-        trace = read_trace(paths, reading, progress=lambda share: progress("Reading", share))
-    devices = None if points and not trace.has_ids else len(trace.names.table())
-    say(trace.tally.sentence(devices), *trace.tally.notes)
+        options = ReadOptions(columns, tz or "UTC", where, time_format, points=points)
+        trace = read_trace(paths, options, progress=lambda share: progress("Reading", share))
+    devices = None if points and not trace.has_ids else len(trace.ids.table())
+    say(trace.stats.sentence(devices), *trace.stats.notes)
     return trace

@@ -18,13 +18,18 @@ from dense.cli.console import announcing_compilation, say
 from dense.core.arrays import Floats
 from dense.core.atomic import replacing
 from dense.core.errors import InputError
+from dense.online.denstream import DenStream
+from dense.online.dstream import DStream
 from dense.online.evaluation import Points, Scores, windows
 from dense.online.model import StreamModel
+from dense.online.rtdbstream import RTDBStream
 from dense.online.settings import SAMPLE, choose_decay, choose_eps
-from dense.traces.formats.model_file import ALGORITHMS, read_model
 from dense.traces.formats.numeric_table import NumericTable
 
 _LISTED = 10
+
+
+ALGORITHMS: dict[str, type[StreamModel]] = {"rtdbstream": RTDBStream, "denstream": DenStream, "dstream": DStream}
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,10 @@ def _prepare(job: Job, blocks: Iterator[Points], where: str) -> tuple[StreamMode
 
 
 def _resumed(job: Job, path: Path) -> StreamModel:
-    model = read_model(path)
+    try:
+        model = StreamModel.from_bytes(path.read_bytes())
+    except InputError as error:
+        raise InputError(f"{path} cannot be resumed. {error}") from None
     other_kind = job.algorithm is not None and type(model) is not ALGORITHMS[job.algorithm]
     if other_kind or not job.settings.items() <= model.get_params().items():
         raise InputError(f"{path} holds {model}. Leave the settings out to resume it, or name a new file.")

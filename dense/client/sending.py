@@ -18,7 +18,7 @@ from dense.ingest import limits, wire
 from dense.ingest.tally import Tally
 
 if TYPE_CHECKING:
-    from dense.traces.ids import Names
+    from dense.traces.ids import DeviceIds
     from dense.traces.trace import Trace
 
 BATCH_FIXES = 1 << 17
@@ -62,8 +62,8 @@ async def send_trace(
     client.patience_s = PATIENCE_S
     flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
     total, last_us, declared_us = Tally(), None, None
-    dropped: Mapping[str, int] = trace.tally.reasons()
-    names = None if target.points and not trace.has_ids else trace.names
+    dropped: Mapping[str, int] = trace.stats.reasons()
+    names = None if target.points and not trace.has_ids else trace.ids
     goal = {"last_us": _last_time(trace, target.future_us)}
 
     async def land() -> None:
@@ -71,7 +71,7 @@ async def send_trace(
         total += await flight[0][0]
         time_us = flight.popleft()[1]
         last_us = last_us if time_us is None else time_us
-        progress("Sending", total.received / trace.tally.received)
+        progress("Sending", total.received / trace.stats.received)
         if target.replay and last_us is not None and declared_us != last_us - last_us % target.period_us:
             declared_us = last_us - last_us % target.period_us
             await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us, **goal})
@@ -123,7 +123,7 @@ def _last_time(trace: "Trace", future_us: int) -> int:
     return max(int(block.time_us.max(where=block.time_us <= future_us, initial=-(2**62))) for block in trace.blocks())
 
 
-def _packed(fixes: Fixes, names: "Names | None", dropped: Mapping[str, int]) -> bytes:
+def _packed(fixes: Fixes, names: "DeviceIds | None", dropped: Mapping[str, int]) -> bytes:
     if names is None:
         return wire.pack_batch(fixes, None, dropped)
     devices, index = np.unique(fixes.device, return_inverse=True)
@@ -135,7 +135,7 @@ def _packed(fixes: Fixes, names: "Names | None", dropped: Mapping[str, int]) -> 
 
 def _batch_size(trace: "Trace") -> int:
     """Long ids fill a body sooner."""
-    longest = int(trace.names.table()["name"].str.len_bytes().to_numpy().max())
+    longest = int(trace.ids.table()["name"].str.len_bytes().to_numpy().max())
     return min(BATCH_FIXES, limits.BODY_BYTES // 2 // (_FIX_BYTES + min(longest, 4 * limits.ID_CHARS)))
 
 

@@ -15,10 +15,10 @@ from dense.core.units import SECOND_US
 from dense.presence.latest import greatest_rows
 from dense.traces.options import ReadOptions
 
-READING = ReadOptions("id,time,lon,lat", "Asia/Shanghai")
+READ_OPTIONS = ReadOptions("id,time,lon,lat", "Asia/Shanghai")
 MINUTE_US = 60 * SECOND_US
 DAY_US = 24 * 60 * MINUTE_US
-MIDNIGHT_US = int(datetime(2008, 2, 7, tzinfo=ZoneInfo(READING.tz)).timestamp()) * SECOND_US
+MIDNIGHT_US = int(datetime(2008, 2, 7, tzinfo=ZoneInfo(READ_OPTIONS.tz)).timestamp()) * SECOND_US
 
 _FASTEST = 55.0  # m/s; a taxi that seems faster has had a bad fix
 

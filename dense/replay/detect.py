@@ -19,7 +19,7 @@ from dense.replay.settings import DetectOptions, DetectSettings
 from dense.results.tables import Results
 from dense.sampling.design import parse_method
 from dense.traces.formats.frames import is_frame
-from dense.traces.ids import Names
+from dense.traces.ids import DeviceIds
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.trace import Progress, paths_of, read_trace
@@ -30,8 +30,8 @@ PathName = str | os.PathLike[str]
 class Replay(Protocol):
     """A trace that has been read, here or on a Dask cluster."""
 
-    tally: ReadStats
-    names: Names
+    stats: ReadStats
+    names: DeviceIds
     fold: ReplayState  # as of the last period, once `periods` is exhausted
 
     def choose(self, request: DetectOptions) -> DetectSettings: ...
@@ -119,7 +119,7 @@ def detect(
             results.add(closed.period, closed.samples, closed.members)
         results.backdrop = replay.fold.backdrop
         summary = _summary(replay, reading, settings, results)
-        notes = [*replay.tally.notes, *settings.chosen.values()]
+        notes = [*replay.stats.notes, *settings.chosen.values()]
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
             notes.append("" if tz else _zone_note(float(results.chronicle.events().lon[0])))
@@ -127,7 +127,7 @@ def detect(
             notes.append("Nothing was found: every cluster lies in a zone to ignore.")
         else:
             notes += replay.explain(settings)
-    return Detection(summary, [*filter(None, notes)], _title(source), replay.tally, results, settings, replay.fold)
+    return Detection(summary, [*filter(None, notes)], _title(source), replay.stats, results, settings, replay.fold)
 
 
 def _read(source: Any, reading: ReadOptions, request: DetectOptions, client: Any, progress: Progress) -> Replay:
@@ -151,9 +151,9 @@ def _spelt(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | Non
 def _summary(replay: Replay, reading: ReadOptions, settings: DetectSettings, results: Results) -> dict[str, Any]:
     given = {"columns": reading.columns, "where": reading.where, "time_format": reading.time_format}
     return {
-        "received": replay.tally.received,
-        "accepted": replay.tally.accepted,
-        "dropped": replay.tally.reasons(),
+        "received": replay.stats.received,
+        "accepted": replay.stats.accepted,
+        "dropped": replay.stats.reasons(),
         "settings": settings.described() | {name: value for name, value in given.items() if value},
         "chosen": list(settings.chosen),
         "devices": len(replay.names.table()),

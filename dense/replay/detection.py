@@ -28,7 +28,7 @@ class Detection:
     summary: dict[str, Any]  # the content of summary.json
     notes: list[str]  # what was assumed or chosen, how much history is needed, and why nothing was found
     title: str
-    tally: ReadStats
+    stats: ReadStats
     results: Results
     settings: DetectSettings
     fold: ReplayState
@@ -79,7 +79,7 @@ class Detection:
         clusters, periods = counted(summary["clusters"], "cluster"), counted(summary["periods"], "period")
         options = (f"--{name.replace('_', '-')} {settings[name]}" for name in ("eps", "min_points", "period", "ttl"))
         return [
-            self.tally.sentence(summary["devices"]),
+            self.stats.sentence(summary["devices"]),
             f"Settings: {' '.join(options)}" + (" (chosen from the data where not given)" * bool(summary["chosen"])),
             f"Found {clusters} in {periods}. Events: {kinds or 'none'}.",
         ]

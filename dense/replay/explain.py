@@ -13,7 +13,7 @@ from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
 from dense.presence.latest import period_end
 from dense.replay.periods import presences
 from dense.replay.settings import DetectSettings
-from dense.traces.jobs import Parsed
+from dense.traces.jobs import JobResult
 from dense.tuning.survey import about, rhythm, stretch
 
 _MOST_ROWS = 400_000  # positions examined
@@ -27,7 +27,7 @@ class _Spot:
     lon: float
 
 
-def explain_nothing(sample: Fixes, first_job: Callable[[], Parsed], settings: DetectSettings) -> list[str]:
+def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings: DetectSettings) -> list[str]:
     """Sentences on the usual gap between fixes, the densest spot, and settings that would find something.
 
     `sample` may have lost its lesser fixes, so gaps are measured on what `first_job` reads, where that has any.

@@ -23,15 +23,15 @@ from dense.traces.trace import Progress, Trace
 
 class LocalReplay:
     def __init__(self, trace: Trace, fold: ReplayState) -> None:
-        self.tally, self.names, self.fold = trace.tally, trace.names, fold
+        self.stats, self.names, self.fold = trace.stats, trace.ids, fold
         self._trace = trace
 
     def choose(self, request: DetectOptions) -> DetectSettings:
-        return request.choose(self._trace.sample(), self.tally.accepted)
+        return request.choose(self._trace.sample(), self.stats.accepted)
 
     def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]:
         """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""
-        spans = period_windows(self._trace.runs.marks, BLOCK_ROWS, settings)
+        spans = period_windows(self._trace.runs.time_indexes, BLOCK_ROWS, settings)
         jobs = (partial(self._block, window, settings.period_us) for window in spans)
         with closing(run_ahead(jobs, threads=1)) as blocks:
             for index, (window, fixes) in enumerate(zip(spans, blocks, strict=True)):

@@ -25,15 +25,15 @@ from dense.core.fixes import Fixes
 from dense.replay.explain import explain_nothing
 from dense.replay.periods import ClosedPeriod, ReplayState, Window, history_start, labels_of, period_windows, presences
 from dense.replay.settings import DetectOptions, DetectSettings
-from dense.traces.ids import Names
+from dense.traces.ids import DeviceIds
 from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
-from dense.traces.read_plan import plan_reading
+from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
-from dense.traces.runs import marks_of, merged, sample_window, within
+from dense.traces.runs import merged, sample_window, time_index, within
 from dense.traces.sources import FileRange, absolute
 from dense.traces.trace import Progress
-from dense.traces.trace_checks import judge, second_reading
+from dense.traces.trace_checks import check_trace, reread_options
 
 TASKS_PER_RUN = 32  # about 130 MB of files
 WINDOW_ROWS = 1 << 19
@@ -58,28 +58,28 @@ def connect(address: str) -> Iterator[Any]:
 class _Digest:
     """What the client learns of a run."""
 
-    tally: ReadStats
+    stats: ReadStats
     ids: pl.DataFrame
-    marks: list[Ints]
+    time_indexes: list[Ints]
 
 
 class DaskReplay:
     def __init__(self, client: Any, paths: list[str], reading: ReadOptions, period_us: int, progress: Progress) -> None:
         self._client, self.fold = client, ReplayState()
         self._check_workers()
-        self._reader, self._tasks, notes = self._wait(self._submit(plan_reading, [*map(absolute, paths)], reading))
+        self._reader, self._tasks, notes = self._wait(self._submit(plan_read, [*map(absolute, paths)], reading))
         self._read(period_us, deepcopy(notes), progress)
-        if again := second_reading(self._reader.reading, self.tally, finished=True):
-            self._reader = replace(self._reader, reading=again)
+        if again := reread_options(self._reader.options, self.stats, finished=True):
+            self._reader = replace(self._reader, options=again)
             self._read(period_us, notes, progress)
-        judge(self._reader.reading, self.tally)
+        check_trace(self._reader.options, self.stats)
 
     def choose(self, request: DetectOptions) -> DetectSettings:
-        settings: DetectSettings = self._wait(self._submit(_choose, request, self._sample(), self.tally.accepted))
+        settings: DetectSettings = self._wait(self._submit(_choose, request, self._sample(), self.stats.accepted))
         return settings
 
     def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]:
-        spans = period_windows(self._marks, WINDOW_ROWS, settings)
+        spans = period_windows(self._time_indexes, WINDOW_ROWS, settings)
         blocks = self._blocks(spans, settings.period_us)
         ahead = 2 * max(1, sum(self._client.nthreads().values()))
         stops = np.array([stop_us for _, stop_us in spans])
@@ -102,20 +102,20 @@ class DaskReplay:
     def close(self) -> None:
         self._runs.clear()
 
-    def _read(self, period_us: int, tally: ReadStats, progress: Progress) -> None:
-        self.tally, self.names = tally, Names()
-        self._marks: list[Ints] = []
+    def _read(self, period_us: int, stats: ReadStats, progress: Progress) -> None:
+        self.stats, self.names = stats, DeviceIds()
+        self._time_indexes: list[Ints] = []
         self._runs: list[tuple[_Future, int, int]] = []  # each with its first and last time
         reader, starts = replace(self._reader, period_us=period_us), range(0, len(self._tasks), TASKS_PER_RUN)
         runs = [self._submit(_read, reader, self._tasks[start : start + TASKS_PER_RUN]) for start in starts]
         digests = deque(self._submit(getitem, run, 1) for run in runs)
         for index, run in enumerate(runs):
             digest: _Digest = self._wait(digests.popleft())
-            self.tally.add(digest.tally)
+            self.stats.add(digest.stats)
             self.names.add(digest.ids)
-            if digest.marks:
-                self._marks += digest.marks
-                times = np.concatenate(digest.marks)
+            if digest.time_indexes:
+                self._time_indexes += digest.time_indexes
+                times = np.concatenate(digest.time_indexes)
                 self._runs.append((run, times.min(), times.max()))
             progress((index + 1) / len(runs))
 
@@ -129,7 +129,7 @@ class DaskReplay:
         return [self._submit(_merge, held, period_us) for held in slices]
 
     def _sample(self) -> _Future:
-        return self._blocks([sample_window(self._marks)], 0)[0]
+        return self._blocks([sample_window(self._time_indexes)], 0)[0]
 
     def _submit(self, function: Any, *arguments: object) -> _Future:
         return self._client.submit(function, *arguments, pure=False)
@@ -152,12 +152,12 @@ class DaskReplay:
 
 
 def _read(reader: Reader, tasks: list[list[FileRange]]) -> tuple[_Arrays, _Digest]:
-    tally, names, runs = ReadStats(), Names(), []
+    stats, names, runs = ReadStats(), DeviceIds(), []
     for parsed in (job() for task in tasks for job in reader.jobs(task)):
-        tally.add(parsed.tally)
+        stats.add(parsed.stats)
         names.add(parsed.ids)
         runs.append(parsed.fixes)
-    return vars(merged(runs)), _Digest(tally, names.table(), [marks_of(run) for run in runs if len(run)])
+    return vars(merged(runs)), _Digest(stats, names.table(), [time_index(run) for run in runs if len(run)])
 
 
 def _slice(run: tuple[_Arrays, _Digest], window: Window) -> _Arrays:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dense.core.atomic import draft_in
 from dense.core.errors import InputError
-from dense.traces.sources import RESULT_FILES
+from dense.core.result_files import RESULT_FILES
 
 FORMAT = "dense-results/1"
 

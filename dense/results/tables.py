@@ -14,12 +14,12 @@ import polars as pl
 
 from dense.core import codec
 from dense.core.arrays import Columns, Floats, Ints
+from dense.core.result_files import RESULT_FILES
 from dense.events.chronicle import Chronicle
 from dense.events.output.features import features
 from dense.events.published import NO_EVENT, Clusters, Period, Samples, event_name
 from dense.results.folder import FORMAT, replacing_results
 from dense.results.report.backdrop import Backdrop
-from dense.traces.sources import RESULT_FILES
 
 DeviceNames = Callable[[Ints], pl.Series | Sequence[str]]
 
@@ -123,6 +123,7 @@ class Results:
             (draft / "events.geojson").write_text(f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n')
             write_report(
                 draft / "report.html",
+                chronicle=self.chronicle,
                 periods=self.periods,
                 samples=self._samples,
                 summary=dict(summary),

@@ -31,12 +31,12 @@ def fix_hashes(fixes: Fixes) -> Ints:
     return table.hash_rows().to_numpy().view(np.int64)
 
 
-def sensor_column(roles: Roles, reading: ReadOptions) -> int | None:
-    return roles.column(reading.sensor) if reading.sensor else None
+def sensor_column(roles: Roles, options: ReadOptions) -> int | None:
+    return roles.column(options.sensor) if options.sensor else None
 
 
-def wanted_columns(roles: Roles, reading: ReadOptions, where: str) -> list[int]:
-    wanted = {*roles.at.values(), *columns_used(reading.where, roles, where).values(), sensor_column(roles, reading)}
+def wanted_columns(roles: Roles, options: ReadOptions, where: str) -> list[int]:
+    wanted = {*roles.at.values(), *columns_used(options.where, roles, where).values(), sensor_column(roles, options)}
     return sorted(column for column in wanted if column is not None)
 
 
@@ -44,17 +44,17 @@ def from_columns(
     columns: Mapping[int, pl.Series],
     roles: Roles,
     devices: pl.Series,
-    reading: ReadOptions,
-    tally: ReadStats,
+    options: ReadOptions,
+    stats: ReadStats,
     where: str,
 ) -> ConvertedRows:
     """Convert the wanted columns. `devices` is the id column, or what stands in for it."""
-    note_ids(roles, reading, tally)
+    note_ids(roles, options, stats)
     by_role = {role: columns[column] for role, column in roles.at.items()}
     clock = by_role["time"]
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
         clock = texts(by_role["date"]).str.replace(r"[T ]00:00:00.*", "") + " " + texts(clock)
-    times = read_times(clock, reading, tally, where)
+    times = read_times(clock, options, stats, where)
     lat, lon = _points(by_role["point"]) if "point" in by_role else (degrees(by_role[role]) for role in ("lat", "lon"))
     values = {"lat": lat, "lon": lon} | {role: numbers(by_role[role]) for role in {"speed", "battery"} & {*by_role}}
     distinct = devices.drop_nulls().unique()
@@ -63,37 +63,37 @@ def from_columns(
     keys = devices.replace_strict(distinct, ids["key"].set(names == "", None), default=None, return_dtype=pl.Int64)
     keys = keys.cast(pl.Int64)
     known = keys.is_not_null() & times.is_not_null()
-    tally.drop(Drop.NO_DEVICE, keys.null_count())
-    tally.drop(Drop.NO_TIME, (~known).sum() - keys.null_count())
+    stats.drop(Drop.NO_DEVICE, keys.null_count())
+    stats.drop(Drop.NO_TIME, (~known).sum() - keys.null_count())
 
     met = None
-    if reading.where is not None:
-        local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(reading.tz).dt.replace_time_zone(None)
-        used = columns_used(reading.where, roles, where)
+    if options.where is not None:
+        local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
+        used = columns_used(options.where, roles, where)
         typed = {name: [local] * (at == roles.at["time"]) + forms(columns[at]) for name, at in used.items()}
-        met = matching(reading.where, typed, len(times)).filter(known).to_numpy()
+        met = matching(options.where, typed, len(times)).filter(known).to_numpy()
     key, time_us = (column.filter(known).to_numpy(writable=True) for column in (keys, times))
     arrays = {role: column.filter(known).to_numpy(writable=True) for role, column in values.items()}
     fixes = fixes_of(key, time_us, arrays, roles)
-    sound = sound_positions(fixes, np.ones(len(fixes), np.bool_), tally)
+    valid = valid_positions(fixes, np.ones(len(fixes), np.bool_), stats)
     if met is not None:
-        tally.drop(Drop.FILTERED, np.count_nonzero(sound & ~met))
-        sound &= met
-    if np.count_nonzero(sound) < len(times):
-        fixes = fixes.take(sound)
+        stats.drop(Drop.FILTERED, np.count_nonzero(valid & ~met))
+        valid &= met
+    if np.count_nonzero(valid) < len(times):
+        fixes = fixes.take(valid)
         ids = ids.join(pl.DataFrame({"key": fixes.device}), "key", "semi")
-    tally.accepted += len(fixes)
-    if (sensor := sensor_column(roles, reading)) is None:
+    stats.accepted += len(fixes)
+    if (sensor := sensor_column(roles, options)) is None:
         return ConvertedRows(fixes, ids)
-    sensed = numbers(columns[sensor]).filter(known).to_numpy()[sound]
+    sensed = numbers(columns[sensor]).filter(known).to_numpy()[valid]
     return ConvertedRows(fixes, ids, sensor=pl.DataFrame({"fix": fix_hashes(fixes), "value": sensed}))
 
 
-def note_ids(roles: Roles, reading: ReadOptions, tally: ReadStats) -> None:
-    tally.has_ids.add("id" in roles.at)
-    if roles.doubtful_id:
-        meaning = "each row is a point of its own" if reading.points else "each file is one device"
-        tally.note(f"No column is named like a device id, so {meaning}. If not, add --columns id=NAME.")
+def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
+    stats.has_ids.add("id" in roles.at)
+    if roles.id_uncertain:
+        meaning = "each row is a point of its own" if options.points else "each file is one device"
+        stats.note(f"No column is named like a device id, so {meaning}. If not, add --columns id=NAME.")
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
@@ -107,16 +107,16 @@ def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Role
     return Fixes.of(device=key, time_us=time_us, lat=values["lat"], lon=values["lon"], speed=speed, battery=battery)
 
 
-def sound_positions(fixes: Fixes, among: Bools, tally: ReadStats) -> Bools:
+def valid_positions(fixes: Fixes, among: Bools, stats: ReadStats) -> Bools:
     """Which of these rows have a usable position. The others of them are tallied."""
-    sound = among.copy()
+    valid = among.copy()
     for reason, bad in bad_positions(fixes.lat, fixes.lon).items():
         rows = np.flatnonzero(bad & among)
-        sound[rows] = False
-        tally.drop(reason, len(rows))
+        valid[rows] = False
+        stats.drop(reason, len(rows))
         if reason is Drop.OUT_OF_RANGE:
-            tally.swappable += int(np.count_nonzero((np.abs(fixes.lat[rows]) <= 180) & (np.abs(fixes.lon[rows]) <= 90)))
-    return sound
+            stats.swappable += int(np.count_nonzero((np.abs(fixes.lat[rows]) <= 180) & (np.abs(fixes.lon[rows]) <= 90)))
+    return valid
 
 
 def _points(geometry: pl.Series) -> Sequence[pl.Series]:

@@ -1,30 +1,26 @@
-"""Device ids are text, and fixes carry a 64-bit hash of it, so pieces of a trace can be read apart."""
-
-from collections.abc import Sequence
+"""Device ids and their keys. A key is a 64-bit hash of the id's text, so pieces of a trace can be read apart."""
 
 import numpy as np
 import polars as pl
 
-from dense.core.arrays import Ints
+from dense.core.arrays import Bytes, Ints
 from dense.core.compiled import kernel
-from dense.traces.formats.bytewise import Bytes
 
 SEED = 0x243F6A8885A308D3
 
 
 @kernel
-def absorb(key: int, byte: int) -> int:
-    """One step of the hash, which starts from SEED."""
+def hash_byte(key: int, byte: int) -> int:
+    """Mix one more byte into a key. A key starts as SEED."""
     key = (key ^ byte) * 0x2545F4914F6CDD1D
     return key ^ (key >> 32 & 0xFFFFFFFF)
 
 
 def id_table(names: pl.Series) -> pl.DataFrame:
-    """The columns `key` and `name`, for names without nulls."""
+    """Hash ids, none of them null, into a table with the columns `key` and `name`."""
     data = np.frombuffer(names.str.join("").cast(pl.Binary).item(), np.uint8)
-    return pl.DataFrame(
-        {"key": _keys(data, names.str.len_bytes().cast(pl.Int64).to_numpy(writable=True)), "name": names}
-    )
+    lengths = names.str.len_bytes().cast(pl.Int64).to_numpy(writable=True)
+    return pl.DataFrame({"key": _keys(data, lengths), "name": names})
 
 
 @kernel
@@ -33,19 +29,19 @@ def _keys(data: Bytes, lengths: Ints) -> Ints:
     for row in range(len(lengths)):
         key = SEED
         for _ in range(lengths[row]):
-            key = absorb(key, data[at])
+            key = hash_byte(key, data[at])
             at += 1
         keys[row] = key
     return keys
 
 
-class Names:
-    """The id behind each key. Memory grows with devices, not with the tables added."""
+class DeviceIds:
+    """Maps device keys back to their ids when it is called. Memory grows with devices, not with the tables added."""
 
-    def __init__(self, tables: Sequence[pl.DataFrame] = ()) -> None:
+    def __init__(self) -> None:
         self._table = pl.DataFrame(schema={"key": pl.Int64, "name": pl.String})
-        self._added = list(tables)
-        self._waiting = sum(map(len, tables))
+        self._added: list[pl.DataFrame] = []
+        self._waiting = 0
 
     def add(self, table: pl.DataFrame) -> None:
         self._added.append(table)
@@ -54,7 +50,7 @@ class Names:
             self.table()
 
     def table(self) -> pl.DataFrame:
-        """Every device once, by key."""
+        """Return every device once, sorted by key."""
         if self._added:
             self._table = pl.concat([self._table, *self._added]).unique("key").sort("key").rechunk()
             self._added, self._waiting = [], 0

@@ -24,7 +24,7 @@ from dense.traces.roles import Roles, find_roles, listed
 from dense.traces.sources import TASK_BYTES, FileRange, Format, opened, read_whole
 
 
-class _Text(NamedTuple):
+class _TextBlock(NamedTuple):
     layout: Layout
     roles: Roles
     part: FileRange
@@ -32,105 +32,105 @@ class _Text(NamedTuple):
 
 
 _Convert = Callable[[ReadStats], Iterable[ConvertedRows]]
-_Pieces = Iterator[tuple[int, _Text | _Convert]]  # each with its rough size in bytes
+_Pieces = Iterator[tuple[int, _TextBlock | _Convert]]  # each with its rough size in bytes
 
 
 @dataclass
-class _Load:
+class _JobInput:
     """One job's work. Blocks of text stay apart from the rest, so that those of many small files parse as one."""
 
-    texts: list[_Text] = field(default_factory=list)
+    texts: list[_TextBlock] = field(default_factory=list)
     tables: list[_Convert] = field(default_factory=list)
     size: int = 0
     stored_bytes: int = 0
-    tally: ReadStats = field(default_factory=ReadStats)
+    stats: ReadStats = field(default_factory=ReadStats)
 
-    def add(self, size: int, piece: _Text | _Convert) -> None:
+    def add(self, size: int, piece: _TextBlock | _Convert) -> None:
         self.size += size
-        if isinstance(piece, _Text):
+        if isinstance(piece, _TextBlock):
             self.texts.append(piece)
         else:
             self.tables.append(piece)
 
 
 @dataclass(frozen=True)
-class Parsed:
+class JobResult:
     """What one job found."""
 
     fixes: Fixes  # in time order
     ids: pl.DataFrame
-    tally: ReadStats
+    stats: ReadStats
     stored_bytes: int
     sensor: list[pl.DataFrame]
 
 
 @dataclass(frozen=True)
 class Reader:
-    reading: ReadOptions
+    options: ReadOptions
     period_us: int = 0  # if set, only each device's greatest fix in each period need be kept
     several_files: bool = False
     usual_layout: Layout | None = None  # tried on each text file before sniffing it
 
-    def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], Parsed]]:
+    def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], JobResult]]:
         """The same task always gives the same jobs, each of a few megabytes."""
-        load, layout = _Load(), self.usual_layout
+        work, layout = _JobInput(), self.usual_layout
         for part in task:
             with opened(part) as (file, stored):
                 counted = part.start
                 if part.format is Format.TEXT:
                     head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
-                    own = layout if layout and layout.fits(head) else self.layout(head, part, load.tally)
+                    own = layout if layout and layout.fits(head) else self.layout(head, part, work.stats)
                     pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
                 else:
                     pieces = self._pieces(file, part)
                 for size, piece in pieces:
-                    if load.size and load.size + size > TASK_BYTES * 1.1:
+                    if work.size and work.size + size > TASK_BYTES * 1.1:
                         reached = min(stored.tell(), part.stop) if part.gzipped else counted
-                        load.stored_bytes, counted = load.stored_bytes + reached - counted, reached
-                        yield partial(self._run, load)
-                        load = _Load()
-                    load.add(size, piece)
-            load.stored_bytes += part.stop - counted
-        yield partial(self._run, load)
+                        work.stored_bytes, counted = work.stored_bytes + reached - counted, reached
+                        yield partial(self._run, work)
+                        work = _JobInput()
+                    work.add(size, piece)
+            work.stored_bytes += part.stop - counted
+        yield partial(self._run, work)
 
-    def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], Parsed]]:
+    def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], JobResult]]:
         for _, convert in self._typed(frame, "the frame", None):
-            yield partial(self._run, _Load(tables=[convert]))
+            yield partial(self._run, _JobInput(tables=[convert]))
 
-    def _run(self, load: _Load) -> Parsed:
-        batches = [batch for convert in load.tables for batch in convert(load.tally)]
-        for (layout, roles), blocks in groupby(load.texts, lambda text: text[:2]):
+    def _run(self, work: _JobInput) -> JobResult:
+        batches = [batch for convert in work.tables for batch in convert(work.stats)]
+        for (layout, roles), blocks in groupby(work.texts, lambda text: text[:2]):
             named = [(text.part, text.block) for text in blocks]
-            batches += read_text(named, layout, roles, self.reading, load.tally, self.period_us)
+            batches += read_text(named, layout, roles, self.options, work.stats, self.period_us)
         reduced = len(batches) == 1 and batches[0].reduced
         fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
         if self.period_us and not reduced:
             fixes = fixes.take(greatest_rows(fixes, self.period_us))
         ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
         sensor = [batch.sensor for batch in batches if batch.sensor is not None]
-        return Parsed(fixes.take(np.argsort(fixes.time_us)), ids, load.tally, load.stored_bytes, sensor)
+        return JobResult(fixes.take(np.argsort(fixes.time_us)), ids, work.stats, work.stored_bytes, sensor)
 
-    def layout(self, head: bytes, part: FileRange, tally: ReadStats) -> Layout | None:
-        given = self.reading.by_position(has_header=False)
+    def layout(self, head: bytes, part: FileRange, stats: ReadStats) -> Layout | None:
+        given = self.options.by_position(has_header=False)
         layout = sniff(head[:HEAD_BYTES], part.path, split_clock="date" in given)
         if layout is None:
             if len(head) >= HEAD_BYTES:
                 raise InputError(f"{part.path} does not start with a table of times and positions.")
             lines = [line for line in head.splitlines() if line.strip()]
-            tally.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
+            stats.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
         elif layout.header is None and len(given) > layout.width:
-            tally.note(f"--columns names {len(given)} columns, but the rows of {part.name} have {layout.width}.")
+            stats.note(f"--columns names {len(given)} columns, but the rows of {part.name} have {layout.width}.")
             return replace(layout, width=len(given))
         return layout
 
     def _text(self, file: BinaryIO, part: FileRange, head: bytes, layout: Layout) -> _Pieces:
         roles = self._roles(layout.header, layout.width, part.path, in_file=True)
         for block in line_blocks(file, part, head, layout):
-            yield len(block), _Text(layout, roles, part, block)
+            yield len(block), _TextBlock(layout, roles, part, block)
 
     def _pieces(self, file: BinaryIO, part: FileRange) -> _Pieces:
         """Of a file that is not delimited text. Fields of JSON and GPX have no positions for --columns to name."""
-        by_name = self if self.reading.by_name else replace(self, reading=replace(self.reading, columns=None))
+        by_name = self if self.options.by_name else replace(self, options=replace(self.options, columns=None))
         if part.size and part.format is Format.PARQUET:
             try:
                 yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
@@ -138,7 +138,7 @@ class Reader:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
         elif part.size and part.format is Format.GPX:
             for table in gpx_tables(
-                read_whole(file, part, "Save it as CSV"), part.device, part.path, self.reading.sensor
+                read_whole(file, part, "Save it as CSV"), part.device, part.path, self.options.sensor
             ):
                 yield from by_name._typed(table.lazy(), part.path, part.device)
         elif part.size:
@@ -157,38 +157,38 @@ class Reader:
             content = read_whole(file, part, "Save it as JSON Lines")
             yield len(content), partial(self._json_document, content, part)
 
-    def _json_document(self, content: bytes, part: FileRange, tally: ReadStats) -> Iterator[ConvertedRows]:
-        for table in json_documents.json_tables(content, part.path, tally):
+    def _json_document(self, content: bytes, part: FileRange, stats: ReadStats) -> Iterator[ConvertedRows]:
+        for table in json_documents.json_tables(content, part.path, stats):
             for _, convert in self._typed(table.lazy(), part.path, part.device):
-                yield from convert(tally)
+                yield from convert(stats)
 
     def _json_lines(
-        self, block: bytes, keys: list[str], flat: bool, part: FileRange, tally: ReadStats
+        self, block: bytes, keys: list[str], flat: bool, part: FileRange, stats: ReadStats
     ) -> Iterable[ConvertedRows]:
         roles = self._roles(tuple(keys), len(keys), part.path, in_file=True)
-        wanted = wanted_columns(roles, self.reading, part.path)
-        table = json_documents.json_lines_table(block, [keys[column] for column in wanted], flat, tally)
-        return self._convert(table, wanted, roles, part.path, part.device, tally)
+        wanted = wanted_columns(roles, self.options, part.path)
+        table = json_documents.json_lines_table(block, [keys[column] for column in wanted], flat, stats)
+        return self._convert(table, wanted, roles, part.path, part.device, stats)
 
     def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
         names = tuple(table.collect_schema().names())
         roles = self._roles(names, len(names), where, in_file=device is not None)
-        wanted = wanted_columns(roles, self.reading, where)
+        wanted = wanted_columns(roles, self.options, where)
         for rows in frames.slices(table, wanted):
             yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
 
     def _convert(
-        self, rows: pl.DataFrame, wanted: list[int], roles: Roles, where: str, device: str | None, tally: ReadStats
+        self, rows: pl.DataFrame, wanted: list[int], roles: Roles, where: str, device: str | None, stats: ReadStats
     ) -> Iterable[ConvertedRows]:
         columns = dict(zip(wanted, rows.get_columns(), strict=True))
         devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device, len(rows), eager=True)
-        return [from_columns(columns, roles, devices, self.reading, tally, where)]
+        return [from_columns(columns, roles, devices, self.options, stats, where)]
 
     def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
-        known = _known_roles(header, width, self.reading)
-        roles = known or find_roles(header, width, self.reading, where)
-        doubtful = roles.doubtful_id and not (self.several_files or self.reading.points)
-        if "id" not in roles.at and (doubtful or not in_file):
+        known = _known_roles(header, width, self.options)
+        roles = known or find_roles(header, width, self.options, where)
+        uncertain = roles.id_uncertain and not (self.several_files or self.options.points)
+        if "id" not in roles.at and (uncertain or not in_file):
             alone = ", or --columns id=- if the file is one device" if in_file else ""
             raise InputError(
                 f"No column of {where} is named like a device id. It has {listed(roles.names)}. "
@@ -198,8 +198,8 @@ class Reader:
 
 
 @lru_cache(64)
-def _known_roles(header: tuple[str, ...] | None, width: int, reading: ReadOptions) -> Roles | None:
+def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOptions) -> Roles | None:
     try:
-        return find_roles(header, width, reading, "")
+        return find_roles(header, width, options, "")
     except InputError:
         return None

@@ -11,22 +11,22 @@ from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import guess_columns
-from dense.traces.sources import FileRange, Format, deal, find_files, opened
+from dense.traces.sources import FileRange, Format, find_files, opened, split_into_tasks
 
 _FILES_TO_GUESS_FROM = 20
 
 
-def plan_reading(paths: list[str], reading: ReadOptions) -> tuple[Reader, list[list[FileRange]], ReadStats]:
+def plan_read(paths: list[str], options: ReadOptions) -> tuple[Reader, list[list[FileRange]], ReadStats]:
     """How to read the files, the tasks to do it in, and the notes made so far."""
-    tally = ReadStats()
-    files = find_files(paths, tally)
-    if not reading.columns and (guess := _guess(files, reading)):
-        tally.note(f"There is no header, so the columns were read as --columns {guess}")
-        reading = replace(reading, guessed_columns=guess)
-    reader = Reader(reading, several_files=len(files) > 1)
+    stats = ReadStats()
+    files = find_files(paths, stats)
+    if not options.columns and (guess := _guess(files, options)):
+        stats.note(f"There is no header, so the columns were read as --columns {guess}")
+        options = replace(options, guessed_columns=guess)
+    reader = Reader(options, several_files=len(files) > 1)
     for part, head in islice(_heads(files), 1):
         reader = replace(reader, usual_layout=reader.layout(head, part, ReadStats()))
-    return reader, deal(files), tally
+    return reader, split_into_tasks(files), stats
 
 
 def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
@@ -37,9 +37,9 @@ def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
             yield part, head
 
 
-def _guess(files: Sequence[FileRange], reading: ReadOptions) -> str | None:
+def _guess(files: Sequence[FileRange], options: ReadOptions) -> str | None:
     """The columns of the first text file that shows them clearly, unless one with a header comes first."""
-    doubts = []
+    errors = []
     for part, head in islice(_heads(files), _FILES_TO_GUESS_FROM):
         layout = sniff(head, part.path)
         if layout and layout.header:
@@ -47,9 +47,9 @@ def _guess(files: Sequence[FileRange], reading: ReadOptions) -> str | None:
         if layout:
             sample, _ = all_columns(head[layout.start :], layout)
             try:
-                return guess_columns(sample, reading, part.path, several_files=len(files) > 1)
-            except InputError as doubt:
-                doubts.append(doubt)
-    if doubts:
-        raise doubts[0]
+                return guess_columns(sample, options, part.path, several_files=len(files) > 1)
+            except InputError as error:
+                errors.append(error)
+    if errors:
+        raise errors[0]
     return None

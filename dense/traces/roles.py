@@ -47,7 +47,7 @@ _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
 class Roles:
     names: tuple[str, ...]  # of every column, as --where knows them
     at: dict[str, int] = field(default_factory=dict)  # each role's column. With no "id", the file is the device
-    doubtful_id: bool = False  # no id was found, but a column that was not recognised might be one
+    id_uncertain: bool = False  # no id was found, but a column that was not recognised might be one
 
     def column(self, name: str) -> int | None:
         """Find the column that a user names: by its header in any letter case, or by a role such as `lat`."""
@@ -67,17 +67,17 @@ class Roles:
         return 1 + max(column for role, column in self.at.items() if role not in ("speed", "battery"))
 
 
-def find_roles(header: Sequence[str] | None, width: int, reading: ReadOptions, where: str) -> Roles:
+def find_roles(header: Sequence[str] | None, width: int, options: ReadOptions, where: str) -> Roles:
     """Match the header, or the names that --columns gives in its place, against common names."""
     names = list(header or [""] * width)
-    given = reading.by_position(has_header=header is not None)
+    given = options.by_position(has_header=header is not None)
     if header is not None and len(given) > width:
         raise InputError(f"--columns names {len(given)} columns, but {where} has {width}: {listed(names)}.")
     if header is None and not given:
         raise InputError(f"{where} has no header. Name its columns in order, as in --columns id,time,lon,lat.")
-    at = {role: _column_named(role, name, names, where) for role, name in reading.by_name.items()}
+    at = {role: _column_named(role, name, names, where) for role, name in options.by_name.items()}
     if len({column for column in at.values() if column >= 0}) < sum(column >= 0 for column in at.values()):
-        raise InputError(f"--columns {reading.columns} gives one column two meanings. Give each its own.")
+        raise InputError(f"--columns {options.columns} gives one column two meanings. Give each its own.")
     words = [_words(name) for name in given or names]
     for role in _NAMES:
         if role not in at and not (role == "point" and "lat" in at and "lon" in at):
@@ -91,22 +91,22 @@ def find_roles(header: Sequence[str] | None, width: int, reading: ReadOptions, w
     at = {role: column for role, column in at.items() if column >= 0}
     for role in ("time",) if "point" in at else ("time", "lat", "lon"):
         if role not in at and given:
-            raise InputError(f"--columns {reading.columns} lacks {role}. It needs time, lat and lon, and usually id.")
+            raise InputError(f"--columns {options.columns} lacks {role}. It needs time, lat and lon, and usually id.")
         if role not in at:
             raise InputError(
                 f"No column of {where} is named like a {_NOUNS[role]}. It has {listed(names)}. "
                 f"Point one out with --columns {role}=NAME, or name all in order, as in --columns id,time,lon,lat."
             )
     unknown = any(column not in at.values() for column in range(width))
-    doubtful = unknown and not ("id" in at or given or "id" in reading.by_name)
+    uncertain = unknown and not ("id" in at or given or "id" in options.by_name)
     names += [""] * (len(given) - len(names))
     for column, name in enumerate(given):
         if name != "-" and (not names[column] or column not in at.values()):
             names[column] = name
-    return Roles(tuple(names), at, doubtful)
+    return Roles(tuple(names), at, uncertain)
 
 
-def guess_columns(sample: Sequence[pl.Series], reading: ReadOptions, where: str, *, several_files: bool) -> str:
+def guess_columns(sample: Sequence[pl.Series], options: ReadOptions, where: str, *, several_files: bool) -> str:
     """A --columns value for a table with no header, if its values leave only one reading."""
     names = ["-"] * len(sample)
     angles = {}
@@ -116,7 +116,7 @@ def guess_columns(sample: Sequence[pl.Series], reading: ReadOptions, where: str,
             names[column - 1 : column + 1] = "date", "time"
         elif _mostly((angle.abs() <= 180) & texts(values).str.contains(r"[.,]\d|°")):
             angles[column] = angle.abs()
-        elif _mostly(angle.is_null() | (angle > 6e8)) and _mostly(_could_be_times(values, reading)):
+        elif _mostly(angle.is_null() | (angle > 6e8)) and _mostly(_could_be_times(values, options)):
             names[column] = "time"
     beyond = [column for column, angle in angles.items() if _mostly(angle > 90)]
     for rank, column in enumerate(list(angles)[:2]):
@@ -128,26 +128,26 @@ def guess_columns(sample: Sequence[pl.Series], reading: ReadOptions, where: str,
         rest = [column for column in rest if not sample[column].is_in(["0", "1"]).all() or column == 0]
     if rest:
         names[rest[0]] = "id"
-    doubts = {
+    problems = {
         "no single column holds times": names.count("time") != 1,
         "its coordinates are not clear": len(angles) != 2,
         "either of two columns could be the latitude": len(beyond) != 1,
         "it is not clear which column is the device": len(rest) > 1 or rest[:1] > [1],
     }
-    for doubt, holds in doubts.items():
+    for problem, holds in problems.items():
         if holds:
             complete = names.count("time") == 1 and len(angles) >= 2
             raise InputError(
-                f"{where} has no header, and {doubt}. A row is: {listed([str(values[0]) for values in sample])}. "
+                f"{where} has no header, and {problem}. A row is: {listed([str(values[0]) for values in sample])}. "
                 f"Name the columns in order, with - for one to skip, as in "
                 f"--columns {','.join(names) if complete else 'id,time,lat,lon'}"
             )
     return ",".join(names)
 
 
-def _could_be_times(values: pl.Series, reading: ReadOptions) -> pl.Series:
-    tally = ReadStats()
-    return read_times(values, reading, tally, "").is_not_null() | bool(tally.day_first or tally.month_first)
+def _could_be_times(values: pl.Series, options: ReadOptions) -> pl.Series:
+    stats = ReadStats()
+    return read_times(values, options, stats, "").is_not_null() | bool(stats.day_first or stats.month_first)
 
 
 def _mostly(holds: pl.Series) -> bool:

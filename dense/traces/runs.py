@@ -16,26 +16,26 @@ from dense.presence.latest import greatest_rows
 BLOCK_ROWS = 1 << 17
 MEMORY_ROWS = 6_000_000
 SAMPLE_ROWS = 3_000_000
-MARK_ROWS = 256
+INDEX_ROWS = 256
 NEVER_US = 1 << 62
 
 
-def marks_of(run: Fixes) -> Ints:
+def time_index(run: Fixes) -> Ints:
     """Times spread evenly over a run's rows, and its last. Those of all runs tell how a trace fills time."""
-    return np.append(run.time_us[::MARK_ROWS], run.time_us[-1:])
+    return np.append(run.time_us[::INDEX_ROWS], run.time_us[-1:])
 
 
-def windows(marks: Sequence[Ints], rows: int, period_us: int = 1) -> list[tuple[int, int]]:
+def windows(time_indexes: Sequence[Ints], rows: int, period_us: int = 1) -> list[tuple[int, int]]:
     """Adjoining spans of whole periods that cover all runs, each with about `rows` rows or else one period."""
-    times = np.sort(np.concatenate(marks))
-    cuts = np.append(times[:: max(1, rows // MARK_ROWS)] // period_us, times[-1] // period_us + 1)
+    times = np.sort(np.concatenate(time_indexes))
+    cuts = np.append(times[:: max(1, rows // INDEX_ROWS)] // period_us, times[-1] // period_us + 1)
     return list(pairwise((np.unique(cuts) * period_us).tolist()))
 
 
-def sample_window(marks: Sequence[Ints]) -> tuple[int, int]:
+def sample_window(time_indexes: Sequence[Ints]) -> tuple[int, int]:
     """All time or, for a long trace, a stretch in its middle."""
-    times = np.sort(np.concatenate([run[:-1] for run in marks]))
-    spare = (len(times) - SAMPLE_ROWS // MARK_ROWS) // 2
+    times = np.sort(np.concatenate([index[:-1] for index in time_indexes]))
+    spare = (len(times) - SAMPLE_ROWS // INDEX_ROWS) // 2
     return (int(times[spare]), int(times[-spare]) + 1) if spare > 0 else (-NEVER_US, NEVER_US)
 
 
@@ -46,33 +46,33 @@ def within(run: Fixes, start_us: int, stop_us: int) -> Fixes:
 def merged(pieces: Iterable[Fixes], period_us: int = 0) -> Fixes:
     """One run. Given a period, it has only the greatest fixes, and the others are shed whenever pieces pile up."""
 
-    def piled(held: list[Fixes]) -> Fixes:
-        pile = Fixes.concat(held)
-        return pile.take(greatest_rows(pile, period_us)) if period_us else pile
+    def combined(held: list[Fixes]) -> Fixes:
+        fixes = Fixes.concat(held)
+        return fixes.take(greatest_rows(fixes, period_us)) if period_us else fixes
 
     held, rows, limit = [Fixes.of()], 0, 8 * BLOCK_ROWS
     for piece in pieces:
         held.append(piece)
         rows += len(piece)
         if period_us and rows > limit:
-            held = [piled(held)]
+            held = [combined(held)]
             rows = len(held[0])
             limit = max(limit, 2 * rows)
-    run = piled(held)
+    run = combined(held)
     return run.take(np.argsort(run.time_us))
 
 
 @dataclass(frozen=True)
-class _Spilled:
+class _SpilledRun:
     """A run on disk, column after column."""
 
     offset: int
     rows: int
-    marks: Ints
+    index: Ints
 
     def read(self, file: IO[bytes], start_us: int, stop_us: int) -> Fixes:
-        after, before = self.marks[:-1].searchsorted((start_us, stop_us)).tolist()
-        first, last = max(0, after - 1) * MARK_ROWS, min(self.rows, before * MARK_ROWS)
+        after, before = self.index[:-1].searchsorted((start_us, stop_us)).tolist()
+        first, last = max(0, after - 1) * INDEX_ROWS, min(self.rows, before * INDEX_ROWS)
         columns, offset = {}, self.offset
         for name, empty in vars(Fixes.of()).items():
             columns[name] = np.empty(last - first, empty.dtype)
@@ -83,16 +83,16 @@ class _Spilled:
 
 class Runs:
     def __init__(self) -> None:
-        self.marks: list[Ints] = []  # of each run as it was added
+        self.time_indexes: list[Ints] = []  # of each run as it was added
         self._held: list[Fixes] = []
         self._held_rows = 0
-        self._spilled: list[_Spilled] = []
+        self._spilled: list[_SpilledRun] = []
         self._file: IO[bytes] | None = None
 
     def add(self, run: Fixes) -> None:
         """Take fixes that are in time order."""
         if len(run):
-            self.marks.append(marks_of(run))
+            self.time_indexes.append(time_index(run))
             self._held.append(run)
             self._held_rows += len(run)
         if self._held_rows > MEMORY_ROWS:
@@ -109,16 +109,16 @@ class Runs:
 
     def _pieces(self, start_us: int, stop_us: int) -> Iterator[Fixes]:
         for spilled in self._spilled:
-            if self._file and spilled.marks[0] < stop_us and spilled.marks[-1] >= start_us:
+            if self._file and spilled.index[0] < stop_us and spilled.index[-1] >= start_us:
                 yield spilled.read(self._file, start_us, stop_us)
         yield from _slices(self._held, start_us, stop_us)
 
     def _spill(self) -> None:
         """The file has no name, so it vanishes however the process ends."""
         self._file = self._file or tempfile.TemporaryFile(prefix="dense-")  # noqa: SIM115
-        for start_us, stop_us in windows(self.marks[-len(self._held) :], BLOCK_ROWS):
+        for start_us, stop_us in windows(self.time_indexes[-len(self._held) :], BLOCK_ROWS):
             if len(run := merged(_slices(self._held, start_us, stop_us))):
-                self._spilled.append(_Spilled(self._file.tell(), len(run), marks_of(run)))
+                self._spilled.append(_SpilledRun(self._file.tell(), len(run), time_index(run)))
                 self._file.writelines(column.data for column in vars(run).values())
         self._file.flush()
         self._held, self._held_rows = [], 0

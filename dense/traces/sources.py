@@ -13,19 +13,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from dense.core.errors import InputError, import_extra
+from dense.core.result_files import RESULT_FILES
 from dense.traces.read_stats import ReadStats
 
 TASK_BYTES = 1 << 22
 LARGEST_WHOLE = 1 << 29  # of a file that cannot be read in pieces
-RESULT_FILES = (
-    "clusters.csv",
-    "events.geojson",
-    "samples.csv",
-    "members.csv",
-    "estimates.csv",
-    "report.html",
-    "summary.json",
-)
 
 
 class Format(Enum):
@@ -81,14 +73,14 @@ def absolute(path: str) -> str:
     return path if is_url(path) else str(Path(path).expanduser().absolute())
 
 
-def find_files(paths: Iterable[str], tally: ReadStats) -> list[FileRange]:
+def find_files(paths: Iterable[str], stats: ReadStats) -> list[FileRange]:
     """Each file once, whole. In a folder, files that are hidden, not traces or our own results are passed over."""
     found: dict[tuple[str, str], FileRange] = {}
     whole_path = cache(absolute)
     for path in paths:
         if path.lower().endswith(_UNREAD):
             raise InputError(f"{path} cannot be read as it is. Unpack it, or save it as CSV, Parquet or GeoJSON.")
-        files = _remote(path, tally) if is_url(path) else _local(str(Path(path).expanduser()), tally)
+        files = _remote(path, stats) if is_url(path) else _local(str(Path(path).expanduser()), stats)
         if not files:
             kinds = "CSV, TSV, TXT, Parquet, JSON Lines, GeoJSON or GPX"
             raise InputError(f"Nothing to read at {path}. Give a file, or a folder or glob of {kinds} files.")
@@ -98,7 +90,7 @@ def find_files(paths: Iterable[str], tally: ReadStats) -> list[FileRange]:
     return list(found.values())
 
 
-def deal(files: Sequence[FileRange]) -> list[list[FileRange]]:
+def split_into_tasks(files: Sequence[FileRange]) -> list[list[FileRange]]:
     """Group small files, and cut large ones where the format allows."""
     tasks: list[list[FileRange]] = []
     room = 0
@@ -140,11 +132,11 @@ def _known_format(path: str) -> Format | None:
     return _FORMATS.get(path.lower().removesuffix(".gz").rpartition(".")[2])
 
 
-def _local(path: str, tally: ReadStats) -> dict[str, int]:
+def _local(path: str, stats: ReadStats) -> dict[str, int]:
     files: dict[str, int] = {}
     for match in map(Path, [path] if Path(path).exists() else glob.glob(path, recursive=True)):  # noqa: PTH207
         if match.is_dir():
-            files |= _traces_among(dict(_walk(str(match))), str(match), tally)
+            files |= _trace_files(dict(_walk(str(match))), str(match), stats)
         elif match.is_file():
             files[str(match)] = match.stat().st_size
         else:
@@ -161,7 +153,7 @@ def _walk(folder: str) -> Iterator[tuple[str, int]]:
                 yield entry.path, entry.stat().st_size
 
 
-def _remote(url: str, tally: ReadStats) -> dict[str, int]:
+def _remote(url: str, stats: ReadStats) -> dict[str, int]:
     try:
         system, path = import_extra("fsspec", "dask").core.url_to_fs(url)
     except (ImportError, ValueError) as error:
@@ -170,14 +162,14 @@ def _remote(url: str, tally: ReadStats) -> dict[str, int]:
     for match, facts in system.glob(path, detail=True).items():
         if facts["type"] == "directory":
             inside = {name: facts["size"] for name, facts in system.find(match, detail=True).items()}
-            files |= _traces_among(inside, match, tally)
+            files |= _trace_files(inside, match, stats)
         else:
             files[match] = facts["size"]
     prefix = url.removesuffix(path) if url.endswith(path) else url.rstrip("/").removesuffix(path)
     return {(system.unstrip_protocol(name) if prefix == url else prefix + name): size for name, size in files.items()}
 
 
-def _traces_among(files: dict[str, int], folder: str, tally: ReadStats) -> dict[str, int]:
+def _trace_files(files: dict[str, int], folder: str, stats: ReadStats) -> dict[str, int]:
     traces, others = {}, []
     for path, size in files.items():
         parent, _, name = path.rpartition("/")
@@ -190,5 +182,5 @@ def _traces_among(files: dict[str, int], folder: str, tally: ReadStats) -> dict[
         else:
             others.append(name)
     if others:
-        tally.note(f"Passed over {len(others):,} file(s) that do not look like traces, such as {min(others)}.")
+        stats.note(f"Passed over {len(others):,} file(s) that do not look like traces, such as {min(others)}.")
     return traces

@@ -22,7 +22,7 @@ _SPREADSHEET_EPOCH_DAYS = 25_569
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _ISO = [f"%Y-%m-%d{gap}%H:%M:%S%.f{zone}" for zone in ("", "%#z") for gap in " T"]
 _COMPACT = r"^((?:19|20)\d\d)(0\d|1[012])([0-3]\d)[tT _]?([012]\d)([0-5]\d)([0-5]\d)?(\.\d+)?([zZ]|[-+][\d:]+)?$"
-_SPELT = (
+_DATE_TIME = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
     r"(?<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/., 年]+)"
     r"(?<b>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]+(?<c>\d{1,4})[.日]?"
@@ -31,41 +31,41 @@ _SPELT = (
 )
 
 
-def read_times(column: pl.Series, reading: ReadOptions, tally: ReadStats, where: str) -> pl.Series:
+def read_times(column: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
     """Int64 microseconds, null where a value is no time."""
     if isinstance(column.dtype, pl.Datetime) or column.dtype == pl.Date:
-        times = _instants(column if column.dtype != pl.Date else column.cast(pl.Datetime), reading.tz, tally)
-    elif "%" in (reading.time_format or ""):
+        times = _instants(column if column.dtype != pl.Date else column.cast(pl.Datetime), options.tz, stats)
+    elif "%" in (options.time_format or ""):
         try:
-            parsed = texts(column).str.to_datetime(reading.time_format, time_unit="us", strict=False)
+            parsed = texts(column).str.to_datetime(options.time_format, time_unit="us", strict=False)
         except pl.exceptions.PolarsError as error:
             fault = str(error).splitlines()[0]
-            raise InputError(f"--time-format {reading.time_format!r} is not a usable pattern. {fault}") from None
-        times = _instants(parsed, reading.tz, tally)
+            raise InputError(f"--time-format {options.time_format!r} is not a usable pattern. {fault}") from None
+        times = _instants(parsed, options.tz, stats)
     elif column.dtype.is_numeric():
-        times = _from_numbers(column, reading, tally, where)
+        times = _from_numbers(column, options, stats, where)
     else:
-        times = _from_text(texts(column), reading, tally, where)
+        times = _from_text(texts(column), options, stats, where)
     if column.dtype in (pl.Date, pl.String) and _only_dates(column.head(9)) and _only_dates(column):
-        tally.date_only += column.count()
+        stats.date_only += column.count()
     times = times.set(~times.is_between(_EARLIEST_US, _LATEST_US).fill_null(True), None)
     if times.null_count() > column.null_count():
         unread = texts(column.filter(times.is_null())).drop_nulls()
-        tally.examples.setdefault("time", f"{str(unread.first())[:60]!r} in {where.rpartition('/')[2]}")
+        stats.examples.setdefault("time", f"{str(unread.first())[:60]!r} in {where.rpartition('/')[2]}")
     return times
 
 
-def from_local(local_us: Ints, tz: str, tally: ReadStats) -> pl.Series:
+def from_local(local_us: Ints, tz: str, stats: ReadStats) -> pl.Series:
     """Wall-clock times as instants. A time that the clock skipped is null; one that it showed twice is the first."""
     if tz == "UTC" or not len(local_us):
         return pl.Series(local_us)
     first, last = local_us.min() // DAY_US, local_us.max() // DAY_US
     if last - first < len(local_us) // 8 and (offset_us := _steady_offset_us(int(first), int(last), tz)) is not None:
         return pl.Series(local_us - offset_us)
-    times = _placed(pl.Series(local_us), tz, "null")
+    times = _localised(pl.Series(local_us), tz, "null")
     if times.has_nulls():
-        tally.note(f"Some times fall in a clock change in {tz}. A repeated hour was read as its first pass.")
-        return _placed(pl.Series(local_us), tz, "earliest")
+        stats.note(f"Some times fall in a clock change in {tz}. A repeated hour was read as its first pass.")
+        return _localised(pl.Series(local_us), tz, "earliest")
     return times
 
 
@@ -73,11 +73,11 @@ def from_local(local_us: Ints, tz: str, tally: ReadStats) -> pl.Series:
 def _steady_offset_us(first_day: int, last_day: int, tz: str) -> int | None:
     """The zone's offset, if it is the same from the day before these days to the day after."""
     days = pl.Series(np.arange(first_day - 1, last_day + 3) * DAY_US)
-    offsets = (days - _placed(days, tz, "null")).unique()
+    offsets = (days - _localised(days, tz, "null")).unique()
     return offsets[0] if len(offsets) == 1 else None
 
 
-def _placed(local_us: pl.Series, tz: str, ambiguous: str) -> pl.Series:
+def _localised(local_us: pl.Series, tz: str, ambiguous: str) -> pl.Series:
     local = local_us.cast(pl.Datetime("us"))
     return local.dt.replace_time_zone(tz, ambiguous=pl.Series([ambiguous]), non_existent="null").to_physical()
 
@@ -86,44 +86,44 @@ def _only_dates(column: pl.Series) -> bool:
     return texts(column).str.contains(r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}$").all()
 
 
-def _instants(column: pl.Series, tz: str, tally: ReadStats) -> pl.Series:
+def _instants(column: pl.Series, tz: str, stats: ReadStats) -> pl.Series:
     times = column.dt.epoch("us")
     if getattr(column.dtype, "time_zone", None) or tz == "UTC":
         return times
     known = times.is_between(_EARLIEST_US, _LATEST_US).fill_null(False)
     if known.all():
-        return from_local(times.to_numpy(), tz, tally)
-    return times.scatter(known.arg_true(), from_local(times.filter(known).to_numpy(), tz, tally))
+        return from_local(times.to_numpy(), tz, stats)
+    return times.scatter(known.arg_true(), from_local(times.filter(known).to_numpy(), tz, stats))
 
 
-def _from_text(text: pl.Series, reading: ReadOptions, tally: ReadStats, where: str) -> pl.Series:
+def _from_text(text: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
     """Try the ISO form of the first value on all, then read the rest as numbers or by their parts."""
     first = text.drop_nulls().head(1)
     form = next((form for form in _ISO if first.str.to_datetime(form, strict=False).count()), _ISO[0])
     parsed = text.str.to_datetime(form, time_unit="us", strict=False)
     # The parser would take 20-03-21 for the year 20, and 03-04-2021 is not for it to judge.
     parsed = parsed.set(text.str.slice(2, 1).eq("-").fill_null(False), None)
-    times = _instants(parsed, reading.tz, tally)
+    times = _instants(parsed, options.tz, stats)
     rows = (parsed.is_null() & text.is_not_null()).arg_true()
     if len(rows):
         rest = text.gather(rows).str.strip_chars()
         whole = rest.cast(pl.Int64, strict=False)
-        found = _from_numbers(numbers(rest) if whole.has_nulls() else whole, reading, tally, where)
+        found = _from_numbers(numbers(rest) if whole.has_nulls() else whole, options, stats, where)
         if found.has_nulls():
-            found = found.fill_null(_from_parts(rest.set(found.is_not_null(), None), reading, tally, where))
+            found = found.fill_null(_from_parts(rest.set(found.is_not_null(), None), options, stats, where))
         times = times.scatter(rows, found)
     return times
 
 
-def _from_numbers(column: pl.Series, reading: ReadOptions, tally: ReadStats, where: str) -> pl.Series:
+def _from_numbers(column: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
     """Counts since the epoch. Without a stated unit, the size tells: seconds last until the year 5138."""
     value = column.cast(pl.Float64).fill_nan(None)
-    if reading.time_format == SPREADSHEET:
+    if options.time_format == SPREADSHEET:
         local_ms = ((value - _SPREADSHEET_EPOCH_DAYS) * 86_400_000).round().cast(pl.Int64, strict=False)
-        return _instants(local_ms.clip(-(10**15), 10**15).cast(pl.Datetime("ms")), reading.tz, tally)
+        return _instants(local_ms.clip(-(10**15), 10**15).cast(pl.Datetime("ms")), options.tz, stats)
     size = pl.col("value").abs()
     unit = pl.when(size < 1e11).then(10**9).when(size < 1e14).then(10**6).when(size < 1e17).then(10**3).otherwise(1)
-    stated = EPOCH_UNITS_NS.get(reading.time_format or "")
+    stated = EPOCH_UNITS_NS.get(options.time_format or "")
     unit = (unit if stated is None else pl.lit(stated)).cast(pl.Int64)
     whole = pl.col("whole").cast(pl.Int64, strict=False)
     exact = pl.when(unit == 1).then(whole // 1000).otherwise(whole * (unit // 1000))
@@ -139,21 +139,21 @@ def _from_numbers(column: pl.Series, reading: ReadOptions, tally: ReadStats, whe
         )
     compact = (value.is_between(19e10, 21e10) | value.is_between(19e12, 21e12)).arg_true()  # as ms: 1976 and 2572
     if len(compact):
-        times = times.scatter(compact, _from_parts(texts(column.gather(compact)), reading, tally, where))
+        times = times.scatter(compact, _from_parts(texts(column.gather(compact)), options, stats, where))
     return times
 
 
-def _from_parts(text: pl.Series, reading: ReadOptions, tally: ReadStats, where: str) -> pl.Series:
+def _from_parts(text: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
     """Read each distinct spelling once, by a pattern that covers numeric and named months, AM/PM and offsets."""
     distinct = text.drop_nulls().unique(maintain_order=True)
-    spelt = distinct.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7$8").str.replace(r":($|[zZ+-])", "$1")
-    parts = spelt.str.to_lowercase().str.extract_groups(_SPELT).struct.unnest().with_columns(text=distinct)
-    table = parts.select("text", *_date(reading.time_format == MONTH_FIRST), *_clock())
+    expanded = distinct.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7$8").str.replace(r":($|[zZ+-])", "$1")
+    parts = expanded.str.to_lowercase().str.extract_groups(_DATE_TIME).struct.unnest().with_columns(text=distinct)
+    table = parts.select("text", *_date(options.time_format == MONTH_FIRST), *_clock())
     stamp = pl.format("{}-{}-{}", "year", "month", "day").str.to_date("%Y-%m-%d", strict=False).dt.epoch("us")
     table = table.with_columns(local=stamp + pl.col("clock_us"))
-    _tally_order(table, tally, where)
+    _count_date_orders(table, stats, where)
     naive = table.select(pl.when(pl.col("offset_us").is_null()).then("local").cast(pl.Datetime("us"))).to_series()
-    times = (table["local"] - table["offset_us"]).fill_null(_instants(naive, reading.tz, tally))
+    times = (table["local"] - table["offset_us"]).fill_null(_instants(naive, options.tz, stats))
     return text.replace_strict(distinct, times, default=None, return_dtype=pl.Int64).cast(pl.Int64)
 
 
@@ -183,15 +183,15 @@ def _clock() -> list[pl.Expr]:
     hours = pl.when(half.is_null() | (hour > 12)).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     micros = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64, strict=False).fill_null(0)
     seconds = hours * 3600 + minute * 60 + second
-    sound = (seconds <= 86_400) & (minute < 60) & (second <= 60) & (zh < 24)
+    valid = (seconds <= 86_400) & (minute < 60) & (second <= 60) & (zh < 24)
     offset = (zh * 3600 + zm * 60) * pl.when(pl.col("sign") == "-").then(-SECOND_US).otherwise(SECOND_US)
     return [
-        pl.when(sound).then(seconds * SECOND_US + micros).alias("clock_us"),
+        pl.when(valid).then(seconds * SECOND_US + micros).alias("clock_us"),
         pl.when(pl.coalesce("utc", "sign").is_not_null()).then(offset).alias("offset_us"),
     ]
 
 
-def _tally_order(table: pl.DataFrame, tally: ReadStats, where: str) -> None:
+def _count_date_orders(table: pl.DataFrame, stats: ReadStats, where: str) -> None:
     a, b = pl.col("a"), pl.col("b")
     kinds = {
         "day_first": a.is_between(13, 31) & b.is_between(1, 12),
@@ -201,5 +201,5 @@ def _tally_order(table: pl.DataFrame, tally: ReadStats, where: str) -> None:
     for kind, condition in kinds.items():
         found = table.filter(condition)["text"]
         if len(found):
-            setattr(tally, kind, getattr(tally, kind) + len(found))
-            tally.examples.setdefault(kind, f"{found[0]!r} in {where}")
+            setattr(stats, kind, getattr(stats, kind) + len(found))
+            stats.examples.setdefault(kind, f"{found[0]!r} in {where}")

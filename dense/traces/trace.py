@@ -12,15 +12,15 @@ import polars as pl
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.traces.formats.frames import as_polars, is_frame
-from dense.traces.ids import Names
-from dense.traces.jobs import Parsed, Reader
+from dense.traces.ids import DeviceIds
+from dense.traces.jobs import JobResult, Reader
 from dense.traces.options import ReadOptions
 from dense.traces.prefetch import run_ahead
-from dense.traces.read_plan import plan_reading
+from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
 from dense.traces.runs import BLOCK_ROWS, Runs, sample_window, windows
 from dense.traces.sources import FileRange
-from dense.traces.trace_checks import judge, second_reading
+from dense.traces.trace_checks import check_trace, reread_options
 
 Progress = Callable[[float], None]  # told the share that is done
 
@@ -29,28 +29,28 @@ Progress = Callable[[float], None]  # told the share that is done
 class Trace:
     """Accepted fixes, in bounded memory. Close it to release its temporary file."""
 
-    tally: ReadStats
-    first_job: Callable[[], Parsed]  # reads the first few megabytes again, keeping every fix
-    names: Names = field(default_factory=Names)  # call it with device keys to get their ids
+    stats: ReadStats
+    first_job: Callable[[], JobResult]  # reads the first few megabytes again, keeping every fix
+    ids: DeviceIds = field(default_factory=DeviceIds)  # call it with device keys to get their ids
     runs: Runs = field(default_factory=Runs)
     sensor: list[pl.DataFrame] = field(default_factory=list)  # see `ConvertedRows.sensor`
 
     @property
     def span_us(self) -> tuple[int, int]:
         """The times of the first and the last fix."""
-        return int(min(run[0] for run in self.runs.marks)), int(max(run[-1] for run in self.runs.marks))
+        return int(min(run[0] for run in self.runs.time_indexes)), int(max(run[-1] for run in self.runs.time_indexes))
 
     @property
     def has_ids(self) -> bool:
-        return True in self.tally.has_ids
+        return True in self.stats.has_ids
 
     def blocks(self) -> Iterator[Fixes]:
         """All the fixes, in time order. Fixes of one instant are in one block."""
-        return filter(len, (self.runs.between(*window) for window in windows(self.runs.marks, BLOCK_ROWS)))
+        return filter(len, (self.runs.between(*window) for window in windows(self.runs.time_indexes, BLOCK_ROWS)))
 
     def sample(self) -> Fixes:
         """All the fixes or, past three million, all those of a stretch of time in the middle."""
-        return self.runs.between(*sample_window(self.runs.marks))
+        return self.runs.between(*sample_window(self.runs.time_indexes))
 
     def __enter__(self) -> Self:
         return self
@@ -60,44 +60,44 @@ class Trace:
 
 
 def read_trace(
-    source: Any, reading: ReadOptions | None = None, *, period_us: int = 0, progress: Progress = lambda share: None
+    source: Any, options: ReadOptions | None = None, *, period_us: int = 0, progress: Progress = lambda share: None
 ) -> Trace:
     """Read a frame, a path or several paths. Given a period, fixes that no period's end can see may be left out."""
-    reader, tally = Reader(reading or ReadOptions()), ReadStats()
+    reader, stats = Reader(options or ReadOptions()), ReadStats()
     tasks: list[list[FileRange]] = []
     if is_frame(source):
         source = as_polars(source)
     else:
-        reader, tasks, tally = plan_reading(paths_of(source), reader.reading)
+        reader, tasks, stats = plan_read(paths_of(source), reader.options)
     total = sum(part.stop - part.start for task in tasks for part in task)
 
-    def jobs(reader: Reader) -> Iterator[Callable[[], Parsed]]:
+    def jobs(reader: Reader) -> Iterator[Callable[[], JobResult]]:
         if isinstance(source, pl.LazyFrame):
             return reader.frame_jobs(source)
         return (job for task in tasks for job in reader.jobs(task))
 
     while True:
-        trace, done = Trace(deepcopy(tally), lambda: next(jobs(reader))()), 0  # noqa: B023
+        trace, done = Trace(deepcopy(stats), lambda: next(jobs(reader))()), 0  # noqa: B023
         try:
             with closing(run_ahead(jobs(replace(reader, period_us=period_us)))) as results:
                 for parsed in results:
-                    trace.tally.add(parsed.tally)
-                    trace.names.add(parsed.ids)
+                    trace.stats.add(parsed.stats)
+                    trace.ids.add(parsed.ids)
                     trace.runs.add(parsed.fixes)
                     trace.sensor += parsed.sensor
                     done += parsed.stored_bytes
                     progress(done / max(1, total))
-                    if second_reading(reader.reading, trace.tally, finished=False):
+                    if reread_options(reader.options, trace.stats, finished=False):
                         break
-            again = second_reading(reader.reading, trace.tally, finished=True)
+            again = reread_options(reader.options, trace.stats, finished=True)
             if again is None:
-                judge(reader.reading, trace.tally)
+                check_trace(reader.options, trace.stats)
                 return trace
         except BaseException:
             trace.runs.close()
             raise
         trace.runs.close()
-        reader = replace(reader, reading=again)
+        reader = replace(reader, options=again)
 
 
 def paths_of(source: Any) -> list[str]:

@@ -18,49 +18,49 @@ _ADVICE = {
 }
 
 
-def second_reading(reading: ReadOptions, tally: ReadStats, *, finished: bool) -> ReadOptions | None:
+def reread_options(options: ReadOptions, stats: ReadStats, *, finished: bool) -> ReadOptions | None:
     """Dates are read day first until they prove otherwise. Returns how to start again, if they have."""
-    if tally.swappable > max(_ENOUGH_SWAPPED, 10 * tally.accepted):
-        _refuse_swap(reading, tally)
-    proven = tally.month_first > 10 * tally.day_first and (finished or tally.month_first >= 100)
-    return replace(reading, time_format=MONTH_FIRST) if proven and reading.time_format is None else None
+    if stats.swappable > max(_ENOUGH_SWAPPED, 10 * stats.accepted):
+        _refuse_swap(options, stats)
+    proven = stats.month_first > 10 * stats.day_first and (finished or stats.month_first >= 100)
+    return replace(options, time_format=MONTH_FIRST) if proven and options.time_format is None else None
 
 
-def judge(reading: ReadOptions, tally: ReadStats) -> None:
+def check_trace(options: ReadOptions, stats: ReadStats) -> None:
     """Refuse a trace that was misread, or may have been."""
-    examples, choose = tally.examples, "Add --time-format day-first or --time-format month-first."
-    if reading.time_format is None:
-        if tally.month_first * 10 > tally.day_first:
+    examples, choose = stats.examples, "Add --time-format day-first or --time-format month-first."
+    if options.time_format is None:
+        if stats.month_first * 10 > stats.day_first:
             both = f"{examples['day_first']} and {examples['month_first']}"
             raise InputError(f"The dates come in two orders: {both}. Rewrite them, or keep one order. {choose}")
-        if tally.either_first and not tally.day_first:
+        if stats.either_first and not stats.day_first:
             raise InputError(f"The date {examples['either_first']} is ambiguous: day or month first? {choose}")
-    if tally.swappable > tally.accepted + tally.dropped[Drop.FILTERED]:
-        _refuse_swap(reading, tally)
-    if reading.points and len(tally.has_ids) > 1:
+    if stats.swappable > stats.accepted + stats.dropped[Drop.FILTERED]:
+        _refuse_swap(options, stats)
+    if options.points and len(stats.has_ids) > 1:
         raise InputError("Some files have an id column and some have none. Add --columns id=- to ignore the ids.")
     unread = f"The time {examples['time']} could not be read." if "time" in examples else ""
-    if not tally.received:
+    if not stats.received:
         raise InputError("There are no rows to read.")
-    if not tally.accepted:
-        reasons = tally.reasons()
+    if not stats.accepted:
+        reasons = stats.reasons()
         counts = ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items())
-        words = [f"No row is a usable fix ({counts}).", unread, *tally.notes, _ADVICE.get(Drop(next(iter(reasons))))]
+        words = [f"No row is a usable fix ({counts}).", unread, *stats.notes, _ADVICE.get(Drop(next(iter(reasons))))]
         raise InputError(" ".join(filter(None, words)))
-    if tally.date_only >= tally.accepted and not reading.columns:
+    if stats.date_only >= stats.accepted and not options.columns:
         raise InputError(
             "The times are dates with no time of day. If another column has it, add --columns date=NAME,time=NAME. "
             "To put every fix at midnight, add --columns time=NAME."
         )
     if unread:
-        tally.note(unread)
+        stats.note(unread)
 
 
-def _refuse_swap(reading: ReadOptions, tally: ReadStats) -> None:
-    given = [name.lower() for name in reading.by_position(has_header=False)]
+def _refuse_swap(options: ReadOptions, stats: ReadStats) -> None:
+    given = [name.lower() for name in options.by_position(has_header=False)]
     swapped = ",".join({"lat": "lon", "lon": "lat"}.get(name, name) for name in given)
     option = swapped if {"lat", "lon"} <= {*given} else "lat=NAME,lon=NAME"
     raise InputError(
-        f"Latitude and longitude look swapped: {tally.swappable:,} of {tally.received:,} rows have a latitude beyond "
+        f"Latitude and longitude look swapped: {stats.swappable:,} of {stats.received:,} rows have a latitude beyond "
         f"90° that would do as a longitude. Exchange them with --columns {option}"
     )

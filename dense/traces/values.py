@@ -14,7 +14,7 @@ def numbers(column: pl.Series) -> pl.Series:
         return column.cast(pl.Float64)
     text = texts(column)
     parsed = text.cast(pl.Float64, strict=False)
-    return parsed if parsed.null_count() == text.null_count() else _respelt(text).cast(pl.Float64, strict=False)
+    return parsed if parsed.null_count() == text.null_count() else _normalised(text).cast(pl.Float64, strict=False)
 
 
 def degrees(column: pl.Series) -> pl.Series:
@@ -23,7 +23,7 @@ def degrees(column: pl.Series) -> pl.Series:
     if parsed.null_count() == column.null_count():
         return parsed
     rows = parsed.is_null().arg_true()
-    parts = _respelt(texts(column.gather(rows))).str.extract_groups(_SEXAGESIMAL).struct.unnest()
+    parts = _normalised(texts(column.gather(rows))).str.extract_groups(_SEXAGESIMAL).struct.unnest()
     whole, minutes, seconds = (pl.col(name).cast(pl.Float64, strict=False) for name in "dms")
     negative = pl.concat_str("before", "minus", "after", ignore_nulls=True).str.contains("(?i)[-SW]")
     angle = (whole + minutes.fill_null(0) / 60 + seconds.fill_null(0) / 3600) * (1 - 2 * negative.cast(pl.Int8))
@@ -41,5 +41,5 @@ def texts(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def _respelt(text: pl.Series) -> pl.Series:
+def _normalised(text: pl.Series) -> pl.Series:
     return text.str.strip_chars().str.replace_many([",", "−"], [".", "-"])

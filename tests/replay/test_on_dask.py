@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "trace").mkdir()
     for (device,), fixes in wanderers().group_by("id"):
         fixes.write_csv(tmp_path / "trace" / f"{device}.csv")
-    monkeypatch.setattr(on_dask, "WINDOW_ROWS", runs.MARK_ROWS)
+    monkeypatch.setattr(on_dask, "WINDOW_ROWS", runs.INDEX_ROWS)
     return tmp_path / "trace"
 
 

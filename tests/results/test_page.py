@@ -9,9 +9,8 @@ from playwright.sync_api import expect
 
 import dense
 from dense.results.report import content
-from dense.results.report.backdrop import Backdrop
 from dense.results.report.bundle import shared_script, shared_style
-from dense.results.report.page import write_report
+from dense.results.tables import Results
 
 MARKUP = "<img src=x onerror=alert(1)>"
 DEVICE = f"</script><script>alert(2)</script><!--{MARKUP}$title"
@@ -147,8 +146,8 @@ def test_with_no_events_it_says_why(page, tmp_path):
 
 
 def test_with_no_periods_it_still_opens(page, tmp_path):
-    write_report(tmp_path / "r.html", periods=[], samples=[], summary={}, title="Empty", backdrop=Backdrop())
-    expect(visit(page, tmp_path / "r.html").locator("#alerts")).to_have_text("No gathering was found.")
+    Results(lambda keys: []).write(tmp_path, summary={}, title="Empty")
+    expect(visit(page, tmp_path / "report.html").locator("#alerts")).to_have_text("No gathering was found.")
 
 
 def test_a_run_too_large_for_one_page_keeps_its_top_events_and_says_so(page, tmp_path, monkeypatch):

@@ -46,8 +46,8 @@ def test_json(save, name, content):
 
 @pytest.mark.parametrize("line", ['{"id": "x", "ti', "[1, 2]", "7", "[" * 100_000], ids=range(4))
 def test_a_broken_json_line_costs_only_itself(save, line):
-    rows, tally = read(save(lines(RECORDS[:1]) + line + "\n\n" + lines(RECORDS[1:]), "a.jsonl"))
-    assert (rows, tally.reasons()) == (ROWS, {"malformed": 1})
+    rows, stats = read(save(lines(RECORDS[:1]) + line + "\n\n" + lines(RECORDS[1:]), "a.jsonl"))
+    assert (rows, stats.reasons()) == (ROWS, {"malformed": 1})
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_a_broken_json_document_is_refused(save, text):
 
 def test_a_json_document_may_gain_keys_late(save, monkeypatch):
     monkeypatch.setattr("dense.traces.formats.json_documents._ROWS", 1)
-    rows, tally = read(save(json.dumps({"features": [{"note": "x"}, *RECORDS], "bbox": [1]}, indent=1), "a.json"))
-    assert (rows, tally.received) == (ROWS, len(ROWS) + 1)
+    rows, stats = read(save(json.dumps({"features": [{"note": "x"}, *RECORDS], "bbox": [1]}, indent=1), "a.json"))
+    assert (rows, stats.received) == (ROWS, len(ROWS) + 1)
 
 
 @pytest.mark.parametrize("name", ["a.json.gz", "a.gpx.gz", "a.parquet.gz"])
@@ -127,5 +127,5 @@ def test_frames(tmp_path):
 
 def test_gaps_in_a_frame_are_counted():
     frame = pd.DataFrame({"id": [1, None, 3, 4], "time": [1, 2, None, 4], "lat": [1, 1, 1, None], "lon": 2.0})
-    rows, tally = read(frame)
-    assert (rows, tally.reasons()) == ([("1", 1, 1, 2)], {"no_device": 1, "no_position": 1, "no_time": 1})
+    rows, stats = read(frame)
+    assert (rows, stats.reasons()) == ([("1", 1, 1, 2)], {"no_device": 1, "no_position": 1, "no_time": 1})

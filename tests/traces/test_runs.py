@@ -12,7 +12,7 @@ def as_rows(fixes):
 
 @pytest.mark.parametrize("memory_rows", [500, 10**6])
 def test_any_span_comes_back_whole_from_memory_or_disk(monkeypatch, memory_rows):
-    for name, value in {"MEMORY_ROWS": memory_rows, "BLOCK_ROWS": 64, "MARK_ROWS": 8}.items():
+    for name, value in {"MEMORY_ROWS": memory_rows, "BLOCK_ROWS": 64, "INDEX_ROWS": 8}.items():
         monkeypatch.setattr(runs, name, value)
     random, store, added = np.random.default_rng(0), runs.Runs(), []
     for size in random.integers(0, 300, 20):
@@ -21,7 +21,7 @@ def test_any_span_comes_back_whole_from_memory_or_disk(monkeypatch, memory_rows)
         added.append(Fixes.of(device=random.integers(0, 9, size), time_us=times, lat=lat, lon=lat))
         store.add(added[-1])
     whole = Fixes.concat(added)
-    blocks = Fixes.concat([store.between(*window) for window in runs.windows(store.marks, 100, 7)])
+    blocks = Fixes.concat([store.between(*window) for window in runs.windows(store.time_indexes, 100, 7)])
     assert as_rows(blocks) == as_rows(whole)
     assert (np.diff(blocks.time_us) >= 0).all()
     for start, stop in np.sort(random.integers(-60, 210, (20, 2))).tolist():

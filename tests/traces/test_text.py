@@ -39,8 +39,8 @@ SPELLINGS = {
 @pytest.mark.parametrize("name", ["trace.csv", "trace.txt.gz"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_table_reads_the_same_however_it_was_saved(save, spelling, name):
-    rows, tally = read(save(SPELLINGS[spelling], name))
-    assert (rows, tally.received) == (ROWS, 3)
+    rows, stats = read(save(SPELLINGS[spelling], name))
+    assert (rows, stats.received) == (ROWS, 3)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_a_table_reads_the_same_however_it_was_saved(save, spelling, name):
 )
 def test_a_bad_row_costs_only_itself(save, line, reason):
     header, *good = CLEAN.splitlines()
-    rows, tally = read(save("\n".join([header, line, *good[:2], line, good[2], line])))
-    assert (rows, tally.reasons()) == (ROWS, {reason: 3})
+    rows, stats = read(save("\n".join([header, line, *good[:2], line, good[2], line])))
+    assert (rows, stats.reasons()) == (ROWS, {reason: 3})
 
 
 def test_a_dropped_row_does_not_displace_the_fix_before_it(save):
@@ -90,8 +90,8 @@ def test_taking_files_for_devices_is_said_if_a_column_might_be_the_id(save):
 
 
 def test_a_short_first_row_is_counted_even_with_no_header(save):
-    rows, tally = read(save("7,2021-03-20 12:00:00\n" + table(header="")), columns="id,time,lat,lon")
-    assert (rows, tally.reasons()) == (ROWS, {"malformed": 1})
+    rows, stats = read(save("7,2021-03-20 12:00:00\n" + table(header="")), columns="id,time,lat,lon")
+    assert (rows, stats.reasons()) == (ROWS, {"malformed": 1})
 
 
 def test_files_of_different_layouts_mix(save, tmp_path):
@@ -154,8 +154,8 @@ def test_columns_by_name_and_speeds_in_their_units(save):
 def test_where_keeps_matching_rows(save, condition, kept):
     extras = [",SOG,Kind", ",9,ferry", ",10,tug", ",100,7"]
     path = save("\n".join(map(str.__add__, CLEAN.splitlines(), extras)))
-    rows, tally = read(path, where=condition)
-    assert ([row[0] for row in rows], tally.reasons()) == (kept.split(), {"filtered": 3 - len(rows)})
+    rows, stats = read(path, where=condition)
+    assert ([row[0] for row in rows], stats.reasons()) == (kept.split(), {"filtered": 3 - len(rows)})
 
 
 @pytest.mark.parametrize("condition", ["nope > 1", "lat >", "lat + 1", "lat > 1000"])
@@ -171,8 +171,8 @@ def test_cutting_a_file_into_pieces_loses_and_repeats_nothing(save, monkeypatch,
     for module in (sources, lines):
         monkeypatch.setattr(module, "TASK_BYTES", 20_001)
     monkeypatch.setattr(lines, "HEAD_BYTES", 1000)
-    found, tally = read(path)
-    assert (found, tally.received) == (rows, 3000)
+    found, stats = read(path)
+    assert (found, stats.received) == (rows, 3000)
 
 
 IDS = st.sampled_from(["a", "a b", " a", "é", "", "x" * 70, "12"])
@@ -196,8 +196,8 @@ ANGLES = st.one_of(
 def test_the_fast_path_agrees_with_the_general_one(tmp_path_factory, rows, tz):
     path = tmp_path_factory.mktemp("twin") / "trace.csv"
     path.write_text(CLEAN * 5 + "\n".join(map(",".join, rows)))
-    fast, fast_tally = read(path, tz=tz)
+    fast, fast_stats = read(path, tz=tz)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_text, "_may_be_plain", lambda *_: False)
-        general, tally = read(path, tz=tz)
-    assert (fast, fast_tally.reasons()) == (general, tally.reasons())
+        patch.setattr(csv_text, "_suits_fast_path", lambda *_: False)
+        general, stats = read(path, tz=tz)
+    assert (fast, fast_stats.reasons()) == (general, stats.reasons())

@@ -18,17 +18,17 @@ def table(row="{id},{time},{lat},{lon}\n", header="id,time,lat,lon\n", rows=ROWS
 
 
 def read(source, **options):
-    """The accepted rows as (id, Unix seconds, lat, lon), in order of time, and the tally."""
+    """The accepted rows as (id, Unix seconds, lat, lon), in order of time, and the stats."""
     with read_trace(source, ReadOptions(**options)) as trace:
         rows = [
             row
             for block in trace.blocks()
             for row in zip(
-                trace.names(block.device),
+                trace.ids(block.device),
                 (block.time_us / 1e6).tolist(),
                 block.lat.tolist(),
                 block.lon.tolist(),
                 strict=True,
             )
         ]
-    return sorted(rows, key=lambda row: (row[1], row)), trace.tally
+    return sorted(rows, key=lambda row: (row[1], row)), trace.stats

@@ -53,7 +53,7 @@ def send(
         done = f"and published {tally.accepted - tally.late:,}" if target.replay else f"{tally.accepted:,}"
         say(f"{name} stored {done} fixes in {time.monotonic() - started:.1f} s.")
         for reason, rows in tally.dropped.items():
-            if by_node := rows - trace.tally.reasons().get(reason, 0):
+            if by_node := rows - trace.stats.reasons().get(reason, 0):
                 say(f"The node dropped {by_node:,} more: {reason}.")
         if tally.late and target.replay:
             say(

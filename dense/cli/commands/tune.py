@@ -44,7 +44,7 @@ def tune(
     from dense.tuning.sweep import sweep
 
     with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
-        fixes, total = trace.sample(), trace.tally.accepted
+        fixes, total = trace.sample(), trace.stats.accepted
     with announcing_compilation():
         choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us, total=total)
         sweeps = sweep(fixes, choice)

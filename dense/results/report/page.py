@@ -20,6 +20,7 @@ from dense.results.report.content import DeviceNames, content
 def write_report(
     path: Path,
     *,
+    chronicle: Chronicle,
     periods: Sequence[Period],
     samples: Sequence[Samples],
     summary: Mapping[str, Any],
@@ -30,12 +31,9 @@ def write_report(
 ) -> None:
     """Write the page.
 
-    `samples` has an entry for each period, or none at all. `summary` is the content of summary.json. `notes` are
-    sentences for the reader, such as why a setting was chosen or why nothing was found.
+    `chronicle` has been given all the `periods`. `samples` has an entry for each period, or none at all. `summary` is
+    the content of summary.json. `notes` are sentences for the reader, such as why nothing was found.
     """
-    chronicle = Chronicle()
-    for period in periods:
-        chronicle.add(period)
     tables, left_out = content(chronicle.events(), periods, samples, device_names)
     history = history_note(chronicle.history_needed_us)
     data = tables | {

@@ -1,7 +1,7 @@
-"""The fast path for text: one pass from bytes to columns, for rows in the plainest spelling.
+"""The fast path for delimited text, which parses the simplest rows from bytes to columns in one pass.
 
-A plain row has no quotes or padding, an ASCII id, an ISO 8601 or Unix time, and decimals of at most 15 digits, which
-one division converts exactly. Every other row is left to the general path, which gives the same values for these.
+It takes a row that has no quotes or padding, an ASCII id, an ISO 8601 or Unix time, and decimals of at most 15 digits,
+which one division converts exactly. Other rows are left to `csv_tolerant`, which gives the same values for these.
 """
 
 import math
@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dense.core.arrays import Bools, Floats, Ints
+from dense.core.arrays import Bools, Bytes, Floats, Ints
 from dense.core.compiled import borrowing_kernel
-from dense.traces.formats.bytewise import SPACE, Bytes, ends_line
-from dense.traces.ids import SEED, absorb
+from dense.traces.formats.csv_tolerant import SPACE, ends_line
+from dense.traces.ids import SEED, hash_byte
 
 PADDING = b"\n" * 32  # ends the text, so that a time can be read without checking bounds
 NUMBERS = ("lat", "lon", "speed", "battery")
@@ -27,7 +27,9 @@ _MONTH_STARTS = np.arange("1900-01", "2200-02", dtype="datetime64[M]").astype("d
 
 
 @dataclass(frozen=True)
-class PlainRows:
+class FastRows:
+    """The rows that the fast path parsed, and where the lines are that it could not."""
+
     key: Ints
     time_us: Ints
     zoned: Bools  # the time is an instant, not a wall-clock reading
@@ -36,8 +38,8 @@ class PlainRows:
     rest: Ints  # (start, stop) of each run of other lines
 
 
-def read_plain(text: bytes, separator: str, width: int, at: dict[str, int]) -> PlainRows:
-    """Parse the plain rows of text that has no quotes and ends with PADDING."""
+def read_fast(text: bytes, separator: str, width: int, at: dict[str, int]) -> FastRows:
+    """Parse the simple rows of text that has no quotes and ends with PADDING."""
     present = [role for role in NUMBERS if role in at]
     kinds = np.full(width, _SKIP)
     for role, column in at.items():
@@ -48,11 +50,11 @@ def read_plain(text: bytes, separator: str, width: int, at: dict[str, int]) -> P
     data = np.frombuffer(text, np.uint8)
     rows, runs = _scan(data, ord(separator), kinds, key, time_us, zoned, values, offset, rest)
     found = dict(zip(present, values[:, :rows], strict=True))
-    return PlainRows(key[:rows], time_us[:rows], zoned[:rows], found, offset[:rows], rest[:runs])
+    return FastRows(key[:rows], time_us[:rows], zoned[:rows], found, offset[:rows], rest[:runs])
 
 
 def ids_at(text: bytes, separator: str, offsets: Ints) -> pl.Series:
-    """The ids of plain rows."""
+    """Copy out the ids that start at these offsets."""
     letters = np.zeros((len(offsets), _LONGEST_ID), np.uint8)
     _copy_ids(np.frombuffer(text, np.uint8), ord(separator), offsets, letters)
     return pl.Series(letters.view(f"S{_LONGEST_ID}").ravel()).cast(pl.String)
@@ -69,7 +71,7 @@ def _copy_ids(data: Bytes, separator: int, offsets: Ints, letters: Bytes) -> Non
 
 @borrowing_kernel
 def _byte(data: Bytes, at: int) -> int:
-    """An unsigned index spares the check for a negative one."""
+    """Read one byte. The index is unsigned, which spares the check for a negative one."""
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
@@ -84,14 +86,14 @@ def _digits(data: Bytes, at: int, value: int) -> tuple[int, int]:
 
 @borrowing_kernel
 def _pair(data: Bytes, at: int) -> int:
-    """Two digits, or a number too great for any part of a time."""
+    """Parse two digits. Anything else gives a number too great for any part of a time."""
     tens, ones = _byte(data, at) - _ZERO, _byte(data, at + 1) - _ZERO
     return tens * 10 + ones if (tens >= 0) & (tens <= 9) & (ones >= 0) & (ones <= 9) else 9999
 
 
 @borrowing_kernel
 def _decimal(data: Bytes, at: int, separator: int) -> tuple[int, float]:
-    """Where a number ends, or −1, and its value. An empty field is NaN."""
+    """Parse a number. Returns where it ends, or −1, and its value. An empty field is NaN."""
     negative = _byte(data, at) == _MINUS
     start = at + negative
     at, value = _digits(data, start, 0)
@@ -106,17 +108,17 @@ def _decimal(data: Bytes, at: int, separator: int) -> tuple[int, float]:
 
 @borrowing_kernel
 def _time(data: Bytes, at: int, separator: int) -> tuple[int, int, bool]:
-    """Where a time ends, or −1; its microseconds; and whether it is an instant."""
+    """Parse a time. Returns where it ends, or −1; its microseconds; and whether it is independent of the zone."""
     if _byte(data, at + 4) != _MINUS:
         end, count = _digits(data, at, 0)
-        plain = (end - at == 10 or end - at == 13) and _byte(data, at) != _ZERO
-        return (end if plain else -1), count * (1_000_000 if end - at == 10 else 1000), True
+        valid = (end - at == 10 or end - at == 13) and _byte(data, at) != _ZERO
+        return (end if valid else -1), count * (1_000_000 if end - at == 10 else 1000), True
     year, month, day = _pair(data, at) * 100 + _pair(data, at + 2), _pair(data, at + 5), _pair(data, at + 8)
     hour, minute, second = _pair(data, at + 11), _pair(data, at + 14), _pair(data, at + 17)
     gap = _byte(data, at + 10)
-    marked = (_byte(data, at + 7) == _MINUS) & (_byte(data, at + 13) == _COLON) & (_byte(data, at + 16) == _COLON)
+    punctuated = (_byte(data, at + 7) == _MINUS) & (_byte(data, at + 13) == _COLON) & (_byte(data, at + 16) == _COLON)
     dated = (year >= 1900) & (year < 2200) & (month >= 1) & (month <= 12) & (day >= 1)
-    if not (marked & dated & (hour < 24) & (minute < 60) & (second < 60) & ((gap == _T) | (gap == SPACE))):
+    if not (punctuated & dated & (hour < 24) & (minute < 60) & (second < 60) & ((gap == _T) | (gap == SPACE))):
         return -1, 0, False
     months = (year - 1900) * 12 + month - 1
     days = _MONTH_STARTS[months] + day - 1
@@ -140,13 +142,13 @@ def _time(data: Bytes, at: int, separator: int) -> tuple[int, int, bool]:
 
 @borrowing_kernel
 def _id(data: Bytes, at: int, separator: int) -> tuple[int, int]:
-    """Where an id ends, or −1, and its key."""
+    """Hash an id. Returns where it ends, or −1, and its key."""
     start, key = at, SEED
     while SPACE <= _byte(data, at) < 128 and _byte(data, at) != separator:
-        key = absorb(key, _byte(data, at))
+        key = hash_byte(key, _byte(data, at))
         at += 1
-    plain = 0 < at - start <= _LONGEST_ID and _byte(data, start) != SPACE and _byte(data, at - 1) != SPACE
-    return (at if plain else -1), key
+    valid = 0 < at - start <= _LONGEST_ID and _byte(data, start) != SPACE and _byte(data, at - 1) != SPACE
+    return (at if valid else -1), key
 
 
 @borrowing_kernel
@@ -161,7 +163,7 @@ def _scan(
     offset: Ints,
     rest: Ints,
 ) -> tuple[int, int]:
-    """Fill the columns with the plain rows, and `rest` with the runs of other lines. Returns how many of each."""
+    """Fill the columns with the simple rows, and `rest` with the runs of other lines. Returns how many of each."""
     at = rows = runs = 0
     in_run = False
     while at < len(data):

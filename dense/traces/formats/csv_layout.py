@@ -62,9 +62,9 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
         raise InputError(f"{where} has {width:,} columns. At most {MOST_COLUMNS:,} are read.")
     decimal_comma = any(re.fullmatch(r"[-+−]?\d*,\d+", field) for row in rows[first:] for field in row)
     clocks = len(_BEFORE_CLOCK.findall(lines[first][0])) if separator == BLANKS else 0
-    titles = [index for index in range(first) if _could_name(rows[index], width - clocks)]
-    if titles:
-        best = max(titles, key=lambda index: (_names_latitude(rows[index]), -abs(len(rows[index]) - width)))
+    headers = [index for index in range(first) if _could_name(rows[index], width - clocks)]
+    if headers:
+        best = max(headers, key=lambda index: (_names_latitude(rows[index]), -abs(len(rows[index]) - width)))
         header, start = [rows[best][0].lstrip("# "), *rows[best][1:]], lines[best].end()
         header = header[1:] if separator == BLANKS and not header[0] else header
         joins = len(header) < len(rows[first]) and clocks > 0
@@ -92,11 +92,14 @@ def join_clocks(text: bytes) -> bytes:
 
 def _separator(lines: list[bytes]) -> str | None:
     """The separator that reveals the most values. Blanks also occur inside fields, so they come last."""
-    found = {mark: [_count_values(split(line, mark)) for line in lines] for mark in ("\t", ";", "|", ",", BLANKS)}
-    best = max("\t;|,", key=lambda mark: sum(found[mark]))
+    found = {
+        separator: [_count_values(split(line, separator)) for line in lines]
+        for separator in ("\t", ";", "|", ",", BLANKS)
+    }
+    best = max("\t;|,", key=lambda separator: sum(found[separator]))
     if sum(count > 1 for count in found[best]) * 2 >= max(1, sum(count > 1 for count in found[BLANKS])):
         return best
-    best = max(found, key=lambda mark: sum(found[mark]))
+    best = max(found, key=lambda separator: sum(found[separator]))
     return best if any(found[best]) else None
 
 
@@ -105,8 +108,8 @@ def _count_values(row: list[str]) -> int:
 
 
 def _mode(counts: list[int]) -> int:
-    tally = Counter(counts)
-    return max(tally, key=lambda count: (tally[count], count))
+    frequency = Counter(counts)
+    return max(frequency, key=lambda count: (frequency[count], count))
 
 
 def _could_name(row: list[str], width: int) -> bool:

@@ -14,12 +14,12 @@ from dense.traces.conversion import (
     from_columns,
     note_ids,
     sensor_column,
-    sound_positions,
+    valid_positions,
     wanted_columns,
 )
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
-from dense.traces.formats.csv_tolerant import split_records
+from dense.traces.formats.csv_tolerant import split_rows
 from dense.traces.ids import id_table
 from dense.traces.options import DAY_FIRST, MONTH_FIRST, ReadOptions
 from dense.traces.read_stats import ReadStats
@@ -32,7 +32,7 @@ _SKIPPED = -(1 << 62)  # earlier than any time
 
 def all_columns(block: bytes, layout: Layout) -> tuple[list[pl.Series], int]:
     """Every column of a block, and the number of malformed rows."""
-    columns, _, malformed = split_records(_joined([block], layout), layout, range(layout.width), 1)
+    columns, _, malformed = split_rows(_joined([block], layout), layout, range(layout.width), 1)
     return columns, malformed
 
 
@@ -40,8 +40,8 @@ def read_text(
     blocks: Sequence[tuple[FileRange, bytes]],
     layout: Layout,
     roles: Roles,
-    reading: ReadOptions,
-    tally: ReadStats,
+    options: ReadOptions,
+    stats: ReadStats,
     period_us: int,
 ) -> Iterator[ConvertedRows]:
     """Convert blocks from one or more files of one layout. Given a period, lesser fixes may be left out."""
@@ -50,33 +50,33 @@ def read_text(
     files = None if "id" in roles.at else id_table(pl.Series([part.device for part, _ in blocks]))
     ends = np.cumsum([len(block) + 1 for _, block in blocks])
     rest = None
-    if _may_be_plain(text, roles, reading):
-        rows = csv_fast.read_plain(text, layout.separator, layout.width, roles.at)
+    if _suits_fast_path(text, roles, options):
+        rows = csv_fast.read_fast(text, layout.separator, layout.width, roles.at)
         keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
-        fixes = fixes_of(keys, _instants(rows, reading.tz, tally), rows.numbers, roles)
+        fixes = fixes_of(keys, _instants(rows, options.tz, stats), rows.numbers, roles)
         timed = fixes.time_us != _SKIPPED
-        tally.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
-        sound = sound_positions(fixes, timed, tally)
-        tally.accepted += int(np.count_nonzero(sound))
-        fixes.time_us[~sound] = _SKIPPED  # so that a dropped row displaces no fix
+        stats.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
+        valid = valid_positions(fixes, timed, stats)
+        stats.accepted += int(np.count_nonzero(valid))
+        fixes.time_us[~valid] = _SKIPPED  # so that a dropped row displaces no fix
         kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
-        kept = kept[sound[kept]]
+        kept = kept[valid[kept]]
         fixes, offsets = fixes.take(kept), rows.offset[kept]
         each = greatest_rows(fixes)
         if files is None:
             names = csv_fast.ids_at(text, layout.separator, offsets[each])
         else:
             names = files["name"][np.searchsorted(ends, offsets[each], "right")]
-        note_ids(roles, reading, tally)
+        note_ids(roles, options, stats)
         yield ConvertedRows(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):
-        wanted = wanted_columns(roles, reading, where)
-        found, offsets, malformed = split_records(text, layout, wanted, roles.needed, rest)
-        tally.drop(Drop.MALFORMED, malformed)
+        wanted = wanted_columns(roles, options, where)
+        found, offsets, malformed = split_rows(text, layout, wanted, roles.needed, rest)
+        stats.drop(Drop.MALFORMED, malformed)
         columns = dict(zip(wanted, found, strict=True))
         devices = columns[roles.at["id"]] if files is None else files["name"][np.searchsorted(ends, offsets, "right")]
-        yield from_columns(columns, roles, devices, reading, tally, where)
+        yield from_columns(columns, roles, devices, options, stats, where)
 
 
 def _joined(blocks: list[bytes], layout: Layout) -> bytes:
@@ -84,17 +84,17 @@ def _joined(blocks: list[bytes], layout: Layout) -> bytes:
     return join_clocks(text) if layout.joins_clock else text
 
 
-def _may_be_plain(text: bytes, roles: Roles, reading: ReadOptions) -> bool:
-    usual_times = reading.time_format in (None, DAY_FIRST, MONTH_FIRST)
-    only_fixes = reading.where is None and sensor_column(roles, reading) is None
+def _suits_fast_path(text: bytes, roles: Roles, options: ReadOptions) -> bool:
+    usual_times = options.time_format in (None, DAY_FIRST, MONTH_FIRST)
+    only_fixes = options.where is None and sensor_column(roles, options) is None
     return usual_times and only_fixes and not {"date", "point"} & {*roles.at} and b'"' not in text
 
 
-def _instants(rows: csv_fast.PlainRows, tz: str, tally: ReadStats) -> Ints:
+def _instants(rows: csv_fast.FastRows, tz: str, stats: ReadStats) -> Ints:
     """The rows' times in UTC, or _SKIPPED where a clock change left the time out."""
     if tz == "UTC" or rows.zoned.all():
         return rows.time_us
     naive = ~rows.zoned if rows.zoned.any() else slice(None)
-    times = from_local(rows.time_us[naive], tz, tally)
+    times = from_local(rows.time_us[naive], tz, stats)
     rows.time_us[naive] = (times.fill_null(_SKIPPED) if times.has_nulls() else times).to_numpy()
     return rows.time_us

@@ -1,23 +1,29 @@
-"""Delimited text as columns of strings. Unlike in a CSV library, a stray quote or field spoils only its own row."""
+"""Splitting delimited text into columns of strings. A stray quote or field spoils only its own row."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from dense.core.arrays import Bools, Ints
+from dense.core.arrays import Bools, Bytes, Ints
 from dense.core.compiled import borrowing_kernel
-from dense.traces.formats.bytewise import NEWLINE, QUOTE, SPACE, TAB, UNIT, Bytes, ends_line
 from dense.traces.formats.csv_layout import Layout
 
+TAB, NEWLINE, RETURN, UNIT, SPACE, QUOTE = b'\t\n\r\x1f "'
 
-def split_records(
+
+@borrowing_kernel
+def ends_line(byte: int) -> bool:
+    return (byte == NEWLINE) | (byte == RETURN)
+
+
+def split_rows(
     text: bytes, layout: Layout, wanted: Sequence[int], needed: int, spans: Ints | None = None
 ) -> tuple[list[pl.Series], Ints, int]:
-    """The `wanted` columns (rising), each record's offset, and the number of malformed records.
+    """Split text into the `wanted` columns (rising). Also returns each row's offset, and how many are malformed.
 
-    `text` ends with a newline. Only the (start, stop) `spans` of it are read, if given. A record is malformed if it
-    has fewer than `needed` fields or more than the layout's, or an open quote. Empty records are not counted.
+    `text` ends with a newline. Only the (start, stop) `spans` of it are read, if given. A row is malformed if it has
+    fewer than `needed` fields or more than the layout's, or an open quote. Empty rows are not counted.
     """
     keep = np.zeros(layout.width, np.bool_)
     keep[list(wanted)] = True
@@ -26,7 +32,7 @@ def split_records(
     most = room // max(2, needed) + 1
     clean, offsets = np.empty(room + most * len(wanted), np.uint8), np.empty(most, np.int64)
     data = np.frombuffer(text, np.uint8)
-    size, rows, malformed = _rewrite(data, spans, ord(layout.separator), keep, needed, clean, offsets)
+    size, rows, malformed = _copy_rows(data, spans, ord(layout.separator), keep, needed, clean, offsets)
     schema = {str(column): pl.String for column in wanted}
     if not rows:
         return pl.DataFrame(schema=schema).get_columns(), offsets[:0], malformed
@@ -41,15 +47,15 @@ def _pads(byte: int, separator: int) -> bool:
 
 
 @borrowing_kernel
-def _rewrite(
+def _copy_rows(
     data: Bytes, spans: Ints, separator: int, keep: Bools, needed: int, out: Bytes, offsets: Ints
 ) -> tuple[int, int, int]:
-    """Copy the kept fields of each sound record, trimmed and unquoted, as one line with UNIT between them."""
+    """Copy the kept fields of each well-formed row, trimmed and unquoted, as one line with UNIT between them."""
     size = rows = malformed = 0
     for span in range(len(spans)):
         at, stop = spans[span, 0], spans[span, 1]
         while at < stop:
-            end, written, fields, filled = _record(data, at, stop, separator, keep, out, size)
+            end, written, fields, filled = _copy_row(data, at, stop, separator, keep, out, size)
             if fields < 0 or (filled and fields < needed):
                 malformed += 1
                 while not ends_line(data[at]):
@@ -68,10 +74,10 @@ def _rewrite(
 
 
 @borrowing_kernel
-def _record(
+def _copy_row(
     data: Bytes, at: int, stop: int, separator: int, keep: Bools, out: Bytes, size: int
 ) -> tuple[int, int, int, bool]:
-    """Copy one record. Returns where it ends, the output's size, its fields (−1 if broken) and if any has text.
+    """Copy one row. Returns where it ends, the output's size, its fields (−1 if broken) and if any has text.
 
     A quoted field may span lines, but one that swallows a whole row's worth of separators began with a stray quote.
     """

@@ -34,18 +34,18 @@ def line_keys(head: bytes) -> tuple[list[str], bool]:
     return _keys(row for record in found for row in _rows(record)), flat
 
 
-def json_lines_table(block: bytes, keys: Sequence[str], flat: bool, tally: ReadStats) -> pl.DataFrame:
+def json_lines_table(block: bytes, keys: Sequence[str], flat: bool, stats: ReadStats) -> pl.DataFrame:
     if flat:
         try:
             return pl.read_ndjson(block, schema=dict.fromkeys(keys, pl.String))
         except pl.exceptions.PolarsError:
             pass  # some line is broken, and must cost only itself
-    return table_of(list(_sound(map(_parsed, filter(bytes.strip, block.splitlines())), tally)), keys)
+    return table_of(list(_object_rows(map(_parsed, filter(bytes.strip, block.splitlines())), stats)), keys)
 
 
-def json_tables(content: bytes, where: str, tally: ReadStats) -> Iterator[pl.DataFrame]:
+def json_tables(content: bytes, where: str, stats: ReadStats) -> Iterator[pl.DataFrame]:
     """A GeoJSON document, a list of objects, or an object that holds one such list."""
-    rows = _sound(records(content.decode("utf-8-sig", "backslashreplace")), tally)
+    rows = _object_rows(records(content.decode("utf-8-sig", "backslashreplace")), stats)
     keys: list[str] = []
     tables = []
     try:
@@ -69,12 +69,12 @@ def _parsed(line: bytes) -> Any:
         return None
 
 
-def _sound(found: Iterable[Any], tally: ReadStats) -> Iterator[Row]:
+def _object_rows(found: Iterable[Any], stats: ReadStats) -> Iterator[Row]:
     for record in found:
         if isinstance(record, dict):
             yield from _rows(record)
         else:
-            tally.drop(Drop.MALFORMED, 1)
+            stats.drop(Drop.MALFORMED, 1)
 
 
 def _rows(record: dict[str, Any]) -> Iterator[Row]:

@@ -13,7 +13,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 def records(text: str) -> Iterator[Any]:
     """A list's items, a collection's features, the items of an object's only list of objects, or else the object."""
     cursor = _Cursor(text)
-    if cursor.takes("["):
+    if cursor.accept("["):
         yield from (cursor.value() for _ in cursor.until("]"))
     else:
         cursor.expect("{", "a list or an object")
@@ -48,20 +48,20 @@ class _Cursor:
         self._move(end)
         return value
 
-    def takes(self, mark: str) -> bool:
-        if found := self._text.startswith(mark, self.at):
+    def accept(self, token: str) -> bool:
+        if found := self._text.startswith(token, self.at):
             self._move(self.at + 1)
         return found
 
-    def expect(self, mark: str, name: str) -> None:
-        if not self.takes(mark):
+    def expect(self, token: str, name: str) -> None:
+        if not self.accept(token):
             raise json.JSONDecodeError(f"Expecting {name}", self._text, self.at)
 
     def until(self, closing: str) -> Iterator[None]:
         """Stop before each member, for the caller to read it."""
-        if not self.takes(closing):
+        if not self.accept(closing):
             yield
-            while self.takes(","):
+            while self.accept(","):
                 yield
             self.expect(closing, f"',' or '{closing}'")
 

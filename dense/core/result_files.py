@@ -1,0 +1,11 @@
+"""The names of the result files, which `results` writes and `traces` passes over when it reads a folder."""
+
+RESULT_FILES = (
+    "clusters.csv",
+    "events.geojson",
+    "samples.csv",
+    "members.csv",
+    "estimates.csv",
+    "report.html",
+    "summary.json",
+)
