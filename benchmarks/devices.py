@@ -22,7 +22,7 @@ import psutil
 
 from benchmarks.measure import best_seconds, report
 from dense.simulate import live
-from dense.simulate.live_city import Evening
+from dense.simulate.live import Evening
 from tests.brokers.servers import Mosquitto, fed_by, mock_kafka
 from tests.nodes import Cluster, graph, wait_for
 

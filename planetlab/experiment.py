@@ -20,7 +20,7 @@ import typer
 
 import dense
 from benchmarks.measure import report
-from dense.cli.reading import ColumnsOption, Paths, TzOption, WhereOption, open_trace
+from dense.cli.trace_options import ColumnsOption, Paths, TzOption, WhereOption, open_trace
 from dense.client.client import Client
 from dense.client.credentials import connect
 from dense.client.export import export

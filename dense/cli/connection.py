@@ -1,5 +1,6 @@
 """The options of every command that talks to a cluster."""
 
+import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -66,6 +67,4 @@ def ask(node: str | None, key: Path | None, token: str | None, method: str, path
 
 
 def print_json(document: object) -> None:
-    import json
-
     print(json.dumps(document, indent=2))

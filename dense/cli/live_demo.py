@@ -15,7 +15,7 @@ from dense.core.errors import InputError
 from dense.deploy.local_cluster import LocalCluster
 from dense.node.process.settings import parse_url
 from dense.simulate import live
-from dense.simulate.live_city import PACE, Evening
+from dense.simulate.live import PACE, Evening
 
 _NODES = 3
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -70,7 +70,7 @@ async def _drive(city: Evening, nodes: str, key: Path | None, token: str | None,
 async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, role: str) -> None:
     urls = [parse_url(url) for url in nodes.split(",") if url.strip()]
     async with connect(nodes, key, token) as client:
-        _check_room(await _first_answer(client))
+        _check_name_free(await _first_answer(client))
         routine = await asyncio.to_thread(_learn, city)
         await client.call("POST", "/v1/apps", {"graph": live.GRAPH, "files": {live.ROUTINE_FILE: routine}})
         sender = await client.call("POST", "/v1/tokens", {"role": "gateway", "stream": live.APP})
@@ -102,10 +102,10 @@ async def _first_answer(client: Client) -> Any:
             told = True
 
 
-def _check_room(apps: list[dict[str, Any]]) -> None:
+def _check_name_free(apps: list[dict[str, Any]]) -> None:
     """Never replace somebody's application, or mix invented devices into their stream."""
     for app in apps:
-        ours = app["name"] == live.APP and live.MARK in app["components"]
+        ours = app["name"] == live.APP and live.INGEST in app["components"]
         if not ours and (app["name"] == live.APP or (app["running"] and app["stream"] == live.APP)):
             raise InputError(
                 f"The demo needs the name and the stream {live.APP!r}, which the application {app['name']} uses. "

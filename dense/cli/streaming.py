@@ -33,7 +33,7 @@ ALGORITHMS: dict[str, type[StreamModel]] = {"rtdbstream": RTDBStream, "denstream
 
 
 @dataclass(frozen=True)
-class Job:
+class StreamOptions:
     file: str
     algorithm: str | None
     settings: dict[str, float]  # only those given
@@ -62,34 +62,40 @@ class Job:
             raise InputError("The input, --out and --model must be different files.")
 
 
-def run(job: Job) -> None:
-    job.check()
+def run(options: StreamOptions) -> None:
+    options.check()
     with announcing_compilation(), ExitStack() as stack:
-        source = sys.stdin.buffer if job.file == "-" else stack.enter_context(Path(job.file).open("rb"))
-        where = "The input" if job.file == "-" else job.file
-        table = NumericTable(cast(BufferedReader, source), where, label=job.label, time=job.time, ignore=job.ignore)
-        names = [("log " if job.log else "") + table.names[at].casefold() for at in table.used]
+        source = sys.stdin.buffer if options.file == "-" else stack.enter_context(Path(options.file).open("rb"))
+        where = "The input" if options.file == "-" else options.file
+        table = NumericTable(
+            cast(BufferedReader, source), where, label=options.label, time=options.time, ignore=options.ignore
+        )
+        names = [("log " if options.log else "") + table.names[at].casefold() for at in table.used]
         names = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names)]
-        model, blocks = _prepare(job, (_logged(b) if job.log else b for b in table.points() if len(b)), where)
-        saved = stack.enter_context(replacing(job.model)) if job.model else None
-        out = sys.stdout.buffer if job.piped else stack.enter_context(replacing(job.out)) if job.out else None
-        clustered, scores = _follow(job, model, names, blocks, out)
+        model, blocks = _prepare(
+            options, (_log_scaled(b) if options.log else b for b in table.points() if len(b)), where
+        )
+        saved = stack.enter_context(replacing(options.model)) if options.model else None
+        out = (
+            sys.stdout.buffer if options.piped else stack.enter_context(replacing(options.out)) if options.out else None
+        )
+        clustered, scores = _learn_and_label(options, model, names, blocks, out)
         if saved:
             saved.write(model.to_bytes())
-    with redirect_stdout(sys.stderr if job.piped else sys.stdout):
+    with redirect_stdout(sys.stderr if options.piped else sys.stdout):
         say(*_report(table, model, clustered, scores))
 
 
-def _logged(block: Points) -> Points:
+def _log_scaled(block: Points) -> Points:
     return replace(block, values=np.copysign(np.log1p(np.abs(block.values)), block.values))
 
 
-def _prepare(job: Job, blocks: Iterator[Points], where: str) -> tuple[StreamModel, Iterator[Points]]:
+def _prepare(options: StreamOptions, blocks: Iterator[Points], where: str) -> tuple[StreamModel, Iterator[Points]]:
     """The model, and the blocks again. Settings that were left out are chosen from the first points."""
-    if job.model and job.model.exists():
-        return _resumed(job, job.model), blocks
-    settings, first = dict(job.settings), []
-    undecided = "eps" not in settings or (job.time is not None and "decay" not in settings)
+    if options.model and options.model.exists():
+        return _resumed(options, options.model), blocks
+    settings, first = dict(options.settings), []
+    undecided = "eps" not in settings or (options.time is not None and "decay" not in settings)
     for block in blocks:
         first.append(block)
         if not undecided or sum(map(len, first)) >= SAMPLE:
@@ -97,41 +103,41 @@ def _prepare(job: Job, blocks: Iterator[Points], where: str) -> tuple[StreamMode
     if not first:
         raise InputError(f"{where} has no complete row. Leave out the columns with gaps, with --ignore.")
     sample = Points.concat(first).take(slice(SAMPLE))
-    if job.time is not None and "decay" not in settings:
+    if options.time is not None and "decay" not in settings:
         settings["decay"] = choose_decay(sample.time)
-    model = ALGORITHMS[job.algorithm or "rtdbstream"](**settings)
+    model = ALGORITHMS[options.algorithm or "rtdbstream"](**settings)
     if "eps" not in settings:
-        speed = model.stream_speed if job.time is None else len(sample) / max(np.ptp(sample.time), 1e-100)
+        speed = model.stream_speed if options.time is None else len(sample) / max(np.ptp(sample.time), 1e-100)
         eps = choose_eps(sample.values, mu=model.mu, points_per_half_life=speed / model.decay)
-        model.set_params(eps=float(f"{1.5 * eps:.2g}") if job.algorithm == "dstream" else eps)
+        model.set_params(eps=float(f"{1.5 * eps:.2g}") if options.algorithm == "dstream" else eps)
     return model, chain(first, blocks)
 
 
-def _resumed(job: Job, path: Path) -> StreamModel:
+def _resumed(options: StreamOptions, path: Path) -> StreamModel:
     try:
         model = StreamModel.from_bytes(path.read_bytes())
     except InputError as error:
         raise InputError(f"{path} cannot be resumed. {error}") from None
-    other_kind = job.algorithm is not None and type(model) is not ALGORITHMS[job.algorithm]
-    if other_kind or not job.settings.items() <= model.get_params().items():
+    other_kind = options.algorithm is not None and type(model) is not ALGORITHMS[options.algorithm]
+    if other_kind or not options.settings.items() <= model.get_params().items():
         raise InputError(f"{path} holds {model}. Leave the settings out to resume it, or name a new file.")
     return model
 
 
-def _follow(
-    job: Job, model: StreamModel, names: list[str], blocks: Iterator[Points], out: BinaryIO | None
+def _learn_and_label(
+    options: StreamOptions, model: StreamModel, names: list[str], blocks: Iterator[Points], out: BinaryIO | None
 ) -> tuple[int, Scores | None]:
     """Returns how many points were clustered, and the scores over all windows."""
-    if job.time is None:
-        blocks = _counted(blocks, model.stream_speed)
+    if options.time is None:
+        blocks = _timed_by_count(blocks, model.stream_speed)
     if out:
         out.write(b"row,cluster\n")
     clustered, totals = 0, np.zeros(4)
-    for window in windows(_until_stopped(blocks), job.horizon or 1 / model.decay):
-        points = _Named(window.values, names)
-        labels = model.partial_fit(points, t=None if job.time is None else window.time).predict(points)
+    for window in windows(_until_stopped(blocks), options.horizon or 1 / model.decay):
+        points = _NamedColumns(window.values, names)
+        labels = model.partial_fit(points, t=None if options.time is None else window.time).predict(points)
         clustered += int(np.count_nonzero(labels >= 0))
-        if job.label is not None:
+        if options.label is not None:
             totals += np.array([*astuple(Scores.of(window.classes, labels)), 1]) * len(window)
         if out:
             out.write(pl.DataFrame([window.row, labels]).write_csv(include_header=False).encode())
@@ -140,7 +146,7 @@ def _follow(
 
 
 @dataclass(frozen=True)
-class _Named:
+class _NamedColumns:
     """The least that a model takes for a frame, so that a resumed one matches columns by name."""
 
     values: Floats
@@ -150,7 +156,7 @@ class _Named:
         return self.values
 
 
-def _counted(blocks: Iterator[Points], speed: float) -> Iterator[Points]:
+def _timed_by_count(blocks: Iterator[Points], speed: float) -> Iterator[Points]:
     seen = 0
     for block in blocks:
         yield replace(block, time=np.arange(seen, seen + len(block)) / speed)
@@ -159,20 +165,20 @@ def _counted(blocks: Iterator[Points], speed: float) -> Iterator[Points]:
 
 def _until_stopped(blocks: Iterator[Points]) -> Iterator[Points]:
     """Ctrl-C or SIGTERM ends the stream as the end of the file would, and never in the middle of learning."""
-    reading = stopped = False
+    waiting = stopped = False
 
     def stop(*_: object) -> None:
         nonlocal stopped
         stopped = True
-        if reading:
+        if waiting:
             raise KeyboardInterrupt
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         while not stopped:
-            reading = True
+            waiting = True
             block = next(blocks, None)
-            reading = False
+            waiting = False
             if block is None:
                 return
             yield block

@@ -28,7 +28,7 @@ def make(host: str) -> tuple[str, str]:
     return certificate.public_bytes(pem).decode(), private.decode()
 
 
-def still_fits(pem: str, host: str) -> bool:
+def is_valid_for(pem: str, host: str) -> bool:
     certificate = x509.load_pem_x509_certificate(pem.encode())
     subjects = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     return _subject(host) in list(subjects) and certificate.not_valid_after_utc > datetime.now(UTC) + _RENEW_BEFORE

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from dense.deploy.fleet import Target
+from dense.deploy.hosts import ConnectedHost
 from dense.deploy.ssh import HostFailure
 from dense_overlay.keys import Keys
 
@@ -18,7 +18,9 @@ class Crashed(HostFailure):
     """The node's process ended by itself."""
 
 
-def complaint(target: Target, answer: dict[str, Any], excused: Collection[str] | None = None) -> str | None:
+def health_problem(
+    remote: ConnectedHost, answer: dict[str, Any], already_failing: Collection[str] | None = None
+) -> str | None:
     """What is wrong, going by the answer to a call for the status.
 
     Given the `excused` streams, which were failing already, any other that fails is held against the node.
@@ -31,12 +33,12 @@ def complaint(target: Target, answer: dict[str, Any], excused: Collection[str] |
     if status["problem"]:
         return str(status["problem"])
     working = [node for node in status["nodes"] if node["alive"] and not node["leaving"]]
-    if not any(node["id"] == status["node"] and node["address"] == str(target.placing.advertise) for node in working):
-        return f"The cluster does not count it as alive at {target.placing.advertise}."
-    if sum(node["voter"] for node in working) < max(seats for seats in (1, 3, 5) if seats <= len(working)):
-        return "The cluster has not filled its voters' seats yet."
+    if not any(node["id"] == status["node"] and node["address"] == str(remote.addresses.advertise) for node in working):
+        return f"The cluster does not count it as alive at {remote.addresses.advertise}."
+    if sum(node["voter"] for node in working) < max(count for count in (1, 3, 5) if count <= len(working)):
+        return "The cluster does not have all its voters yet."
     for stream, error in failing_streams(answer).items():
-        if excused is not None and stream not in excused:
+        if already_failing is not None and stream not in already_failing:
             return f"The periods of {stream} do not close: {error}"
     return None
 
@@ -46,22 +48,27 @@ def failing_streams(answer: dict[str, Any]) -> dict[str, str]:
 
 
 async def wait_healthy(
-    target: Target, keys: Keys, *, started: bool = True, excused: Collection[str] | None = None, wait_s: float = WAIT_S
+    remote: ConnectedHost,
+    keys: Keys,
+    *,
+    started: bool = True,
+    already_failing: Collection[str] | None = None,
+    wait_s: float = WAIT_S,
 ) -> None:
     """A node that was just `started` must not end even once, and must stay healthy for a moment."""
-    troubled_at = begun = time.monotonic()
+    unhealthy_at = begun = time.monotonic()
     while True:
-        answer = await target.call(keys)
+        answer = await remote.call(keys)
         if started and (answer["exits"] or not answer["running"]):
-            raise Crashed(await _with_log(target, "The node ended."))
-        if wrong := complaint(target, answer, excused):
-            troubled_at = time.monotonic()
-            if troubled_at - begun > wait_s:
-                raise HostFailure(await _with_log(target, f"Not healthy after {wait_s:.0f} s. {wrong}"))
-        elif not started or time.monotonic() - troubled_at > _STEADY_S:
+            raise Crashed(await _with_log(remote, "The node ended."))
+        if problem := health_problem(remote, answer, already_failing):
+            unhealthy_at = time.monotonic()
+            if unhealthy_at - begun > wait_s:
+                raise HostFailure(await _with_log(remote, f"Not healthy after {wait_s:.0f} s. {problem}"))
+        elif not started or time.monotonic() - unhealthy_at > _STEADY_S:
             return
         await asyncio.sleep(_POLL_S)
 
 
-async def _with_log(target: Target, text: str) -> str:
-    return "\n".join([f"{text} Its log ends:", *await target.session.ask("logs", lines=6)])
+async def _with_log(remote: ConnectedHost, text: str) -> str:
+    return "\n".join([f"{text} Its log ends:", *await remote.session.ask("logs", lines=6)])

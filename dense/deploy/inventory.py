@@ -24,7 +24,7 @@ M = TypeVar("M", bound=BaseModel)
 _ENTRY = re.compile(r"(?:(?P<user>[\w.][\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d+))?", re.ASCII)
 
 
-def _spelt(text: str) -> dict[str, Any] | None:
+def _parse_host(text: str) -> dict[str, Any] | None:
     """Read [user@]host[:port]."""
     with suppress(ValueError):
         return {"host": str(ip_address(text))}
@@ -33,7 +33,7 @@ def _spelt(text: str) -> dict[str, Any] | None:
 
 
 def _host_name(text: str) -> str:
-    if _spelt(text) is None:
+    if _parse_host(text) is None:
         raise InputError(f"{text[:80]!r} is not a host. Give a name or an address, or user@name:port")
     return text
 
@@ -101,7 +101,7 @@ class Host(HostSettings):
         return re.sub(r"[^\w.-]+", "-", self.name.lower()).strip("-")
 
 
-class _Top(HostSettings):
+class _FileSettings(HostSettings):
     hosts: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1, description="A list of SSH hosts")]
     packages: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
     extras: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
@@ -114,7 +114,7 @@ class _Top(HostSettings):
 class Inventory:
     path: Path
     hosts: list[Host]
-    top: _Top
+    settings: _FileSettings
 
     def local(self, text: str) -> Path:
         """Paths on this machine start from the inventory's folder."""
@@ -125,22 +125,22 @@ class Inventory:
 
     @property
     def ssh_config(self) -> Path | None:
-        return self.local(self.top.ssh_config) if self.top.ssh_config else None
+        return self.local(self.settings.ssh_config) if self.settings.ssh_config else None
 
     def key_file(self, given: Path | None) -> Path:
         """The inventory's own comes first, since DENSE_KEY may be left over from another cluster."""
-        return self.local(self.top.key) if self.top.key else (given or defaults.key_file()).absolute()
+        return self.local(self.settings.key) if self.settings.key else (given or defaults.key_file()).absolute()
 
     def secrets(self) -> dict[str, str]:
         """Their values come from this process's environment. Graphs may read them."""
-        if unset := [name for name in self.top.secrets if name not in os.environ]:
+        if unset := [name for name in self.settings.secrets if name not in os.environ]:
             raise InputError(f"{self.path} lists the secret {unset[0]}. Export that variable here first.")
-        values = {name: os.environ[name] for name in self.top.secrets}
+        values = {name: os.environ[name] for name in self.settings.secrets}
         return values | ({"DENSE_SECRETS": ",".join(values)} if values else {})
 
     def find(self, text: str) -> Host:
         """A host by its name. One that is no longer listed gets the settings that are given for all."""
-        wanted = _host(Document(text), (), text, self.top)
+        wanted = _host(Document(text), (), text, self.settings)
         matches = [host for host in self.hosts if host.slug == wanted.slug]
         matches = matches or [host for host in self.hosts if host.host == text]
         if len(matches) > 1:
@@ -162,28 +162,30 @@ def read_inventory(path: Path) -> Inventory:
     words = re.findall(r"[^\s,]+", re.sub(r"#.*", "", text))
     if not words:
         raise InputError(f"{path} lists no hosts. Give one name on each line.")
-    plain = all(map(_spelt, words)) or not re.search(r":\s|^\s*[-\[{]", text + "\n", re.MULTILINE)
-    document = Document(str(path), words) if plain else read_document(text, str(path))
+    bare_names = all(map(_parse_host, words)) or not re.search(r":\s|^\s*[-\[{]", text + "\n", re.MULTILINE)
+    document = Document(str(path), words) if bare_names else read_document(text, str(path))
     listed = not isinstance(document.value, dict)
-    top = _checked(_Top, document, (), {"hosts": document.value} if listed else document.value, "An inventory")
-    places: list[Place] = [(index,) if listed else ("hosts", index) for index in range(len(top.hosts))]
-    hosts = [_host(document, place, entry, top) for place, entry in zip(places, top.hosts, strict=True)]
+    settings = _checked(
+        _FileSettings, document, (), {"hosts": document.value} if listed else document.value, "An inventory"
+    )
+    places: list[Place] = [(index,) if listed else ("hosts", index) for index in range(len(settings.hosts))]
+    hosts = [_host(document, place, entry, settings) for place, entry in zip(places, settings.hosts, strict=True)]
     slugs = Counter(host.slug for host in hosts)
     if twice := [(place, host) for place, host in zip(places, hosts, strict=True) if slugs[host.slug] > 1]:
         raise document.refuse([(twice[-1][0], f"{twice[-1][1].name} is listed twice.")])
-    inventory = Inventory(path, _with_ports(hosts), top)
+    inventory = Inventory(path, _with_ports(hosts), settings)
     if inventory.ssh_config and not inventory.ssh_config.is_file():
         raise document.refuse([(("ssh_config",), f"There is no file {inventory.ssh_config}.")])
     return inventory
 
 
-def _host(document: Document, place: Place, entry: object, top: _Top) -> Host:
+def _host(document: Document, place: Place, entry: object, settings: _FileSettings) -> Host:
     own: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"host": entry}
     if isinstance(own.get("host"), str):
-        own |= _spelt(own["host"]) or {}
+        own |= _parse_host(own["host"]) or {}
     if isinstance(own.get("env"), dict):
-        own["env"] = top.env | own["env"]
-    return _checked(Host, document, place, top.model_dump(include=set(HostSettings.model_fields)) | own, "A host")
+        own["env"] = settings.env | own["env"]
+    return _checked(Host, document, place, settings.model_dump(include=set(HostSettings.model_fields)) | own, "A host")
 
 
 def _checked(model: type[M], document: Document, place: Place, value: dict[str, Any], owner: str) -> M:

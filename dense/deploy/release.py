@@ -28,11 +28,11 @@ class Release:
     requirements: list[str]
 
     @property
-    def outline(self) -> dict[str, Any]:
+    def manifest(self) -> dict[str, Any]:
         """As `remote.software.Software` takes it."""
         return {"packages": [wheel.name for wheel in self.packages], "requirements": self.requirements}
 
-    def parcel(self, missing: Collection[str]) -> dict[str, tuple[str, str]]:
+    def wheels_for(self, missing: Collection[str]) -> dict[str, tuple[str, str]]:
         """The wheels that a host lacks, and pip, which many hosts' Python comes without."""
         lacking = {wheel.name: wheel.for_sending() for wheel in self.packages if wheel.name in missing}
         return lacking | ({"pip": self._pip.for_sending()} if missing else {})
@@ -43,16 +43,19 @@ class Release:
 
 
 def build_release(inventory: Inventory) -> Release:
-    for extra in inventory.top.extras:
+    for extra in inventory.settings.extras:
         if extra not in _NODE_EXTRAS:
             raise InputError(f"{inventory.path}: Nodes have no extra {extra!r}. {suggest(extra, _NODE_EXTRAS)}")
     ours = wheels.repack(_PROJECT, _PACKAGES)
-    theirs = [wheels.build(_source(inventory, package)) for package in inventory.top.packages]
+    theirs = [wheels.build(_source(inventory, package)) for package in inventory.settings.packages]
     shipped = [wheel.project for wheel in (ours, *theirs)]
     if len(set(shipped)) < len(shipped):
         raise InputError(f"{inventory.path}: packages would ship {max(shipped, key=shipped.count)} twice.")
     needed = [need for wheel in theirs for need in _needs(wheel.requirements(), ())]
-    extras = {*inventory.top.extras, *(extra for need in needed if _name(need) == _PROJECT for extra in need.extras)}
+    extras = {
+        *inventory.settings.extras,
+        *(extra for need in needed if _name(need) == _PROJECT for extra in need.extras),
+    }
     needed = [need for need in (*_needs(ours.requirements(), extras), *needed) if _name(need) not in shipped]
     return Release([ours, *theirs], sorted({*map(str, needed), *_pins(needed, shipped)}))
 
@@ -86,11 +89,11 @@ def _pins(needed: list[Requirement], shipped: Collection[str]) -> list[str]:
             continue
         seen.add(need)
         with suppress(PackageNotFoundError):
-            found = distribution(need.name)
-            published = found.read_text("direct_url.json") is None and "+" not in found.version
-            if published and not need.url and need.specifier.contains(found.version, prereleases=True):
-                versions[_name(need)] = found.version
-                waiting += _needs(found.requires or (), need.extras)
+            installed = distribution(need.name)
+            published = installed.read_text("direct_url.json") is None and "+" not in installed.version
+            if published and not need.url and need.specifier.contains(installed.version, prereleases=True):
+                versions[_name(need)] = installed.version
+                waiting += _needs(installed.requires or (), need.extras)
             else:
                 unfit.add(_name(need))
     same = f'python_version == "{sys.version_info.major}.{sys.version_info.minor}"'

@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dense.core.errors import DenseError, InputError
-from dense.deploy.changes import Change, Key, check_key, read_key, work_out
-from dense.deploy.fleet import Fleet, Target, reach
-from dense.deploy.health import Crashed, complaint, failing_streams, wait_healthy
+from dense.deploy.health import Crashed, failing_streams, health_problem, wait_healthy
+from dense.deploy.hosts import ConnectedHost, HostGroup, connect_all
 from dense.deploy.inventory import Inventory
+from dense.deploy.plan import HostPlan, Key, check_key, plan_host, read_key
 from dense.deploy.release import Release, build_release
 from dense.deploy.ssh import HostFailure
 from dense.node.backup import archive
 from dense_overlay import keys
 
 _INSTALL_S = 3600.0
-_JOIN_TARGETS = 5
+_JOIN_ADDRESSES = 5
 _CHUNK_BYTES = 4 << 20
 _RECOVER_S = 30.0  # for a node that was left alone to be healthy
 
@@ -30,33 +30,33 @@ async def deploy(
     secrets, release = inventory.secrets(), build_release(inventory)
     if backup:
         archive.check_key(archive.check(backup), keys.load(key_file))
-    async with reach(inventory, inventory.hosts, say) as fleet:
-        check_key(fleet, key_file)
-        founding = _is_new(inventory, fleet, backup)
-        if not read_key(key_file) and fleet.targets and not dry_run:
+    async with connect_all(inventory, inventory.hosts, say) as group:
+        check_key(group, key_file)
+        founding = _is_new(inventory, group, backup)
+        if not read_key(key_file) and group.remotes and not dry_run:
             keys.load_or_create(key_file)
             say(f"Made the key file {key_file}. Keep it: whoever can read it controls the cluster.")
-        key, changes = read_key(key_file), {}
+        key, plans = read_key(key_file), {}
 
-        async def plan(target: Target) -> None:
-            change = changes[target.host.name] = await work_out(target, release, key, secrets)
-            steps = "; ".join(change.describe(target))
-            fleet.tell(target.host, f"{'Would' if dry_run else 'Will'} {steps}." if steps else "Nothing to change.")
+        async def plan_one(remote: ConnectedHost) -> None:
+            plan = plans[remote.host.name] = await plan_host(remote, release, key, secrets)
+            steps = "; ".join(plan.describe(remote))
+            group.tell(remote.host, f"{'Would' if dry_run else 'Will'} {steps}." if steps else "Nothing to change.")
 
-        await fleet.each(plan)
+        await group.each(plan_one)
         if backup and dry_run:
             say(f"Would restore {backup} on the first of them.")
         if key and not dry_run:
-            await Rollout(fleet, release, key, changes).run(founding, backup)
-            await _write_pointers(inventory, fleet, key_file)
+            await Rollout(group, release, key, plans).run(founding, backup)
+            await _write_env_files(inventory, group, key_file)
 
 
-def _is_new(inventory: Inventory, fleet: Fleet, backup: Path | None) -> bool:
+def _is_new(inventory: Inventory, group: HostGroup, backup: Path | None) -> bool:
     """A second cluster must never be founded beside the first."""
-    members = [target.host.name for target in fleet.targets if target.found["has_data"]]
+    members = [remote.host.name for remote in group.remotes if remote.state["has_data"]]
     if members and backup:
         raise InputError(f"{members[0]} holds a cluster's data. To replace it, first run with --teardown --purge.")
-    if not members and fleet.targets and fleet.failed and inventory.beside(".env").exists():
+    if not members and group.remotes and group.failed and inventory.beside(".env").exists():
         raise DenseError(
             "No host that answers holds the cluster's data, and the others may. "
             f"If they are gone for good, delete {inventory.beside('.env')} to found a new cluster."
@@ -66,152 +66,152 @@ def _is_new(inventory: Inventory, fleet: Fleet, backup: Path | None) -> bool:
 
 @dataclass(frozen=True)
 class Rollout:
-    fleet: Fleet
+    group: HostGroup
     release: Release
     key: Key
-    changes: dict[str, Change]  # by name
+    plans: dict[str, HostPlan]  # by name
 
     async def run(self, founding: bool, backup: Path | None) -> None:
         """Nothing is stopped until every host has installed and compiled, and every stopped node has started."""
-        fleet = self.fleet
-        await fleet.each(self._prepare)
+        group = self.group
+        await group.each(self._prepare)
         if founding:
             await self._found(backup)
-        elif not any(target.found["has_data"] for target in fleet.targets):
-            fleet.say("Every host that holds the cluster's data has failed, so no node was started or stopped.")
+        elif not any(remote.state["has_data"] for remote in group.remotes):
+            group.say("Every host that holds the cluster's data has failed, so no node was started or stopped.")
             return
-        idle = [target for target in fleet.targets if not target.found["digest"]]
-        waiting = [target for target in fleet.targets if target.found["digest"] and self._change(target).switch]
-        current = [target for target in fleet.targets if target not in idle and target not in waiting]
-        healthy = await fleet.each(self._start, idle) & await fleet.each(self._check, current)
-        waiting = await self._sick_first(waiting)
+        idle = [remote for remote in group.remotes if not remote.state["digest"]]
+        waiting = [remote for remote in group.remotes if remote.state["digest"] and self._plan(remote).switch]
+        current = [remote for remote in group.remotes if remote not in idle and remote not in waiting]
+        healthy = await group.each(self._start, idle) & await group.each(self._check, current)
+        waiting = await self._unhealthy_first(waiting)
         while healthy and waiting:
-            healthy = await fleet.each(self._upgrade, [waiting.pop(0)])
+            healthy = await group.each(self._upgrade, [waiting.pop(0)])
         if waiting:
-            fleet.say(f"Stopped at an unhealthy node. Left as they were: {', '.join(t.host.name for t in waiting)}.")
-        await fleet.each(lambda target: target.session.ask("set_join", join=self._join(target)))
-        if not fleet.failed:
-            await fleet.each(lambda target: target.session.ask("tidy"))
-            await fleet.each(self._name_strangers, fleet.targets[:1])
+            group.say(f"Stopped at an unhealthy node. Left as they were: {', '.join(t.host.name for t in waiting)}.")
+        await group.each(lambda remote: remote.session.ask("set_join", join=self._join(remote)))
+        if not group.failed:
+            await group.each(lambda remote: remote.session.ask("remove_unused_software"))
+            await group.each(self._report_unlisted, group.remotes[:1])
 
-    def _change(self, target: Target) -> Change:
-        return self.changes[target.host.name]
+    def _plan(self, remote: ConnectedHost) -> HostPlan:
+        return self.plans[remote.host.name]
 
-    def _join(self, target: Target) -> list[str]:
+    def _join(self, remote: ConnectedHost) -> list[str]:
         """Hosts that hold the cluster's data come first."""
-        others = sorted(self.fleet.targets, key=lambda other: not other.found["has_data"])
-        return [str(other.placing.advertise) for other in others if other is not target][:_JOIN_TARGETS]
+        others = sorted(self.group.remotes, key=lambda other: not other.state["has_data"])
+        return [str(other.addresses.advertise) for other in others if other is not remote][:_JOIN_ADDRESSES]
 
-    async def _prepare(self, target: Target) -> None:
-        change, ask = self._change(target), target.session.ask
-        if change.give_key:
+    async def _prepare(self, remote: ConnectedHost) -> None:
+        plan, ask = self._plan(remote), remote.session.ask
+        if plan.give_key:
             await ask("give_key", key=self.key.text)
-            await asyncio.sleep(keys.KeyFile.RECHECK_S if target.found["running"] else 0)  # until the node uses it
-        if change.install:
-            wheels = self.release.parcel(change.missing)
-            await ask("install", within_s=_INSTALL_S, release=self.release.outline, wheels=wheels, env=target.host.env)
-            self.fleet.tell(target.host, "Installed and compiled.")
+            await asyncio.sleep(keys.KeyFile.RECHECK_S if remote.state["running"] else 0)  # until the node uses it
+        if plan.install:
+            wheels = self.release.wheels_for(plan.missing)
+            await ask("install", within_s=_INSTALL_S, release=self.release.manifest, wheels=wheels, env=remote.host.env)
+            self.group.tell(remote.host, "Installed and compiled.")
 
     async def _found(self, backup: Path | None) -> None:
         """The first host that can start alone does, and the rest join it."""
 
-        async def found(target: Target) -> None:
-            await target.session.ask("disable")
+        async def start_alone(remote: ConnectedHost) -> None:
+            await remote.session.ask("disable")
             if backup:
-                await self._restore(target, backup)
+                await self._restore(remote, backup)
             try:
-                await self._start(target, alone=True)
+                await self._start(remote, alone=True)
             except HostFailure:
                 with suppress(HostFailure):
-                    await target.session.ask("disable")
-                    await target.session.ask("set_data_aside")
+                    await remote.session.ask("disable")
+                    await remote.session.ask("set_data_aside")
                 raise
 
-        for target in self.fleet.targets:
-            if await self.fleet.each(found, [target]):
+        for remote in self.group.remotes:
+            if await self.group.each(start_alone, [remote]):
                 return
 
-    async def _restore(self, target: Target, backup: Path) -> None:
+    async def _restore(self, remote: ConnectedHost, backup: Path) -> None:
         with backup.open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
                 offset = file.tell() - len(chunk)
-                await target.session.ask("receive_backup", offset=offset, chunk=base64.b64encode(chunk).decode())
-        await target.session.ask("restore", within_s=_INSTALL_S, release=self.release.outline, env=target.host.env)
-        self.fleet.tell(target.host, "Restored the backup.")
+                await remote.session.ask("receive_backup", offset=offset, chunk=base64.b64encode(chunk).decode())
+        await remote.session.ask("restore", within_s=_INSTALL_S, release=self.release.manifest, env=remote.host.env)
+        self.group.tell(remote.host, "Restored the backup.")
 
-    async def _switch(self, target: Target, join: list[str]) -> None:
-        change = self._change(target)
-        service = change.service | {"join": join}
-        await target.session.ask("switch", release=self.release.outline, service=service, files=change.files)
-        self.changes[target.host.name] = replace(change, switch=False)
+    async def _switch(self, remote: ConnectedHost, join: list[str]) -> None:
+        plan = self._plan(remote)
+        service = plan.service | {"join": join}
+        await remote.session.ask("switch", release=self.release.manifest, service=service, files=plan.files)
+        self.plans[remote.host.name] = replace(plan, switch=False)
 
-    async def _start(self, target: Target, *, alone: bool = False) -> None:
-        join = [] if alone else self._join(target)
-        if not (alone or join or target.found["has_data"]):
+    async def _start(self, remote: ConnectedHost, *, alone: bool = False) -> None:
+        join = [] if alone else self._join(remote)
+        if not (alone or join or remote.state["has_data"]):
             raise HostFailure("There is no other node left to join.")
-        await self._switch(target, join)
+        await self._switch(remote, join)
         try:
-            await wait_healthy(target, self.key.keys)
+            await wait_healthy(remote, self.key.keys)
         except Crashed:
-            await target.session.ask("disable")
+            await remote.session.ask("disable")
             raise
-        target.found = await target.session.ask("look", tls_cert=None)
-        at_boot = target.found["at_boot"]
+        remote.state = await remote.session.ask("describe", tls_cert=None)
+        at_boot = remote.state["at_boot"]
         returns = f"{at_boot} starts it at boot" if at_boot else "no systemd or cron here will start it at boot"
-        self.fleet.tell(target.host, f"Running at {target.placing.url}; {returns}.")
+        self.group.tell(remote.host, f"Running at {remote.addresses.url}; {returns}.")
 
-    async def _check(self, target: Target) -> None:
-        await wait_healthy(target, self.key.keys, started=False, wait_s=_RECOVER_S)
+    async def _check(self, remote: ConnectedHost) -> None:
+        await wait_healthy(remote, self.key.keys, started=False, wait_s=_RECOVER_S)
 
-    async def _name_strangers(self, target: Target) -> None:
+    async def _report_unlisted(self, remote: ConnectedHost) -> None:
         """Taking a host out of the inventory does not take it out of the cluster."""
-        listed = {str(each.placing.advertise) for each in self.fleet.targets}
-        for node in (await target.call(self.key.keys))["body"].get("nodes", ()):
+        listed = {str(each.addresses.advertise) for each in self.group.remotes}
+        for node in (await remote.call(self.key.keys))["body"].get("nodes", ()):
             if node["address"] not in listed:
-                self.fleet.say(f"The member at {node['address']} is not in the inventory. To retire it, use --remove.")
+                self.group.say(f"The member at {node['address']} is not in the inventory. To retire it, use --remove.")
             elif not node["alive"]:
-                self.fleet.say(f"A dead member was at {node['address']} before. Run: dense retire {node['id']}")
+                self.group.say(f"A dead member was at {node['address']} before. Run: dense retire {node['id']}")
 
-    async def _sick_first(self, targets: list[Target]) -> list[Target]:
+    async def _unhealthy_first(self, remotes: list[ConnectedHost]) -> list[ConnectedHost]:
         """So that a healthy node is not stopped while another is out."""
-        sick = []
+        unhealthy = []
 
-        async def examine(target: Target) -> None:
-            if complaint(target, await target.call(self.key.keys)):
-                sick.append(target)
+        async def examine(remote: ConnectedHost) -> None:
+            if health_problem(remote, await remote.call(self.key.keys)):
+                unhealthy.append(remote)
 
-        await self.fleet.each(examine, targets)
-        return sorted((one for one in targets if one in self.fleet.targets), key=lambda one: one not in sick)
+        await self.group.each(examine, remotes)
+        return sorted((one for one in remotes if one in self.group.remotes), key=lambda one: one not in unhealthy)
 
-    async def _upgrade(self, target: Target) -> None:
-        excused = failing_streams(await target.call(self.key.keys))
-        await self._switch(target, self._join(target))
+    async def _upgrade(self, remote: ConnectedHost) -> None:
+        already_failing = failing_streams(await remote.call(self.key.keys))
+        await self._switch(remote, self._join(remote))
         try:
-            await wait_healthy(target, self.key.keys, excused=excused)
+            await wait_healthy(remote, self.key.keys, already_failing=already_failing)
         except HostFailure as failure:
-            await target.session.ask("switch_back")
+            await remote.session.ask("switch_back")
             raise HostFailure(f"{failure}\nIt was started again as it ran before.") from None
-        self.fleet.tell(target.host, "Restarted, and healthy.")
+        self.group.tell(remote.host, "Restarted, and healthy.")
 
 
-async def _write_pointers(inventory: Inventory, fleet: Fleet, key_file: Path) -> None:
+async def _write_env_files(inventory: Inventory, group: HostGroup, key_file: Path) -> None:
     """Beside the inventory: the variables that point commands at the cluster, and the certificates to trust."""
 
-    async def look_again(target: Target) -> None:
-        target.found = await target.session.ask("look", tls_cert=None)
+    async def look_again(remote: ConnectedHost) -> None:
+        remote.state = await remote.session.ask("describe", tls_cert=None)
 
-    await fleet.each(look_again)
-    running = [target for target in fleet.targets if target.found["running"]]
+    await group.each(look_again)
+    running = [remote for remote in group.remotes if remote.state["running"]]
     if not running:
         return
-    urls = [target.placing.url for target in running]
-    certificates = [target.found["certificate"] for target in running if target.placing.self_signed]
+    urls = [remote.addresses.url for remote in running]
+    certificates = [remote.state["certificate"] for remote in running if remote.addresses.self_signed]
     variables = {"DENSE_NODE": ",".join(urls), "DENSE_KEY": str(key_file)}
     if any(certificates):
         _write(inventory.beside(".pem"), "".join(filter(None, certificates)))
         variables["SSL_CERT_FILE"] = str(inventory.beside(".pem"))
     _write(inventory.beside(".env"), "".join(f"export {name}={shlex.quote(v)}\n" for name, v in variables.items()))
-    fleet.say(f"To point commands at the cluster: . {shlex.quote(str(inventory.beside('.env')))}")
+    group.say(f"To point commands at the cluster: . {shlex.quote(str(inventory.beside('.env')))}")
 
 
 def _write(path: Path, text: str) -> None:

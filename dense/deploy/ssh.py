@@ -41,7 +41,7 @@ def remote_source(module: str) -> str:
 class Session:
     def __init__(self, connection: asyncssh.SSHClientConnection, agent: asyncssh.SSHClientProcess[str]) -> None:
         self._connection, self._agent = connection, agent
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.address: str = connection.get_extra_info("host")
         """The host's name after the SSH configuration has been applied."""
 
@@ -85,14 +85,14 @@ class Session:
 
     async def ask(self, request: str, *, within_s: float = ANSWER_S, **arguments: object) -> Any:
         """Call a method of `remote.agent.Agent`."""
-        said: deque[str] = deque(maxlen=8)
+        output: deque[str] = deque(maxlen=8)
         try:
-            async with self._turn, asyncio.timeout(within_s):
+            async with self._lock, asyncio.timeout(within_s):
                 self._send([request, arguments])
                 while not (line := await self._agent.stdout.readline()).startswith(ANSWER):
                     if not line:
-                        raise HostFailure("\n".join(filter(None, said)) or "The connection closed.")
-                    said.append(line.strip()[:300])
+                        raise HostFailure("\n".join(filter(None, output)) or "The connection closed.")
+                    output.append(line.strip()[:300])
                 while not line.endswith("\n") and (rest := await self._agent.stdout.readline()):
                     line += rest  # a line longer than the channel's window comes in parts
                 answer = json.loads(line.removeprefix(ANSWER))

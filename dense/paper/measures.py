@@ -73,9 +73,8 @@ def mean_errors(values: Floats, labels: Ints, chosen: Sample) -> Floats:
     for cluster in np.unique(labels[chosen.indices]):
         asked = chosen.take((labels[chosen.indices] == cluster) & ~np.isnan(values[chosen.indices]))
         if len(asked):
-            errors.append(
-                np.average(values[asked.indices], weights=asked.weights) - np.nanmean(values[labels == cluster])
-            )
+            truth = np.nanmean(values[labels == cluster])
+            errors.append(np.average(values[asked.indices], weights=asked.weights) - truth)
     return np.abs(errors)
 
 
@@ -94,9 +93,8 @@ def update_times_ms(day: Taxis, share: float) -> dict[str, list[float]]:
     for minute in range(40, 24 * 60 + 1, 20):
         now = day.at(minute)
         now = now.take(np.isin(now.device, held.device))
-        rows = random.permutation(np.flatnonzero((now.lat != held.lat) | (now.lon != held.lon)))[
-            : int(share * len(held))
-        ]
+        moved = np.flatnonzero((now.lat != held.lat) | (now.lon != held.lon))
+        rows = random.permutation(moved)[: int(share * len(held))]
         held.lat[rows], held.lon[rows] = now.lat[rows], now.lon[rows]
         times["dynamic"].append(milliseconds(partial(update, held.take(rows))))
         times["from scratch"].append(milliseconds(partial(labels_of, held)))

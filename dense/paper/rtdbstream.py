@@ -23,7 +23,7 @@ _SCORES = ("purity", "adjusted Rand index", "share clustered")
 _COLOURS = {"RTDBStream": "#d2381b", "DenStream": "#14799e", "DStream": "#8a5cc2"}
 
 
-class Value(NamedTuple):
+class PlotPoint(NamedTuple):
     """One point of one line."""
 
     plot: str
@@ -50,24 +50,23 @@ def run(out: Path, *, chameleon: Path | None, kdd: Path | None) -> list[Path]:
     shapes = evolving(name, sets, seed=1)
     on_shapes = [RTDBStream(10, 4, 0.3, 1, 2000), DenStream(9, 3, 0.4, 0.8, 2000), DStream(12, 2, 0.6, 0.8, 2000)]
     on_traffic = [kind(1.9, 3, 0.4, 0.5, 1000) for kind in (RTDBStream, DenStream, DStream)]
-    values: list[Value] = []
+    values: list[PlotPoint] = []
     for model in on_shapes:
-        values += [
-            *_quality("purity-shapes", model, shapes, (2, 10), 1),
-            *_costs(model, shapes),
-            *_decay(model, shapes),
-        ]
+        values += _quality("purity-shapes", model, shapes, (2, 10), 1)
+        values += [*_costs(model, shapes), *_decay(model, shapes)]
     if traffic:
         for model in on_traffic:
             values += [*_quality("purity-kdd", model, traffic, (2, 5), 25), *_costs(model, traffic)]
     with (out / "rtdbstream.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([Value._fields, *(row._replace(value=round(row.value, 5)) for row in values)])
+        csv.writer(file).writerows([PlotPoint._fields, *(row._replace(value=round(row.value, 5)) for row in values)])
     changes = [end / shapes.speed for end in shapes.changes]
     plots = [plot for plot in _PLOTS if any(row.plot == plot for row in values)]
     return [*(_draw(out, plot, values, changes * (plot == "purity-shapes")) for plot in plots), out / "rtdbstream.csv"]
 
 
-def _quality(plot: str, model: StreamModel, stream: Stream, horizons: Sequence[int], pooled: int) -> Iterator[Value]:
+def _quality(
+    plot: str, model: StreamModel, stream: Stream, horizons: Sequence[int], pooled: int
+) -> Iterator[PlotPoint]:
     model, stops = model.clone(), range(stream.speed, len(stream.points) + 1, stream.speed)
     for horizon, scores in score_at(stops, stream, horizons, model.partial_fit, model.predict).items():
         for start in range(0, len(scores), pooled):
@@ -75,30 +74,30 @@ def _quality(plot: str, model: StreamModel, stream: Stream, horizons: Sequence[i
             yield from _scored(plot, f"{stream.name}, horizon {horizon}", model, end, scores[start:end])
 
 
-def _decay(model: StreamModel, stream: Stream) -> Iterator[Value]:
+def _decay(model: StreamModel, stream: Stream) -> Iterator[PlotPoint]:
     for decay in DECAYS:
-        trial = model.clone({"decay": decay})
-        scores = score_at(stream.changes, stream, [2], trial.partial_fit, trial.predict)[2]
+        variant = model.clone({"decay": decay})
+        scores = score_at(stream.changes, stream, [2], variant.partial_fit, variant.predict)[2]
         yield from _scored("decay", f"{stream.name}, horizon 2", model, decay, scores)
 
 
-def _scored(plot: str, panel: str, model: StreamModel, x: float, scores: list[Scores]) -> Iterator[Value]:
+def _scored(plot: str, panel: str, model: StreamModel, x: float, scores: list[Scores]) -> Iterator[PlotPoint]:
     for measure, value in zip(_SCORES, astuple(Scores.mean(scores)), strict=True):
-        yield Value(plot, panel, measure, type(model).__name__, x, value)
+        yield PlotPoint(plot, panel, measure, type(model).__name__, x, value)
 
 
-def _costs(model: StreamModel, stream: Stream) -> Iterator[Value]:
+def _costs(model: StreamModel, stream: Stream) -> Iterator[PlotPoint]:
     model, seconds = model.clone(), 0.0
     for part in np.array_split(stream.points, 40):
         start = thread_time()
         model.partial_fit(part)
         seconds += thread_time() - start
         thousands = model.n_samples_seen_ / 1000
-        yield Value("time", stream.name, "CPU milliseconds", type(model).__name__, thousands, seconds * 1000)
-        yield Value("memory", stream.name, "rows", type(model).__name__, thousands, model.n_rows_)
+        yield PlotPoint("time", stream.name, "CPU milliseconds", type(model).__name__, thousands, seconds * 1000)
+        yield PlotPoint("memory", stream.name, "rows", type(model).__name__, thousands, model.n_rows_)
 
 
-def _draw(out: Path, plot: str, values: list[Value], marks: Sequence[float]) -> Path:
+def _draw(out: Path, plot: str, values: list[PlotPoint], changes: Sequence[float]) -> Path:
     """A column per panel, a row per measure, and a line per model."""
     values, (title, x_label) = [row for row in values if row.plot == plot], _PLOTS[plot]
     panels, measures = list({row.panel: 0 for row in values}), list({row.measure: 0 for row in values})
@@ -110,8 +109,8 @@ def _draw(out: Path, plot: str, values: list[Value], marks: Sequence[float]) -> 
             wanted = (panels[across], measures[down], model)
             line = [(row.x, row.value) for row in values if (row.panel, row.measure, row.model) == wanted]
             axes.plot(*zip(*line, strict=True), ".-", color=colour, label=model, linewidth=1.2, markersize=3)
-        for mark in marks:
-            axes.axvline(mark, color="0.85", linewidth=0.8, zorder=0)
+        for change in changes:
+            axes.axvline(change, color="0.85", linewidth=0.8, zorder=0)
         axes.set(title="" if down else panels[across], ylabel="" if across else measures[down])
         axes.set(xlabel=x_label if down == len(measures) - 1 else "", xscale="log" if plot == "decay" else "linear")
         axes.spines[["top", "right"]].set_visible(False)

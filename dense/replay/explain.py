@@ -14,7 +14,7 @@ from dense.presence.latest import period_end
 from dense.replay.periods import presences
 from dense.replay.settings import DetectSettings
 from dense.traces.jobs import JobResult
-from dense.tuning.survey import about, rhythm, stretch
+from dense.tuning.trace_stats import reporting_gaps, rough_duration, sorted_sample
 
 _MOST_ROWS = 400_000  # positions examined
 
@@ -40,10 +40,10 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
     if gap_us is None:
         found.append("No device reports twice, so there is no usual gap between fixes. Check the id column.")
     else:
-        found.append(f"The usual gap between a device's fixes is {about(gap_us)}, and a fix counts for {ttl}.")
+        found.append(f"The usual gap between a device's fixes is {rough_duration(gap_us)}, and a fix counts for {ttl}.")
     wanted_us = max(2 * (gap_us or 0), settings.period_us)
     if settings.ttl_us < wanted_us:
-        options.append(f"--ttl {about(wanted_us)}")
+        options.append(f"--ttl {rough_duration(wanted_us)}")
     found.append(f"The most devices present at once were {online:,}.")
     if spot:
         when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=spot.end_us)
@@ -63,7 +63,7 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
 
 
 def _usual_gap_us(fixes: Fixes) -> int | None:
-    found = rhythm(stretch(fixes))
+    found = reporting_gaps(sorted_sample(fixes))
     return found.usual_us if found else None
 
 

@@ -16,7 +16,7 @@ from dense.replay.periods import (
     presences,
 )
 from dense.replay.settings import DetectOptions, DetectSettings
-from dense.traces.prefetch import run_ahead
+from dense.traces.jobs import run_ahead
 from dense.traces.runs import BLOCK_ROWS
 from dense.traces.trace import Progress, Trace
 

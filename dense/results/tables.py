@@ -15,6 +15,7 @@ import polars as pl
 from dense.core import codec
 from dense.core.arrays import Columns, Floats, Ints
 from dense.core.result_files import RESULT_FILES
+from dense.core.times import iso_times
 from dense.events.chronicle import Chronicle
 from dense.events.output.features import features
 from dense.events.published import NO_EVENT, Clusters, Period, Samples, event_name
@@ -116,9 +117,8 @@ class Results:
                 _write_csv(draft / "members.csv", self.members())
             if estimates:
                 table = pl.DataFrame(estimates, schema=_ESTIMATE_TYPES)
-                table.with_columns(map(_as_inert_text, map(pl.col, ("field", "statistic")))).write_csv(
-                    draft / "estimates.csv"
-                )
+                inert = (_as_inert_text(pl.col(name)) for name in ("field", "statistic"))
+                table.with_columns(inert).write_csv(draft / "estimates.csv")
             lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in features(self.chronicle.events()))
             (draft / "events.geojson").write_text(f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n')
             write_report(
@@ -161,8 +161,9 @@ class Results:
 def _write_csv(path: Path, tables: Iterable[pl.DataFrame]) -> None:
     with path.open("wb") as file:
         for index, table in enumerate(tables):
-            ends = table["period_end"].rle().struct.field("value").dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
-            table = table.with_columns(ends.gather(table["period_end"].rle_id()).alias("period_end"))
+            ends = table["period_end"].rle().struct.field("value").dt.epoch("us").to_numpy()
+            texts = pl.Series(iso_times(ends), dtype=pl.String)
+            table = table.with_columns(period_end=texts.gather(table["period_end"].rle_id()))
             if "device" in table.columns:
                 table = table.with_columns(_as_inert_text(pl.col("device")))
             table.write_csv(file, include_header=not index)

@@ -3,6 +3,9 @@
 Every device heads for a new waypoint each `LEG_S` seconds, along the streets. A waypoint is a pure function of the
 seed, the device and the time, so a position can be asked for at any time and in any order. A gathering is simply a
 rule for its members' waypoints. Times within the city are seconds since its first local midnight.
+
+The streets are a square plan, bent on its way onto the map. A place on the plan is a complex number of metres. Streets
+run along the real axis, and avenues across it.
 """
 
 from collections.abc import Iterator
@@ -11,15 +14,18 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
-from dense.core.sphere import distance_m
+from dense.core.sphere import distance_m, unproject
 from dense.core.units import SECOND_US
-from dense.simulate.city_streets import BLOCK_M, Points, along_streets, on_earth, on_street
 
+Points = NDArray[np.complex128]
+
+BLOCK_M = 240.0
+CENTRE_LAT, CENTRE_LON = 36.2, 20.0  # open sea, so that nobody takes it for a real town
 LEG_S = 1200
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
@@ -105,15 +111,15 @@ class City:
         """What the devices (all, unless given) report at a time, or each at its own, GPS error included."""
         device, time_us = self._rows(device, time_us)
         place, speed = self._travel(device, time_us)
-        lat, lon = on_earth(place + GPS_ERROR_M * self._scatter("gps", device, time_us))
+        lat, lon = on_earth(place + GPS_ERROR_M * self._normal("gps", device, time_us))
         day_gone = (time_us - self.start_us) / SECOND_US / DAY_S % 1
-        battery = 1 - day_gone * (0.3 + 0.65 * self._chance("battery", device))
+        battery = 1 - day_gone * (0.3 + 0.65 * self._uniform("battery", device))
         return Fixes.of(device=device, time_us=time_us, lat=lat, lon=lon, speed=speed, battery=battery)
 
     def blocks(self, every_s: int = 600) -> Iterator[Fixes]:
         """The whole trace, in order of time, a few hours at once. Each device reports once in every `every_s`."""
         everyone = np.arange(self.devices)
-        delay_us = (self._chance("delay", everyone) * every_s).astype(np.int64) * SECOND_US
+        delay_us = (self._uniform("delay", everyone) * every_s).astype(np.int64) * SECOND_US
         everyone = np.argsort(delay_us, kind="stable")
         rounds = np.arange(self.start_us, self.end_us, every_s * SECOND_US)
         step = max(1, 50_000 // self.devices)
@@ -140,7 +146,7 @@ class City:
         """What the devices' microphones measure where they really are, each with its own error."""
         device, time_us = self._rows(device, time_us)
         lat, lon = on_earth(self._travel(device, time_us)[0])
-        error = MICROPHONE_ERROR_DB * self._scatter("microphone", device).real
+        error = MICROPHONE_ERROR_DB * self._normal("microphone", device).real
         return self.sound_db(lat=lat, lon=lon, time_us=time_us) + error
 
     @property
@@ -154,31 +160,31 @@ class City:
     def _travel(self, device: Ints, time_us: Ints) -> tuple[Points, Floats]:
         """Each device's place on the street plan, and its speed."""
         leg_us = LEG_S * SECOND_US
-        into_us = (time_us + (self._chance("phase", device) * leg_us).astype(np.int64)) % leg_us
+        into_us = (time_us + (self._uniform("phase", device) * leg_us).astype(np.int64)) % leg_us
         left_us = time_us - into_us
         start, goal = self._waypoint(device, left_us), self._waypoint(device, left_us + leg_us)
-        place, length_m = along_streets(start, goal, self._chance("route", device, left_us), into_us / leg_us)
+        place, length_m = along_streets(start, goal, self._uniform("route", device, left_us), into_us / leg_us)
         return place, length_m / LEG_S
 
     def _waypoint(self, device: Ints, time_us: Ints) -> Points:
         day, second = np.divmod((time_us - self.start_us) // SECOND_US, DAY_S)
-        hour = second / HOUR_S - 2 * self._chance("habit", device) - 0.5 * self._chance("lateness", device, day)
-        roams = (device < len(self.truth["depot"].members)) | (self._chance("trade", device) < _COURIERS)
-        on_errand = (hour > 5.5) & (hour < 21) & (roams | (self._chance("errand", device, time_us) < 0.1))
+        hour = second / HOUR_S - 2 * self._uniform("habit", device) - 0.5 * self._uniform("lateness", device, day)
+        roams = (device < len(self.truth["depot"].members)) | (self._uniform("trade", device) < _COURIERS)
+        on_errand = (hour > 5.5) & (hour < 21) & (roams | (self._uniform("errand", device, time_us) < 0.1))
         at_work = (hour > 6.5) & (hour < 16) & (day % 7 < 5)
-        spot = self._scatter("spot", device, np.where(on_errand, time_us, at_work))
+        spot = self._normal("spot", device, np.where(on_errand, time_us, at_work))
         waypoint = on_street(spot * self._radius_m * np.where(on_errand | at_work, 1.0, 1.25))
         for gathering in self.truth.values():
             rows = np.flatnonzero((device >= gathering.members.start) & (device < gathering.members.stop))
-            keenness_s = gathering.trickle_s * self._chance("keenness", device[rows])
+            keenness_s = gathering.trickle_s * self._uniform("keenness", device[rows])
             rows = rows[gathering.active(time_us[rows], margin_s=LEG_S / 2 + keenness_s)]
-            ahead, aside = self._chance("ahead", device[rows]) - 0.5, self._chance("aside", device[rows]) - 0.5
+            ahead, aside = self._uniform("ahead", device[rows]) - 0.5, self._uniform("aside", device[rows]) - 0.5
             aside = aside * np.sqrt(1 - 3 * ahead**2)
             own = ahead * gathering.extent.real + 1j * aside * gathering.extent.imag
             waypoint[rows] = gathering.place(time_us[rows]) + own
         return waypoint
 
-    def _chance(self, topic: str, *keys: Ints) -> Floats:
+    def _uniform(self, topic: str, *keys: Ints) -> Floats:
         """A number in (0, 1) for each row, which looks random and depends only on the seed, the topic and the keys."""
         mixed = np.uint64((int.from_bytes(topic.encode()) + self.seed * 0x9E3779B97F4A7C15) % (2**64 - 59))
         bits = np.full(len(keys[0]), mixed)
@@ -189,8 +195,39 @@ class City:
                 bits ^= bits >> np.uint64(31)
         return ((bits >> np.uint64(12)).view(np.int64) + 0.5) / 2**52
 
-    def _scatter(self, topic: str, *keys: Ints) -> Points:
+    def _normal(self, topic: str, *keys: Ints) -> Points:
         """Like `_chance`, but a point whose two coordinates are standard normal."""
-        radius = np.sqrt(-2 * np.log(self._chance(topic, *keys)))
-        point: Points = radius * np.exp(2j * np.pi * self._chance(topic + " angle", *keys))
+        radius = np.sqrt(-2 * np.log(self._uniform(topic, *keys)))
+        point: Points = radius * np.exp(2j * np.pi * self._uniform(topic + " angle", *keys))
         return point
+
+
+def on_street(place: Points) -> Points:
+    return np.asarray(place.real + 1j * np.round(place.imag / BLOCK_M) * BLOCK_M, np.complex128)
+
+
+def along_streets(start: Points, goal: Points, choice: Floats, progress: Floats) -> tuple[Points, Floats]:
+    """The place reached after a share of a trip, and the trip's length.
+
+    The route follows the start's street, an avenue picked by `choice` (most often a main one), and the goal's street.
+    """
+    spacing = np.where(choice * 64 % 1 < 0.5, 4 * BLOCK_M, BLOCK_M)
+    avenue = np.round((start.real + choice * (goal.real - start.real)) / spacing) * spacing
+    avenue = np.where(start.imag == goal.imag, start.real, avenue)
+    legs = [(avenue - start.real, 1), (goal.imag - start.imag, 1j), (goal.real - avenue, 1)]
+    length_m = np.sum([np.abs(leg) for leg, _ in legs], axis=0)
+    place, to_go = start, progress * length_m
+    for leg, direction in legs:
+        place = place + direction * np.clip(leg, -to_go, to_go)
+        to_go = np.maximum(to_go - np.abs(leg), 0)
+    return place, length_m
+
+
+def on_earth(place: Points) -> tuple[Floats, Floats]:
+    """Latitude and longitude."""
+    x, y = place.real, place.imag
+    bend = (
+        260 * np.sin(y / 1500 + 0.5) + 70 * np.sin(x / 520) + 1j * (330 * np.sin(x / 1900 - 1) + 60 * np.sin(y / 430))
+    )
+    bent = (place + bend) * np.exp(0.2j)
+    return unproject(east_m=bent.real, north_m=bent.imag, origin_lat=CENTRE_LAT, origin_lon=CENTRE_LON)

@@ -7,18 +7,20 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from dense.core.arrays import Ints
 from dense.core.errors import DenseError
+from dense.core.units import SECOND_US
 from dense.device.link import Link, Request, TryLater
 from dense.ingest.wire import PACKED
-from dense.simulate.city import City
+from dense.simulate.city import HOUR_S, City, Gathering
 
 APP = "city"
-MARK = "simulated"  # the name of its first component, by which the demo knows its own application
+INGEST = "simulated"  # the name of its first component, by which the demo knows its own application
 PERIOD_S, EPS, MIN_POINTS = 2.0, "100m", 30
 ROUTINE_FILE = "city.routine"
 GRAPH = f"""\
@@ -28,17 +30,45 @@ grace: 200ms
 deadline: 1s
 keep: 1h
 components:
-  {MARK}: {{use: gps-ingest, ttl: 10s}}
-  clusters:  {{use: dynamic-clustering, input: {MARK}, eps: {EPS}, min_points: {MIN_POINTS}}}
+  {INGEST}: {{use: gps-ingest, ttl: 10s}}
+  clusters:  {{use: dynamic-clustering, input: {INGEST}, eps: {EPS}, min_points: {MIN_POINTS}}}
   events:    {{use: event-tracking, input: clusters, saved_routine: {ROUTINE_FILE}}}
   budget:    {{use: rate-allocation, min: 10, max: 90}}
   sample:    {{use: k-sampling, input: [events, budget], sensor: sound_db}}
   noise:     {{use: weighted-aggregate, input: sample, field: sound_db, statistic: energy_mean}}
 """
 
+PACE = 30  # seconds of the city to one of ours
+_FIRST_H, _OPENING_H, _LAST_H = 18.9, 19.7, 21.4
+_HOURS = {"depot": (17.0, 23.0), "jam": (19.4, 20.2), "parade": (19.7, 21.5), "concert": (19.5, 21.5)}
 _NAME = "simulated-"
 _COLUMNS = ("lat", "lon", "speed", "battery")
 _NO_FIX = 0.001  # the share of reports from a receiver that has no fix, and says 0,0
+
+
+@dataclass(frozen=True)
+class Evening(City):
+    """The concert, with the other gatherings moved to the same evening, so that there is always something to see."""
+
+    days: int = 1
+    ordinary: bool = False  # whether only the depot fills
+
+    @cached_property
+    def truth(self) -> dict[str, Gathering]:
+        return {
+            name: replace(gathering, start_us=self._at(_HOURS[name][0]), end_us=self._at(_HOURS[name][1]))
+            for name, gathering in super().truth.items()
+            if gathering.daily or not self.ordinary
+        }
+
+    def time_us(self, elapsed_s: float) -> int:
+        """The city's time. It runs to the end of the show, then backwards, and so on, so that nobody ever jumps."""
+        length_h = _LAST_H - _FIRST_H
+        along_h = (_OPENING_H - _FIRST_H + elapsed_s * PACE / HOUR_S) % (2 * length_h)
+        return self._at(_LAST_H - abs(along_h - length_h))
+
+    def _at(self, hour: float) -> int:
+        return self.start_us + round(hour * HOUR_S * SECOND_US)
 
 
 class Gateway:

@@ -10,8 +10,7 @@ from dense.events.follow import NO_MEMBERSHIP, follow
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState, export_routine
 from dense.regions.exchange import Region, run_alone
-from dense.simulate.live import EPS, MIN_POINTS
-from dense.simulate.live_city import Evening
+from dense.simulate.live import EPS, MIN_POINTS, Evening
 from dense.traces.formats.routine_file import encode_routine
 
 _HOURS = 7 * 24

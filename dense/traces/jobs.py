@@ -1,10 +1,13 @@
 """Reading, cut into jobs. Making a job reads bytes in order; running it parses them, on any thread."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,6 +25,11 @@ from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import Roles, find_roles, listed
 from dense.traces.sources import TASK_BYTES, FileRange, Format, opened, read_whole
+
+T = TypeVar("T")
+
+_KEPT_BYTES = 30 << 20
+CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 class _TextBlock(NamedTuple):
@@ -151,7 +159,9 @@ class Reader:
             keys, flat = json_documents.line_keys(head)
             if not keys and head.strip():
                 raise InputError(f"{part.path} does not start with JSON objects, one to a line.")
-            for block in line_blocks(file, part, head, None) if keys else ():
+            if not keys:
+                return
+            for block in line_blocks(file, part, head, None):
                 yield len(block), partial(self._json_lines, block, keys, flat, part)
         else:
             content = read_whole(file, part, "Save it as JSON Lines")
@@ -203,3 +213,19 @@ def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOption
         return find_roles(header, width, options, "")
     except InputError:
         return None
+
+
+def run_ahead(jobs: Iterable[Callable[[], T]], threads: int = CORES) -> Generator[T, None, None]:
+    """The jobs' results, in order. Only a few jobs are taken before their turn."""
+    bytes(_KEPT_BYTES)  # having freed one such block, glibc reuses smaller ones instead of mapping each afresh
+    pool = ThreadPoolExecutor(threads, "dense")
+    running: deque[Future[T]] = deque()
+    try:
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

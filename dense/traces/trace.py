@@ -13,9 +13,8 @@ from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.traces.formats.frames import as_polars, is_frame
 from dense.traces.ids import DeviceIds
-from dense.traces.jobs import JobResult, Reader
+from dense.traces.jobs import JobResult, Reader, run_ahead
 from dense.traces.options import ReadOptions
-from dense.traces.prefetch import run_ahead
 from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
 from dense.traces.runs import BLOCK_ROWS, Runs, sample_window, windows

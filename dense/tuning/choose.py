@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from dense.core.arrays import Floats
+from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
-from dense.core.units import SECOND_US, Radius, format_duration
+from dense.core.sphere import chord, unit_vectors
+from dense.core.units import EARTH_RADIUS_M, SECOND_US, Radius, format_duration
 from dense.events.routine.fleet import DAY_US, HISTORY_US
-from dense.tuning import survey
-from dense.tuning.spacing import core_distances_m, neighbour_counts
+from dense.tuning import trace_stats
 
 _MINUTE_US = 60 * SECOND_US
 DURATIONS_US = [
@@ -27,6 +28,7 @@ DURATIONS_US = [
 RADII_M = [step * 10**power for power in range(6) for step in (10, 15, 20, 30, 40, 50, 75)]  # GPS blurs under 10 m
 COUNTS = [2, 3, 4, 5, 6, 8, *(step * 10**power for power in range(5) for step in (10, 15, 20, 30, 50, 75))]
 
+_PROBES = 1000  # devices of a snapshot round which its spacing is measured
 _PERIODS = 200  # enough to follow an event through a short trace
 _LONG_PERIOD_US = 10 * _MINUTE_US  # short enough to follow one through a long trace
 _CONTRAST = 4  # how many times denser a core stands than the usual device
@@ -57,65 +59,67 @@ def choose(
     """
     if not len(fixes):
         raise InputError("There are no fixes to choose settings from. Give --eps, --min-points, --period and --ttl.")
-    total, fixes, reasons = max(total, len(fixes)), survey.stretch(fixes), {}
-    span_us = survey.span_us(fixes) * total // len(fixes)
-    rhythm = survey.rhythm(fixes) if period_us is None or ttl_us is None else None
+    total, fixes, reasons = max(total, len(fixes)), trace_stats.sorted_sample(fixes), {}
+    span_us = trace_stats.span_us(fixes) * total // len(fixes)
+    gaps = trace_stats.reporting_gaps(fixes) if period_us is None or ttl_us is None else None
     if period_us is None:
-        period_us, why = _period_us(rhythm, span_us, ttl_us)
+        period_us, why = _period_us(gaps, span_us, ttl_us)
         reasons["period"] = f"Chose --period {format_duration(period_us)}: {why}."
     if ttl_us is None:
-        ttl_us, why = _ttl_us(rhythm, period_us)
+        ttl_us, why = _ttl_us(gaps, period_us)
         reasons["ttl"] = f"Chose --ttl {format_duration(ttl_us)}: {why}."
     if eps is None or min_points is None:
-        crowds = survey.snapshots(fixes, survey.moments(fixes, period_us), ttl_us)
+        snapshots = trace_stats.snapshots(fixes, trace_stats.sample_period_ends(fixes, period_us), ttl_us)
     if min_points is None:
-        min_points, why = _min_points(crowds, eps)
+        min_points, why = _min_points(snapshots, eps)
         reasons["min_points"] = f"Chose --min-points {min_points}: {why}."
     if eps is None:
-        eps, why = _eps(crowds, min_points, _ROUTINE_CONTRAST if span_us > HISTORY_US + DAY_US else _CONTRAST)
+        eps, why = _eps(snapshots, min_points, _ROUTINE_CONTRAST if span_us > HISTORY_US + DAY_US else _CONTRAST)
         reasons["eps"] = f"Chose --eps {eps}: {why}."
     return ChosenSettings(eps, min_points, period_us, ttl_us, reasons)
 
 
-def _period_us(rhythm: survey.Rhythm | None, span_us: int, ttl_us: int | None) -> tuple[int, str]:
-    if rhythm is None:
+def _period_us(gaps: trace_stats.ReportingGaps | None, span_us: int, ttl_us: int | None) -> tuple[int, str]:
+    if gaps is None:
         period_us, why = _nearest(DURATIONS_US, max(span_us / 20, _LONG_PERIOD_US)), "no device reports twice"
     else:
-        period_us = _nearest(DURATIONS_US, max(rhythm.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
-        why = f"a device usually reports every {survey.about(rhythm.usual_us)}"
-        if period_us > 2 * rhythm.usual_us:
+        period_us = _nearest(DURATIONS_US, max(gaps.usual_us, min(span_us / _PERIODS, _LONG_PERIOD_US)))
+        why = f"a device usually reports every {trace_stats.rough_duration(gaps.usual_us)}"
+        if period_us > 2 * gaps.usual_us:
             why += ", but a trace this long does not need so fine a step"
     if ttl_us is not None and ttl_us < period_us:
         return ttl_us, "a period longer than --ttl would miss fixes"
     return period_us, why
 
 
-def _ttl_us(rhythm: survey.Rhythm | None, period_us: int) -> tuple[int, str]:
-    ttl_us = _nearest(DURATIONS_US, 2 * rhythm.slow_us) if rhythm else 0
-    if rhythm is None or ttl_us < period_us:
+def _ttl_us(gaps: trace_stats.ReportingGaps | None, period_us: int) -> tuple[int, str]:
+    ttl_us = _nearest(DURATIONS_US, 2 * gaps.slow_us) if gaps else 0
+    if gaps is None or ttl_us < period_us:
         return period_us, "one period, so that every device that reports is seen, and none lingers"
     return ttl_us, (
-        f"nine in ten gaps between fixes are within {survey.about(rhythm.slow_us)}, "
+        f"nine in ten gaps between fixes are within {trace_stats.rough_duration(gaps.slow_us)}, "
         "so a device may miss a report, but does not linger once it is off"
     )
 
 
-def _min_points(crowds: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
+def _min_points(snapshots: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
     """A larger fleet meets by chance more often, but a gathering should not need a fixed share of it."""
-    online = int(np.median([len(crowd) for crowd in crowds]))
+    online = int(np.median([len(snapshot) for snapshot in snapshots]))
     least = _nearest(COUNTS, min(math.sqrt(online), max(5, 1.7 * online**0.25)))
     if eps is not None and online:
-        usual, high = np.quantile(np.concatenate([neighbour_counts(crowd, eps) for crowd in crowds]), [0.5, 0.95])
+        usual, high = np.quantile(
+            np.concatenate([_neighbour_counts(snapshot, eps) for snapshot in snapshots]), [0.5, 0.95]
+        )
         wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))
         if wanted > least:
             return wanted, f"the usual device has {usual:,.0f} within {eps}, and the most crowded have {high:,.0f}"
     return least, f"about {online:,} {'device is' if online == 1 else 'devices are'} present at a time"
 
 
-def _eps(crowds: Sequence[Fixes], min_points: int, contrast: int) -> tuple[Radius, str]:
+def _eps(snapshots: Sequence[Fixes], min_points: int, contrast: int) -> tuple[Radius, str]:
     """A radius at which a core is `contrast` times denser than the usual device, unless that is itself in a crowd."""
     group = max(min_points, 2)
-    distances = [core_distances_m(crowd, group) for crowd in crowds if len(crowd) >= group]
+    distances = [_core_distances_m(snapshot, group) for snapshot in snapshots if len(snapshot) >= group]
     if not distances:
         return Radius(100), f"{group} devices were never seen present together, so the data cannot tell"
     usual_m = float(np.median(np.concatenate(distances)))
@@ -135,6 +139,31 @@ def _all_in_even_crowds(distances: Sequence[Floats], usual_m: float, group: int)
     return bool(fringe < 0.06 and all(np.count_nonzero(each < usual_m / 3) < group for each in distances))
 
 
-def _nearest(ladder: Sequence[int], value: float) -> int:
+def _nearest(candidates: Sequence[int], value: float) -> int:
     """By ratio."""
-    return min(ladder, key=lambda rung: abs(math.log(rung / max(value, 1))))
+    return min(candidates, key=lambda candidate: abs(math.log(candidate / max(value, 1))))
+
+
+def _core_distances_m(snapshot: Fixes, min_points: int) -> Floats:
+    """The least radius at which each probe is a core. The crowd holds at least `min_points`."""
+    tree, probes = _index(snapshot, unit_vectors(lat=snapshot.lat, lon=snapshot.lon), min_points)
+    chords: Floats = tree.query(probes, [min_points])[0][:, 0]
+    return 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chords / 2, 1))
+
+
+def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
+    """Each probe's neighbours, itself included."""
+    points = (
+        np.column_stack([snapshot.lat, snapshot.lon]) if eps.flat else unit_vectors(lat=snapshot.lat, lon=snapshot.lon)
+    )
+    tree, probes = _index(snapshot, points, len(points) // 20)
+    counts: Ints = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
+    return counts
+
+
+def _index(snapshot: Fixes, points: Floats, cost: int) -> tuple[KDTree, Floats]:
+    """A tree and its probes, taken from south to north: fewer of them if each is costly."""
+    probes = max(_PROBES * 100 // max(cost, 100), 50)
+    return KDTree(points, balanced_tree=False), points[
+        np.lexsort((snapshot.lon, snapshot.lat))[:: 1 + len(points) // probes]
+    ]

@@ -3,22 +3,23 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dense.clustering.dbscan import cluster
 from dense.core.fixes import Fixes
 from dense.core.units import METRES_PER_DEGREE, Radius, format_duration
-from dense.tuning import survey
+from dense.tuning import trace_stats
 from dense.tuning.choose import COUNTS, DURATIONS_US, RADII_M, ChosenSettings
 
 
 @dataclass(frozen=True)
-class Trial:
+class SweepPoint:
     """One value of a setting, and what it gives, averaged over a few periods."""
 
     value: float  # in any unit that orders the trials
-    spelt: str  # as users type it
+    text: str  # as users type it
     chosen: bool
     present: float
     clusters: float
@@ -26,43 +27,39 @@ class Trial:
     largest: float  # the share that are in the largest
 
 
-def sweep(fixes: Fixes, choice: ChosenSettings) -> dict[str, list[Trial]]:
+def sweep(fixes: Fixes, choice: ChosenSettings) -> dict[str, list[SweepPoint]]:
     """Trials round the choice, for each of the options `eps`, `min-points` and `ttl`."""
-    fixes = survey.stretch(fixes)
-    ends_us = survey.moments(fixes, choice.period_us)
-    crowds = survey.snapshots(fixes, ends_us, choice.ttl_us)
+    fixes = trace_stats.sorted_sample(fixes)
+    ends_us = trace_stats.sample_period_ends(fixes, choice.period_us)
+    snapshots_for = partial(trace_stats.snapshots, fixes, ends_us)
+    snapshots = snapshots_for(choice.ttl_us)
     eps, min_points, ttl_us = choice.eps, choice.min_points, choice.ttl_us
     lengths = [float(f"{metres / METRES_PER_DEGREE:.1g}") for metres in RADII_M] if eps.flat else RADII_M
     radii = [Radius(length, eps.flat) for length in _around(lengths, eps.value, 6)]
     return {
-        "eps": [Trial(each.value, str(each), each == eps, *_measure(crowds, each, min_points)) for each in radii],
+        "eps": [SweepPoint(r.value, str(r), r == eps, *_measure(snapshots, r, min_points)) for r in radii],
         "min-points": [
-            Trial(count, str(count), count == min_points, *_measure(crowds, eps, int(count)))
+            SweepPoint(count, str(count), count == min_points, *_measure(snapshots, eps, int(count)))
             for count in _around(COUNTS, min_points, 5)
         ],
         "ttl": [
-            Trial(
-                us,
-                format_duration(int(us)),
-                us == ttl_us,
-                *_measure(survey.snapshots(fixes, ends_us, int(us)), eps, min_points),
-            )
+            SweepPoint(us, format_duration(int(us)), us == ttl_us, *_measure(snapshots_for(int(us)), eps, min_points))
             for us in _around(DURATIONS_US, ttl_us, 4)
         ],
     }
 
 
-def _around(ladder: Sequence[float], value: float, rungs: int) -> list[float]:
+def _around(candidates: Sequence[float], value: float, count: int) -> list[float]:
     """The value, and a few rungs on either side."""
-    values = sorted({*ladder, value})
+    values = sorted({*candidates, value})
     at = bisect_left(values, value)
-    return values[max(at - rungs, 0) : at + rungs + 1]
+    return values[max(at - count, 0) : at + count + 1]
 
 
-def _measure(crowds: Sequence[Fixes], eps: Radius, min_points: int) -> tuple[float, float, float, float]:
+def _measure(snapshots: Sequence[Fixes], eps: Radius, min_points: int) -> tuple[float, float, float, float]:
     clusters = clustered = largest = 0
-    for crowd in crowds:
-        sizes = np.bincount(cluster(lat=crowd.lat, lon=crowd.lon, eps=eps, min_points=min_points) + 1)[1:]
+    for snapshot in snapshots:
+        sizes = np.bincount(cluster(lat=snapshot.lat, lon=snapshot.lon, eps=eps, min_points=min_points) + 1)[1:]
         clusters, clustered, largest = clusters + len(sizes), clustered + sizes.sum(), largest + sizes.max(initial=0)
-    present = sum(map(len, crowds))
-    return present / len(crowds), clusters / len(crowds), clustered / max(present, 1), largest / max(present, 1)
+    present = sum(map(len, snapshots))
+    return present / len(snapshots), clusters / len(snapshots), clustered / max(present, 1), largest / max(present, 1)

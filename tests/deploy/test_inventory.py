@@ -6,8 +6,8 @@ import yaml
 
 from dense.core.errors import InputError
 from dense.deploy import certificates
+from dense.deploy.addresses import addresses_of
 from dense.deploy.inventory import read_inventory
-from dense.deploy.placing import place
 
 PROJECT = Path(__file__).parents[2]
 
@@ -40,7 +40,7 @@ def test_a_host_overrides_the_settings_for_all(tmp_path):
     first, second = read(tmp_path, text).hosts
     assert (first.user, first.cpu, first.env) == ("dense", 2, {"A": "1", "B": "b"})
     assert (second.user, second.cpu, second.env) == ("dense", 0.5, {"A": "1", "B": "c"})
-    assert "--serves=1.0,2.0,3.0,4.0" in place(second, "b").options()
+    assert "--serves=1.0,2.0,3.0,4.0" in addresses_of(second, "b").options()
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_mistakes_are_named(tmp_path, text, complaint):
 
 
 def test_entries_that_may_be_one_machine_get_their_own_ports(tmp_path):
-    placed = [place(host, host.host) for host in read(tmp_path, "a:2201 a:2202 b").hosts]
+    placed = [addresses_of(host, host.host) for host in read(tmp_path, "a:2201 a:2202 b").hosts]
     assert [(one.http.port, one.listen.port) for one in placed] == [(8750, 8850), (8751, 8851), (8750, 8850)]
 
 
@@ -83,9 +83,9 @@ def test_entries_that_may_be_one_machine_get_their_own_ports(tmp_path):
 )
 def test_nothing_crosses_a_network_in_the_clear_unless_asked(tmp_path, entry, bound, url):
     (host,) = read(tmp_path, f"hosts: [{entry}]").hosts
-    placing = place(host, host.host)
-    assert (str(placing.http), placing.url) == (bound, url)
-    assert ("--tls-cert" in placing.options()) == url.endswith(("example:8750", "]:8750"))
+    addresses = addresses_of(host, host.host)
+    assert (str(addresses.http), addresses.url) == (bound, url)
+    assert ("--tls-cert" in addresses.options()) == url.endswith(("example:8750", "]:8750"))
 
 
 @pytest.mark.parametrize("host", ["a.example", "203.0.113.7"])
@@ -108,7 +108,7 @@ def test_a_self_signed_certificate_is_trusted_for_its_host_only(tmp_path, host):
     greet(host)
     with pytest.raises(ssl.SSLCertVerificationError):
         greet("b.example")
-    assert certificates.still_fits(certificate, host) and not certificates.still_fits(certificate, "b.example")
+    assert certificates.is_valid_for(certificate, host) and not certificates.is_valid_for(certificate, "b.example")
 
 
 def test_the_example_inventory_reads():

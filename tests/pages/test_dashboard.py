@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dense.simulate import live
-from dense.simulate.live_city import Evening
+from dense.simulate.live import Evening
 from tests.nodes import graph, wait_for
 from tests.web.served import crowd
 

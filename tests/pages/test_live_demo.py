@@ -10,10 +10,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dense.cli.live_demo import _check_room
+from dense.cli.live_demo import _check_name_free
 from dense.client.credentials import connect
 from dense.core.errors import InputError
-from dense.simulate.live_city import Evening
+from dense.simulate.live import Evening
 from tests.nodes import graph, wait_for
 
 
@@ -70,7 +70,7 @@ def test_it_drives_an_existing_cluster_and_gives_out_only_a_viewers_token(node):
         wait_for(lambda: node.stream()["online"] > 2900)
         process.terminate()
         assert process.wait(60) == 0
-    _check_room(node.call("GET", "/v1/apps"))
+    _check_name_free(node.call("GET", "/v1/apps"))
     node.call("POST", "/v1/apps", {"graph": graph("city", clock="wall")})
     with pytest.raises(InputError, match="needs the name"):
-        _check_room(node.call("GET", "/v1/apps"))
+        _check_name_free(node.call("GET", "/v1/apps"))

@@ -8,7 +8,7 @@ from dense.cli.commands.tune import app
 from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m, unproject
 from dense.core.units import SECOND_US, Radius
-from dense.tuning import survey
+from dense.tuning import trace_stats
 from dense.tuning.choose import choose
 from dense.tuning.sweep import sweep
 
@@ -76,8 +76,8 @@ def test_order_keys_repeats_and_wild_dates_change_nothing():
 
 def test_a_long_trace_is_judged_by_a_stretch(monkeypatch):
     whole = choose(town())
-    monkeypatch.setattr(survey, "MOST_FIXES", 10_000)
-    assert len(survey.stretch(town())) <= 10_001
+    monkeypatch.setattr(trace_stats, "MOST_FIXES", 10_000)
+    assert len(trace_stats.sorted_sample(town())) <= 10_001
     assert (choose(town()).min_points, choose(town()).ttl_us) == (whole.min_points, whole.ttl_us)
 
 
@@ -115,7 +115,7 @@ def test_tiny_traces_get_usable_settings(reports, devices, given):
     fixes = trace(np.zeros((reports, devices, 2)))
     choice = choose(fixes, **given)
     assert choice.min_points >= 2 and choice.eps.reach_m >= 10 and 0 < choice.period_us <= choice.ttl_us
-    assert all(sum(trial.chosen for trial in trials) == 1 for trials in sweep(fixes, choice).values())
+    assert all(sum(point.chosen for point in points) == 1 for points in sweep(fixes, choice).values())
 
 
 @pytest.mark.parametrize("crush_minutes", [3, 20])
@@ -132,7 +132,7 @@ def test_a_crush_at_a_festival_is_the_top_event_with_no_settings(crush_minutes):
 def test_sweeps_move_the_right_way():
     sweeps = sweep(town(), choose(town()))
     for option, measure, sign in [("eps", "clustered", 1), ("min-points", "clustered", -1), ("ttl", "present", 1)]:
-        values = sign * np.array([getattr(trial, measure) for trial in sweeps[option]])
+        values = sign * np.array([getattr(point, measure) for point in sweeps[option]])
         assert (np.diff(values) >= 0).all() and values[0] < values[-1]
 
 

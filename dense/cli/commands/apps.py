@@ -74,24 +74,24 @@ def components(
     token: TokenOption = None,
 ) -> None:
     """List the components that the nodes have installed, or show one's settings."""
-    cards = [card for card in ask(node, key, token, "GET", "/v1/components") if use in (None, card["use"])]
-    if not cards:
+    infos = [info for info in ask(node, key, token, "GET", "/v1/components") if use in (None, info["use"])]
+    if not infos:
         raise InputError(f"No node has a component named {use!r}. List them with: dense components")
     if as_json:
-        print_json(cards)
+        print_json(infos)
     elif use is None:
-        rows = ([card["use"], _ports(card), str(len(card["nodes"])), card["summary"]] for card in cards)
+        rows = ([info["use"], _ports(info), str(len(info["nodes"])), info["summary"]] for info in infos)
         print_table(["Component", "Ports", "Nodes", "What it does"], rows)
     else:
-        card = cards[0]
-        say(f"{use} ({_ports(card)}), from {card['package']}", card["summary"], "")
-        rows = ([name, _default(about), about["description"]] for name, about in card["settings"].items())
+        info = infos[0]
+        say(f"{use} ({_ports(info)}), from {info['package']}", info["summary"], "")
+        rows = ([name, _default(about), about["description"]] for name, about in info["settings"].items())
         print_table(["Setting", "Default", "Meaning"], rows)
 
 
-def _ports(card: dict[str, Any]) -> str:
-    inputs = [*card["inputs"], *(f"[{port}]" for port in card.get("optional_inputs", ()))]
-    return f"{', '.join(inputs)} → {card['output'] or ''}".strip()
+def _ports(info: dict[str, Any]) -> str:
+    inputs = [*info["inputs"], *(f"[{port}]" for port in info.get("optional_inputs", ()))]
+    return f"{', '.join(inputs)} → {info['output'] or ''}".strip()
 
 
 def _default(setting: dict[str, Any]) -> str:

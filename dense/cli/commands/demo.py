@@ -1,5 +1,6 @@
 """`dense demo`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 from dense.cli.connection import KeyOption, NodeOption, TokenOption
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
+from dense.core.atomic import replacing
 from dense.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,14 +19,13 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 EPS, MIN_POINTS, PERIOD, TTL = "100m", 30, "10m", "20m"
-_MARK = "Simulated by dense demo"
+_OUT = Path("dense-demo")
+_SIGNATURE = "Simulated by dense demo"
 
 
 @app.command(rich_help_panel="Files")
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trace and results.")] = Path(
-        "dense-demo"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trace and results.")] = _OUT,
     live: Annotated[
         bool, typer.Option("--live", help="Watch it live, on three local nodes or on the cluster that --node names.")
     ] = False,
@@ -44,8 +45,6 @@ def demo(
 
 
 def replay(city: "City", out: Path) -> None:
-    from dataclasses import replace
-
     from dense.results.folder import check_folder
 
     check_folder(out)
@@ -67,21 +66,20 @@ def replay(city: "City", out: Path) -> None:
 def _write_trace(city: "City", path: Path) -> None:
     import polars as pl
 
-    if path.exists() and _MARK.encode() not in path.read_bytes():
+    if path.exists() and _SIGNATURE.encode() not in path.read_bytes():
         raise InputError(f"{path} exists and is not the demo's trace. Move it, or choose another --out.")
     fixes = city.fixes()
     columns = {"id": fixes.device, "time": fixes.time_us, "lat": fixes.lat.round(6), "lon": fixes.lon.round(6)}
     path.parent.mkdir(parents=True, exist_ok=True)
     frame = pl.DataFrame(columns).with_columns(pl.col("time").cast(pl.Datetime("us", "UTC")))
-    draft = path.with_name(".city.draft")
-    frame.write_parquet(draft, metadata={"source": _MARK})
-    draft.replace(path)
+    with replacing(path) as file:
+        frame.write_parquet(file, metadata={"source": _SIGNATURE})
 
 
 def _print_truth(city: "City", found: "Detection") -> None:
-    from dense.simulate.city_verdict import find, listen
+    from dense.simulate.comparison import match_gathering, sound_estimates
 
-    matches = {name: find(gathering, found.results.periods) for name, gathering in city.truth.items()}
+    matches = {name: match_gathering(gathering, found.results.periods) for name, gathering in city.truth.items()}
     rows = []
     for gathering, match in zip(city.truth.values(), matches.values(), strict=True):
         truth = f"{'daily' if gathering.daily else 'one-off'}, {len(gathering.members)} devices"
@@ -91,8 +89,8 @@ def _print_truth(city: "City", found: "Detection") -> None:
         rows.append([gathering.name, truth, *(seen or ["missed", "", ""])])
     say("Against the simulation's truth, halfway through each gathering:", "")
     print_table(["Gathering", "Truth", "Event", "Found", "Centre off by"], rows)
-    if matches["concert"] and (heard := listen(city, matches["concert"], found.samples)):
-        sampled, everyone = heard
+    if matches["concert"] and (estimates := sound_estimates(city, matches["concert"], found.samples)):
+        sampled, everyone = estimates
         say(
             "",
             f"Sound at the concert: {sampled.value:.1f} dB from {sampled.asked} representatives "

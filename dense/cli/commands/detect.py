@@ -13,7 +13,7 @@ import typer
 
 from dense.cli.console import progress_bar, say
 from dense.cli.findings import print_findings
-from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption
+from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption
 from dense.core.errors import InputError
 
 app = typer.Typer()

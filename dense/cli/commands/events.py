@@ -1,12 +1,13 @@
-"""`dense events`."""
+"""`dense events` and `dense export`."""
 
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, SinceOption, TokenOption, print_json, with_client
+from dense.cli.connection import AppArgument, KeyOption, NodeOption, SinceOption, TokenOption, print_json, with_client
 from dense.cli.console import print_table, say
 from dense.core.errors import InputError
 
@@ -47,6 +48,24 @@ def events(
             print(f"Not whole: {gap}", file=sys.stderr)
 
     with_client(node, key, token, show)
+
+
+@app.command(rich_help_panel="Applications")
+def export(
+    name: AppArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")] = Path("dense-results"),
+    since: SinceOption = None,
+    node: NodeOption = None,
+    key: KeyOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Write an application's results as the files of `dense detect`, and its estimates."""
+    from dense.client.export import export as write_files
+
+    done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
+    estimates = f" Estimates: {done.estimates:,}." if done.estimates else ""
+    say(f"Periods: {done.periods:,}. Events: {done.events:,}.{estimates}", f"Report: {out / 'report.html'}")
+    say(*done.notes, *(f"Not whole: {gap}" for gap in done.gaps))
 
 
 async def _only_app(client: "Client") -> str:

@@ -1,5 +1,7 @@
 """`dense keygen`, `dense node`, `dense up` and `dense retire`."""
 
+import signal
+import time
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -108,9 +110,6 @@ def up(
     key: KeyOption = None,
 ) -> None:
     """Run a cluster on this machine, until Ctrl-C."""
-    import signal
-    import time
-
     from dense.deploy.local_cluster import LocalCluster
 
     folder = data or defaults.data_folder("up")

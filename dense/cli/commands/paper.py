@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dense.cli.console import progress_bar, say
-from dense.cli.reading import open_trace
+from dense.cli.trace_options import open_trace
 
 app = typer.Typer()
 

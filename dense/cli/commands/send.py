@@ -8,7 +8,7 @@ import typer
 
 from dense.cli.connection import AppArgument, KeyOption, NodeOption, TokenOption, with_client
 from dense.cli.console import progress_bar, say
-from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
 

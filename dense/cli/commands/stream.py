@@ -50,8 +50,12 @@ def stream(
     ] = None,
 ) -> None:
     """Cluster the rows of a numeric table as an endless stream, in bounded memory."""
-    from dense.cli.streaming import Job, run
+    from dense.cli.streaming import StreamOptions, run
 
     given = {"eps": eps, "mu": mu, "beta": beta, "decay": decay, "stream_speed": stream_speed}
     settings = {name: value for name, value in given.items() if value is not None}
-    run(Job(file, algorithm, settings, time, label, ignore.split(",") if ignore else [], log, horizon, out, model))
+    run(
+        StreamOptions(
+            file, algorithm, settings, time, label, ignore.split(",") if ignore else [], log, horizon, out, model
+        )
+    )

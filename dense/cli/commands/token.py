@@ -1,5 +1,6 @@
 """`dense token`."""
 
+import io
 import sys
 from typing import Annotated, Any
 from urllib.parse import urlencode, urlsplit
@@ -68,8 +69,6 @@ def _instructions(holder: dict[str, str], made: dict[str, Any]) -> list[str]:
 
 
 def _qr_code(text: str) -> str:
-    import io
-
     import segno
 
     drawing = io.StringIO()

@@ -1,13 +1,16 @@
 """`dense tune`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dense.cli.console import announcing_compilation, print_table, say
-from dense.cli.reading import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
 from dense.core.units import Radius, format_duration, parse_duration_us
+
+if TYPE_CHECKING:
+    from dense.tuning.sweep import SweepPoint
 
 app = typer.Typer()
 
@@ -48,22 +51,9 @@ def tune(
     with announcing_compilation():
         choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us, total=total)
         sweeps = sweep(fixes, choice)
-    for option, trials in sweeps.items():
+    for option, points in sweeps.items():
         say("")
-        print_table(
-            [f"--{option}", "Present", "Clusters", "% clustered", "% in the largest", ""],
-            (
-                [
-                    trial.spelt,
-                    f"{trial.present:,.0f}",
-                    f"{trial.clusters:,.1f}",
-                    f"{trial.clustered * 100:.1f}",
-                    f"{trial.largest * 100:.1f}",
-                    "recommended" * trial.chosen,
-                ]
-                for trial in trials
-            ),
-        )
+        print_table([f"--{option}", "Present", "Clusters", "% clustered", "% in the largest", ""], map(_row, points))
     options = (
         f"--eps {choice.eps} --min-points {choice.min_points} "
         f"--period {format_duration(choice.period_us)} --ttl {format_duration(choice.ttl_us)}"
@@ -72,3 +62,8 @@ def tune(
     out.mkdir(parents=True, exist_ok=True)
     (out / "tune.png").write_bytes(draw(sweeps, f"One setting varied at a time, from {options}"))
     say(f"The plot is in {out / 'tune.png'}")
+
+
+def _row(point: "SweepPoint") -> list[str]:
+    percents = (f"{share * 100:.1f}" for share in (point.clustered, point.largest))
+    return [point.text, f"{point.present:,.0f}", f"{point.clusters:,.1f}", *percents, "recommended" * point.chosen]

@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from dense.deploy.remote.service import Service
-from dense.deploy.remote.software import Failure, Software, keep_only, run
+from dense.deploy.remote.software import Failure, Software, keep_only, run, write_atomically
 
 ANSWER = "dense-answer "  # marks our lines among whatever the login shell prints
 
-_KEY, _KEYS_SEEN, _MARK = "cluster.key", "keys-seen", "key-fingerprint"
+_DENSE = ("-P", "-m", "dense")
+_KEY, _KEYS_SEEN, _FINGERPRINT = "cluster.key", "keys-seen", "key-fingerprint"
 
 
 class Agent:
@@ -30,16 +31,17 @@ class Agent:
         self._root = Path.home() / Path(folder).expanduser()
         self._folder = self._root / "nodes" / name
         self._data = self._folder / "data"
+        self._paths = ["--data", str(self._data), "--key", str(self._folder / _KEY)]
         self._service = Service(self._folder)
         self._replaced: dict[str, str] = {}
 
-    def look(self, tls_cert: str | None) -> dict[str, Any]:
+    def describe(self, tls_cert: str | None) -> dict[str, Any]:
         """How the host stands. It changes nothing, and gives away no secret."""
         key, service = self._read(_KEY), json.loads(self._read("service.json") or "{}")
         return {
             **self._service.state(),
             "at_boot": self._service.at_boot(),
-            "has_data": (self._data / _MARK).exists(),
+            "has_data": (self._data / _FINGERPRINT).exists(),
             "key": key and digest_of(key),
             "salt": digest_of(json.loads(key)["salt"]) if key else self._read("salt-digest"),
             "keys_seen": (self._read(_KEYS_SEEN) or "").split(),
@@ -48,7 +50,7 @@ class Agent:
             "advertise": service.get("advertise"),
         }
 
-    def lacks(self, release: Mapping[str, Any]) -> dict[str, Any]:
+    def check_software(self, release: Mapping[str, Any]) -> dict[str, Any]:
         software = Software(self._root, release)
         return {"missing": software.missing, "ready": software.ready, "names": software.names}
 
@@ -64,8 +66,7 @@ class Agent:
         """Stop the node if it runs, and start it with these settings. What they replace is kept for `switch_back`."""
         software = Software(self._root, release)
         options = [os.path.expanduser(word) for word in service.pop("options")]  # noqa: PTH111
-        places = ["--data", str(self._data), "--key", str(self._folder / _KEY)]
-        service["command"] = [software.python, "-P", "-m", "dense", "node", *places, *options]
+        service["command"] = [software.python, *_DENSE, "node", *self._paths, *options]
         service["env"] |= software.env
         service["software"] = software.names
         files = {**files, "service.json": json.dumps(service, indent=2)}
@@ -116,12 +117,9 @@ class Agent:
 
     def restore(self, release: Mapping[str, Any], env: Mapping[str, str]) -> None:
         software, backup = Software(self._root, release), self._folder / "backup"
-        command = [software.python, "-P", "-m", "dense", "restore", str(backup)]
         try:
             self.set_data_aside()
-            run(
-                "Restoring", [*command, f"--data={self._data}", f"--key={self._folder / _KEY}"], {**env, **software.env}
-            )
+            run("Restoring", [software.python, *_DENSE, "restore", backup, *self._paths], {**env, **software.env})
         finally:
             backup.unlink()
 
@@ -140,10 +138,10 @@ class Agent:
                     path.unlink()
             if purge:
                 shutil.rmtree(self._folder)
-        self.tidy()
+        self.remove_unused_software()
         return str(self._folder) if self._folder.exists() else None
 
-    def tidy(self) -> None:
+    def remove_unused_software(self) -> None:
         """Delete the software that no node in this folder uses."""
         used: list[str] = []
         for service in self._root.glob("nodes/*/service.json"):
@@ -164,11 +162,7 @@ class Agent:
 
     def _write(self, name: str, text: str) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (draft := self._folder / f"{name}.new").open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._folder / name)
+        write_atomically(self._folder / name, text)
 
 
 def digest_of(text: str) -> str:

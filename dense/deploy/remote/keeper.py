@@ -42,14 +42,14 @@ class Keeper:
                 return
             exits, pause_s = exits + 1, 1 if time.monotonic() - started > _STEADY_S else pause_s
             self._write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} The node ended with status {status}. Restarting it.")
-            self._note(exits, None)
+            self._save_state(exits, None)
             for _ in range(pause_s * 10):
                 time.sleep(0 if self._stopping else 0.1)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _run_node(self, exits: int) -> int:
         service = json.loads((self._folder / "service.json").read_text())
-        self._note(exits, service["digest"])
+        self._save_state(exits, service["digest"])
         with subprocess.Popen(
             [*service["command"], *(f"--join={address}" for address in service["join"])],
             env={**os.environ, **service["env"]},
@@ -66,7 +66,7 @@ class Keeper:
                 self._write(line.rstrip("\n"))
         return self._node.returncode
 
-    def _note(self, exits: int, digest: str | None) -> None:
+    def _save_state(self, exits: int, digest: str | None) -> None:
         with suppress(OSError):  # a full disk must not end the keeper
             (draft := self._folder / "keeper.new").write_text(json.dumps([os.getpid(), exits, digest]))
             draft.replace(self._folder / "keeper.json")

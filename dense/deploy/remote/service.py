@@ -99,15 +99,15 @@ class Service:
 
     def _start_with_systemd(self) -> bool:
         """Only an account that may linger will do: another's services end with its last login."""
-        if _ask("systemctl", "--user", "show-environment") is None:
+        if _output("systemctl", "--user", "show-environment") is None:
             return False
         lingering = ("loginctl", "show-user", str(os.getuid()), "--property=Linger")
-        if _ask(*lingering) != "Linger=yes\n":
-            _ask("loginctl", "--no-ask-password", "enable-linger")
-            if _ask(*lingering) != "Linger=yes\n":
+        if _output(*lingering) != "Linger=yes\n":
+            _output("loginctl", "--no-ask-password", "enable-linger")
+            if _output(*lingering) != "Linger=yes\n":
                 return False
         words = [json.dumps(word, ensure_ascii=False).replace("%", "%%").replace("$", "$$") for word in self._command]
-        machine = _ask("cat", "/etc/machine-id") or os.uname().nodename
+        machine = _output("cat", "/etc/machine-id") or os.uname().nodename
         self._unit.parent.mkdir(parents=True, exist_ok=True)
         self._unit.write_text(
             _UNIT.format(
@@ -115,13 +115,13 @@ class Service:
             )
         )
         steps = (["daemon-reload"], ["enable", self._unit.name], ["restart", self._unit.name])
-        return all(_ask("systemctl", "--user", *step) is not None for step in steps)
+        return all(_output("systemctl", "--user", *step) is not None for step in steps)
 
     def _remove_unit(self) -> None:
         if self._unit.exists():
-            _ask("systemctl", "--user", "disable", "--now", self._unit.name)
+            _output("systemctl", "--user", "disable", "--now", self._unit.name)
             self._unit.unlink()
-            _ask("systemctl", "--user", "daemon-reload")
+            _output("systemctl", "--user", "daemon-reload")
 
     def _set_cron(self, command: str | None) -> None:
         """Every other line of the crontab stays as it is."""
@@ -131,7 +131,7 @@ class Service:
             wanted = [line for line in lines if not line.endswith(self._name)]
             wanted += [f"@reboot {command} # {self._name}"] if command else []
             if sorted(wanted) != sorted(lines):
-                _ask("crontab", "-", given="".join(f"{line}\n" for line in wanted))
+                _output("crontab", "-", given="".join(f"{line}\n" for line in wanted))
 
 
 def _crontab() -> list[str] | None:
@@ -145,7 +145,7 @@ def _crontab() -> list[str] | None:
     return done.stdout.splitlines() if done.returncode == 0 or "no crontab" in done.stderr else None
 
 
-def _ask(*command: str, given: str = "") -> str | None:
+def _output(*command: str, given: str = "") -> str | None:
     """A command's output, or None if it is absent or fails."""
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
     try:

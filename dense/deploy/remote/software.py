@@ -32,6 +32,14 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def write_atomically(path: Path, text: str) -> None:
+    with (draft := path.with_name(f"{path.name}.new")).open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
 def run(doing: str, command: Sequence[str | Path], env: Mapping[str, str]) -> str:
     """At low priority, since a node may be at work on this host."""
     done = subprocess.run(
@@ -45,8 +53,8 @@ def run(doing: str, command: Sequence[str | Path], env: Mapping[str, str]) -> st
         preexec_fn=lambda: os.nice(5),
     )
     if done.returncode:
-        said = "\n".join((done.stderr or done.stdout).strip().splitlines()[-12:])
-        raise Failure(f"{doing} failed with status {done.returncode}:\n{said}")
+        output = "\n".join((done.stderr or done.stdout).strip().splitlines()[-12:])
+        raise Failure(f"{doing} failed with status {done.returncode}:\n{output}")
     return done.stdout
 
 
@@ -96,17 +104,16 @@ class Software:
                     python = self.python
                     run(f"Installing {name}", [python, *pip, "--no-deps", "--target", part, paths[name]], env)
                 os.sync()
-                (part / ".new").write_text(python)
-                (part / ".new").replace(part / _READY)
+                write_atomically(part / _READY, python)
             if not self._tried.exists():
                 run("Compiling", [self.python, "-P", "-c", _WARM_UP], {**env, **self.env})
                 self._tried.touch()
 
     def _make_environment(self, pip: list[str], env: Mapping[str, str]) -> str:
         """A Python that has every dependency already is used as it is, so a host needs no package index."""
-        trial = [sys.executable, *pip, "--dry-run", "--no-index", "--report", "-", *self.requirements]
+        dry_run = [sys.executable, *pip, "--dry-run", "--no-index", "--report", "-", *self.requirements]
         try:
-            complete = not json.loads(run("Looking for the dependencies", trial, env))["install"]
+            complete = not json.loads(run("Looking for the dependencies", dry_run, env))["install"]
         except Failure:
             complete = False
         if complete:

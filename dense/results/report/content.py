@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Floats, Ints
+from dense.core.arrays import Floats, Ints, find
 from dense.events.chronicle import Events
 from dense.events.output.features import describe
 from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings, event_name
@@ -19,11 +19,11 @@ MOST_SAMPLES = 250_000
 
 STEPS_PER_DEGREE = 200_000  # positions are whole numbers of steps, each about half a metre
 
-DeviceNames = Callable[[Ints], Sequence[str]]
+DeviceNames = Callable[[Ints], list[str]]
 
 
 def content(
-    events: Events, periods: Sequence[Period], samples: Sequence[Samples], device_names: DeviceNames | None
+    events: Events, periods: Sequence[Period], samples: Sequence[Samples], device_names: DeviceNames
 ) -> tuple[dict[str, Any], list[str]]:
     """The tables of the page, and a sentence for each thing that did not fit. `events` come ranked."""
     tables: dict[str, Any] = {"stepsPerDegree": STEPS_PER_DEGREE}
@@ -37,12 +37,12 @@ def content(
     left_out = []
     shown = events.take(slice(MOST_EVENTS))
     if len(shown):
-        shown = shown.take(slice(_fitting(shown, [period.sightings.event for period in periods], MOST_SIGHTINGS)))
+        shown = shown.take(slice(_count_fitting(shown, [period.sightings.event for period in periods], MOST_SIGHTINGS)))
         tables["sightings"] = _sightings(shown, periods)
     if len(shown) < len(events):
         left_out.append(f"Shown here: the first {len(shown):,} of {len(events):,} events. events.geojson has them all.")
     if len(shown) and samples:
-        sampled = shown.take(slice(_fitting(shown, [chosen.event for chosen in samples], MOST_SAMPLES)))
+        sampled = shown.take(slice(_count_fitting(shown, [chosen.event for chosen in samples], MOST_SAMPLES)))
         tables["samples"] = _samples(sampled, samples, device_names)
         if len(sampled) < len(shown):
             left_out.append(f"Representatives are drawn for the first {len(sampled):,} events. samples.csv has all.")
@@ -53,11 +53,10 @@ def content(
 def _ranks(events: Events, ids: Ints) -> Ints:
     """Each id's row in `events`, or -1."""
     order = np.argsort(events.event)
-    rows = order[np.searchsorted(events.event[order], ids).clip(max=len(order) - 1)]
-    return np.where(events.event[rows] == ids, rows, -1)
+    return np.append(order, -1)[find(events.event[order], ids)]
 
 
-def _fitting(events: Events, ids: list[Ints], most_rows: int) -> int:
+def _count_fitting(events: Events, ids: list[Ints], most_rows: int) -> int:
     """How many of the first events have no more than `most_rows` rows between them; always at least one."""
     ranks = _ranks(events, np.concatenate(ids))
     rows = np.cumsum(np.bincount(ranks[ranks >= 0], minlength=len(events)))
@@ -68,7 +67,7 @@ def _steps(degrees: Floats) -> Floats:
     return np.round(degrees * STEPS_PER_DEGREE)
 
 
-def _turn(lon: Floats) -> Floats:
+def _wrapped(lon: Floats) -> Floats:
     """A difference in longitude, the short way round."""
     return (lon + 180) % 360 - 180
 
@@ -96,9 +95,9 @@ def _sightings(events: Events, periods: Sequence[Period]) -> dict[str, Any]:
     rank = _ranks(events, seen.event)
     seen, period, rank = seen.take(rank >= 0), period[rank >= 0], rank[rank >= 0]
     north = _steps(np.column_stack([seen.lat, seen.outline[..., 0]]) - events.lat[rank, None])
-    east = _steps(_turn(np.column_stack([seen.lon, seen.outline[..., 1]]) - events.lon[rank, None]))
+    east = _steps(_wrapped(np.column_stack([seen.lon, seen.outline[..., 1]]) - events.lon[rank, None]))
     columns: dict[str, NDArray[Any]] = {"period": period, "event": rank, "kind": seen.kind, "size": seen.size}
-    path = {"north": _unsigned(np.diff(north, prepend=0)), "east": _unsigned(np.diff(east, prepend=0))}
+    path = {"north": _zigzag(np.diff(north, prepend=0)), "east": _zigzag(np.diff(east, prepend=0))}
     return {
         "corners": seen.outline.shape[1],
         **pack(columns | path, np.uint32),
@@ -106,21 +105,21 @@ def _sightings(events: Events, periods: Sequence[Period]) -> dict[str, Any]:
     }
 
 
-def _samples(events: Events, samples: Sequence[Samples], device_names: DeviceNames | None) -> dict[str, Any]:
+def _samples(events: Events, samples: Sequence[Samples], device_names: DeviceNames) -> dict[str, Any]:
     chosen = Samples.concat(samples)
     period = np.repeat(np.arange(len(samples)), [len(part) for part in samples])
     rank = _ranks(events, chosen.event)
     chosen, period, rank = chosen.take(rank >= 0), period[rank >= 0], rank[rank >= 0]
     devices, device = np.unique(chosen.device, return_inverse=True)
-    north, east = _steps(chosen.lat - events.lat[rank]), _steps(_turn(chosen.lon - events.lon[rank]))
-    places = {"north": _unsigned(north), "east": _unsigned(east)}
+    north, east = _steps(chosen.lat - events.lat[rank]), _steps(_wrapped(chosen.lon - events.lon[rank]))
+    places = {"north": _zigzag(north), "east": _zigzag(east)}
     return {
-        "names": list(device_names(devices) if device_names else map(str, devices.tolist())),
+        "names": device_names(devices),
         **pack({"period": period, "event": rank, "device": device} | places, np.uint32),
         **pack({"weight": chosen.weight}, np.float32),
     }
 
 
-def _unsigned(steps: Floats) -> Floats:
+def _zigzag(steps: Floats) -> Floats:
     """0, -1, 1, -2 ... as 0, 1, 2, 3 ..., so that a small step has no high bits to store."""
     return np.where(steps < 0, -2 * steps - 1, 2 * steps)

@@ -26,8 +26,8 @@ def write_report(
     summary: Mapping[str, Any],
     title: str,
     backdrop: Backdrop,
-    notes: Sequence[str] = (),
-    device_names: DeviceNames | None = None,
+    notes: Sequence[str],
+    device_names: DeviceNames,
 ) -> None:
     """Write the page.
 

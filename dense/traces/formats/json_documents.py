@@ -9,7 +9,7 @@ import polars as pl
 
 from dense.core.errors import InputError
 from dense.core.fixes import Drop
-from dense.traces.formats.json_records import DECODER, records
+from dense.traces.formats.json_scanner import DECODER, json_objects
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import GEOMETRY_LAT, GEOMETRY_LON
 
@@ -45,7 +45,7 @@ def json_lines_table(block: bytes, keys: Sequence[str], flat: bool, stats: ReadS
 
 def json_tables(content: bytes, where: str, stats: ReadStats) -> Iterator[pl.DataFrame]:
     """A GeoJSON document, a list of objects, or an object that holds one such list."""
-    rows = _object_rows(records(content.decode("utf-8-sig", "backslashreplace")), stats)
+    rows = _object_rows(json_objects(content.decode("utf-8-sig", "backslashreplace")), stats)
     keys: list[str] = []
     tables = []
     try:

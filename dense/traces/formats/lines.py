@@ -39,13 +39,15 @@ def line_blocks(file: BinaryIO, part: FileRange, head: bytes, layout: Layout | N
             near = len(held) - HEAD_BYTES
             cut = _first_row(held[near:], layout)
             cut = near + cut if cut else max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-            if len(held) - cut > LONGEST_LINE:
-                raise InputError(
-                    f"{part.path} has a line of over {LONGEST_LINE >> 20} MB. Put each row on its own line."
-                )
+            check_line_length(len(held) - cut, part.path)
             yield held[:cut]
             held = held[cut:]
     yield held
+
+
+def check_line_length(length: int, where: str) -> None:
+    if length > LONGEST_LINE:
+        raise InputError(f"{where} has a line of over {LONGEST_LINE >> 20} MB. Put each row on its own line.")
 
 
 def _row_start(file: BinaryIO, offset: int, layout: Layout | None) -> int:

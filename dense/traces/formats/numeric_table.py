@@ -17,7 +17,7 @@ from dense.online.evaluation import Points
 from dense.online.inputs import LARGEST
 from dense.traces.formats.csv_layout import HEAD_BYTES, MOST_COLUMNS, Layout, sniff, split
 from dense.traces.formats.csv_text import all_columns
-from dense.traces.formats.lines import LONGEST_LINE
+from dense.traces.formats.lines import check_line_length
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.times import read_times
@@ -50,20 +50,20 @@ class NumericTable:
         self._layout, blocks = _rows(_whole_lines(file, where), where)
         self.names = [name.strip("'") for name in self._layout.header or map(str, range(self._layout.width))]
         self._label, self._time = (None if name is None else self._find(name) for name in (label, time))
-        self._blocks = filter(lambda columns: len(columns[0]), map(self._columns, blocks))
-        self._first = next(self._blocks, None)
-        if self._first is None:
+        filled = filter(lambda columns: len(columns[0]), map(self._columns, blocks))
+        if (first := next(filled, None)) is None:
             raise InputError(f"{where} has no rows.")
+        self._blocks = chain([first], filled)
         named = {self._label, self._time, *map(self._find, ignore)}
         others = [at for at in range(len(self.names)) if at not in named]
-        self.used = [at for at in others if self.names[at].lower() not in _ROW_NUMBERS and _numeric(self._first[at])]
+        self.used = [at for at in others if self.names[at].lower() not in _ROW_NUMBERS and _numeric(first[at])]
         self.passed_over = [at for at in others if at not in self.used]
         if not self.used:
             raise InputError(f"{where} has no column of numbers to cluster.")
 
     def points(self) -> Iterator[Points]:
         """The complete rows. Their times are NaN if there is no time column."""
-        for columns in chain([self._first] if self._first else [], self._blocks):
+        for columns in self._blocks:
             values = np.column_stack([self._numbers(columns[at], at) for at in self.used])
             complete = ~np.isnan(values.sum(axis=1))
             time = np.full(len(values), np.nan)
@@ -155,8 +155,7 @@ def _whole_lines(file: BufferedReader, where: str) -> Iterator[bytes]:
             if cut := max(held.rfind(b"\n"), held.rfind(b"\r")) + 1:
                 yield held[:cut]
             held = held[cut:]
-            if len(held) > LONGEST_LINE:
-                raise InputError(f"{where} has a line of over {LONGEST_LINE >> 20} MB. Put each row on its own line.")
+            check_line_length(len(held), where)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{where} is not a whole gzip file: {error}.") from None
     yield held

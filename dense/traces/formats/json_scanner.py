@@ -10,19 +10,19 @@ DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
-def records(text: str) -> Iterator[Any]:
+def json_objects(text: str) -> Iterator[Any]:
     """A list's items, a collection's features, the items of an object's only list of objects, or else the object."""
     cursor = _Cursor(text)
     if cursor.accept("["):
         yield from (cursor.value() for _ in cursor.until("]"))
     else:
         cursor.expect("{", "a list or an object")
-        yield from _records_of_object(cursor)
+        yield from _objects_within(cursor)
     if cursor.at < len(text):
         raise json.JSONDecodeError("Extra data", text, cursor.at)
 
 
-def _records_of_object(cursor: "_Cursor") -> Iterator[Any]:
+def _objects_within(cursor: "_Cursor") -> Iterator[Any]:
     members: dict[str, Any] = {}
     for _ in cursor.until("}"):
         key = str(cursor.value())

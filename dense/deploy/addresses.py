@@ -10,7 +10,7 @@ from dense_overlay.links.addresses import WILDCARDS, Address
 
 
 @dataclass(frozen=True)
-class Placing:
+class NodeAddresses:
     host: Host
     http: Address
     listen: Address
@@ -33,7 +33,7 @@ class Placing:
         return self.host.public_url or f"{'https' if self.tls else 'http'}://{self.public}"
 
     @property
-    def from_the_host(self) -> list[object]:
+    def local_endpoint(self) -> list[object]:
         """How the agent reaches the node."""
         loopback = "::1" if ":" in self.http.host else "127.0.0.1"
         return [loopback if self.http.host in WILDCARDS else self.http.host, self.http.port, self.tls]
@@ -48,13 +48,13 @@ class Placing:
         return words
 
 
-def place(host: Host, ssh_address: str) -> Placing:
+def addresses_of(host: Host, ssh_address: str) -> NodeAddresses:
     """Others reach a node at the address by which SSH does. It listens on all addresses, unless that is loopback."""
     name = _parse(host.advertise, ssh_address, 0).host
     bound = name if _is_loopback(name) else "::" if ":" in name else "0.0.0.0"
     http = _parse(host.http, bound, defaults.HTTP_PORT)
     listen = _parse(host.listen, bound, defaults.link_port(http.port))
-    return Placing(host, http, listen, _parse(host.advertise, name, listen.port))
+    return NodeAddresses(host, http, listen, _parse(host.advertise, name, listen.port))
 
 
 def _parse(text: str | None, host: str, port: int) -> Address:

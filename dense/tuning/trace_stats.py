@@ -21,14 +21,14 @@ _LONG_GAP_US = 31 * 86_400 * SECOND_US
 
 
 @dataclass(frozen=True)
-class Rhythm:
+class ReportingGaps:
     """Gaps between a device's fixes. Each device has one vote, so a few that report every second do not decide."""
 
     usual_us: int  # the median
     slow_us: int  # nine in ten gaps are no longer
 
 
-def stretch(fixes: Fixes) -> Fixes:
+def sorted_sample(fixes: Fixes) -> Fixes:
     """The fixes in time order or, past `MOST_FIXES`, all those of a stretch of time in the middle."""
     if len(fixes) > MOST_FIXES:
         edges = [(len(fixes) - MOST_FIXES) // 2, (len(fixes) + MOST_FIXES) // 2]
@@ -41,11 +41,11 @@ def span_us(fixes: Fixes) -> int:
     """How long a stretch lasts, leaving out the odd fix with a wild date."""
     if not len(fixes):
         return 0
-    stray = (len(fixes) + 95) // 100
-    return int(fixes.time_us[-1 - stray] - fixes.time_us[stray])
+    outliers = (len(fixes) + 95) // 100
+    return int(fixes.time_us[-1 - outliers] - fixes.time_us[outliers])
 
 
-def rhythm(fixes: Fixes) -> Rhythm | None:
+def reporting_gaps(fixes: Fixes) -> ReportingGaps | None:
     """Of a stretch. None if no device reports at two times. A gap to a fix with a wild date has no vote."""
     number = np.searchsorted(distinct(fixes.device), fixes.device)
     by_device = np.sort(number << 32 | np.arange(len(fixes)))
@@ -57,16 +57,16 @@ def rhythm(fixes: Fixes) -> Rhythm | None:
     steps = (np.log2(gaps) * _STEPS_PER_DOUBLING).astype(np.int64)
     votes = np.bincount(steps, weights=2**24 // np.bincount(number)[number]).cumsum()  # whole numbers add exactly
     usual, slow = (int(gaps[steps == step].min()) for step in np.searchsorted(votes, votes[-1] * np.array([0.5, 0.9])))
-    return Rhythm(usual, slow)
+    return ReportingGaps(usual, slow)
 
 
-def about(us: int) -> str:
+def rough_duration(us: int) -> str:
     """A duration, rounded as one would say it."""
     unit = next((ms * 1000 for ms in (86_400_000, 3_600_000, 60_000, 1000, 100) if us >= 2000 * ms), 1000)
     return format_duration(max(1, round(us / unit)) * unit)
 
 
-def moments(fixes: Fixes, period_us: int) -> Ints:
+def sample_period_ends(fixes: Fixes, period_us: int) -> Ints:
     """The ends of a few periods, spread over a stretch as its fixes are, so that they fall where the fleet is out."""
     rows = ((np.arange(_MOMENTS) + 0.5) * len(fixes) / _MOMENTS).astype(np.int64)
     return np.unique(period_end(fixes.time_us[rows], period_us))

@@ -15,7 +15,7 @@ NEAR_M = 300
 
 
 @dataclass(frozen=True)
-class Found:
+class Match:
     """The event at a gathering's place, halfway through it."""
 
     event: str
@@ -25,7 +25,7 @@ class Found:
     error_m: float
 
 
-def find(gathering: Gathering, periods: Sequence[Period]) -> Found | None:
+def match_gathering(gathering: Gathering, periods: Sequence[Period]) -> Match | None:
     period = min(periods, key=lambda period: abs(2 * period.end_us - gathering.start_us - gathering.end_us))
     seen, (lat, lon) = period.sightings, gathering.centre(period.end_us)
     apart_m = distance_m(lat=seen.lat, lon=seen.lon, to_lat=lat, to_lon=lon)
@@ -33,10 +33,10 @@ def find(gathering: Gathering, periods: Sequence[Period]) -> Found | None:
     if not len(near):
         return None
     row = near[seen.size[near].argmax()]
-    return Found(event_name(seen.event[row]), Kind(seen.kind[row]), period.end_us, int(seen.size[row]), apart_m[row])
+    return Match(event_name(seen.event[row]), Kind(seen.kind[row]), period.end_us, int(seen.size[row]), apart_m[row])
 
 
-def listen(city: City, concert: Found, samples: pl.DataFrame) -> tuple[Estimate, Estimate] | None:
+def sound_estimates(city: City, concert: Match, samples: pl.DataFrame) -> tuple[Estimate, Estimate] | None:
     """The concert's sound level from the replay's representatives, and from everyone who is really there."""
     end_us = concert.end_us
     asked = samples.filter(pl.col("event") == concert.event, pl.col("period_end").dt.epoch("us") == end_us)
