@@ -18,6 +18,7 @@ from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
 from dense.node.flow_status import FlowStatus, describe
+from dense.node.hosting.directory import offer_streams
 from dense.node.intake import batches
 from dense.node.intake.screen import FUTURE_US
 from dense.node.intake.writer import Intake
@@ -47,6 +48,7 @@ class FlowService:
     async def start(self, allowances: Allowances) -> None:
         """Start the node's tasks. While it leads, it calls `allowances` before each period."""
         self._tasks = [self.peer.spawn(job) for job in (self._lead(allowances), self._mirror(), self._forget())]
+        offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
         """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""

@@ -13,7 +13,6 @@ from ipaddress import ip_address
 from aiohttp import web
 
 from dense.core.errors import DenseError
-from dense.graph.registry import installed
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.receiver import Receiver
@@ -61,7 +60,6 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
             url=url,
             serves=settings.serves and list(settings.serves),
             cpu=settings.cpu or float(os.cpu_count() or 1),
-            components=sorted(installed()),
             version=version("dense-events"),
         )
         node = FlowService(peer)

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from dense_overlay.calls import Calls, Handler
 from dense_overlay.commits import Commits, checked_command
 from dense_overlay.configuration import ConfigCopy
+from dense_overlay.discovery import Details, KademliaDirectory
 from dense_overlay.errors import Refused, Unreachable
 from dense_overlay.joining import Joining
 from dense_overlay.leader_duties import LeaderDuties
@@ -27,29 +28,10 @@ T = TypeVar("T")
 TIMEOUT_S = 10.0
 
 
-class Directory(Protocol):
-    """Where nodes say what they offer."""
-
-    async def run(self) -> None: ...
-
-    async def publish(self, names: Iterable[str], *, offered: bool) -> None: ...
-
-    async def lookup(self, name: str) -> Mapping[str, int]:
-        """The nodes that offer a name, each with the incarnation that said so."""
-
-
 class Peer:
     """Built by `real.build_peer` or by a simulated host. It serves one start: build another to start again."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        transport: Transport,
-        directory: Callable[["Peer"], Directory],
-        *,
-        join: Sequence[str],
-        info: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, machine: Machine, transport: Transport, *, join: Sequence[str], info: Mapping[str, Any]) -> None:
         store = Store(machine.disk, machine.random)
         if store.cluster is None and not join:
             store.found(machine.random)
@@ -75,7 +57,7 @@ class Peer:
         self._view: tuple[object, ...] = ()
         self._followed: str | None = None
         self._stopped = False
-        self._directory = directory(self)
+        self._directory = KademliaDirectory(self.id, self.incarnation, self._calls, self.members, self.random)
         self._router.is_dead = self._is_dead
         self.replica.on_progress = self._on_progress
         self.table.watch(MEMBERS, self._on_member)
@@ -227,17 +209,20 @@ class Peer:
         delay_s = None if route.round_trip_s is None else route.round_trip_s / 2
         return Link(delay_s, self._transport.bandwidth(route.relay or node_id), route.relay)
 
-    async def advertise(self, names: Iterable[str]) -> None:
-        """Offer these names too, until they are withdrawn or the node stops."""
-        await self._directory.publish(names, offered=True)
+    async def advertise(self, names: Iterable[str], details: Iterable[str] = ()) -> None:
+        """Offer these names too, until they are withdrawn or the node stops. `offers` shows others the details."""
+        await self._directory.publish(names, tuple(details) or True)
 
     async def withdraw(self, names: Iterable[str]) -> None:
-        await self._directory.publish(names, offered=False)
+        await self._directory.publish(names, False)
+
+    async def offers(self, name: str) -> dict[str, Details]:
+        """Return the live members that offer a name, in order of id, each with the details that it gave."""
+        return await self._directory.lookup(name)
 
     async def find(self, name: str) -> list[str]:
-        """The live members that offer a name, in order of id."""
-        offers = await self._directory.lookup(name)
-        return [node.id for node in self.members.values() if node.alive and offers.get(node.id) == node.incarnation]
+        """Return the live members that offer a name, in order of id."""
+        return list(await self.offers(name))
 
     async def _tick(self) -> None:
         while True:
@@ -255,6 +240,7 @@ class Peer:
 
     def _on_member(self, key: str, value: bytes | None) -> None:
         node_id = key.removeprefix(MEMBERS)
+        self._directory.changed.fire()
         if value is None:
             self.members.pop(node_id, None)
             self._calls.abandon(node_id, "was retired")

@@ -15,7 +15,6 @@ from typing import IO, Any
 import psutil
 
 from dense_overlay.database import Folder
-from dense_overlay.discovery import KademliaDirectory
 from dense_overlay.errors import SetupError
 from dense_overlay.keys import KeyFile
 from dense_overlay.links.addresses import WILDCARDS, Address, bind
@@ -53,7 +52,7 @@ def build_peer(
         targets = [Address.parse(target, bound.port) for target in join]
         others = [str(target) for target in targets if target not in (address, bound)]
         transport = TlsTransport(listener, str(address), keys)
-        peer = Peer(_machine(folder, lock), transport, KademliaDirectory, join=others, info=info or {})
+        peer = Peer(_machine(folder, lock), transport, join=others, info=info or {})
         on_failure.pop_all()
     return peer
 

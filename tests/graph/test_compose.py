@@ -13,7 +13,9 @@ IDS = map(str, itertools.count())
 def submit(flows, name, text=BASE, too_slow=(), **changes):
     for old, new in changes.values():
         text = text.replace(old, new)
-    return compose(flows, checked(text.replace("watch", name)), new_id=IDS.__next__, now_us=0, too_slow=too_slow)
+    return compose(
+        flows, checked(text.replace("watch", name)), new_id=IDS.__next__, now_us=0, shareable=set(flows) - set(too_slow)
+    )
 
 
 def keys(flows, name):

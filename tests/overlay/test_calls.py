@@ -3,7 +3,6 @@ import gc
 
 import pytest
 
-from dense_overlay.discovery import KademliaDirectory
 from dense_overlay.errors import Refused, Unreachable
 from tests.overlay.cluster import boot, cluster, simulated, until
 
@@ -70,7 +69,6 @@ async def test_a_frozen_host_stands_still_and_a_killed_one_runs_no_cleanup(world
 
 @simulated
 async def test_the_dht_follows_joins_deaths_restarts_and_withdrawals(world):
-    world.directory = KademliaDirectory
     peers = await cluster(world, 1)
     await peers[0].advertise(["early"])
     assert await peers[0].find("early") == [peers[0].id]

@@ -10,10 +10,10 @@ NewId = Callable[[], str]
 
 
 def compose(
-    flows: Mapping[str, Flow], graph: Graph, *, new_id: NewId, now_us: int, too_slow: Collection[str] = ()
+    flows: Mapping[str, Flow], graph: Graph, *, new_id: NewId, now_us: int, shareable: Collection[str]
 ) -> dict[str, Flow]:
-    """The flows once the graph is running. It joins no flow in `too_slow`, but stays in one that it is in."""
-    flow = _choose(flows, graph, too_slow) or Flow(new_id(), graph.stream, 0, 0, 0, graph.replay, now_us, [], {})
+    """The flows once the graph is running. It joins only a `shareable` flow, but stays in one that it is in."""
+    flow = _choose(flows, graph, shareable) or Flow(new_id(), graph.stream, 0, 0, 0, graph.replay, now_us, [], {})
     flow = replace(flow, period_us=graph.period_us, ttl_us=graph.ttl_us, grace_us=graph.grace_us)
     return without(flows, graph.name) | {flow.id: _join(flow, graph, new_id)}
 
@@ -27,13 +27,13 @@ def without(flows: Mapping[str, Flow], app: str) -> dict[str, Flow]:
     return left
 
 
-def _choose(flows: Mapping[str, Flow], graph: Graph, too_slow: Collection[str]) -> Flow | None:
+def _choose(flows: Mapping[str, Flow], graph: Graph, shareable: Collection[str]) -> Flow | None:
     alike = [flow for flow in flows.values() if (flow.stream, flow.replay) == (graph.stream, graph.replay)]
     timing = graph.period_us, graph.ttl_us, graph.grace_us
     fitting = [flow for flow in alike if (flow.period_us, flow.ttl_us, flow.grace_us) == timing]
     own = [flow for flow in alike if set(flow.users) == {graph.name}]
     staying = [flow for flow in fitting if graph.name in flow.users]
-    return next(iter(own + staying + [flow for flow in fitting if flow.id not in too_slow]), None)
+    return next(iter(own + staying + [flow for flow in fitting if flow.id in shareable]), None)
 
 
 def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:

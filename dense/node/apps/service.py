@@ -21,7 +21,7 @@ from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.apps.submission import STOP, SUBMIT, Submissions, Submitted
 from dense.node.closing.coordinator import STEP_FAILED
 from dense.node.history import History
-from dense.node.hosting.directory import ComponentFinder, offer
+from dense.node.hosting.directory import ComponentFinder, offer_components
 from dense.node.hosting.jobs import COMPONENT_INFO, Jobs
 from dense.node.hosting.runners import RunnerFactory
 from dense.node.readings.devices import DeviceRequests
@@ -63,8 +63,10 @@ class AppService:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        jobs = self._advertise(), self._leader_loop.run(), self._worker.run(), self._jobs.run()
+        """Start the node's tasks, and return once other nodes can find its components. Join the cluster first."""
+        jobs = self._leader_loop.run(), self._worker.run(), self._jobs.run()
         self._tasks = [self._peer.spawn(job) for job in jobs]
+        await offer_components(self._peer, self._runners.names())
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -85,17 +87,16 @@ class AppService:
         return await APP_STATUS.ask_leader(self._peer)
 
     async def components(self) -> list[dict[str, Any]]:
-        listed = []
-        for use, nodes in sorted((await self._directory.census()).items()):
+        listed, names = [], await self._directory.names()
+        holders = await asyncio.gather(*(self._directory.holders(use, max_age_s=0) for use in names))
+        for use, nodes in zip(names, holders, strict=True):
+            if not nodes:
+                continue
             card = ComponentInfo(use, "unknown", [], [], None, False, 1, "It cannot be loaded.", "", {})
             with suppress(OverlayError, DenseError):
                 card = await COMPONENT_INFO.ask(self._peer, nodes[0], use) or card
             listed.append(vars(card) | {"nodes": nodes})
         return listed
-
-    async def _advertise(self) -> None:
-        await self._peer.ready.wait()
-        await self._peer.advertise(map(offer, self._runners.names()))
 
     async def _catch_up(self, app: App) -> None:
         """Wait until this node's table shows a change, so that the caller's next request finds it."""

@@ -14,7 +14,7 @@ from dense.graph.graph import Graph, Role
 from dense.graph.problems import suggest
 from dense.graph.registry import Examined
 from dense.ingest.refusals import Unavailable
-from dense.node import records, roster
+from dense.node import records
 from dense.node.apps.admission import admit
 from dense.node.apps.compose import compose, without
 from dense.node.apps.earlier_runs import copy_history
@@ -23,7 +23,7 @@ from dense.node.calls import Call, require_leading
 from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
-from dense.node.hosting.directory import ComponentFinder
+from dense.node.hosting.directory import ComponentFinder, find_flows
 from dense.node.hosting.jobs import EXAMINE
 from dense.node.records import APPS, ESTIMATES, OUTBOX, App
 from dense_overlay.errors import Conflict, OverlayError
@@ -81,7 +81,8 @@ class Submissions:
             if not updated and len(records.running(self._peer.table)) >= MAX_APPS:
                 raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
             notes, costs_s = await admit(self._peer, self._directory, self._leader_loop, draft, graph)
-            change = await self._commit(lambda flows: self._starting(graph, flows))
+            offered = await find_flows(self._peer, graph.stream)
+            change = await self._commit(lambda flows: self._starting(graph, flows, offered))
             self._leader_loop.assume_costs(graph.name, costs_s)
         return Submitted(change.app, updated, notes + change.notes)
 
@@ -105,12 +106,12 @@ class Submissions:
     async def _examine(self, draft: Draft, name: str, files: dict[str, bytes]) -> Examined:
         """The verdict of the first node that can run a component, or else of the first that has it."""
         entry, peer = draft.entries[name], self._peer
-        nodes = await self._directory.holders(entry.use)
+        nodes = await self._directory.holders(entry.use, max_age_s=0)
         if not nodes:
-            census = await self._directory.census()
-            if not (nodes := census.get(entry.use, [])):
-                hint = f"{suggest(entry.use, census)} A package's components appear when a node that has it starts."
-                return Examined(None, problems=[(["use"], f"No node has a component named {entry.use!r}. {hint}")])
+            await self._directory.lacking(entry.use)  # it raises while a node that has just started may yet offer it
+            hint = suggest(entry.use, await self._directory.names())
+            hint += " A package's components appear when a node that has it starts."
+            return Examined(None, problems=[(["use"], f"No node has a component named {entry.use!r}. {hint}")])
         verdicts, where = [], [draft.header.name, name, draft.stream()]
         named = {path: content for path, content in files.items() if path in entry.settings.values()}
         for node in sorted(nodes, key=lambda node: node != peer.id):
@@ -129,14 +130,11 @@ class Submissions:
 
     async def _on_every_node(self, verdict: Examined, use: str) -> Examined:
         """Nodes of different versions may have different steps."""
-        offering = await self._directory.offering(use)
-        doubtful = [node for node in roster.working(self._peer) if node not in offering]
-        census = await self._directory.census(doubtful)
-        lacking = sorted({node for nodes in census.values() for node in nodes} - set(census.get(use, [])))
+        lacking = await self._directory.lacking(use)
         problem = f"{use} runs on every node, and {', '.join(lacking)} does not have it. Upgrade or retire that node."
         return replace(verdict, problems=[(["use"], problem)]) if lacking else verdict
 
-    def _starting(self, graph: Graph, flows: dict[str, Flow]) -> _Change:
+    def _starting(self, graph: Graph, flows: dict[str, Flow], offered: set[str]) -> _Change:
         table, name, now_us = self._peer.table, graph.name, self._now_us()
         before, notes = records.lookup(table, name), []
         slow = {
@@ -144,7 +142,9 @@ class Submissions:
             for tasks in self._leader_loop.apps.values()
             if tasks.closing_s * SECOND_US > graph.deadline_us
         }
-        flows = compose(flows, graph, new_id=self._new_id, now_us=now_us, too_slow=() if graph.replay else slow)
+        flows = compose(
+            flows, graph, new_id=self._new_id, now_us=now_us, shareable=offered if graph.replay else offered - slow
+        )
         flow = next(flow for flow in flows.values() if name in flow.users)
         if others := sorted(set(flow.users) - {name}):
             notes.append(

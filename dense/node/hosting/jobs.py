@@ -26,7 +26,6 @@ LEASE_S = 5.0  # a source stops when the leader has not asked for it for this lo
 
 _WORK_S = START_TIMEOUT_S + CALL_TIMEOUT_S + 5
 
-COMPONENT_NAMES = Call[[], list[str]]("names", 3)
 COMPONENT_INFO = Call[[str], ComponentInfo | None]("card", 40)
 EXAMINE = Call[[str, dict[str, Any], dict[str, bytes], list[str]], Examined]("examine", 40)
 # The first arguments of these are the application, its stream and the component.
@@ -58,7 +57,6 @@ class Jobs:
         self._context = Context("", "", "", folder, receiver)
         self._benches: dict[str, RunningComponent] = {}
         self._cards: dict[str, ComponentInfo | None] = {}
-        COMPONENT_NAMES.serve(peer, self._names)
         COMPONENT_INFO.serve(peer, self._card)
         EXAMINE.serve(peer, self._examine)
         DELIVER.serve(peer, self._deliver)
@@ -88,9 +86,6 @@ class Jobs:
                 bench.source.cancel()
                 await asyncio.wait([bench.source], timeout=5)
             await bench.runner.close()
-
-    async def _names(self) -> list[str]:
-        return self._toolbox.names()
 
     async def _card(self, use: str) -> ComponentInfo | None:
         if use not in self._cards:

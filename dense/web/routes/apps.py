@@ -12,6 +12,7 @@ from dense.graph.document import MAX_GRAPH_BYTES
 from dense.ingest.receiver import now_us
 from dense.ingest.shapes import STRICT, checked
 from dense.node import records
+from dense.node.hosting.directory import find_servers
 from dense.node.intake.screen import FUTURE_US
 from dense.web import gaps
 from dense.web.access import Access, check_stream
@@ -61,9 +62,10 @@ async def list_apps(call: Call) -> list[dict[str, Any]]:
 
 @routes.add("GET", "/v1/apps/{app}", Access.READ)
 async def show_app(call: Call) -> dict[str, Any]:
-    """One application's graph, and the `settings` behind its events."""
+    """One application's graph, the `settings` behind its events, and the `nodes` that serve its stream."""
     app = records.find(call.site.peer.table, call.request.match_info["app"])
-    return app.describe() | {"settings": app.settings()}
+    nodes = await find_servers(call.site.peer, app.graph.stream) if app.running else []
+    return app.describe() | {"settings": app.settings(), "nodes": nodes}
 
 
 @routes.add("DELETE", "/v1/apps/{app}", Access.OPERATE)

@@ -1,13 +1,13 @@
 """Hosts that boot, freeze and die."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 
 from dense_overlay.errors import Unreachable
 from dense_overlay.machine import Machine
-from dense_overlay.peer import Directory, Peer
+from dense_overlay.peer import Peer
 from dense_overlay.simulation.disk import MemoryDisk
 from dense_overlay.simulation.loop import Process, VirtualLoop
 from dense_overlay.simulation.network import Endpoint, Network
@@ -25,8 +25,6 @@ class World:
         self.loop = VirtualLoop()
         self.network = Network(self.loop, Random(self.random.getrandbits(64)))
         self.hosts: dict[str, Host] = {}
-        offers: dict[str, dict[str, int]] = {}
-        self.directory: Callable[[Peer], Directory] = lambda peer: SharedDirectory(peer, offers)
 
     def host(self, name: str) -> "Host":
         """The host with this address, made on first use."""
@@ -99,7 +97,7 @@ class Host:
             context=process.context,
         )
         self._endpoint = Endpoint(world.network, self.name, process)
-        self.peer = Peer(machine, self._endpoint, world.directory, join=join, info=info or {})
+        self.peer = Peer(machine, self._endpoint, join=join, info=info or {})
         self._process = process
         return self.peer
 
@@ -144,21 +142,3 @@ class Host:
 
     def thaw(self) -> None:
         self._world.loop.thaw(self._process)
-
-
-class SharedDirectory:
-    """Stands in for the DHT with one dictionary, which costs no messages."""
-
-    def __init__(self, peer: Peer, offers: dict[str, dict[str, int]]) -> None:
-        self._peer = peer
-        self._offers = offers
-
-    async def run(self) -> None:
-        """Nothing needs upkeep."""
-
-    async def publish(self, names: Iterable[str], *, offered: bool) -> None:
-        for name in names:
-            self._offers.setdefault(name, {})[self._peer.id] = self._peer.incarnation if offered else 0
-
-    async def lookup(self, name: str) -> Mapping[str, int]:
-        return self._offers.get(name, {})
