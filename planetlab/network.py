@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dense.core.defaults import HTTP_PORT
 from dense.deploy.inventory import read_inventory
 from dense.deploy.release import build_release
-from dense.node.process.defaults import HTTP_PORT
 from planetlab.testbed import Testbed, open_testbed
 
 _SUBNET = "10.77.0"

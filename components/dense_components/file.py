@@ -1,4 +1,4 @@
-"""file"""
+"""The component `file`, which appends notices to a file on a node."""
 
 import asyncio
 import json
@@ -44,7 +44,7 @@ class File(Sink):
 
 
 def _drop_torn_line(path: Path) -> None:
-    """A crash or a full disk may have cut the last write short. Its notices are about to come again."""
+    """Cut off a last line that a crash or a full disk left unfinished. Its notices are about to come again."""
     with path.open("a+b") as file:
         end = size = file.seek(0, os.SEEK_END)
         while end:

@@ -1,4 +1,4 @@
-"""gtfs-realtime"""
+"""The component `gtfs-realtime`, which polls a transit agency's vehicle positions."""
 
 import asyncio
 import time
@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
+from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, import_extra
 from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
-from dense_components.webhook import WebAddress, retry_after_s
+from dense_components.webhook import WebAddress
 
 if TYPE_CHECKING:
     import aiohttp
@@ -33,7 +34,7 @@ class GtfsRealtime(Source):
 
     @field_validator("every")
     @classmethod
-    def _is_polite(cls, every: str) -> str:
+    def _not_too_often(cls, every: str) -> str:
         if parse_duration_us(every) < SECOND_US:
             raise ValueError("Poll at most once a second.")
         return every
@@ -74,7 +75,7 @@ class GtfsRealtime(Source):
     async def _fetch(
         self, session: "aiohttp.ClientSession", conditions: dict[str, str]
     ) -> tuple[bytes | None, dict[str, str]]:
-        """The feed, or None if it has not changed, and the next poll's conditions. A key follows no redirect."""
+        """Fetch the feed, or None if it is unchanged, with the next poll's conditions. A key follows no redirect."""
         async with session.get(self.url, headers=conditions, allow_redirects=not self.key_env) as reply:
             if reply.status == 304:
                 return None, conditions

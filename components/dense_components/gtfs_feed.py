@@ -14,7 +14,7 @@ from dense.ingest.tracking_apps import unix_time_us
 
 
 def read_vehicles(body: bytes, fetched_at: float) -> list[ParsedFix | Drop]:
-    """One item per vehicle. Trip updates, alerts and deletions are passed over."""
+    """Parse a feed into one item per vehicle. Trip updates, alerts and deletions are passed over."""
     feed = gtfs_realtime_pb2.FeedMessage()
     try:
         feed.MergeFromString(body)

@@ -1,4 +1,4 @@
-"""kafka-source and kafka-sink"""
+"""The components `kafka-source` and `kafka-sink`, which read fixes from a topic and write notices to one."""
 
 import asyncio
 import json
@@ -31,6 +31,8 @@ def _check_address(address: str) -> str:
 
 
 class _Kafka(Component):
+    """The settings that say how to reach a topic."""
+
     brokers: Annotated[
         list[Annotated[str, AfterValidator(_check_address)]],
         BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given),
@@ -166,7 +168,7 @@ async def _commit(consumer: Any, stored: dict[Any, list[Any]]) -> None:
 
 
 async def _commit_positions(consumer: Any) -> None:
-    """Or else a partition that has had no record yet would begin at the latest again after each restart."""
+    """Commit where each partition begins, or one with no record yet would skip to the latest at each restart."""
     if positions := {partition: await consumer.position(partition) for partition in consumer.assignment()}:
         await consumer.commit(positions)
 
@@ -175,7 +177,7 @@ _stopping: set[asyncio.Task[None]] = set()
 
 
 async def _stop(client: Any) -> None:
-    """With the brokers away this is slow, and cancelling it would leave connections open. So it ends by itself."""
+    """Stop a client, and wait only briefly. With the brokers away this is slow, and cancelling it leaks connections."""
 
     async def stop() -> None:
         with suppress(Exception):
@@ -187,7 +189,7 @@ async def _stop(client: Any) -> None:
 
 
 def _time_us(timestamp_ms: int | None) -> int:
-    """A fix with no time is as old as its record, however late that is read."""
+    """A record's time, or now if it has none. A fix that states no time takes it, however late it is read."""
     return timestamp_ms * 1000 if timestamp_ms and 0 < timestamp_ms < 10**14 else time.time_ns() // 1000
 
 

@@ -1,4 +1,4 @@
-"""mqtt-source and mqtt-sink"""
+"""The components `mqtt-source` and `mqtt-sink`, which take fixes from a broker and publish notices to one."""
 
 import json
 from collections.abc import AsyncGenerator
@@ -35,6 +35,8 @@ Topic = Annotated[str, Field(max_length=500), AfterValidator(_check_topic)]
 
 
 class _Mqtt(Component):
+    """The settings that say how to reach a broker."""
+
     url: Annotated[str, AfterValidator(_check_url)] = Field(
         max_length=500, description="mqtt://HOST:PORT, or mqtts:// for TLS. The broker must speak MQTT 5"
     )

@@ -31,6 +31,8 @@ _UNSPECIFIED = 128
 
 
 class _Inbox(asyncio.Queue[aiomqtt.Message]):
+    """A queue of received messages, which drops those at QoS 0 once it holds too many bytes."""
+
     _bytes = 0
     _warned = False
 
@@ -49,6 +51,8 @@ class _Inbox(asyncio.Queue[aiomqtt.Message]):
 
 
 class Connection(aiomqtt.Client):
+    """A client that acknowledges messages only when told to, and raises if the broker refuses one."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._client.manual_ack_set(True)
@@ -56,7 +60,7 @@ class Connection(aiomqtt.Client):
         self.pending_calls_threshold = 2**16
         self._refusal: ReasonCode | None = None
 
-    async def arrivals(self) -> list[aiomqtt.Message]:
+    async def receive(self) -> list[aiomqtt.Message]:
         """Wait for a message, and take with it those that are there already."""
         first = await anext(self.messages)
         return [first, *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
@@ -65,7 +69,7 @@ class Connection(aiomqtt.Client):
         for message in messages:
             self._client.ack(message.mid, message.qos)
 
-    async def listen_to(self, topics: Sequence[str]) -> None:
+    async def subscribe_all(self, topics: Sequence[str]) -> None:
         for topic, outcome in zip(topics, await self.subscribe([(topic, 1) for topic in topics]), strict=True):
             if isinstance(outcome, ReasonCode) and outcome.is_failure:
                 raise aiomqtt.MqttError(f"it refuses a subscription to {topic} ({outcome})")
@@ -76,7 +80,7 @@ class Connection(aiomqtt.Client):
         self._client.publish(topic, body, qos=1, properties=expiry)
 
     async def publish_all(self, messages: Sequence[tuple[str, str]]) -> None:
-        """Return once the broker has taken every one."""
+        """Publish messages, and return once the broker has taken every one."""
         await asyncio.gather(*(self.publish(topic, body, qos=1) for topic, body in messages))
         if self._refusal is not None:
             raise aiomqtt.MqttError(f"it refuses the message ({self._refusal})")
@@ -86,8 +90,8 @@ class Connection(aiomqtt.Client):
             self._refusal = reason_code
         super()._on_publish(client, userdata, mid, reason_code, properties)
 
-    async def hang_up(self) -> None:
-        """Never raises, and leaves no socket open, whatever state the connection is in."""
+    async def close(self) -> None:
+        """Disconnect. It never raises, and leaves no socket open, whatever state the connection is in."""
         with suppress(aiomqtt.MqttError, OSError):
             async with asyncio.timeout(1):
                 await self.__aexit__(None, None, None)
@@ -96,13 +100,15 @@ class Connection(aiomqtt.Client):
 
 @dataclass(frozen=True)
 class Broker:
+    """A broker's address and credentials."""
+
     url: str
     username: str | None
     password: str | None = field(repr=False)
 
     @asynccontextmanager
     async def connection(self, session: str | None = None) -> AsyncIterator[Connection]:
-        """A named session outlives the connection: whoever resumes it is sent what was not acknowledged."""
+        """Connect. A named session outlives the connection: whoever resumes it is sent what was not acknowledged."""
         address = urlsplit(self.url)
         secure = address.scheme == "mqtts"
         terms = _properties(
@@ -128,7 +134,7 @@ class Broker:
         try:
             yield await connection.__aenter__()
         finally:
-            await connection.hang_up()
+            await connection.close()
 
     @contextmanager
     def failures(self) -> Iterator[None]:

@@ -45,9 +45,9 @@ class Subscriber:
         try:
             with broker.failures():
                 async with broker.connection(f"dense{session:016x}") as connection:
-                    await connection.listen_to(topics)
+                    await connection.subscribe_all(topics)
                     while True:
-                        messages = await connection.arrivals()
+                        messages = await connection.receive()
                         yield await self._read(connection, messages)
                         connection.acknowledge(messages)
         finally:

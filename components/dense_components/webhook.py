@@ -1,15 +1,15 @@
-"""webhook"""
+"""The component `webhook`, which posts notices to an address."""
 
 import base64
 import json
 import re
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
+from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, InputError
 from dense.graph.component import Context, Notice, RetryLater, Sink
 from dense.graph.settings import SecretName
@@ -76,21 +76,10 @@ class Webhook(Sink):
 
 
 def _key(name: str, secret: str) -> bytes:
-    """Standard Webhooks writes a key as base64, padded or not, often after whsec_. Other text is the key itself."""
+    """Decode a signing key: base64, padded or not, often after whsec_. Any other text is the key itself."""
     text = secret.removeprefix("whsec_").rstrip("=")
     if re.fullmatch("[A-Za-z0-9+/]+", text) and len(text) % 4 != 1:
         return base64.b64decode(text + "==")
     if secret.startswith("whsec_"):
         raise InputError(f"{name} starts with whsec_, so the rest must be base64.")
     return secret.encode()
-
-
-def retry_after_s(header: str) -> float:
-    """Retry-After is a number of seconds or a date."""
-    try:
-        return float(int(header[:12]))
-    except ValueError:
-        try:
-            return parsedate_to_datetime(header).timestamp() - datetime.now(UTC).timestamp()
-        except (ValueError, OverflowError):
-            return 0.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from dense.node.process import defaults
+from dense.core import defaults
 
 if TYPE_CHECKING:
     from dense.client.client import Client

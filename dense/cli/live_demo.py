@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dense.cli.console import announcing_compilation, say
-from dense.client.client import Client, Unreachable
+from dense.client.client import Client, NoNodeAnswered
 from dense.client.credentials import connect
+from dense.core.defaults import parse_url
 from dense.core.errors import InputError
 from dense.deploy.local_cluster import LocalCluster
-from dense.node.process.settings import parse_url
 from dense.simulate import live
 from dense.simulate.live import PACE, Evening
 
@@ -94,7 +94,7 @@ async def _first_answer(client: Client) -> Any:
     while True:
         try:
             return await client.call("GET", "/v1/apps")
-        except Unreachable as error:
+        except NoNodeAnswered as error:
             if time.monotonic() > deadline:
                 raise
             if not told:

@@ -12,8 +12,8 @@ from contextlib import suppress
 import uvloop
 
 from dense.cli.console import announcing_compilation
+from dense.cli.serving import listening, serving
 from dense.node.process.settings import NodeSettings
-from dense.web.serving import listening, serving
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +43,20 @@ async def _run(settings: NodeSettings) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    async with listening(settings) as site:
-        peer = site.peer
-        log.info("Node %s is starting, with data in %s and the key file %s", peer.id, settings.data, site.key_file.path)
+    async with listening(settings) as services:
+        peer = services.peer
+        log.info(
+            "Node %s is starting, with data in %s and the key file %s", peer.id, settings.data, services.key_file.path
+        )
         with announcing_compilation():
-            await asyncio.to_thread(site.node.warm_up)
+            await asyncio.to_thread(services.node.warm_up)
         gc.freeze()
         gc.set_threshold(10_000)  # requests in flight are many and short-lived, and would each be scanned
         if settings.join:
             log.info("Joining through %s", ", ".join(settings.join))
-        async with serving(site, settings):
+        async with serving(services, settings):
             working = True
-            log.info("Node %s is ready at %s. Other nodes may --join %s", peer.id, site.url, peer.address)
+            log.info("Node %s is ready at %s. Other nodes may --join %s", peer.id, services.url, peer.address)
             await stop.wait()
             log.info("Stopping")
     log.info("Stopped")

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dense.client.client import Client
+from dense.core import defaults
+from dense.core.defaults import parse_url
 from dense.core.errors import InputError
+from dense.core.tokens import Bearer, TokenRole, mint
 from dense.core.units import SECOND_US
-from dense.node.process import defaults
-from dense.node.process.settings import parse_url
-from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay.keys import KeyFile
 
 _LIFE_US = 900 * SECOND_US
 
 
 def connect(nodes: str | None = None, key: Path | None = None, token: str | None = None) -> Client:
-    """A client for `async with`. A token comes before a key file; with neither, the default node's key file is used."""
+    """Make a client for `async with`. It uses the token, or else the key file, or else the default node's key file."""
     urls = [parse_url(url) for url in (nodes or "").split(",") if url.strip()] or [defaults.URL]
-    return Client(list(dict.fromkeys(urls)), _given(token.strip()) if token else _operator(key))
+    return Client(urls, _given(token.strip()) if token else _operator(key))
 
 
 def _given(token: str) -> Callable[[], str]:
@@ -28,7 +28,7 @@ def _given(token: str) -> Callable[[], str]:
 
 
 def _operator(key: Path | None) -> Callable[[], str]:
-    """The key never leaves this machine: each call carries an operator's token that soon expires."""
+    """Return a maker of operator's tokens that soon expire, so that the key never leaves this machine."""
     if key is None and not defaults.key_file().exists():
         raise InputError(
             f"There is no key file at {defaults.key_file()}. Start a node here with `dense node`; "

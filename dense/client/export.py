@@ -21,6 +21,8 @@ _WITHHELD = "samples.csv is empty, since only an operator may see representative
 
 @dataclass(frozen=True)
 class Exported:
+    """How much an export wrote, and what the user should know about it."""
+
     periods: int
     events: int
     estimates: int
@@ -63,5 +65,5 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
 
 
 def _device_names(keys: Ints) -> list[str]:
-    """The letters keep a spreadsheet from reading a hash as a number."""
+    """Name devices by their keys. The letters keep a spreadsheet from reading a hash as a number."""
     return [f"dv{key:016x}" for key in keys.view(np.uint64).tolist()]

@@ -31,7 +31,7 @@ _TICK_S = 0.1
 
 
 @dataclass(frozen=True)
-class Target:
+class AppInput:
     """An application, as a sender sees it."""
 
     stream: str
@@ -48,28 +48,28 @@ class Target:
 
 async def send_trace(
     client: Client,
-    target: Target,
+    target: AppInput,
     trace: "Trace",
     *,
     speed: float | None = None,
     progress: Callable[[str, float], None] = lambda step, share: None,
 ) -> Tally:
-    """Return once every fix is stored and, in a replay, the last period is published.
+    """Send a trace, and return once every fix is stored and, in a replay, the last period is published.
 
-    Several batches are in flight at once. A period is declared complete only when all batches before its end are
+    Several batches are in in_flight at once. A period is declared complete only when all batches before its end are
     acknowledged. With `speed` and a wall clock, each fix is dated at the moment that it is due to be sent.
     """
     client.patience_s = PATIENCE_S
-    flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
+    in_flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
     total, last_us, declared_us = Tally(), None, None
     dropped: Mapping[str, int] = trace.stats.reasons()
     names = None if target.points and not trace.has_ids else trace.ids
     goal = {"last_us": _last_time(trace, target.future_us)}
 
-    async def land() -> None:
+    async def await_oldest() -> None:
         nonlocal total, last_us, declared_us
-        total += await flight[0][0]
-        time_us = flight.popleft()[1]
+        total += await in_flight[0][0]
+        time_us = in_flight.popleft()[1]
         last_us = last_us if time_us is None else time_us
         progress("Sending", total.received / trace.stats.received)
         if target.replay and last_us is not None and declared_us != last_us - last_us % target.period_us:
@@ -81,43 +81,41 @@ async def send_trace(
         async for fixes in batches if speed is None else _paced(batches, speed, target):
             body = await asyncio.to_thread(_packed, fixes, names, dropped)
             kept = np.searchsorted(fixes.time_us, target.future_us, "right")
-            flight.append(
-                (asyncio.create_task(_post(client, target, body)), int(fixes.time_us[kept - 1]) if kept else None)
-            )
+            posting = asyncio.create_task(_post(client, target, body))
+            in_flight.append((posting, int(fixes.time_us[kept - 1]) if kept else None))
             dropped = {}
-            while flight and (len(flight) >= _IN_FLIGHT or flight[0][0].done() or speed is not None):
-                await land()
-        while flight:
-            await land()
+            while in_flight and (len(in_flight) >= _IN_FLIGHT or in_flight[0][0].done() or speed is not None):
+                await await_oldest()
+        while in_flight:
+            await await_oldest()
     finally:
-        for task, _ in flight:
+        for task, _ in in_flight:
             task.cancel()
-        await asyncio.gather(*(task for task, _ in flight), return_exceptions=True)
+        await asyncio.gather(*(task for task, _ in in_flight), return_exceptions=True)
     if target.replay and declared_us is not None:
         progress("Waiting for the last periods", 1.0)
         await _publish(client, target, declared_us + target.period_us)
     return total
 
 
-async def _post(client: Client, target: Target, body: bytes) -> Tally:
+async def _post(client: Client, target: AppInput, body: bytes) -> Tally:
     receipt = await client.call("POST", f"/v1/fixes/{target.stream}", body, requests="no")
     return Tally(receipt["accepted"], receipt["late"], receipt["dropped"])
 
 
-async def _publish(client: Client, target: Target, until_us: int) -> None:
-    await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": until_us})
-    fine_at = time.monotonic()
-    while not (state := await client.call("POST", f"/v1/published/{target.stream}", {"until_us": until_us}))[
-        "published"
-    ]:
+async def _publish(client: Client, target: AppInput, until_us: int) -> None:
+    until = {"until_us": until_us}
+    await client.call("POST", f"/v1/complete/{target.stream}", until)
+    healthy_at = time.monotonic()
+    while not (state := await client.call("POST", f"/v1/published/{target.stream}", until))["published"]:
         if state["error"] is None:
-            fine_at = time.monotonic()
-        elif time.monotonic() - fine_at > PATIENCE_S:
+            healthy_at = time.monotonic()
+        elif time.monotonic() - healthy_at > PATIENCE_S:
             raise DenseError(f"Every fix is stored, but periods are not closing: {state['error']}")
 
 
 def _last_time(trace: "Trace", future_us: int) -> int:
-    """Of the fixes that the node will take."""
+    """The time of the last fix that the node will take."""
     if trace.span_us[1] <= future_us:
         return trace.span_us[1]
     return max(int(block.time_us.max(where=block.time_us <= future_us, initial=-(2**62))) for block in trace.blocks())
@@ -134,13 +132,13 @@ def _packed(fixes: Fixes, names: "DeviceIds | None", dropped: Mapping[str, int])
 
 
 def _batch_size(trace: "Trace") -> int:
-    """Long ids fill a body sooner."""
+    """How many fixes fit in one body, given the length of the trace's ids."""
     longest = int(trace.ids.table()["name"].str.len_bytes().to_numpy().max())
     return min(BATCH_FIXES, limits.BODY_BYTES // 2 // (_FIX_BYTES + min(longest, 4 * limits.ID_CHARS)))
 
 
 async def _batches(blocks: Iterator[Fixes], size: int) -> AsyncIterator[Fixes]:
-    """An instant stays in one batch if it fits, since equal anonymous points count as two only there."""
+    """Cut blocks into batches between instants, since equal anonymous points count as two only within a batch."""
     while (block := await asyncio.to_thread(next, blocks, None)) is not None:
         while len(block) > size:
             cut = int(np.searchsorted(block.time_us, block.time_us[size])) or size
@@ -149,8 +147,8 @@ async def _batches(blocks: Iterator[Fixes], size: int) -> AsyncIterator[Fixes]:
         yield block
 
 
-async def _paced(batches: AsyncIterator[Fixes], speed: float, target: Target) -> AsyncIterator[Fixes]:
-    """Each fix when it is due, in batches a tick apart."""
+async def _paced(batches: AsyncIterator[Fixes], speed: float, target: AppInput) -> AsyncIterator[Fixes]:
+    """Yield each fix when it is due, in batches a tick apart."""
     previous_us, previous_due = None, time.time()
     async for batch in batches:
         gaps_us = np.diff(batch.time_us, prepend=batch.time_us[0] if previous_us is None else previous_us)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from dense.core.arrays import Floats
 from dense.core.errors import InputError
+from dense.core.units import on_earth
 
 MOST_POINTS = 2**25  # places are 32-bit, and a grid's keys must tell this many bands and columns apart
 LONGEST = 1e150
@@ -24,12 +25,12 @@ def positions(lat: ArrayLike, lon: ArrayLike) -> tuple[Floats, Floats]:
 
 
 def _off_the_globe(lat: Floats, lon: Floats) -> str:
-    bad = ~((np.abs(lat) <= 90) & (np.abs(lon) <= 180))
+    bad = ~on_earth(lat, lon)
     row = int(bad.argmax())
     where = f"Row {row} has lat={lat[row]:g}, lon={lon[row]:g} ({bad.sum():,} of {len(bad):,} rows are off the globe)."
     if np.isnan(lat[row]) or np.isnan(lon[row]):
         return f"{where} Leave out rows that have no position."
-    if np.count_nonzero(~((np.abs(lon) <= 90) & (np.abs(lat) <= 180))) < bad.sum():
+    if np.count_nonzero(~on_earth(lon, lat)) < bad.sum():
         return f"{where} Latitude and longitude look swapped: exchange lat= and lon=."
     return f"{where} Give degrees, with lat within ±90 and lon within ±180. For plane coordinates use dense.DBSCAN."
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dense.core.arrays import Bools, Columns, Floats, Ints
 from dense.core.codec import storable
+from dense.core.units import on_earth
 
 
 class Drop(StrEnum):
@@ -62,6 +63,6 @@ def bad_positions(lat: Floats, lon: Floats) -> dict[Drop, Bools]:
     missing = np.isnan(lat) | np.isnan(lon)
     return {
         Drop.NO_POSITION: missing,
-        Drop.OUT_OF_RANGE: ~missing & ((np.abs(lat) > 90) | (np.abs(lon) > 180)),
+        Drop.OUT_OF_RANGE: ~(missing | on_earth(lat, lon)),
         Drop.ZERO_POSITION: (lat == 0) & (lon == 0),
     }

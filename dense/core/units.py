@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from dense.core.errors import InputError
 
@@ -89,3 +90,8 @@ class Budget:
 
     def __str__(self) -> str:
         return f"{self.amount:.12g}{'%' if self.percent else ''}"
+
+
+def on_earth(lat: Any, lon: Any) -> Any:
+    """Whether degrees are in range, for numbers or for arrays of them. NaN is not."""
+    return (abs(lat) <= 90) & (abs(lon) <= 180)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import PurePosixPath
 
+from dense.core import defaults
 from dense.deploy.inventory import Host
-from dense.node.process import defaults
 from dense_overlay.links.addresses import WILDCARDS, Address
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dense.core.errors import DenseError
+from dense.core.tokens import Bearer, TokenRole, mint
 from dense.core.units import SECOND_US
 from dense.deploy.addresses import NodeAddresses, addresses_of
 from dense.deploy.inventory import Host, Inventory
 from dense.deploy.ssh import HostFailure, Session
-from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay.keys import Keys
 
 _MOST_CONNECTING = 32  # connections being opened, which a jump host may limit

@@ -11,11 +11,12 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from dense.core import defaults
+from dense.core.defaults import parse_url
 from dense.core.errors import InputError
 from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, read_document
 from dense.graph.problems import explain
-from dense.node.process import defaults
-from dense.node.process.settings import parse_area, parse_url
+from dense.node.process.settings import parse_area
 from dense_overlay.errors import SetupError
 from dense_overlay.links.addresses import Address
 

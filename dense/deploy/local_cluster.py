@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from dense.client.credentials import connect
+from dense.core import defaults
 from dense.core.errors import DenseError
-from dense.node.process import defaults
 from dense_overlay import keys
 
 READY_WAIT_S = 600.0  # the first start compiles

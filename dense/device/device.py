@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import math
-import random
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
@@ -12,19 +11,22 @@ from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from dense.client.failover import Refused, TryLater
 from dense.core.errors import InputError
-from dense.device.link import Link, Refused, Request, TryLater
-from dense.device.trail import Fix, Trail
+from dense.core.units import on_earth
+from dense.device.connection import RequestMessage, StreamConnection
+from dense.device.fix_queue import FixQueue, QueuedFix
+from dense_overlay.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
 _BATCH = 2_000
 _LONGEST_PAUSE_S = 30.0
-_FAREWELL_S = 5.0
+_LAST_FLUSH_S = 5.0
 
 
 class Device:
-    """Use it with `async with`, and call `report` with each position. Sending happens in the background.
+    """Sends positions in the background. Use it with `async with`, and call `report` with each position.
 
     `nodes` is one URL, or several with commas. `id` is needed only with a gateway's token. `sensors` gives, by name,
     functions that return a reading; they may be async, and plain ones run on a thread.
@@ -50,7 +52,7 @@ class Device:
             raise InputError("moved_m must be at least 0, heartbeat_s above 0, and buffer at least 1.")
         self._stream, self._token, self._name = stream, token.strip(), {} if id is None else {"id": id}
         self._sensors, self._websocket, self._heartbeat_s = dict(sensors or {}), websocket, heartbeat_s
-        self._trail = Trail(moved_m=moved_m, most=buffer)
+        self._fix_queue = FixQueue(moved_m=moved_m, most=buffer)
         self._counts = Counter[str]()
         self._asked: deque[str] = deque(maxlen=256)  # requests that are answered, or being answered
         self._wake, self._emptied = asyncio.Event(), asyncio.Event()
@@ -62,7 +64,7 @@ class Device:
 
     async def __aenter__(self) -> Self:
         asked = self._on_request if self._sensors else None
-        self._link = Link(
+        self._connection = StreamConnection(
             self._urls, self._stream, self._token, websocket=self._websocket, on_request=asked, on_break=self._on_break
         )
         self._sender = asyncio.create_task(self._keep_sending())
@@ -72,21 +74,21 @@ class Device:
         """Gives the waiting fixes a few seconds to get out."""
         try:
             if failure is None:
-                await asyncio.wait_for(self.flush(), _FAREWELL_S)
+                await asyncio.wait_for(self.flush(), _LAST_FLUSH_S)
         except TimeoutError:
-            log.warning("%d fixes were not sent. %s", len(self._trail.waiting), self.problem or "")
+            log.warning("%d fixes were not sent. %s", len(self._fix_queue.waiting), self.problem or "")
         finally:
             tasks = [task for task in (self._sender, *self._answering) if task]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._link.close()
+            await self._connection.close()
 
     @property
     def counts(self) -> dict[str, int]:
         """What became of positions (a heartbeat counts as one), and how many readings the nodes took."""
-        trail = self._trail
-        own = {"skipped": trail.skipped, "waiting": len(trail.waiting), "forgotten": trail.forgotten}
+        queue = self._fix_queue
+        own = {"skipped": queue.skipped, "waiting": len(queue.waiting), "forgotten": queue.forgotten}
         return {name: self._counts[name] for name in ("accepted", "dropped", "readings")} | own
 
     def report(
@@ -101,19 +103,19 @@ class Device:
         """Note a position, at Unix time `at` or now. It returns at once, and raises if the token has been refused."""
         self._raise_if_refused()
         fix = {"time": time.time() if at is None else at, "lat": lat, "lon": lon, "speed": speed, "battery": battery}
-        numbers: Fix = {name: None if value is None else float(value) for name, value in fix.items()}
-        if not (abs(numbers["lat"]) <= 90 and abs(numbers["lon"]) <= 180 and math.isfinite(numbers["time"])):
+        numbers: QueuedFix = {name: None if value is None else float(value) for name, value in fix.items()}
+        if not (on_earth(numbers["lat"], numbers["lon"]) and math.isfinite(numbers["time"])):
             raise InputError(f"lat={lat}, lon={lon} at {fix['time']} is not a place on Earth at a time.")
-        if self._trail.observe(numbers):
+        if self._fix_queue.observe(numbers):
             self._wake.set()
 
     def lose_position(self) -> None:
         """Stop heartbeats until the next report, as when the receiver has no fix. Presence then lapses after `ttl`."""
-        self._trail.lose_position()
+        self._fix_queue.lose_position()
 
     async def flush(self) -> None:
         """Wait until a node has stored every position so far."""
-        while self._trail.waiting:
+        while self._fix_queue.waiting:
             self._raise_if_refused()
             self._emptied.clear()
             await self._emptied.wait()
@@ -127,52 +129,52 @@ class Device:
         self._wake.set()
 
     async def _keep_sending(self) -> None:
-        pause_s, beat_at = 0.25, time.monotonic() + self._heartbeat_s
+        backoff, beat_at = Backoff(0.25, _LONGEST_PAUSE_S), time.monotonic() + self._heartbeat_s
         try:
             while True:
                 self._wake.clear()
-                if time.monotonic() >= beat_at or (self._broken and not self._trail.waiting):
-                    self._trail.beat(time.time(), after_break=self._broken)
+                if time.monotonic() >= beat_at or (self._broken and not self._fix_queue.waiting):
+                    self._fix_queue.beat(time.time(), after_break=self._broken)
                     beat_at = time.monotonic() + self._heartbeat_s
                 self._broken = False
-                if not self._trail.waiting:
+                if not self._fix_queue.waiting:
                     self._emptied.set()
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._wake.wait(), beat_at - time.monotonic())
                     continue
                 try:
-                    await self._send(self._trail.oldest(_BATCH))
+                    await self._send(self._fix_queue.oldest(_BATCH))
                 except TryLater as failure:
                     self.problem = str(failure)
-                    await asyncio.sleep(max(failure.pause_s, pause_s * random.uniform(0.5, 1)))
-                    pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+                    await asyncio.sleep(max(failure.pause_s, backoff.next_pause_s()))
                 else:
                     self._broken |= self.problem is not None
-                    self.problem, pause_s, beat_at = None, 0.25, time.monotonic() + self._heartbeat_s
+                    backoff.reset()
+                    self.problem, beat_at = None, time.monotonic() + self._heartbeat_s
         finally:
             self._emptied.set()
 
-    async def _send(self, fixes: list[Fix]) -> None:
+    async def _send(self, fixes: list[QueuedFix]) -> None:
         named = [fix | self._name for fix in fixes]
-        receipt = await self._link.send("fixes", named)
+        receipt = await self._connection.send("fixes", named)
         self._counts.update(accepted=receipt["accepted"], dropped=sum(receipt["dropped"].values()))
         if receipt["dropped"]:
             log.warning("The node dropped fixes: %s", receipt["dropped"])
-        self._trail.acknowledge(fixes)
+        self._fix_queue.acknowledge(fixes)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: RequestMessage) -> None:
         if request["sensor"] in self._sensors and request["request"] not in self._asked:
             self._asked.append(request["request"])
             self._answering.add(task := asyncio.create_task(self._answer(request["request"], request["sensor"])))
             task.add_done_callback(self._answering.discard)
 
     async def _answer(self, request: str, sensor: str) -> None:
-        """A failure costs only this reading. If it was lost on the way, the node asks again."""
+        """Read a sensor and send the value. A failure costs only this reading; if it is lost, the node asks again."""
         try:
             value = await asyncio.to_thread(self._sensors[sensor])
             value = await value if inspect.isawaitable(value) else value
             if value is not None:
-                await self._link.send("readings", {"request": request, "value": _plain(value)} | self._name)
+                await self._connection.send("readings", {"request": request, "value": _plain(value)} | self._name)
                 self._counts["readings"] += 1
         except TryLater:
             with suppress(ValueError):

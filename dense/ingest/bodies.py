@@ -1,4 +1,4 @@
-"""Reading the fixes in a message of our own API. A wrong shape refuses the message; a bad value drops only its row."""
+"""Checking the bodies of our own API. A wrong shape refuses the whole body; a bad value drops only its row."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, TypeAdapter, with_config
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from dense.core.arrays import Ints
@@ -17,11 +17,11 @@ from dense.core.fixes import Drop, Fixes
 from dense.core.units import SECOND_US
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys, anonymous_keys
-from dense.ingest.shapes import STRICT, checked
 from dense.ingest.wire import PACKED
 
 T = TypeVar("T")
 
+STRICT = ConfigDict(extra="forbid", strict=True)
 NO_TIME = np.iinfo(np.int64).min
 _LAST_S = 253_402_300_799  # the end of the year 9999
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -106,6 +106,27 @@ class ParsedBatch:
 
 
 Item = ParsedFix | Drop | ParsedBatch
+
+
+def checked(shape: TypeAdapter[T], message: object) -> T:
+    """Validate a decoded message, or name its fault and the place."""
+    parts = [message, *message.values()] if isinstance(message, dict) else message
+    # Pydantic would describe every unknown field.
+    if type(parts) is list and any(type(part) is dict and len(part) > limits.FIELDS for part in parts):
+        raise InputError(f"An object may have {limits.FIELDS:,} fields. See /openapi.json.")
+    try:
+        return shape.validate_python(message)
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False)
+        fault = max(faults, key=lambda one: (one["type"] in ("extra_forbidden", "too_long"), len(one["loc"])))
+        place = [str(part)[:40] for part in fault["loc"] if isinstance(part, int) or _is_field(part, fault["loc"])]
+        what = "there is no such field" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise InputError(f"In {'.'.join(place) or 'the body'}: {what}. See /openapi.json.") from None
+
+
+def _is_field(part: str, place: tuple[int | str, ...]) -> bool:
+    """Whether a part of a fault's place is a field. Pydantic also lists the branches of unions there."""
+    return part == place[0] or not ("[" in part or "-" in part or part in ("bytes", "float", "int", "str"))
 
 
 def is_one_fix(message: object) -> TypeGuard[dict[str, Any]]:

@@ -22,6 +22,8 @@ class DeviceKeys:
 
 
 class _RecentKeys(dict[str, int]):
+    """Hashes an id when it is first looked up, and remembers a bounded number of them."""
+
     def __init__(self, salt: bytes) -> None:
         self._keyed = hashlib.blake2b(key=salt, digest_size=8, person=b"dense.device")
 

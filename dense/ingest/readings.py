@@ -8,10 +8,9 @@ from typing_extensions import TypedDict
 
 from dense.core.errors import DenseError, InputError
 from dense.ingest import limits
-from dense.ingest.bodies import Id, Item, ParsedBatch, ParsedFix
+from dense.ingest.bodies import STRICT, Id, Item, ParsedBatch, ParsedFix, checked
 from dense.ingest.receiver import Receiver, Request
 from dense.ingest.refusals import status_and_code
-from dense.ingest.shapes import STRICT, checked
 
 
 @with_config(STRICT)

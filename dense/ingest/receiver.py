@@ -88,8 +88,9 @@ class Receiver:
             batch = await asyncio.to_thread(read_batch, message, self.keys, now_us=now_us(), device=device)
         else:
             batch = read_batch(message, self.keys, now_us=now_us(), device=device)
-        for name in set(batch.ids) if device is not None else ():
-            self.key(name, device)
+        if device is not None:
+            for name in set(batch.ids):
+                self.key(name, device)
         return batch
 
     def key(self, name: str | None, device: int | None = None) -> int | None:
@@ -129,13 +130,8 @@ class Receiver:
                 dropped[Drop.NO_DEVICE.value] += 1
             else:
                 (heartbeats if fix.lat is None else fixes).append((key, fix))
-        return await self.writer.accept(
-            stream,
-            _columns(fixes),
-            reach=reach,
-            heartbeats=_columns(heartbeats) if heartbeats else None,
-            dropped=dropped,
-        )
+        beats = _columns(heartbeats) if heartbeats else None
+        return await self.writer.accept(stream, _columns(fixes), reach=reach, heartbeats=beats, dropped=dropped)
 
 
 def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:

@@ -9,6 +9,8 @@ from dense.core.codec import storable
 @storable("runtime.Tally")
 @dataclass(frozen=True)
 class Tally:
+    """How many rows were accepted, late or dropped."""
+
     accepted: int = 0
     late: int = 0  # of those accepted: their period was sealed, so they apply from the next open one
     dropped: dict[str, int] = field(default_factory=dict)

@@ -33,7 +33,7 @@ _TOO_MANY = (
 
 
 def decode(body: bytes | str, *, packed: bool) -> Any:
-    """A value may take a byte to send and sixty to hold, so their number is limited as well as the bytes."""
+    """Decode JSON or msgpack. A value may take a byte to send and sixty to hold, so their number is limited."""
     try:
         if len(body) <= limits.CONTAINERS:
             return msgpack.unpackb(body) if packed else from_json(body, cache_strings="keys")
@@ -76,7 +76,7 @@ def encode(message: object, *, packed: bool) -> bytes:
 
 
 def pack_batch(fixes: Fixes, ids: Sequence[str] | None, dropped: Mapping[str, int] | None = None) -> bytes:
-    """A batch in its fastest form. `fixes.device` indexes `ids`. With no ids, the fixes are anonymous points."""
+    """Encode a batch as packed columns. `fixes.device` indexes `ids`. With no ids, the fixes are anonymous points."""
     columns: dict[str, Any] = {"time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
     columns |= {} if ids is None else {"index": fixes.device}
     optional = {"speed": fixes.speed, "battery": fixes.battery}

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dense.core.arrays import Columns, Floats, Ints
 from dense.core.errors import InputError
-from dense.core.units import Budget, Radius
+from dense.core.units import Budget, Radius, on_earth
 from dense.sampling.design import Method, parse_method, quotas
 from dense.sampling.groups import Candidates, choose
 
@@ -88,7 +88,7 @@ def _labels(values: ArrayLike | None, length: int) -> Ints:
 
 
 def _check(members: Candidates) -> None:
-    placed = (np.abs(members.lat) <= 90) & (np.abs(members.lon) <= 180)
+    placed = on_earth(members.lat, members.lon)
     if not placed.all():
         bad = members.take(~placed)
         hint = "Are lat and lon swapped?" if abs(bad.lat[0]) > 90 >= abs(bad.lon[0]) else "Give it the label -1."

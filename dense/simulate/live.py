@@ -12,10 +12,11 @@ from functools import cached_property
 
 import numpy as np
 
+from dense.client.failover import TryLater
 from dense.core.arrays import Ints
 from dense.core.errors import DenseError
 from dense.core.units import SECOND_US
-from dense.device.link import Link, Request, TryLater
+from dense.device.connection import RequestMessage, StreamConnection
 from dense.ingest.wire import PACKED
 from dense.simulate.city import HOUR_S, City, Gathering
 
@@ -78,11 +79,11 @@ class Gateway:
         self._city, self._clock, self._devices = city, clock, devices
         self._ids = [f"{_NAME}{device}" for device in devices.tolist()]
         self._random = np.random.default_rng(devices[:1])
-        self._requests: list[Request] = []
+        self._requests: list[RequestMessage] = []
         self._asked = asyncio.Event()
-        self.link = Link(urls, APP, token, on_request=self._on_request)
+        self.connection = StreamConnection(urls, APP, token, on_request=self._on_request)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: RequestMessage) -> None:
         self._requests.append(request)
         self._asked.set()
 
@@ -94,7 +95,7 @@ class Gateway:
             fixes = replace(fixes, lat=fixes.lat * found, lon=fixes.lon * found)
             body = {name: getattr(fixes, name).astype(PACKED[name]).tobytes() for name in _COLUMNS}
             with suppress(TryLater):
-                await self.link.send("fixes", {"id": self._ids, **body})
+                await self.connection.send("fixes", {"id": self._ids, **body})
             await asyncio.sleep(every_s - (time.time() - every_s / 2) % every_s)  # until the middle of a period
 
     async def answer(self) -> None:
@@ -108,7 +109,7 @@ class Gateway:
                 for request, level in zip(requests, levels, strict=True)
             ]
             with suppress(TryLater):
-                await self.link.send("readings", readings)
+                await self.connection.send("readings", readings)
 
 
 async def drive(
@@ -127,4 +128,4 @@ async def drive(
     except* DenseError as refusals:
         raise refusals.exceptions[0] from None
     finally:
-        await asyncio.gather(*(gateway.link.close() for gateway in gateways))
+        await asyncio.gather(*(gateway.connection.close() for gateway in gateways))

@@ -4,13 +4,13 @@ import time
 from collections import Counter
 from enum import Enum
 
+from dense.core.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense.ingest import limits
 from dense.ingest.refusals import Forbidden, Overloaded
-from dense.web.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
-REVOKED = "c/revoked/"  # followed by a token's serial or a holder; the value is the time of revoking
+REVOKED = "c/revoked/"  # followed by a token's serial or a bearer; the value is the time of revoking
 _REMEMBERED = 20_000
 
 
@@ -28,34 +28,36 @@ class Access(Enum):
         self.roles = roles
 
 
-def check_stream(holder: Bearer, stream: str) -> None:
-    if holder.stream is not None and holder.stream != stream:
-        raise Forbidden(f"This token is for the stream {holder.stream!r} only.")
+def check_stream(bearer: Bearer, stream: str) -> None:
+    if bearer.stream is not None and bearer.stream != stream:
+        raise Forbidden(f"This token is for the stream {bearer.stream!r} only.")
 
 
-class Gate:
+class Authorizer:
+    """Checks tokens against the cluster's secrets and revocations, and limits each device's rate of requests."""
+
     def __init__(self, peer: Peer, key_file: KeyFile) -> None:
         self._peer, self._key_file = peer, key_file
         self._secrets = key_file.keys.token
         self._revoked: dict[str, int] = {}
-        self._genuine: dict[str, Grant] = {}  # emptied when a secret or a revocation changes
+        self._verified: dict[str, Grant] = {}  # emptied when a secret or a revocation changes
         self._second, self._requests = 0, Counter[int]()
         for key, value in peer.table.scan(REVOKED):
             self._on_revoked(key, value)
         peer.table.watch(REVOKED, self._on_revoked)
 
     def admit(self, token: str, access: Access, stream: str | None = None) -> Bearer:
-        """Call it for each request, and again for each message of a connection that stays open."""
-        holder = self._grant(token).holder
-        if holder.role not in access.roles:
-            raise Forbidden(f"This needs a token for: {', '.join(access.roles)}. Yours is for a {holder.role}.")
+        """Return the token's bearer, or raise if it may not do this. Call it for every request and every message."""
+        bearer = self._grant(token).bearer
+        if bearer.role not in access.roles:
+            raise Forbidden(f"This needs a token for: {', '.join(access.roles)}. Yours is for a {bearer.role}.")
         if stream is not None:
-            check_stream(holder, stream)
-        if holder.device is not None:
-            self._count_request(holder.device)
-        return holder
+            check_stream(bearer, stream)
+        if bearer.device is not None:
+            self._count_request(bearer.device)
+        return bearer
 
-    def holds(self, token: str) -> bool:
+    def is_valid(self, token: str) -> bool:
         """Whether a token that was admitted is still good."""
         try:
             self._grant(token)
@@ -66,19 +68,19 @@ class Gate:
     async def revoke_token(self, token: str) -> Bearer:
         grant = verify(token, self._key_file.keys.token)
         await self._revoke(grant.serial)
-        return grant.holder
+        return grant.bearer
 
-    async def revoke_holder(self, holder: Bearer) -> None:
-        """End every token made for this holder so far. Later ones work."""
-        await self._revoke(str(holder))
+    async def revoke_bearer(self, bearer: Bearer) -> None:
+        """End every token made for this bearer so far. Later ones work."""
+        await self._revoke(str(bearer))
 
     async def _revoke(self, name: str) -> None:
         await self._peer.commit({REVOKED + name: b"%d" % (time.time_ns() // 1000)})
 
     def _grant(self, token: str) -> Grant:
         if (secrets := self._key_file.keys.token) != self._secrets:
-            self._secrets, self._genuine = secrets, {}
-        grant = self._genuine.get(token) or self._verify(token)
+            self._secrets, self._verified = secrets, {}
+        grant = self._verified.get(token) or self._verify(token)
         if grant.expires_us is not None and grant.expires_us < time.time() * 1e6:
             raise BadToken("This token has expired. If it is new, compare this machine's clock with the node's.")
         return grant
@@ -89,11 +91,11 @@ class Gate:
         grant = verify(token, self._secrets)
         # Tokens that expire are the commands' own, signed afresh with the key file, which no revocation can stop.
         lasting = grant.expires_us is None
-        if grant.serial in self._revoked or (lasting and grant.issued_us <= self._revoked.get(str(grant.holder), -1)):
+        if grant.serial in self._revoked or (lasting and grant.issued_us <= self._revoked.get(str(grant.bearer), -1)):
             raise BadToken("This token has been revoked.")
-        if len(self._genuine) >= _REMEMBERED:
-            self._genuine.clear()
-        self._genuine[token] = grant
+        if len(self._verified) >= _REMEMBERED:
+            self._verified.clear()
+        self._verified[token] = grant
         return grant
 
     def _count_request(self, device: int) -> None:
@@ -106,4 +108,4 @@ class Gate:
     def _on_revoked(self, key: str, value: bytes | None) -> None:
         if value is not None:
             self._revoked[key.removeprefix(REVOKED)] = int(value)
-            self._genuine.clear()
+            self._verified.clear()

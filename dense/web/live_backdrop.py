@@ -17,7 +17,7 @@ from dense.core.fixes import Fixes
 from dense.node.calls import Call
 from dense.node.flow_service import FlowService
 from dense.regions.plan import DEPTH, codes
-from dense.results.report.backdrop import Backdrop
+from dense.results.report.backdrop import Backdrop, merge_cells
 from dense_overlay.peer import Peer
 
 FEWEST = 5
@@ -28,33 +28,21 @@ _DEVICES_AT_ONCE = 20_000
 _EVERY_S = 1.0
 
 
-def _nothing() -> Ints:
-    return np.empty(0, np.int64)
-
-
 @codec.storable("web.Footfall")
 @dataclass(frozen=True, eq=False)
 class LiveBackdrop:
     """Quadtree cells, which double in size whenever there are too many."""
 
     depth: int = _FINEST
-    cells: Ints = field(default_factory=_nothing)
-    masks: Ints = field(default_factory=_nothing)
+    cells: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    masks: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     def with_fixes(self, fixes: Fixes) -> "LiveBackdrop":
         return self.merged(LiveBackdrop(DEPTH, codes(lat=fixes.lat, lon=fixes.lon), 1 << (fixes.device & 63)))
 
-    def merged(self, other: "LiveBackdrop") -> "LiveBackdrop":
-        depth = min(self.depth, other.depth)
-        cells = np.concatenate([each.cells >> 2 * (each.depth - depth) for each in (self, other)])
-        order = np.argsort(cells, kind="stable")
-        cells, masks = cells[order], np.concatenate([self.masks, other.masks])[order]
-        while True:
-            firsts = np.flatnonzero(np.diff(cells, prepend=-1))
-            cells, masks = cells[firsts], np.bitwise_or.reduceat(masks, firsts)
-            if len(cells) <= _MOST_CELLS:
-                return LiveBackdrop(depth, cells, masks)
-            cells, depth = cells >> 2, depth - 1
+    def merged(self, *others: "LiveBackdrop") -> "LiveBackdrop":
+        layers = [(each.depth, each.cells, each.masks) for each in (self, *others)]
+        return LiveBackdrop(*merge_cells(layers, np.bitwise_or, _MOST_CELLS))
 
     def crowded(self) -> "LiveBackdrop":
         """The cells that may be shown. While those hold little of what was seen, larger ones are tried."""
@@ -65,7 +53,7 @@ class LiveBackdrop:
         return LiveBackdrop(self.depth, self.cells[enough], self.masks[enough])
 
     def packed(self) -> dict[str, Any]:
-        """For `EventMap.setBackdrop`. Counts go in steps of `FEWEST`, so that one passer-by seldom changes any."""
+        """Pack the cells for `EventMap.setBackdrop`. Counts go in steps of `FEWEST`, so one passer-by seldom shows."""
         shown, backdrop = self.crowded(), Backdrop()
         backdrop.add_cells(shown.cells, (shown._devices() // FEWEST) ** 2, shown.depth)
         return backdrop.packed() | {"cells": len(shown.cells), "blurred": True}
@@ -104,13 +92,6 @@ def serve(peer: Peer, node: FlowService) -> None:
 
 
 async def backdrop(peer: Peer, stream: str) -> dict[str, Any]:
-    """From every node that answers."""
+    """Merge and pack what every node that answers has seen of a stream."""
     answers = await _SEEN.ask_each(peer, [node for node, member in peer.members.items() if member.alive], stream)
-
-    def combine() -> dict[str, Any]:
-        whole = LiveBackdrop()
-        for answer in answers.values():
-            whole = whole.merged(answer)
-        return whole.packed()
-
-    return await asyncio.to_thread(combine)
+    return await asyncio.to_thread(lambda: LiveBackdrop().merged(*answers.values()).packed())

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -11,18 +11,19 @@ from typing_extensions import TypedDict
 
 from dense.ingest import wire
 from dense.web.access import Access
-from dense.web.routing import Route
+from dense.web.routing import HttpRoute, all_routes
 
 
 class Error(TypedDict):
-    """With 429 and 503, nothing was acknowledged: wait as `Retry-After` says, and send it again."""
+    """A refusal. With 429 and 503, nothing was acknowledged: wait as `Retry-After` says, and send it again."""
 
     error: str
     code: str
 
 
-def describe(routes: Sequence[Route]) -> dict[str, Any]:
-    routes = [route for route in routes if route.reply != "text/html"]
+@cache
+def describe() -> dict[str, Any]:
+    routes = [route for route in all_routes() if route.reply != "text/html"]
     types = [Error, *(shape for route in routes for shape in (route.body, route.reply) if _is_type(shape))]
     found, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in types], ref_template="#/components/schemas/{model}"
@@ -52,7 +53,7 @@ def _is_type(shape: object) -> bool:
     return shape is not None and not isinstance(shape, str)
 
 
-def _operation(route: Route, method: str, schemas: dict[Any, Any]) -> dict[str, Any]:
+def _operation(route: HttpRoute, method: str, schemas: dict[Any, Any]) -> dict[str, Any]:
     summary, _, details = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
     text = {"type": "string"}
     reply = {route.reply: {}} if isinstance(route.reply, str) else {wire.JSON: {"schema": schemas.get(route.reply, {})}}

@@ -1,39 +1,55 @@
-"""Declaring routes, and what all of them share: credentials, limits on the body, and errors as JSON."""
+"""The HTTP application, and what all its routes share: credentials, limits on the body, and errors as JSON."""
 
 import asyncio
+import logging
+import pkgutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
 
 from aiohttp import BasicAuth, web
+from pydantic import TypeAdapter
 
-from dense.core.errors import InputError
+from dense.core.errors import DenseError, InputError
+from dense.core.tokens import BadToken, Bearer, TokenRole
 from dense.ingest import limits, wire
-from dense.ingest.refusals import Overloaded
+from dense.ingest.bodies import checked
+from dense.ingest.refusals import Overloaded, status_and_code
+from dense.node.failures import NoSuchApp
+from dense.web import routes
 from dense.web.access import Access
-from dense.web.failures import Failure, Rejection, failure_of
-from dense.web.services import NodeServices
-from dense.web.tokens import Bearer, TokenRole
+from dense.web.services import HttpError, NodeServices
+from dense_overlay.errors import OverlayError, Refused
+
+log = logging.getLogger(__name__)
 
 FULL = "This node holds as many unanswered batches as it can."
 _NOBODY = Bearer(TokenRole.DEVICE, stream="", device=0)  # on an open route
 _FIRST_PACKET_BYTES = 1 << 16
+_OTHER_CODES = {BadToken: (401, "bad_token"), NoSuchApp: (404, "unknown_app"), Refused: (409, "refused")}
+
+T = TypeVar("T")
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class Call:
+class ApiCall:
     """One admitted request."""
 
-    __slots__ = ("held_bytes", "holder", "request", "site", "token")
+    __slots__ = ("app_name", "bearer", "held_bytes", "request", "services", "stream", "token")
 
-    def __init__(self, site: NodeServices, request: web.Request, token: str, holder: Bearer) -> None:
-        self.site, self.request, self.token, self.holder = site, request, token, holder
-        self.held_bytes = 0  # of `site.bytes_in_flight`, until the answer is made
+    def __init__(self, services: NodeServices, request: web.Request, token: str, bearer: Bearer) -> None:
+        self.services, self.request, self.token, self.bearer = services, request, token, bearer
+        self.stream, self.app_name = request.match_info.get("stream", ""), request.match_info.get("app", "")
+        self.held_bytes = 0  # of `services.bytes_in_flight`, until the answer is made
 
     @property
     def body_limit(self) -> int:
-        return limits.SMALL_BODY_BYTES if self.holder.role is TokenRole.DEVICE else limits.BODY_BYTES
+        return limits.SMALL_BODY_BYTES if self.bearer.role is TokenRole.DEVICE else limits.BODY_BYTES
 
     async def body(self, limit: int = limits.SMALL_BODY_BYTES) -> bytes:
+        """Read the body, within its own limit and the node's limit on all bodies together."""
         content, length = self.request.content, self.request.content_length or 0
         if length > limit:
             raise _too_large(limit)
@@ -43,7 +59,7 @@ class Call:
                 return whole
         else:
             whole = b""
-        if self.site.bytes_in_flight + length > limits.BYTES_IN_FLIGHT:
+        if self.services.bytes_in_flight + length > limits.BYTES_IN_FLIGHT:
             raise Overloaded(FULL)
         chunks = [whole]
         try:
@@ -52,12 +68,12 @@ class Call:
                     if self.held_bytes + len(chunk) > limit:
                         raise _too_large(limit)
                     self.held_bytes += len(chunk)
-                    self.site.bytes_in_flight += len(chunk)
-                    if self.site.bytes_in_flight > limits.BYTES_IN_FLIGHT:
+                    self.services.bytes_in_flight += len(chunk)
+                    if self.services.bytes_in_flight > limits.BYTES_IN_FLIGHT:
                         raise Overloaded(FULL)
                     chunks.append(chunk)
         except TimeoutError:
-            raise Rejection(408, "too_slow", f"A body must arrive within {limits.BODY_WAIT_S:.0f} s.") from None
+            raise HttpError(408, "too_slow", f"A body must arrive within {limits.BODY_WAIT_S:.0f} s.") from None
         except (ConnectionError, web.RequestPayloadError):
             raise InputError("The body was cut short, or is not in the encoding that it states.") from None
         return b"".join(chunks)
@@ -65,6 +81,11 @@ class Call:
     async def message(self, limit: int = limits.SMALL_BODY_BYTES) -> Any:
         """The body, decoded as msgpack if its type says so, else as JSON."""
         return wire.decode(await self.body(limit), packed="msgpack" in self.request.headers.get("Content-Type", ""))
+
+    async def read(self, shape: type[T], limit: int = limits.SMALL_BODY_BYTES) -> T:
+        """The body, decoded and checked against a type."""
+        body: T = checked(adapter(shape), await self.message(limit))
+        return body
 
     def integer(self, name: str) -> int | None:
         """An optional query parameter."""
@@ -74,12 +95,15 @@ class Call:
         return None if text is None else int(text)
 
 
-Handler = Callable[[Call], Awaitable[Any]]
+Handler = Callable[[ApiCall], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
-class Route:
-    """The handler returns a response, or a value to send as JSON. Its docstring and the rest describe it in OpenAPI."""
+class HttpRoute:
+    """A path and its handler, which returns a response or a value to send as JSON.
+
+    The handler's docstring and the other fields describe the route in OpenAPI.
+    """
 
     methods: list[str]
     path: str
@@ -89,50 +113,73 @@ class Route:
     reply: Any = None  # a type, or the media type of an answer that is not JSON
     query: dict[str, str] = field(default_factory=dict)
 
-    def bind(self, site: NodeServices) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def bind(self, services: NodeServices) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         access, handler = self.access, self.handler
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            call = Call(site, request, "", _NOBODY)
-            site.calls += 1
+            call = ApiCall(services, request, "", _NOBODY)
+            services.calls += 1
             try:
                 if access is not Access.OPEN:
                     call.token = _token(request)
-                    call.holder = site.gate.admit(call.token, access, request.match_info.get("stream"))
-                    if site.closed:
-                        raise Rejection(503, *site.closed)
+                    call.bearer = services.authorizer.admit(call.token, access, call.stream or None)
+                    services.require_open()
                 answer = await handler(call)
                 return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
             except Exception as error:
-                return refusal(site, failure_of(error))
+                return _error_response(services, error)
             finally:
-                site.calls -= 1
-                site.bytes_in_flight -= call.held_bytes
+                services.calls -= 1
+                services.bytes_in_flight -= call.held_bytes
 
         return handle
 
 
-class Routes(list[Route]):
-    """Each module of `dense.web.routes` has one, named `routes`."""
+def route(methods: str, path: str, access: Access, **description: Any) -> Callable[[Handler], HttpRoute]:
+    """Make a route of the decorated handler."""
+    return lambda handler: HttpRoute(methods.split(), path, access, handler, **description)
 
-    def add(self, methods: str, path: str, access: Access, **description: Any) -> Callable[[Handler], Handler]:
-        def register(handler: Handler) -> Handler:
-            self.append(Route(methods.split(), path, access, handler, **description))
-            return handler
 
-        return register
+def all_routes() -> list[HttpRoute]:
+    """The routes that the modules of `dense.web.routes` define."""
+    modules = (import_module(f"{routes.__name__}.{module.name}") for module in pkgutil.iter_modules(routes.__path__))
+    return [value for module in modules for value in vars(module).values() if isinstance(value, HttpRoute)]
+
+
+def application(services: NodeServices) -> web.Application:
+    app = web.Application()
+    for each in all_routes():
+        for method in each.methods:
+            app.router.add_route(method, each.path, each.bind(services))
+
+    async def unknown(request: web.Request) -> web.Response:
+        error = f"There is no {request.method} {request.path[:100]}. See /openapi.json."
+        return _error_response(services, HttpError(404, "unknown_route", error))
+
+    app.router.add_route("*", "/{path:.*}", unknown)
+    return app
 
 
 def json_response(answer: object, status: int = 200) -> web.Response:
     return web.Response(body=wire.encode(answer, packed=False), status=status, content_type=wire.JSON)
 
 
-def refusal(site: NodeServices, failure: Failure) -> web.Response:
-    site.refusals[failure.code] += 1
-    response = json_response({"error": failure.error, "code": failure.code}, failure.status)
-    if failure.retry_after_s is not None:
-        response.headers["Retry-After"] = str(failure.retry_after_s)
-    if failure.status == 401:
+def refuse(services: NodeServices, error: Exception) -> dict[str, Any]:
+    """Count an error, and describe it for the sender. An unexpected one is logged, and its text is withheld."""
+    if not isinstance(error, DenseError | OverlayError):
+        log.error("A request failed", exc_info=error)
+        error = HttpError(500, "internal", "The node failed at this. Its log has the details.")
+    status, code = _OTHER_CODES.get(type(error)) or status_and_code(error)
+    services.refusals[code] += 1
+    return {"status": status, "code": code, "error": str(error), "retry_after_s": 1 if status in (429, 503) else None}
+
+
+def _error_response(services: NodeServices, error: Exception) -> web.Response:
+    refusal = refuse(services, error)
+    response = json_response({"error": refusal["error"], "code": refusal["code"]}, refusal["status"])
+    if refusal["retry_after_s"]:
+        response.headers["Retry-After"] = str(refusal["retry_after_s"])
+    if response.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
@@ -149,5 +196,5 @@ def _token(request: web.Request) -> str:
         return ""
 
 
-def _too_large(limit: int) -> Rejection:
-    return Rejection(413, "too_large", f"A body may have {limit >> 20} MB here. Send it in parts.")
+def _too_large(limit: int) -> HttpError:
+    return HttpError(413, "too_large", f"A body may have {limit >> 20} MB here. Send it in parts.")

@@ -7,43 +7,58 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from dense.ingest.receiver import Receiver
+from dense.ingest.refusals import Refusal
 from dense.node.apps.service import AppService
 from dense.node.flow_service import FlowService
-from dense.web.access import Gate
+from dense.web.access import Authorizer
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
 
+class HttpError(Refusal):
+    """A refusal that has no class of its own, and so states its status and code."""
+
+    def __init__(self, status: int, code: str, error: str) -> None:
+        super().__init__(error)
+        self.status, self.code = status, code
+
+
 @dataclass
 class NodeServices:
+    """One node's services, and the state that all its HTTP requests share."""
+
     url: str  # by which others reach this node
     peer: Peer
     node: FlowService
     apps: AppService
     receiver: Receiver
-    gate: Gate
+    authorizer: Authorizer
     key_file: KeyFile
     closed: tuple[str, str] | None = ("starting", "This node is starting.")  # a code and a sentence, unless serving
     stopping: bool = False
-    alarms: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
+    stop_events: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
     calls: int = 0  # being answered
     bytes_in_flight: int = 0
     bytes_arriving: int = 0  # of WebSocket messages that are not whole yet
     sockets: int = 0
     refusals: Counter[str] = field(default_factory=Counter)  # by code
 
+    def require_open(self) -> None:
+        if self.closed:
+            raise HttpError(503, *self.closed)
+
     def stop(self) -> None:
         self.closed, self.stopping = ("stopping", "This node is stopping."), True
-        for alarm in self.alarms:
-            alarm.set()
+        for event in self.stop_events:
+            event.set()
 
     @contextmanager
-    def until_stopping(self, alarm: asyncio.Event) -> Iterator[None]:
-        self.alarms.add(alarm)
+    def set_on_stop(self, event: asyncio.Event) -> Iterator[None]:
+        self.stop_events.add(event)
         try:
             yield
         finally:
-            self.alarms.discard(alarm)
+            self.stop_events.discard(event)
 
     def owner_url(self, stream: str, lat: float | None, lon: float | None) -> str | None:
         """The node that clusters this place, and so the best one to send its fixes to."""

@@ -28,7 +28,7 @@ class Scripted(Source):
 
 async def context_on(served, folder):
     await served.submit()
-    return Context("phones", "gps", "phones", folder, served.site.receiver)
+    return Context("phones", "gps", "phones", folder, served.services.receiver)
 
 
 async def test_every_shape_of_body_is_stored(served, tmp_path):
@@ -58,7 +58,7 @@ async def test_a_source_is_not_resumed_before_its_batch_is_stored(served, tmp_pa
         writing.set()
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(served.site.receiver.writer, "accept", never_done)
+    monkeypatch.setattr(served.services.receiver.writer, "accept", never_done)
     source = Scripted(bodies=[crowd()])
     running = asyncio.create_task(source.run(await context_on(served, tmp_path)))
     await writing.wait()

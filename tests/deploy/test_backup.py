@@ -41,7 +41,7 @@ async def send(nodes, numbers):
 async def start_cluster(stack, folders, key_file):
     nodes = []
     for folder in folders:
-        join = tuple(node.site.peer.address for node in nodes[:1])
+        join = tuple(node.services.peer.address for node in nodes[:1])
         nodes.append(await stack.enter_async_context(node_in_process(folder, key_file, join=join)))
     return nodes
 
@@ -59,7 +59,7 @@ async def test_a_restored_cluster_goes_on_exactly_as_the_original_does(tmp_path)
     async with AsyncExitStack() as stack:
         nodes = await start_cluster(stack, [tmp_path / name for name in "abc"], key_file)
         await nodes[0].submit(period="4h", ttl="12h", min_points=10)
-        await eventually(lambda: asyncio.sleep(0, all(node.site.node.catalog.streams for node in nodes)))
+        await eventually(lambda: asyncio.sleep(0, all(node.services.node.catalog.streams for node in nodes)))
         revoked = nodes[0].token("viewer")
         await nodes[0].call("POST", "/v1/revocations", {"token": revoked})
         await send(nodes, range(BACKUP_AT + 2))  # the last two periods stay open

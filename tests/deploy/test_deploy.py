@@ -18,8 +18,8 @@ import pytest
 from typer.testing import CliRunner
 
 from dense.cli import app
-from dense.client.client import Refused
 from dense.client.credentials import connect
+from dense.client.failover import Refused
 from dense.core.errors import DenseError
 from dense.deploy.inventory import read_inventory
 from dense.deploy.local_cluster import free_ports

@@ -54,13 +54,13 @@ async def test_requests_are_answered_even_after_a_sensor_fails(served, websocket
     async with device(served, sensors={"sound_db": listen}, websocket=websocket, **options) as mine:
         mine.report(**HERE)
         first, *_ = await eventually(lambda: served.call("GET", "/v1/apps/phones/estimates"))
-        assert (first["value"], first["answered"], served.site.sockets) == (61.5, 1, int(websocket))
+        assert (first["value"], first["answered"], served.services.sockets) == (61.5, 1, int(websocket))
 
 
 @pytest.mark.parametrize("sensors", [{}, {"sound_db": float}])
 async def test_fixes_wait_within_a_bound_until_some_node_takes_them(served, sensors):
     await served.submit()
-    served.site.closed = ("starting", "This node is starting.")
+    served.services.closed = ("starting", "This node is starting.")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         async with device(
@@ -70,7 +70,7 @@ async def test_fixes_wait_within_a_bound_until_some_node_takes_them(served, sens
                 mine.report(lat=52.5 + step / 100, lon=13.4, at=1000 + step)
             await until(lambda: mine.problem == "This node is starting.")
             assert mine.counts.items() >= {"waiting": 5, "forgotten": 3, "accepted": 0}.items()
-            served.site.closed = None
+            served.services.closed = None
             await mine.flush()
             assert mine.problem is None and mine.counts["accepted"] >= 5
     assert (await served.stream())["accepted"] == mine.counts["accepted"]
@@ -81,8 +81,8 @@ async def test_a_device_at_rest_reconnects_when_its_socket_breaks(served):
     async with device(served, sensors={"sound_db": float}) as mine:
         mine.report(**HERE)
         await mine.flush()
-        await mine._link._socket.close()
-        await until(lambda: mine.counts["accepted"] == 2 and served.site.sockets == 1)
+        await mine._connection._socket.close()
+        await until(lambda: mine.counts["accepted"] == 2 and served.services.sockets == 1)
 
 
 @pytest.mark.parametrize("sensors", [{}, {"sound_db": float}])

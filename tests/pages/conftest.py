@@ -4,10 +4,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from dense.cli.serving import listening, serving
 from dense.client.credentials import connect
 from dense.deploy.local_cluster import free_ports
 from dense.node.process.settings import NodeSettings
-from dense.web.serving import listening, serving
 from dense_overlay import keys
 from tests.web.served import warm_up
 
@@ -30,8 +30,8 @@ class Background:
 
     def start(self):
         async def starting():
-            self.site = await self._running.enter_async_context(listening(self._settings))
-            await self._running.enter_async_context(serving(self.site, self._settings))
+            self.services = await self._running.enter_async_context(listening(self._settings))
+            await self._running.enter_async_context(serving(self.services, self._settings))
 
         self.spawn(starting()).result(60)
 
@@ -51,8 +51,8 @@ class Background:
 
         return self.spawn(calling()).result(60)
 
-    def token(self, role, **holder):
-        return self.call("POST", "/v1/tokens", {"role": role, **holder})["token"]
+    def token(self, role, **bearer):
+        return self.call("POST", "/v1/tokens", {"role": role, **bearer})["token"]
 
     def stream(self):
         return self.call("GET", "/v1/status")["streams"][0]

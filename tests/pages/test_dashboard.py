@@ -37,7 +37,7 @@ def test_it_shows_the_loop_works_by_keyboard_and_outlives_its_node(page, node, c
     expect(page.locator("#apps")).to_contain_text(re.compile(r"city\d+.+ms of 1 s"))
     expect(page.locator("#flow li", has_text="gps-ingest")).to_contain_text(re.compile(r"\d\d\d fixes/s"))
     expect(page.locator("#stream")).to_contain_text("A position that is not on Earth")
-    expect(page.locator("#nodes")).to_contain_text(f"{node.site.peer.id}leader")
+    expect(page.locator("#nodes")).to_contain_text(f"{node.services.peer.id}leader")
     expect(page.locator("#map .backdrop canvas").first).to_be_attached()
 
     card.focus()

@@ -8,10 +8,10 @@ from functools import cache
 import aiohttp
 import pytest
 
+from dense.cli.serving import listening, serving
+from dense.core.tokens import Bearer, TokenRole, mint
 from dense.node.flow_service import FlowService
 from dense.node.process.settings import NodeSettings
-from dense.web.serving import listening, serving
-from dense.web.tokens import Bearer, TokenRole, mint
 from dense_overlay import keys
 from tests.nodes import graph
 
@@ -19,13 +19,13 @@ warm_up = cache(FlowService.warm_up)
 
 
 class Served:
-    def __init__(self, site, session):
-        self.site, self.session, self.url = site, session, site.url
+    def __init__(self, services, session):
+        self.services, self.session, self.url = services, session, services.url
         self.operator = self.token("operator")
 
     def token(self, role, stream=None, device=None, **options):
-        holder = Bearer(TokenRole(role), stream, self.site.receiver.key(device))
-        return mint(holder, self.site.key_file.keys.token[0], now_us=time.time_ns() // 1000, **options)
+        bearer = Bearer(TokenRole(role), stream, self.services.receiver.key(device))
+        return mint(bearer, self.services.key_file.keys.token[0], now_us=time.time_ns() // 1000, **options)
 
     async def request(self, method, path, json=None, *, token=None, headers=(), **options):
         """The response, already read. An empty `token` sends none; the default is an operator's."""
@@ -62,9 +62,9 @@ async def node_in_process(folder, key_file, connector=None, **settings):
     warm_up()
     keys.load_or_create(key_file)
     settings = NodeSettings(data=folder, http="127.0.0.1:0", key=key_file, **settings)
-    async with listening(settings) as site, serving(site, settings):  # noqa: SIM117
+    async with listening(settings) as services, serving(services, settings):  # noqa: SIM117
         async with aiohttp.ClientSession(connector=connector) as session:
-            yield Served(site, session)
+            yield Served(services, session)
 
 
 @pytest.fixture

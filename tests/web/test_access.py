@@ -4,9 +4,9 @@ import time
 import pytest
 from aiohttp import WSCloseCode
 
+from dense.core.tokens import Bearer, TokenRole, mint
 from dense.ingest import limits
-from dense.web.server import all_routes
-from dense.web.tokens import Bearer, TokenRole, mint
+from dense.web.routing import all_routes
 from dense_overlay import keys
 
 FIX = {"lat": 52.5, "lon": 13.4}
@@ -29,7 +29,9 @@ async def admitted(served, token):
     allowed = set()
     for route in all_routes():
         path = re.sub(r"{\w+}", "phones", route.path)
-        for method in route.methods if route.reply != "text/html" else ():
+        if route.reply == "text/html":
+            continue
+        for method in route.methods:
             async with served.session.request(method, served.url + path, params={"token": token}) as response:
                 if response.status not in (401, 403):
                     allowed.add(f"{method} {path}")
@@ -71,17 +73,17 @@ async def test_a_devices_token_writes_only_that_device(served):
     assert (await served.stream())["received"] == 2
 
 
-async def make(served, **holder):
-    return (await served.call("POST", "/v1/tokens", holder))["token"]
+async def make(served, **bearer):
+    return (await served.call("POST", "/v1/tokens", bearer))["token"]
 
 
 async def test_revoking_one_token_or_a_holders_tokens(served):
     await served.submit()
-    holder = {"role": "device", "stream": "phones", "id": "a"}
+    bearer = {"role": "device", "stream": "phones", "id": "a"}
     first, second, other = (
-        await make(served, **holder),
-        await make(served, **holder),
-        await make(served, **holder | {"id": "b"}),
+        await make(served, **bearer),
+        await make(served, **bearer),
+        await make(served, **bearer | {"id": "b"}),
     )
 
     async def working(*tokens):
@@ -90,8 +92,8 @@ async def test_revoking_one_token_or_a_holders_tokens(served):
     assert await working(first, second, other) == [True, True, True]
     await served.call("POST", "/v1/revocations", {"token": first})
     assert await working(first, first + "=", second, other) == [False, False, True, True]
-    await served.call("POST", "/v1/revocations", holder)
-    assert await working(second, other, await make(served, **holder)) == [False, True, True]
+    await served.call("POST", "/v1/revocations", bearer)
+    assert await working(second, other, await make(served, **bearer)) == [False, True, True]
 
 
 async def test_a_revoked_token_loses_its_open_socket(served, monkeypatch):
@@ -106,20 +108,20 @@ async def test_a_revoked_token_loses_its_open_socket(served, monkeypatch):
 async def test_old_and_new_tokens_overlap_during_a_rotation(served, monkeypatch):
     monkeypatch.setattr(keys.KeyFile, "RECHECK_S", 0)
     old = served.token("viewer")
-    keys.rotate(served.site.key_file.path)
+    keys.rotate(served.services.key_file.path)
     new = await make(served, role="viewer")
     for token in (old, new):
         await served.call("GET", "/v1/apps", token=token)
-    keys.finish_rotation(served.site.key_file.path)
+    keys.finish_rotation(served.services.key_file.path)
     await served.call("GET", "/v1/apps", token=new)
     await served.call("GET", "/v1/apps", token=old, status=401)
 
 
 @pytest.mark.parametrize(
-    "holder", [{"role": "gateway"}, {"role": "device", "stream": "s"}, {"role": "viewer", "id": "a"}]
+    "bearer", [{"role": "gateway"}, {"role": "device", "stream": "s"}, {"role": "viewer", "id": "a"}]
 )
-async def test_a_token_is_never_wider_than_was_meant(served, holder):
-    await served.call("POST", "/v1/tokens", holder, status=400)
+async def test_a_token_is_never_wider_than_was_meant(served, bearer):
+    await served.call("POST", "/v1/tokens", bearer, status=400)
 
 
 async def test_one_device_cannot_flood_a_node(served, monkeypatch):

@@ -12,8 +12,9 @@ from aiohttp.test_utils import RawTestServer
 
 from dense.client import client as client_module
 from dense.client import sending
-from dense.client.client import Client, Refused, Unreachable
-from dense.client.sending import Target, send_trace
+from dense.client.client import Client, NoNodeAnswered
+from dense.client.failover import Refused
+from dense.client.sending import AppInput, send_trace
 from dense.deploy.local_cluster import free_ports
 from dense.ingest import wire
 from dense.traces.trace import read_trace
@@ -53,7 +54,7 @@ async def test_dead_unavailable_and_frozen_nodes_are_passed_over(monkeypatch):
 
 @pytest.mark.parametrize(
     ("status", "code", "error"),
-    [(503, "unavailable", Unreachable), (403, "forbidden", Refused), (429, "overloaded", None)],
+    [(503, "unavailable", NoNodeAnswered), (403, "forbidden", Refused), (429, "overloaded", None)],
 )
 async def test_only_overload_is_waited_out_without_limit(status, code, error):
     until = time.monotonic() + 0.5
@@ -95,7 +96,7 @@ class Recorder:
 async def send(times_us, *, replay=True, speed=None):
     times = pl.Series([*times_us, T_US]).cast(pl.Datetime("us"))
     frame = pl.DataFrame({"id": "a", "time": times, "lat": [1.0] * len(times_us) + [0.0], "lon": 0.0})
-    target, recorder = Target("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us)
+    target, recorder = AppInput("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us)
     async with node(recorder.__call__) as url, Client([url], str) as client:
         with read_trace(frame) as trace:
             return await send_trace(client, target, trace, speed=speed), recorder

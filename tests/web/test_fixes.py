@@ -54,7 +54,7 @@ async def test_a_clock_that_jumps_ahead_harms_no_other_fix(served):
         await served.call("POST", FIXES, {"id": "a", "time": now + offset_s, "lat": lat, "lon": 10}, status=status)
 
     async def settled():
-        latest = await served.site.apps.latest("phones")
+        latest = await served.services.apps.latest("phones")
         return latest and sorted(latest.period.clusters.lat.round()) == [10, 52]
 
     await eventually(settled)
@@ -151,7 +151,7 @@ async def test_a_body_past_the_limit_is_refused_however_it_comes(served):
     for options in ({"data": chunks()}, {"data": gzip.compress(body), "headers": {"Content-Encoding": "gzip"}}):
         assert (await served.call("POST", FIXES, token=token, status=413, **options))["code"] == "too_large"
     await served.call("POST", FIXES, token=token, status=413, data=io.BytesIO(body))
-    assert served.site.bytes_in_flight == 0
+    assert served.services.bytes_in_flight == 0
 
 
 @pytest.mark.parametrize(("module", "limit"), [(writer, "MAX_STORING"), (limits, "BYTES_IN_FLIGHT")])

@@ -6,7 +6,7 @@ import pytest
 
 from dense.client.credentials import connect
 from dense.client.export import export
-from dense.client.sending import Target, send_trace
+from dense.client.sending import AppInput, send_trace
 from dense.core.errors import InputError
 from dense.node.apps import retention
 from dense.traces.options import ReadOptions
@@ -73,7 +73,7 @@ async def test_rows_with_no_id_are_points_to_stream_clustering(served, client, t
     rows = [f"{T + second},52.5,13.4,7\n" for second in (1, 2) for _ in range(20)]
     (points := tmp_path / "pickups.csv").write_text("time,lat,lon,fare\n" + "".join(rows))
     await served.call("POST", "/v1/apps", {"graph": graph("phones").replace("dynamic-", "stream-")})
-    target = await Target.of(client, "phones")
+    target = await AppInput.of(client, "phones")
     with read_trace(points, ReadOptions(points=target.points)) as trace:
         await send_trace(client, target, trace)
     (event,) = (await served.call("GET", "/v1/apps/phones/events"))["features"]
@@ -90,5 +90,5 @@ async def test_long_ids_are_sent_in_bodies_that_fit(served, client, tmp_path, mo
     (file := tmp_path / "long.csv").write_text(f"id,time,lat,lon\n{rows}")
     await served.submit()
     with read_trace(file) as trace:
-        await send_trace(client, await Target.of(client, "phones"), trace)
+        await send_trace(client, await AppInput.of(client, "phones"), trace)
     assert (await served.stream())["online"] == 200

@@ -74,7 +74,7 @@ async def test_a_socket_answers_in_kind_and_outlives_a_bad_message(served):
             assert (await socket.receive_json())["status"] == 400
         await socket.send_bytes(wire.encode({"seq": 7, "fixes": {"lat": 1, "lon": 2}}, packed=True))
         assert msgpack.unpackb(await socket.receive_bytes()).items() >= {"seq": 7, "accepted": 1}.items()
-        served.site.stop()
+        served.services.stop()
         assert (await socket.receive()).data == WSCloseCode.GOING_AWAY
 
 
@@ -88,4 +88,4 @@ async def test_a_socket_is_cut_off_when_arriving_messages_outgrow_the_node(serve
         for _ in range(3):
             await small.send_str('{"fixes": []}' + " " * 60_000)
             assert (await small.receive_json())["status"] == 200
-    assert served.site.bytes_arriving < 100
+    assert served.services.bytes_arriving < 100

@@ -33,8 +33,8 @@ async def test_the_feed_tells_of_an_event_once_across_a_break(served):
         kind, period = await anext(feed)
         assert (kind, period["period_end"], period["online"]) == ("period", "2023-11-14T22:15:00Z", 12)
         assert [news["what"] for news in period["news"]] == ["started"]
-        for alarm in served.site.alarms:
-            alarm.set()
+        for event in served.services.stop_events:
+            event.set()
         await served.publish(T + 3600)
         while not (period := (await anext(feed))[1])["news"]:
             pass
@@ -76,7 +76,7 @@ async def test_the_description_needs_no_token_and_its_references_resolve(served)
 
 
 async def test_a_live_node_cannot_be_retired(served):
-    await served.call("DELETE", f"/v1/nodes/{served.site.peer.id}", status=400)
+    await served.call("DELETE", f"/v1/nodes/{served.services.peer.id}", status=400)
     await served.call("DELETE", "/v1/nodes/nobody", status=409)
 
 

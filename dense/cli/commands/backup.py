@@ -9,7 +9,7 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, TokenOption, with_client
 from dense.cli.console import say
-from dense.node.process import defaults
+from dense.core import defaults
 
 if TYPE_CHECKING:
     from dense.node.backup.archive import Contents

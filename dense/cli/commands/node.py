@@ -10,8 +10,8 @@ import typer
 
 from dense.cli.connection import KeyOption, NodeOption, TokenOption, ask
 from dense.cli.console import say
+from dense.core import defaults
 from dense.core.errors import DenseError, InputError
-from dense.node.process import defaults
 
 app = typer.Typer()
 
@@ -75,8 +75,9 @@ def node(
     ] = None,
 ) -> None:
     """Run a node: alone, or as one of a cluster."""
+    from dense.core.defaults import parse_url
     from dense.node.process.key import key_file_for
-    from dense.node.process.settings import NodeSettings, parse_area, parse_url
+    from dense.node.process.settings import NodeSettings, parse_area
 
     settings = NodeSettings(
         data=data or defaults.data_folder("node"),

@@ -32,11 +32,11 @@ def send(
     token: TokenOption = None,
 ) -> None:
     """Send recorded fixes to an application. With `clock: replay`, return once the last period is published."""
-    from dense.client.sending import Target, send_trace
+    from dense.client.sending import AppInput, send_trace
 
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed {speed:g} is not a pace. Give a number above zero: 60 plays an hour in a minute.")
-    target = with_client(node, key, token, lambda client: Target.of(client, name))
+    target = with_client(node, key, token, lambda client: AppInput.of(client, name))
     with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format, points=target.points) as trace:
         if not target.replay and speed is not None:
             say(f"{name} follows the wall clock, so each fix is dated when it is sent.")

@@ -16,13 +16,14 @@ _PAUSE_S = 0.1
 def accepting(
     listener: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: SSLContext | None
 ) -> Iterator[None]:
-    loop, greetings = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+    """Accept connections on a socket, many in each turn of the loop, until the block ends."""
+    loop, tasks = asyncio.get_running_loop(), set[asyncio.Task[None]]()
 
     def spawn(job: Coroutine[None, None, None]) -> None:
-        greetings.add(task := loop.create_task(job))
-        task.add_done_callback(greetings.discard)
+        tasks.add(task := loop.create_task(job))
+        task.add_done_callback(tasks.discard)
 
-    async def greet(connection: socket.socket) -> None:
+    async def connect(connection: socket.socket) -> None:
         with suppress(OSError):
             await loop.connect_accepted_socket(protocol, connection, ssl=tls)
 
@@ -33,7 +34,7 @@ def accepting(
     def accept() -> None:
         try:
             for _ in range(_PER_TURN):
-                spawn(greet(listener.accept()[0]))
+                spawn(connect(listener.accept()[0]))
         except (BlockingIOError, ConnectionError):
             pass
         except OSError:  # out of files
@@ -47,5 +48,5 @@ def accepting(
         yield
     finally:
         loop.remove_reader(listener)
-        for task in greetings:
+        for task in tasks:
             task.cancel()

@@ -4,13 +4,14 @@ import math
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from dense.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class NodeSettings:
+    """The options of `dense node`, checked."""
+
     data: Path
     http: str
     listen: str | None = None
@@ -50,16 +51,3 @@ def parse_area(text: str) -> tuple[float, ...]:
     except ValueError:
         pass
     raise InputError(f"{text!r} is not an area. Give west,south,east,north in degrees: 115.4,39.4,117.5,41.1")
-
-
-def parse_url(text: str) -> str:
-    """A node's address, with no slash at the end. A bare host:port is taken as plain HTTP."""
-    url = text.strip() if "://" in text else f"http://{text.strip()}"
-    try:
-        parts = urlsplit(url)
-        plain = not (parts.query or parts.fragment or parts.username or " " in url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and plain:
-            return url.rstrip("/")
-    except ValueError:
-        pass
-    raise InputError(f"{text!r} is not a node's address. Give one such as http://127.0.0.1:8750.")

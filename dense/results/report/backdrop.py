@@ -1,5 +1,6 @@
 """Where the fixes are, as counts in small cells. Drawn under the events, it shows the streets with no base map."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,21 +49,25 @@ class Backdrop:
         if self._waiting:
             cells = np.sort(np.concatenate(self._waiting) >> 2 * (DEPTH - self._depth))
             self._waiting, self._waiting_rows = [], 0
-            self.add_cells(*_totals(cells, np.ones(len(cells), np.int64)), self._depth)
+            firsts = run_starts(cells)
+            self.add_cells(cells[firsts], np.diff(firsts, append=len(cells)), self._depth)
 
     def add_cells(self, cells: Ints, counts: Ints, depth: int) -> None:
         """Add the counts of rising cells, at any depth."""
-        shared = min(depth, self._depth)
-        cells = np.concatenate([self._cells >> 2 * (self._depth - shared), cells >> 2 * (depth - shared)])
-        order = np.argsort(cells, kind="stable")  # two rising runs, so this is one merge
-        cells, counts = cells[order], np.concatenate([self._counts, counts])[order]
-        del order
-        cells, counts = _totals(cells, counts)
-        while len(cells) > self._most_cells:
-            (cells, counts), shared = _totals(cells >> 2, counts), shared - 1
-        self._cells, self._counts, self._depth = cells, counts, shared
+        both = (self._depth, self._cells, self._counts), (depth, cells, counts)
+        self._depth, self._cells, self._counts = merge_cells(both, np.add, self._most_cells)
 
 
-def _totals(rising: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    firsts = run_starts(rising)
-    return rising[firsts], np.add.reduceat(counts, firsts)
+def merge_cells(layers: Sequence[tuple[int, Ints, Ints]], combine: np.ufunc, most_cells: int) -> tuple[int, Ints, Ints]:
+    """Merge layers of (depth, cells, values) into one, at the finest shared depth that fits in `most_cells`."""
+    depth = min(own for own, _, _ in layers)
+    cells = np.concatenate([cells >> 2 * (own - depth) for own, cells, _ in layers])
+    order = np.argsort(cells, kind="stable")  # for rising runs, this is one merge
+    cells, values = cells[order], np.concatenate([values for _, _, values in layers])[order]
+    del order
+    while True:
+        firsts = run_starts(cells)
+        cells, values = cells[firsts], combine.reduceat(values, firsts)
+        if len(cells) <= most_cells:
+            return depth, cells, values
+        cells, depth = cells >> 2, depth - 1

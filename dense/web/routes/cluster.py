@@ -1,60 +1,71 @@
-"""The cluster's health, figures and members."""
+"""The cluster's health, figures, members and backup."""
 
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
+import msgpack
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from dense.core.errors import InputError
+from dense.core.errors import DenseError, InputError
+from dense.ingest import wire
+from dense.node.backup.taking import take
 from dense.web import openapi
 from dense.web.access import Access
-from dense.web.failures import Rejection
 from dense.web.metrics import exposition
-from dense.web.routing import Call, Routes
-from dense.web.server import all_routes
+from dense.web.routing import ApiCall, route
 from dense.web.status import cluster_status
+from dense_overlay.errors import OverlayError
 
-routes = Routes()
 
-
-@routes.add("GET HEAD", "/healthz", Access.OPEN)
-async def health(call: Call) -> dict[str, Any]:
+@route("GET HEAD", "/healthz", Access.OPEN)
+async def health(call: ApiCall) -> dict[str, Any]:
     """200 once this node is ready, and 503 before that and while it stops."""
-    if call.site.closed:
-        raise Rejection(503, *call.site.closed)
+    call.services.require_open()
     return {"ready": True}
 
 
-@routes.add("GET", "/v1/status", Access.READ)
-async def status(call: Call) -> dict[str, Any]:
+@route("GET", "/v1/status", Access.READ)
+async def status(call: ApiCall) -> dict[str, Any]:
     """Nodes, streams with their regions and counts, and applications with their rates, for the whole cluster."""
-    return await cluster_status(call.site)
+    return await cluster_status(call.services)
 
 
-@routes.add("GET", "/metrics", Access.READ, reply="text/plain")
-async def metrics(call: Call) -> web.Response:
+@route("GET", "/metrics", Access.READ, reply="text/plain")
+async def metrics(call: ApiCall) -> web.Response:
     """The same figures, for Prometheus."""
-    body = exposition(await cluster_status(call.site), call.site.refusals)
+    body = exposition(await cluster_status(call.services), call.services.refusals)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
-@routes.add("DELETE", "/v1/nodes/{node}", Access.OPERATE)
-async def retire(call: Call) -> dict[str, Any]:
+@route("DELETE", "/v1/nodes/{node}", Access.OPERATE)
+async def retire(call: ApiCall) -> dict[str, Any]:
     """Remove a dead node for good."""
-    peer, node = call.site.peer, call.request.match_info["node"]
+    peer, node = call.services.peer, call.request.match_info["node"]
     if node in peer.members and peer.members[node].alive and not peer.members[node].leaving:
         raise InputError(f"Node {node} is alive. Stop it first, so that it hands over its regions.")
     await peer.retire(node)
     return {}
 
 
-@routes.add("GET", "/openapi.json", Access.OPEN)
-async def description(call: Call) -> dict[str, Any]:
+@route("GET", "/v1/backup", Access.OPERATE, reply=wire.MSGPACK)
+async def backup(call: ApiCall) -> web.StreamResponse:
+    """All that the cluster holds, positions included, as a stream of records for `dense backup`."""
+    records = take(call.services.peer, call.services.key_file.keys)
+    first = await anext(records)  # a cluster with no majority is refused in the usual way
+    response = web.StreamResponse(headers={"Content-Type": wire.MSGPACK, "Cache-Control": "no-store"})
+    with suppress(ConnectionError):
+        await response.prepare(call.request)
+        await response.write(msgpack.packb(first))
+        try:
+            async for record in records:
+                await response.write(msgpack.packb(record))
+        except (DenseError, OverlayError) as error:
+            await response.write(msgpack.packb(["failure", str(error)]))
+    return response
+
+
+@route("GET", "/openapi.json", Access.OPEN)
+async def description(call: ApiCall) -> dict[str, Any]:
     """This description."""
-    return _described()
-
-
-@cache
-def _described() -> dict[str, Any]:
-    return openapi.describe(all_routes())
+    return openapi.describe()

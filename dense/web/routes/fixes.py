@@ -1,30 +1,59 @@
-"""Our own API for fixes and readings, over plain HTTP."""
+"""Taking fixes and readings over plain HTTP: our own API, stock tracking apps, and the progress of a replay."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated, NotRequired
 
 from aiohttp import web
-from pydantic import Field, TypeAdapter, with_config
+from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from dense.ingest.bodies import Fix, FixColumns, is_one_fix
-from dense.ingest.readings import ReadingBody, ReadingsReceipt, take_readings, waiting_requests
+from dense.ingest import tracking_apps, wire
+from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
+from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
 from dense.ingest.receiver import now_us
-from dense.ingest.shapes import STRICT, checked
+from dense.ingest.tracking_apps import AppMessage, ParsedFixes
+from dense.node import gaps
 from dense.node.intake.screen import FUTURE_US
 from dense.presence.latest import period_end
 from dense.presence.settle import Reach
-from dense.web import gaps
 from dense.web.access import Access
-from dense.web.receipts import Receipt, receipt
-from dense.web.routing import Call, Routes, json_response
-
-routes = Routes()
+from dense.web.routing import ApiCall, HttpRoute, json_response, route
+from dense.web.services import NodeServices
 
 _LONGEST_WAIT_S = 5
 
 
-@routes.add(
+class Receipt(TypedDict):
+    """What a sender is told about its fixes."""
+
+    received: int
+    accepted: Annotated[int, Field(description="Stored on disk, and on a standby if the cluster has one.")]
+    late: Annotated[int, Field(description="Of a batch's accepted fixes, those whose period was sealed already.")]
+    dropped: Annotated[dict[str, int], Field(description="By reason.")]
+    owner: Annotated[str | None, Field(description="The node that clusters the last fix's place: the best to use.")]
+    requests: list[ReadingRequest]
+
+
+async def store_fixes(services: NodeServices, stream: str, item: Item, device: int | None, reach: Reach) -> Receipt:
+    """Store what was sent, and make its receipt. For devices that poll, that carries their requests for readings."""
+    tally = await services.receiver.store(stream, item, device=device, reach=reach)
+    lat = lon = None
+    if isinstance(item, ParsedFix):
+        lat, lon = item.lat, item.lon
+    elif isinstance(item, ParsedBatch) and len(item.fixes):
+        lat, lon = float(item.fixes.lat[-1]), float(item.fixes.lon[-1])
+    return {
+        "received": tally.received,
+        "accepted": tally.accepted,
+        "late": tally.late,
+        "dropped": tally.dropped,
+        "owner": services.owner_url(stream, lat, lon),
+        "requests": waiting_requests(services.receiver, stream, item, device) if reach is Reach.POLLED else [],
+    }
+
+
+@route(
     "POST",
     "/v1/fixes/{stream}",
     Access.WRITE,
@@ -32,60 +61,79 @@ _LONGEST_WAIT_S = 5
     reply=Receipt,
     query={"requests": "`no` if these devices cannot answer requests for readings."},
 )
-async def send_fixes(call: Call) -> Receipt | web.Response:
+async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     """Send one fix, a list of fixes, or columns.
 
     The answer comes once they are stored, and carries any requests for readings. Sending a fix again is harmless.
     A lone fix that is dropped is answered with 422.
     """
-    site, stream, device = call.site, call.request.match_info["stream"], call.holder.device
+    services, stream, device = call.services, call.stream, call.bearer.device
     message = await call.message(call.body_limit)
-    item, alone = await site.receiver.read(message, device), is_one_fix(message)
+    item, alone = await services.receiver.read(message, device), is_one_fix(message)
     del message  # as large again as the batch, which may wait a while for the disk
-    askable = call.request.query.get("requests") != "no"
-    tally = await site.receiver.store(stream, item, device=device, reach=Reach.POLLED if askable else Reach.NONE)
-    answer = receipt(
-        site, stream, item, tally, waiting_requests(site.receiver, stream, item, device) if askable else []
-    )
-    if tally.dropped and alone:
-        site.refusals["dropped"] += 1
-        return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(tally.dropped)}."}, 422)
+    reach = Reach.NONE if call.request.query.get("requests") == "no" else Reach.POLLED
+    answer = await store_fixes(services, stream, item, device, reach)
+    if alone and (dropped := answer["dropped"]):
+        services.refusals["dropped"] += 1
+        return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(dropped)}."}, 422)
     return answer
 
 
-@routes.add("POST", "/v1/readings/{stream}", Access.WRITE, body=ReadingBody | list[ReadingBody], reply=ReadingsReceipt)
-async def send_readings(call: Call) -> ReadingsReceipt:
+@route("POST", "/v1/readings/{stream}", Access.WRITE, body=ReadingBody | list[ReadingBody], reply=ReadingsReceipt)
+async def send_readings(call: ApiCall) -> ReadingsReceipt:
     """Answer requests for readings, at the node that made them."""
-    site, message = call.site, await call.message(call.body_limit)
-    return take_readings(site.receiver, call.request.match_info["stream"], message, call.holder.device)
+    return take_readings(call.services.receiver, call.stream, await call.message(call.body_limit), call.bearer.device)
+
+
+def _tracking_app(name: str, methods: str, parse: Callable[[AppMessage], ParsedFixes], success: bytes) -> HttpRoute:
+    """The route for a stock app. These resend until they succeed, so an unusable fix is counted and acknowledged."""
+
+    async def handle(call: ApiCall) -> web.Response:
+        fixes = parse(AppMessage(await call.body(), now_us(), call.request.query, call.request.headers))
+        if named := call.request.query.get("id"):
+            fixes = [one._replace(id=named) if isinstance(one, ParsedFix) else one for one in fixes]
+        if fixes:
+            await call.services.receiver.store_many(call.stream, fixes, device=call.bearer.device)
+        return web.Response(body=success, content_type=wire.JSON) if success else web.Response()
+
+    handle.__name__, handle.__doc__ = parse.__name__, parse.__doc__
+    query = {"id": "The device's id, in place of the one in the message."}
+    return HttpRoute(methods.split(), f"/v1/{name}/{{stream}}", Access.WRITE, handle, query=query)
+
+
+traccar = _tracking_app("traccar", "GET POST", tracking_apps.traccar, b"")
+osmand = _tracking_app("osmand", "GET POST", tracking_apps.osmand, b"")
+traccar_forward = _tracking_app("traccar-forward", "POST", tracking_apps.traccar_forward, b"")
+owntracks = _tracking_app("owntracks", "POST", tracking_apps.owntracks, b"[]")
+overland = _tracking_app("overland", "POST", tracking_apps.overland, b'{"result":"ok"}')
 
 
 @with_config(STRICT)
 class Completion(TypedDict):
+    """How far a replay has been sent."""
+
     until_us: int
     last_us: NotRequired[Annotated[int, Field(description="The trace's last fix. Until then, exports say unfinished.")]]
 
 
-_COMPLETION = TypeAdapter(Completion)
-
-
-@routes.add("POST", "/v1/complete/{stream}", Access.FEED, body=Completion)
-async def complete(call: Call) -> dict[str, int]:
+@route("POST", "/v1/complete/{stream}", Access.FEED, body=Completion)
+async def complete(call: ApiCall) -> dict[str, int]:
     """Declare that a replay has sent every fix before `until_us`, so that the periods up to then may close."""
-    site, stream, sent = call.site, call.request.match_info["stream"], checked(_COMPLETION, await call.message())
-    for flow in site.node.catalog.streams.get(stream, ()) if "last_us" in sent else ():
-        end_us = period_end(min(_in_calendar(sent["last_us"]), now_us() + FUTURE_US), flow.period_us)
-        for app in flow.users if flow.replay else ():
-            await gaps.mark(site.peer, app, gaps.EXPECTED, end_us)
-    await site.node.complete(stream, _in_calendar(sent["until_us"]))
+    services, stream, sent = call.services, call.stream, await call.read(Completion)
+    if "last_us" in sent:
+        last_us = min(_in_calendar(sent["last_us"]), now_us() + FUTURE_US)
+        for flow in [flow for flow in services.node.catalog.streams.get(stream, ()) if flow.replay]:
+            for app in flow.users:
+                await gaps.record(services.peer, app, gaps.EXPECTED, period_end(last_us, flow.period_us))
+    await services.node.complete(stream, _in_calendar(sent["until_us"]))
     return {}
 
 
-@routes.add("POST", "/v1/published/{stream}", Access.FEED, body=Completion)
-async def published(call: Call) -> dict[str, object]:
+@route("POST", "/v1/published/{stream}", Access.FEED, body=Completion)
+async def published(call: ApiCall) -> dict[str, object]:
     """Wait a few seconds at most for a replay's periods up to `until_us`. Says if they are published, or why not."""
-    node, stream = call.site.node, call.request.match_info["stream"]
-    until_us = checked(_COMPLETION, await call.message())["until_us"]
+    node, stream = call.services.node, call.stream
+    until_us = (await call.read(Completion))["until_us"]
     try:
         await asyncio.wait_for(node.published(stream, _in_calendar(until_us)), _LONGEST_WAIT_S)
     except TimeoutError:

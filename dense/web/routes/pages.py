@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
+from dense.core.tokens import TokenRole
 from dense.events.chronicle import Events
 from dense.events.output.features import features, history_note
 from dense.events.published import Period, Samples, event_name
@@ -18,11 +19,8 @@ from dense.node import records
 from dense.results.report import bundle
 from dense.web import live_backdrop
 from dense.web.access import Access
-from dense.web.failures import Rejection
-from dense.web.routing import Call, Routes
-from dense.web.tokens import TokenRole
-
-routes = Routes()
+from dense.web.routing import ApiCall, route
+from dense.web.services import HttpError
 
 _PERIODS = 90
 _EVENTS = 200
@@ -57,56 +55,56 @@ def _served() -> dict[str, str]:
 
 def _file(name: str) -> web.Response:
     if name not in _served():
-        raise Rejection(404, "unknown_route", "There is no such page.")
+        raise HttpError(404, "unknown_route", "There is no such page.")
     response = web.Response(text=_served()[name], content_type=_TYPES[name.rpartition(".")[2]], headers=_HEADERS)
     response.enable_compression()
     return response
 
 
-@routes.add("GET", "/", Access.OPEN, reply="text/html")
-async def dashboard(call: Call) -> web.Response:
+@route("GET", "/", Access.OPEN, reply="text/html")
+async def dashboard(call: ApiCall) -> web.Response:
     return _file("dashboard.html")
 
 
-@routes.add("GET", "/phone", Access.OPEN, reply="text/html")
-async def phone(call: Call) -> web.Response:
+@route("GET", "/phone", Access.OPEN, reply="text/html")
+async def phone(call: ApiCall) -> web.Response:
     return _file("phone.html")
 
 
-@routes.add("GET", "/pages/{name}", Access.OPEN, reply="text/html")
-async def asset(call: Call) -> web.Response:
+@route("GET", "/pages/{name}", Access.OPEN, reply="text/html")
+async def asset(call: ApiCall) -> web.Response:
     return _file(call.request.match_info["name"])
 
 
-@routes.add("GET", "/v1/apps/{app}/backdrop", Access.READ)
-async def backdrop(call: Call) -> dict[str, Any]:
+@route("GET", "/v1/apps/{app}/backdrop", Access.READ)
+async def backdrop(call: ApiCall) -> dict[str, Any]:
     """For the dashboard: the cells of the map in which at least five different devices have been seen."""
-    peer = call.site.peer
-    return await live_backdrop.backdrop(peer, records.find(peer.table, call.request.match_info["app"]).graph.stream)
+    peer = call.services.peer
+    return await live_backdrop.backdrop(peer, records.find(peer.table, call.app_name).graph.stream)
 
 
-@routes.add(
+@route(
     "GET", "/v1/apps/{app}/recent", Access.READ, query={"after_us": "The `end_us` of the last period that is known."}
 )
-async def recent(call: Call) -> dict[str, Any]:
+async def recent(call: ApiCall) -> dict[str, Any]:
     """For the dashboard: the latest period's top events, and their sizes in the periods before it.
 
     `latest` is null if there is nothing new. Only an operator is given the places of representatives.
     """
-    site, name, known_us = call.site, call.request.match_info["app"], call.integer("after_us")
-    latest = await site.apps.latest(name)
+    services, name, known_us = call.services, call.app_name, call.integer("after_us")
+    latest = await services.apps.latest(name)
     if latest is None or latest.period is None or latest.end_us == known_us:
         return {"latest": None, "periods": []}
-    after_us = latest.end_us - _PERIODS * records.find(site.peer.table, name).graph.period_us
+    after_us = latest.end_us - _PERIODS * records.find(services.peer.table, name).graph.period_us
     if known_us is not None and after_us < known_us < latest.end_us:
         after_us = known_us
     top = await asyncio.to_thread(_top_events, latest.period)
     periods = [
         _sizes(one.period, top)
-        async for one in site.apps.history(name, after_us)
+        async for one in services.apps.history(name, after_us)
         if one.period is not None and one.end_us <= latest.end_us
     ]
-    placed = latest.samples if call.holder.role is TokenRole.OPERATOR else None
+    placed = latest.samples if call.bearer.role is TokenRole.OPERATOR else None
     described = {
         "end_us": latest.end_us,
         "total": len(latest.period.sightings),

@@ -10,21 +10,18 @@ from aiohttp import web
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
+from dense.core.tokens import TokenRole
 from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
 from dense.events.published import Period
 from dense.ingest import wire
-from dense.node import records
+from dense.node import gaps, records
 from dense.node.delivery.notices import Announcer
-from dense.web import gaps
 from dense.web.access import Access
-from dense.web.failures import Rejection
-from dense.web.routing import Call, Routes
-from dense.web.tokens import TokenRole
+from dense.web.routing import ApiCall, route
+from dense.web.services import HttpError
 from dense_overlay.errors import OverlayError
-
-routes = Routes()
 
 _PAGE_BYTES = 4 << 20
 _PAGE_PERIODS = 500
@@ -32,22 +29,22 @@ _AFTER = {"after_us": "Only periods that end after this, in Unix microseconds."}
 _SINCE = {"since": "Only this long back from the latest period, such as `6h`."}
 
 
-async def _start(call: Call) -> tuple[str, int | None]:
+async def _start(call: ApiCall) -> tuple[str, int | None]:
     """The application, and the time after which its periods are wanted."""
-    name, after_us = call.request.match_info["app"], call.integer("after_us")
+    name, after_us = call.app_name, call.integer("after_us")
     if since := call.request.query.get("since"):
-        back_us, latest = parse_duration_us(since), await call.site.apps.latest(name)
+        back_us, latest = parse_duration_us(since), await call.services.apps.latest(name)
         after_us = latest.end_us - back_us if latest else after_us
     return name, after_us
 
 
-@routes.add(
+@route(
     "GET", "/v1/apps/{app}/events", Access.READ, query=_AFTER | _SINCE | {"limit": "At most so many, the top first."}
 )
-async def events(call: Call) -> dict[str, Any]:
+async def events(call: ApiCall) -> dict[str, Any]:
     """Events as a GeoJSON FeatureCollection, ranked, each with its outline at its peak. `total` ignores `limit`."""
     chronicle, limit = Chronicle(), call.integer("limit")
-    async for published in call.site.apps.history(*await _start(call)):
+    async for published in call.services.apps.history(*await _start(call)):
         if published.period is not None:
             chronicle.add(published.period)
         await asyncio.sleep(0)
@@ -56,41 +53,41 @@ async def events(call: Call) -> dict[str, Any]:
     return {"type": "FeatureCollection", "total": len(found), "features": shown}
 
 
-@routes.add("GET", "/v1/apps/{app}/gaps", Access.READ, query=_AFTER | _SINCE)
-async def list_gaps(call: Call) -> list[str]:
+@route("GET", "/v1/apps/{app}/gaps", Access.READ, query=_AFTER | _SINCE)
+async def list_gaps(call: ApiCall) -> list[str]:
     """What the history lacks, as sentences: deleted periods, changed settings, or an unfinished replay."""
-    return await gaps.describe(call.site, *await _start(call))
+    return await gaps.describe(call.services.peer, call.services.apps, call.services.node, *await _start(call))
 
 
-@routes.add("GET", "/v1/apps/{app}/estimates", Access.READ, query=_AFTER | _SINCE)
-async def estimates(call: Call) -> list[dict[str, Any]]:
+@route("GET", "/v1/apps/{app}/estimates", Access.READ, query=_AFTER | _SINCE)
+async def estimates(call: ApiCall) -> list[dict[str, Any]]:
     """One estimate for each event, period and aggregate, with its 95% interval."""
-    return await call.site.apps.estimates(*await _start(call))
+    return await call.services.apps.estimates(*await _start(call))
 
 
-@routes.add("GET", "/v1/apps/{app}/history", Access.READ, query=_AFTER | _SINCE, reply=wire.MSGPACK)
-async def history(call: Call) -> web.Response:
+@route("GET", "/v1/apps/{app}/history", Access.READ, query=_AFTER | _SINCE, reply=wire.MSGPACK)
+async def history(call: ApiCall) -> web.Response:
     """A page of whole periods, for `dense export`. Only an operator is given the representatives and their places."""
     page: list[bytes] = []
     size = 0
-    async for one in call.site.apps.history(*await _start(call)):
-        samples = one.samples if call.holder.role is TokenRole.OPERATOR else None
+    async for one in call.services.apps.history(*await _start(call)):
+        samples = one.samples if call.bearer.role is TokenRole.OPERATOR else None
         page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
         if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
             break
     return web.Response(body=wire.encode(page, packed=True), content_type=wire.MSGPACK)
 
 
-@routes.add("GET", "/v1/apps/{app}/feed", Access.READ, query=_AFTER, reply="text/event-stream")
-async def feed(call: Call) -> web.StreamResponse:
+@route("GET", "/v1/apps/{app}/feed", Access.READ, query=_AFTER, reply="text/event-stream")
+async def feed(call: ApiCall) -> web.StreamResponse:
     """Server-sent events, from the latest period on, or from `after_us` or `Last-Event-ID`.
 
     `period` gives each period's events as GeoJSON features, and under `news` those that started, changed or ended.
     `estimates` gives the estimates of a period as they become final.
     """
-    site, name = call.site, call.request.match_info["app"]
-    if not records.find(site.peer.table, name).running:
-        raise Rejection(410, "stopped", f"The application {name} has been stopped.")
+    services, name = call.services, call.app_name
+    if not records.find(services.peer.table, name).running:
+        raise HttpError(410, "stopped", f"The application {name} has been stopped.")
     resumed = call.request.headers.get("Last-Event-ID", "")
     after_us = int(resumed[:19]) if resumed.removeprefix("-").isdecimal() else call.integer("after_us")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
@@ -102,12 +99,12 @@ async def feed(call: Call) -> web.StreamResponse:
                 async for message in messages:
                     await response.write(message)
 
-    with suppress(ConnectionError), site.until_stopping(ended):
+    with suppress(ConnectionError), services.set_on_stop(ended):
         await response.prepare(call.request)
-        relaying = site.peer.spawn(relay())
+        relaying = services.peer.spawn(relay())
         relaying.add_done_callback(lambda _: ended.set())
         try:
-            while not ended.is_set() and site.gate.holds(call.token):
+            while not ended.is_set() and services.authorizer.is_valid(call.token):
                 await response.write(b": alive\n\n")
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), wire.KEEP_ALIVE_S)
@@ -116,12 +113,12 @@ async def feed(call: Call) -> web.StreamResponse:
     return response
 
 
-async def _feed(call: Call, name: str, seen_us: int | None) -> AsyncGenerator[bytes, None]:
-    """Starts one period early, so that a client that resumes is not told again of events that it knows."""
-    latest = await call.site.apps.latest(name) if seen_us is None else None
+async def _feed(call: ApiCall, name: str, seen_us: int | None) -> AsyncGenerator[bytes, None]:
+    """Yield the feed's messages. It reads one period early, so a client that resumes gets no old news."""
+    latest = await call.services.apps.latest(name) if seen_us is None else None
     first_us = latest.end_us if latest else seen_us
     announcer = Announcer()
-    async for item in call.site.apps.follow(name, -(2**62) if first_us is None else first_us - 1):
+    async for item in call.services.apps.follow(name, -(2**62) if first_us is None else first_us - 1):
         if isinstance(item, list):
             yield b"event: estimates\ndata: %b\n\n" % wire.encode(item, packed=False)
         elif item.period is not None:

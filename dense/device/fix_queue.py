@@ -7,12 +7,12 @@ from typing import Any
 
 from dense.core.units import METRES_PER_DEGREE
 
-Fix = dict[str, Any]
+QueuedFix = dict[str, Any]
 
 _BEATS_PER_FIX = 10
 
 
-class Trail:
+class FixQueue:
     """Fixes that await their acknowledgement, oldest first. Past `most`, the oldest are forgotten.
 
     A heartbeat renews only a position that the node still has. So the position itself is sent instead after a break,
@@ -21,20 +21,20 @@ class Trail:
 
     def __init__(self, *, moved_m: float, most: int) -> None:
         self._moved_m = moved_m
-        self.waiting: deque[Fix] = deque(maxlen=most)
+        self.waiting: deque[QueuedFix] = deque(maxlen=most)
         self.skipped = self.forgotten = 0
-        self._here: Fix | None = None  # the latest position
-        self._told: Fix | None = None  # the latest that was queued
-        self._repeat: Fix | None = None  # the latest heartbeat, or position sent in place of one
+        self._here: QueuedFix | None = None  # the latest position
+        self._queued: QueuedFix | None = None  # the latest that was queued
+        self._repeat: QueuedFix | None = None  # the latest heartbeat, or position sent in place of one
         self._beats = 0
 
-    def observe(self, fix: Fix) -> bool:
-        """Returns whether the device has moved enough for the fix to be queued."""
+    def observe(self, fix: QueuedFix) -> bool:
+        """Note a position, and queue it if the device has moved enough. Returns whether it did."""
         self._here = fix
-        if self._told is not None and _apart_m(self._told, fix) < self._moved_m:
+        if self._queued is not None and _apart_m(self._queued, fix) < self._moved_m:
             self.skipped += 1
             return False
-        self._told, self._beats = fix, 0
+        self._queued, self._beats = fix, 0
         self._queue(fix)
         return True
 
@@ -42,13 +42,13 @@ class Trail:
         self._here = None
 
     def beat(self, now: float, *, after_break: bool = False) -> None:
-        """Say that the device is still there. A long wait at rest takes one place in the queue."""
+        """Queue a heartbeat, or the position in place of one. A long wait at rest takes one place in the queue."""
         if self._here is None:
-            self._told = None  # its presence may lapse now
+            self._queued = None  # its presence may lapse now
             return
         self._beats += 1
         if after_break or self.waiting or self._beats >= _BEATS_PER_FIX:
-            fix, self._told, self._beats = self._here | {"time": now}, self._here, 0
+            fix, self._queued, self._beats = self._here | {"time": now}, self._here, 0
         else:
             fix = {"time": now, "heartbeat": True, "battery": self._here["battery"]}
         if self.waiting and self.waiting[-1] is self._repeat:
@@ -56,21 +56,21 @@ class Trail:
         self._repeat = fix
         self._queue(fix)
 
-    def oldest(self, count: int) -> list[Fix]:
+    def oldest(self, count: int) -> list[QueuedFix]:
         return list(islice(self.waiting, count))
 
-    def acknowledge(self, sent: list[Fix]) -> None:
-        """Some of those sent may have been forgotten or replaced meanwhile."""
+    def acknowledge(self, sent: list[QueuedFix]) -> None:
+        """Remove the fixes that a node has stored. Some may have been forgotten or replaced meanwhile."""
         for fix in sent:
             if self.waiting and self.waiting[0] is fix:
                 self.waiting.popleft()
 
-    def _queue(self, fix: Fix) -> None:
+    def _queue(self, fix: QueuedFix) -> None:
         self.forgotten += len(self.waiting) == self.waiting.maxlen
         self.waiting.append(fix)
 
 
-def _apart_m(one: Fix, other: Fix) -> float:
-    """Good for short distances."""
+def _apart_m(one: QueuedFix, other: QueuedFix) -> float:
+    """The distance between two fixes on a flat map, which is good enough over a few metres."""
     east = ((other["lon"] - one["lon"] + 180) % 360 - 180) * math.cos(math.radians(one["lat"]))
     return math.hypot(east, other["lat"] - one["lat"]) * METRES_PER_DEGREE

@@ -12,6 +12,7 @@ from ipaddress import ip_address
 
 from aiohttp import web
 
+from dense.core import defaults
 from dense.core.errors import DenseError
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys
@@ -19,13 +20,12 @@ from dense.ingest.receiver import Receiver
 from dense.node.apps.service import AppService
 from dense.node.backup.taking import serve_backups
 from dense.node.flow_service import FlowService
-from dense.node.process import defaults
 from dense.node.process.accepting import accepting
-from dense.node.process.key import key_file_for, mark_folder
+from dense.node.process.key import key_file_for, record_key_fingerprint
 from dense.node.process.settings import NodeSettings
 from dense.web import live_backdrop
-from dense.web.access import Gate
-from dense.web.server import application
+from dense.web.access import Authorizer
+from dense.web.routing import application
 from dense.web.services import NodeServices
 from dense.web.status import serve_loads
 from dense_overlay.errors import Refused
@@ -42,7 +42,7 @@ _READ_AHEAD_BYTES = 1 << 14  # of a body that is not admitted yet, on each of pe
 
 @asynccontextmanager
 async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
-    """A node that holds its folder and ports, and answers 503 until it is `serving`."""
+    """Build a node that holds its folder and ports, and answers 503 until it is `serving`."""
     tls, key_file = settings.tls(), KeyFile(key_file_for(settings))
     async with AsyncExitStack() as stack:
         http = Address.parse(settings.http, defaults.HTTP_PORT)
@@ -67,10 +67,10 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         apps = AppService(peer, folder=settings.data, receiver_for=receiver_for)
         serve_loads(peer)
         serve_backups(peer)
-        site = NodeServices(url, peer, node, apps, receiver_for(apps.devices), Gate(peer, key_file), key_file)
+        services = NodeServices(url, peer, node, apps, receiver_for(apps.devices), Authorizer(peer, key_file), key_file)
 
         runner = web.AppRunner(
-            application(site),
+            application(services),
             access_log=None,
             keepalive_timeout=limits.IDLE_S,
             shutdown_timeout=_DRAIN_S,
@@ -82,37 +82,37 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         stack.enter_context(accepting(listener, runner.server, tls))
         if not url.startswith("https:") and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("Tokens and positions cross the network unencrypted. Give --tls-cert, or use a TLS proxy.")
-        yield site
+        yield services
 
 
 @asynccontextmanager
-async def serving(site: NodeServices, settings: NodeSettings) -> AsyncIterator[None]:
+async def serving(services: NodeServices, settings: NodeSettings) -> AsyncIterator[None]:
     """Join the cluster and work. On leaving, finish what was begun and hand over. Warm the node up first."""
-    peer = site.peer
-    site.closed = ("joining", "This node has not reached its cluster yet: it needs a majority of the voters.")
+    peer = services.peer
+    services.closed = ("joining", "This node has not reached its cluster yet: it needs a majority of the voters.")
     await peer.start()
-    await site.node.start(site.apps.allowances)
+    await services.node.start(services.apps.allowances)
     try:
         await peer.joined()
     except Refused as refusal:
         raise DenseError(f"The cluster refused this node: {refusal}") from None
-    mark_folder(settings.data, site.key_file.keys)
-    await site.apps.start()
-    live_backdrop.serve(peer, site.node)
-    site.closed = None
+    record_key_fingerprint(settings.data, services.key_file.keys)
+    await services.apps.start()
+    live_backdrop.serve(peer, services.node)
+    services.closed = None
     try:
         yield
     finally:
-        site.stop()
-        await _drained(site)
-        await site.apps.stop()
-        await site.node.stop()
+        services.stop()
+        await _drained(services)
+        await services.apps.stop()
+        await services.node.stop()
         await peer.leave(_HAND_OVER_S)
 
 
-async def _drained(site: NodeServices) -> None:
+async def _drained(services: NodeServices) -> None:
     for _ in range(int(_DRAIN_S / 0.02)):
-        if not site.calls:
+        if not services.calls:
             return
         await asyncio.sleep(0.02)
 

@@ -15,6 +15,8 @@ _SIGNATURE_BYTES = 16
 
 
 class TokenRole(StrEnum):
+    """What a token allows."""
+
     OPERATOR = "operator"  # everything
     VIEWER = "viewer"  # reads results and status; writes nothing
     GATEWAY = "gateway"  # writes any device's data to one stream; reads no results
@@ -46,14 +48,14 @@ class Bearer:
 class Grant:
     """What a genuine token says."""
 
-    holder: Bearer
+    bearer: Bearer
     issued_us: int
     expires_us: int | None
     serial: str
 
 
-def mint(holder: Bearer, secret: bytes, *, now_us: int, expires_us: int | None = None) -> str:
-    claims: bytes = msgpack.packb([holder.role.value, holder.stream, holder.device, now_us, expires_us])
+def mint(bearer: Bearer, secret: bytes, *, now_us: int, expires_us: int | None = None) -> str:
+    claims: bytes = msgpack.packb([bearer.role.value, bearer.stream, bearer.device, now_us, expires_us])
     return _PREFIX + base64.urlsafe_b64encode(claims + _signature(claims, secret)).decode().rstrip("=")
 
 

@@ -11,34 +11,21 @@ from urllib.parse import quote
 import aiohttp
 import msgpack
 
-from dense.core.errors import DenseError
+from dense.client.failover import Failover, Refused, TryLater, retry_after_s
 
 Answer = dict[str, Any]
-Request = dict[str, Any]
+RequestMessage = dict[str, Any]
 
 _TIMEOUT_S = 20.0
 _PING_S = 20.0
 _LONGEST_ASKED_PAUSE_S = 300.0
 
 
-class Refused(DenseError):
-    """An answer that sending again would not change."""
+class StreamConnection:
+    """Sends fixes and readings, and gives each request for a reading to `on_request`.
 
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class TryLater(DenseError):
-    """The message may or may not have arrived. Sending it again does no harm."""
-
-    def __init__(self, message: str, pause_s: float = 0.0) -> None:
-        super().__init__(message)
-        self.pause_s = pause_s
-
-
-class Link:
-    """`on_request` is given each request for a reading. With none, the link is plain HTTP and declines requests."""
+    With no `on_request`, it uses plain HTTP and declines requests.
+    """
 
     def __init__(
         self,
@@ -47,10 +34,10 @@ class Link:
         token: str,
         *,
         websocket: bool = True,
-        on_request: Callable[[Request], object] | None = None,
+        on_request: Callable[[RequestMessage], object] | None = None,
         on_break: Callable[[], object] = lambda: None,
     ) -> None:
-        self._urls, self._stream = [url.rstrip("/") for url in urls], quote(stream, safe="")
+        self._nodes, self._stream = Failover([url.rstrip("/") for url in urls]), quote(stream, safe="")
         self._websocket, self._on_request, self._on_break = websocket and on_request is not None, on_request, on_break
         self._session = aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"})
         self._socket: aiohttp.ClientWebSocketResponse | None = None
@@ -59,7 +46,8 @@ class Link:
         self._awaited: dict[int, asyncio.Future[Answer | None]] = {}
 
     async def send(self, kind: Literal["fixes", "readings"], body: object) -> Answer:
-        url = self._urls[0]
+        """Try once, and return the node's answer. Raises `Refused`, or `TryLater` having chosen the next node."""
+        url = self._nodes.url
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 answer = await (self._over_socket if self._websocket else self._over_http)(url, kind, body)
@@ -68,7 +56,7 @@ class Link:
             raise TryLater(f"No answer from {url} ({type(error).__name__}).") from None
         status = answer["status"]
         if status == 200:
-            self._hand_over(answer)
+            self._pass_on_requests(answer)
             return answer
         reason = str(answer.get("error", f"{url} answered {status}."))
         if status in (400, 401, 403, 409, 413, 422):
@@ -78,7 +66,7 @@ class Link:
         raise TryLater(reason, min(answer.get("retry_after_s") or 0.0, _LONGEST_ASKED_PAUSE_S))
 
     async def close(self) -> None:
-        await self._hang_up()
+        await self._close_socket()
         await self._session.close()
 
     async def _over_http(self, url: str, kind: str, body: object) -> Answer:
@@ -92,7 +80,7 @@ class Link:
             answer, pause = json.loads(await response.read()), response.headers.get("Retry-After", "")
             if not isinstance(answer, dict) or not answer.keys() & {"accepted", "error"}:
                 raise ValueError("not a node's answer")
-            return answer | {"status": response.status, "retry_after_s": int(pause) if pause.isdecimal() else None}
+            return answer | {"status": response.status, "retry_after_s": retry_after_s(pause)}
 
     async def _over_socket(self, url: str, kind: str, body: object) -> Answer:
         async with self._opening:
@@ -123,7 +111,7 @@ class Link:
                 if frame.type in (aiohttp.WSMsgType.BINARY, aiohttp.WSMsgType.TEXT):
                     message = json.loads(frame.data) if isinstance(frame.data, str) else msgpack.unpackb(frame.data)
                     if "seq" not in message:
-                        self._hand_over(message)
+                        self._pass_on_requests(message)
                     elif (awaited := self._awaited.get(message["seq"])) and not awaited.done():
                         awaited.set_result(message)
         finally:
@@ -133,18 +121,16 @@ class Link:
                     awaited.set_result(None)
             self._on_break()
 
-    def _hand_over(self, message: Answer) -> None:
+    def _pass_on_requests(self, message: Answer) -> None:
         for request in message.get("requests", ()):
             if self._on_request:
                 self._on_request(request)
 
     async def _leave(self, url: str) -> None:
-        """Messages in flight together fail together, and must not skip a node each."""
-        if self._urls[0] == url:
-            self._urls.append(self._urls.pop(0))
-            await self._hang_up()
+        if self._nodes.leave(url):
+            await self._close_socket()
 
-    async def _hang_up(self) -> None:
+    async def _close_socket(self) -> None:
         socket, listener = self._socket, self._listener
         if socket is not None and listener is not None:
             with suppress(aiohttp.ClientError, OSError):
