@@ -1,21 +1,75 @@
-"""One period in one region: the pure heart of a live node."""
+"""The one period function. Files, Dask, the demo, a lone node and every region of a cluster all run it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from dense.core.codec import storable
-from dense.graph.component import StepContext
-from dense.node.catalog import Program
-from dense.node.closing.orders import Order
-from dense.node.failures import StepFailed
-from dense.node.flow import SOURCE
-from dense.presence.settle import DeviceDirectory, Presence, nobody, send_home, settle
-from dense.regions.exchange import Stage
+from dense.core.errors import StepFailed
+from dense.graph.component import Port, Step, StepContext
+from dense.graph.graph import ComponentSpec, Graph, Role
+from dense.graph.registry import load_component
+from dense.presence.settle import DeviceDirectory, Presence, nobody, settle
+from dense.regions.exchange import Region, Stage
+
+SOURCE = "source"  # stands for presence among a step's inputs
+
+
+@storable("runtime.StepSpec")
+@dataclass(frozen=True)
+class StepSpec:
+    """One step of a period, as it is stored. Applications whose steps are equal can share them."""
+
+    key: str  # the step's state is kept under this
+    use: str
+    settings: dict[str, Any]
+    inputs: list[str]  # keys of earlier steps, or SOURCE
+    tz: str
+
+    @classmethod
+    def of(cls, graph: Graph, part: ComponentSpec, keys: dict[str, str]) -> "StepSpec":
+        """A graph's step, with no key yet, given the keys of the steps before it.
+
+        A sampler with a budget is its application's own, and draws the least allowed until it is told better.
+        """
+        inputs = [SOURCE if graph.part(name).output == Port.FIXES else keys.get(name) for name in part.inputs]
+        settings = part.settings
+        if budget := graph.budget_of(part):
+            settings = settings | {"k": str(budget.settings["min"]), "allocated_to": f"{graph.name}/{part.name}"}
+        return cls("", part.use, settings, [key for key in inputs if key], graph.tz if part.local_time else "UTC")
+
+
+@dataclass(frozen=True)
+class StepChain:
+    """What runs every period: its timing, and its steps, inputs first."""
+
+    period_us: int
+    ttl_us: int
+    steps: list[tuple[StepSpec, Step]]
+
+    @classmethod
+    def build(cls, period_us: int, ttl_us: int, specs: Sequence[StepSpec]) -> "StepChain":
+        built = [(spec, load_component(spec.use).model_validate(spec.settings)) for spec in specs]
+        return cls(period_us, ttl_us, [(spec, step) for spec, step in built if isinstance(step, Step)])
+
+    @classmethod
+    def of(cls, graph: Graph) -> "StepChain":
+        """One graph's steps, keyed by their names with a slash before them, which keeps them apart from SOURCE."""
+        keys = {part.name: f"/{part.name}" for part in graph.having(Role.STEP)}
+        specs = [replace(StepSpec.of(graph, graph.part(name), keys), key=key) for name, key in keys.items()]
+        return cls.build(graph.period_us, graph.ttl_us, specs)
+
+    @cached_property
+    def needs_speeds(self) -> bool:
+        return any(step.output == Port.READINGS for _, step in self.steps)
 
 
 @storable("runtime.ShardState")
 @dataclass
 class ShardState:
+    """What a region carries from one period to the next."""
+
     presence: Presence = field(default_factory=nobody)
     directory: DeviceDirectory = field(default_factory=DeviceDirectory)
     local: dict[str, Any] = field(default_factory=dict)  # by step
@@ -26,46 +80,43 @@ class CoordinatorState:
     """What only the coordinator knows and learns. Each dictionary is by step."""
 
     shared: dict[str, Any] = field(default_factory=dict)
-    allowances: dict[str, int] = field(default_factory=dict)
+    allowances: Mapping[str, int] = field(default_factory=dict)
     spare: list[float] = field(default_factory=list)  # cores, by region
     published: dict[str, Any] = field(default_factory=dict)
 
 
 def close_period(
-    program: Program, order: Order, index: int, state: ShardState, arrived: Presence, central: CoordinatorState
-) -> Stage[None]:
-    """Advance `state` and `central` to the end of the order's period, as region `index`."""
-    flow, region, homes = program.flow, order.region(index), range(1, order.homes + 1)
-    if order.regrouped:
-        state.presence, state.directory = yield from send_home(region, state.presence, homes=homes)
+    chain: StepChain, region: Region, end_us: int, arrived: Presence, state: ShardState, central: CoordinatorState
+) -> Stage[dict[str, Any]]:
+    """Advance one region to `end_us`: settle its arrivals, then run each step. Returns the steps' outputs there."""
     presence, state.directory = yield from settle(
-        region, state.presence, state.directory, arrived, homes=homes, since_us=order.end_us - flow.ttl_us
+        region, state.presence, state.directory, arrived, since_us=end_us - chain.ttl_us, speeds=chain.needs_speeds
     )
-
+    state.presence = presence  # the last period's can go, before the steps need memory
     outputs: dict[str, Any] = {SOURCE: presence}
-    turns = {}
-    for spec, step in program.steps:
-        turn = turns[spec.key] = StepContext(
+    contexts = {}
+    for spec, step in chain.steps:
+        context = contexts[spec.key] = StepContext(
             region,
-            order.end_us,
-            flow.period_us,
+            end_us,
+            chain.period_us,
             spec.tz,
             presence,
             allowance=central.allowances.get(spec.key),
             spare=central.spare,
-            marks=presence.marks_of(spec.key),
+            device_state=presence.device_state.get(spec.key),
             local=state.local.get(spec.key),
             shared=central.shared.get(spec.key),
         )
         try:
-            outputs[spec.key] = yield from step.run(turn, *(outputs[key] for key in spec.inputs))
-        except (MemoryError, OSError):  # the node's fault, which may pass
+            outputs[spec.key] = yield from step.run(context, *(outputs[key] for key in spec.inputs))
+        except (MemoryError, OSError):  # the machine's fault, which may pass
             raise
         except Exception as error:
             raise StepFailed(spec.key, f"{spec.use} failed: {error!r}") from error
-
-    marks = {key: turn.marks for key, turn in turns.items() if (turn.marks != -1).any()}
-    state.presence = Presence(presence.fixes, presence.reach, presence.fresh, marks)
-    state.local = {key: turn.local for key, turn in turns.items()}
-    central.shared = {key: turn.shared for key, turn in turns.items()}
-    central.published = {key: turn.published for key, turn in turns.items() if turn.published is not None}
+    kept = {key: each.device_state for key, each in contexts.items() if each.device_state is not None}
+    state.presence = Presence(presence.fixes, presence.reach, presence.fresh, kept)
+    state.local = {key: each.local for key, each in contexts.items()}
+    central.shared = {key: each.shared for key, each in contexts.items()}
+    central.published = {key: each.published for key, each in contexts.items() if each.published is not None}
+    return outputs

@@ -1,6 +1,6 @@
 """dynamic-clustering"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -23,11 +23,15 @@ class DynamicClustering(Step):
     eps: Length = Field(description="How far apart neighbours may be, such as 100m; `dense tune` suggests one")
     min_points: int = Field(ge=1, le=10**9, description="How many neighbours, itself included, make a device a core")
 
-    def run(self, turn: StepContext, presence: "Presence") -> Stage[Clustered]:
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        return [{"eps": "100m", "min_points": 5}]
+
+    def run(self, context: StepContext, presence: "Presence") -> Stage[Clustered]:
         from dense.clustering.regional import cluster_region
 
         fixes, eps = presence.fixes, Radius.parse(self.eps)
         labels = yield from cluster_region(
-            turn.region, lat=fixes.lat, lon=fixes.lon, eps=eps, min_points=self.min_points
+            context.region, lat=fixes.lat, lon=fixes.lon, eps=eps, min_points=self.min_points
         )
         return Clustered(labels, eps, self.min_points)

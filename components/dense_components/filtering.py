@@ -29,11 +29,11 @@ class Filter(Step):
     min_density: float = Field(0, ge=0, description="In devices per km²")
     min_score: float | None = None
 
-    def run(self, turn: StepContext, tracked: Tracked) -> Stage[Tracked]:
+    def run(self, context: StepContext, tracked: Tracked) -> Stage[Tracked]:
         period = tracked.period
         if period is not None:
-            period = turn.published = replace(period, sightings=period.sightings.take(self._passes(period)))
-        passed = yield from turn.region.broadcast(None if period is None else period.sightings.event)
+            period = context.published = replace(period, sightings=period.sightings.take(self._passes(period)))
+        passed = yield from context.region.broadcast(None if period is None else period.sightings.event)
         events = np.where(np.isin(tracked.events, passed), tracked.events, NO_EVENT)
         return replace(tracked, events=events, period=period)
 

@@ -1,5 +1,7 @@
 """stream-clustering"""
 
+from typing import Any
+
 from pydantic import Field
 
 from dense.core.units import Radius, parse_duration_us
@@ -24,15 +26,19 @@ class StreamClustering(Step):
     min_points: int = Field(ge=1, le=10**9, description="The faded weight within eps that makes a place dense")
     half_life: Duration = Field("20m", description="A point's weight halves in this time. Keep it below the ttl")
 
-    def run(self, turn: StepContext, presence: Presence) -> Stage[Clustered]:
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        return [{"eps": "100m", "min_points": 5}]
+
+    def run(self, context: StepContext, presence: Presence) -> Stage[Clustered]:
         fixes, eps = presence.fixes, Radius.parse(self.eps)
-        afresh = yield from turn.region.broadcast(turn.shared != self.eps)
-        turn.shared = self.eps
-        turn.local, labels = yield from cluster_stream(
-            turn.region,
-            Fading(eps, self.min_points, parse_duration_us(self.half_life), turn.period_us),
-            None if afresh else turn.local,
-            end_us=turn.end_us,
+        afresh = yield from context.region.broadcast(context.shared != self.eps)
+        context.shared = self.eps
+        context.local, labels = yield from cluster_stream(
+            context.region,
+            Fading(eps, self.min_points, parse_duration_us(self.half_life), context.period_us),
+            None if afresh else context.local,
+            end_us=context.end_us,
             time_us=fixes.time_us,
             lat=fixes.lat,
             lon=fixes.lon,

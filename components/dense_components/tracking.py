@@ -5,6 +5,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import Field
 
 from dense.core.units import Radius
@@ -16,6 +17,7 @@ from dense.regions.exchange import Stage
 
 if TYPE_CHECKING:
     from dense.events.settings import Tracking
+    from dense.events.state import SavedRoutine
     from dense.events.zones import Zones
 
 
@@ -35,15 +37,28 @@ class EventTracking(Step):
     zones: Attachment | None = Field(None, description="A GeoJSON file of areas in which nothing is an event")
     saved_routine: Attachment | None = Field(None, description="A routine saved by `dense detect`, to start from")
 
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        from dense.events.routine.surges import CandidateBlocks, highest_neighbours
+        from dense.events.settings import Tracking
+
+        grid, one = Tracking(Radius(100), 5, 1).grid, np.ones(1)  # so small a crowd makes no surge
+        highest_neighbours(grid, CandidateBlocks(grid.cells(lat=one, lon=one), one, one))
+        return [{}]
+
+    def export(self, local: list[Any], shared: Any) -> "SavedRoutine | None":
+        from dense.events.state import export_routine
+
+        if not self.routine or shared is None:
+            return None
+        return export_routine(self._settings(shared["under"]), [each["state"] for each in local], shared["state"])
+
     def check(self, context: Context) -> None:
         _ = self._zones
 
     def check_within(self, graph: Graph, part: ComponentSpec) -> None:
         if self._saved is not None:
-            from dense.events.state import import_routine
-
-            eps = graph.part(part.inputs[0]).settings["eps"]
-            import_routine(self._settings([eps, 1, graph.period_us, graph.tz, True]), self._saved)
+            self._saved.check_fits(Radius.parse(graph.part(part.inputs[0]).settings["eps"]), graph.tz)
 
     @cached_property
     def _zones(self) -> "Zones | None":
@@ -65,16 +80,16 @@ class EventTracking(Step):
     def _saved_digest(self) -> bytes | None:
         return blake2b(self.saved_routine.base64.encode(), digest_size=8).digest() if self.saved_routine else None
 
-    def run(self, turn: StepContext, clustered: Clustered) -> Stage[Tracked]:
-        from dense.events.follow import follow
+    def run(self, context: StepContext, clustered: Clustered) -> Stage[Tracked]:
+        from dense.events.follow import NO_MEMBERSHIP, follow
 
-        under = [str(clustered.eps), clustered.min_points, turn.period_us, turn.tz, self.routine]
-        settings, region = self._settings(under), turn.region
-        local, shared = self._restore(turn, under)
+        under = [str(clustered.eps), clustered.min_points, context.period_us, context.tz, self.routine]
+        settings, region = self._settings(under), context.region
+        local, shared = self._restore(context, under)
         if self.saved_routine is not None:
             from dense.events.state import RegionRoutine, import_routine
 
-            if (yield from region.broadcast((turn.shared or {}).get("imported") != self._saved_digest)):
+            if (yield from region.broadcast((context.shared or {}).get("imported") != self._saved_digest)):
                 local, region = RegionRoutine(), replace(region, replanned=True)
                 if region.coordinates:
                     local, imported = import_routine(settings, self._saved)
@@ -84,14 +99,16 @@ class EventTracking(Step):
             settings,
             local,
             shared,
-            end_us=turn.end_us,
-            present=turn.presence.fixes,
+            end_us=context.end_us,
+            present=context.presence.fixes,
             labels=clustered.labels,
-            membership=turn.marks,
+            membership=np.full(len(context.presence), NO_MEMBERSHIP)
+            if context.device_state is None
+            else context.device_state,
         )
-        turn.local = {"under": under, "state": followed.local}
-        turn.shared = {"under": under, "state": followed.shared, "imported": self._saved_digest}
-        turn.marks, turn.published = followed.membership, followed.period
+        context.local = {"under": under, "state": followed.local}
+        context.shared = {"under": under, "state": followed.shared, "imported": self._saved_digest}
+        context.device_state, context.published = followed.membership, followed.period
         return Tracked(followed.events, followed.kinds, followed.period, clustered.eps)
 
     def _settings(self, under: list[Any]) -> "Tracking":
@@ -100,13 +117,13 @@ class EventTracking(Step):
         eps, min_points, period_us, tz, routine = under
         return Tracking(Radius.parse(eps), min_points, period_us, tz, routine, self.sensitivity, self._zones)
 
-    def _restore(self, turn: StepContext, under: list[Any]) -> tuple[Any, Any]:
+    def _restore(self, context: StepContext, under: list[Any]) -> tuple[Any, Any]:
         """The region's and the coordinator's state, less what a change of settings has made wrong."""
         from dense.events import state
 
-        local = turn.local["state"] if turn.local else state.RegionRoutine()
-        shared = turn.shared["state"] if turn.shared else state.TrackingState()
-        before = (turn.shared or turn.local or {}).get("under", under)
+        local = context.local["state"] if context.local else state.RegionRoutine()
+        shared = context.shared["state"] if context.shared else state.TrackingState()
+        before = (context.shared or context.local or {}).get("under", under)
         if before == under:
             return local, shared
         return state.carry_over(self._settings(before), self._settings(under), local, shared)

@@ -21,14 +21,14 @@ def print_findings(found: "Detection") -> None:
 
     read, settings, totals = found.overview()
     say(read, settings, *(f"  {note}" for note in found.notes), totals)
-    top, tz = found.results.chronicle.events().take(slice(TOP)), found.settings.tracking.tz
+    top, tz = found.results.chronicle.events().take(slice(TOP)), found.summary["settings"]["tz"]
     epoch = datetime(1970, 1, 1, tzinfo=UTC)
     rows = [
         [
             event_name(top.event[row]),
             Kind(top.kind[row]).name.lower(),
             f"{(epoch + timedelta(microseconds=int(top.peak_us[row]))).astimezone(ZoneInfo(tz)):%Y-%m-%d %H:%M}",
-            _lasted(int(top.end_us[row] - top.start_us[row]) + found.settings.period_us),
+            _lasted(int(top.end_us[row] - top.start_us[row]) + found.chain.period_us),
             f"{top.peak_size[row]:,}",
             f"{top.expected[row]:,.0f}".replace("nan", "-"),
             f"{top.score[row]:.1f}",

@@ -43,7 +43,7 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
             query = {"after_us": end_us}
             window = {"after_us": end_us - 1} if "since" in window else window
             partial += period is not None and period.partial
-            if period is not None and (period.online or len(period.ended)):
+            if period is not None:
                 results.add(period, samples)
                 shown = period.clusters if samples is None else samples
                 results.backdrop.add(lat=shown.lat, lon=shown.lon)

@@ -12,6 +12,17 @@ class InputError(DenseError, ValueError):
     """A file, setting or argument that cannot be used as given."""
 
 
+class StepFailed(DenseError):
+    """A step raised while a period was closing."""
+
+    def __init__(self, step: str, reason: str) -> None:
+        super().__init__(reason)
+        self.step = step  # its key
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return StepFailed, (self.step, str(self))
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional library, or say which extra provides it."""
     try:

@@ -49,6 +49,13 @@ class SavedRoutine:
     def eps(self) -> Radius:
         return Radius.parse(self.eps_text)
 
+    def check_fits(self, eps: Radius, tz: str) -> None:
+        if str(self.eps) != str(eps) or self.tz != tz:
+            raise InputError(
+                f"The routine was learnt with eps {self.eps} in the time zone {self.tz}, not {eps} in {tz}. "
+                "Give the same eps and tz, or learn a new routine."
+            )
+
     def is_sound(self) -> bool:
         """Whether it has the types and shapes that tracking relies on. It may raise if it is far from that."""
         cell, column, table = self.places.cell, self.places.column, self.places.table
@@ -97,10 +104,6 @@ def import_routine(settings: Tracking, saved: SavedRoutine) -> tuple[RegionRouti
 
     Among several regions, give the `RegionRoutine` to any one, and run the next period as `replanned`.
     """
-    if str(saved.eps) != str(settings.eps) or saved.tz != settings.tz:
-        raise InputError(
-            f"The routine was learnt with eps {saved.eps} in the time zone {saved.tz}, not {settings.eps} in "
-            f"{settings.tz}. Give the same eps and tz, or learn a new routine."
-        )
+    saved.check_fits(settings.eps, settings.tz)
     places = saved.places.pick(np.arange(len(saved.places)))
     return RegionRoutine(places), TrackingState(fleet=saved.fleet, calibration=saved.calibration)

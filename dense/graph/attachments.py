@@ -7,7 +7,7 @@ from dense.core.errors import InputError
 from dense.graph.document import MAX_GRAPH_BYTES
 from dense.graph.draft import read_draft
 from dense.graph.registry import is_built_in, load_component
-from dense.graph.settings import Attachment
+from dense.graph.settings import Attachment, read_limited
 
 MAX_ATTACHED_BYTES = 16 * 2**20
 
@@ -15,7 +15,7 @@ MAX_ATTACHED_BYTES = 16 * 2**20
 def read_submission(path: Path) -> tuple[str, dict[str, bytes]]:
     """The graph's text, and its files by the names that it gives them. Those are relative to the graph's folder."""
     try:
-        text = _read(path, MAX_GRAPH_BYTES).decode("utf-8-sig")
+        text = read_limited(path, MAX_GRAPH_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     draft, files = read_draft(text, str(path)), {}
@@ -24,7 +24,7 @@ def read_submission(path: Path) -> tuple[str, dict[str, bytes]]:
         for setting, value in entry.settings.items():
             if setting in fields and Attachment in get_args(fields[setting].annotation) and isinstance(value, str):
                 try:
-                    files[value] = _read(path.parent / Path(value).expanduser(), MAX_ATTACHED_BYTES)
+                    files[value] = read_limited(path.parent / Path(value).expanduser(), MAX_ATTACHED_BYTES)
                 except InputError as error:
                     raise draft.document.refuse([(["components", name, setting], str(error))]) from None
     check_size(files)
@@ -34,14 +34,3 @@ def read_submission(path: Path) -> tuple[str, dict[str, bytes]]:
 def check_size(files: dict[str, bytes]) -> None:
     if sum(map(len, files.values())) > MAX_ATTACHED_BYTES:
         raise InputError(f"The graph's files come to more than {MAX_ATTACHED_BYTES // 2**20} MB, which is the limit.")
-
-
-def _read(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    if len(content) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 1024:,} KB.")
-    return content

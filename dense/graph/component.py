@@ -16,7 +16,7 @@ from dense.graph.graph import ComponentSpec, Graph, Port, Role
 from dense.graph.settings import Duration, Name
 
 if TYPE_CHECKING:
-    from dense.core.arrays import Floats
+    from dense.core.arrays import Floats, Ints
     from dense.ingest.receiver import Receiver
     from dense.presence.settle import Presence
     from dense.regions.exchange import Region, Stage
@@ -125,7 +125,7 @@ class Source(Ingest):
 class StepContext:
     """One step's view of one period in one region.
 
-    The step may set `local`, `shared` and `marks`, and finds them again in its next turn, whatever fails meanwhile.
+    The step may set `local`, `shared` and `device_state`, and finds them again next period, whatever fails meanwhile.
     They also outlast a change of the step's settings, so the step checks that they still apply.
     """
 
@@ -136,7 +136,7 @@ class StepContext:
     presence: "Presence"
     allowance: int | None  # on the coordinator: the k that rate allocation gave this step, if any
     spare: list[float]  # on the coordinator: the spare CPU of each region's node, in cores
-    marks: Any  # one int64 per present device, which travels with it between regions; -1 at first
+    device_state: "Ints | None" = None  # a number that travels with each present device; -1 for a newcomer
     local: Any = None  # this region's state, tied to places; the step moves it when `region.replanned`
     shared: Any = None  # the coordinator's state; small, since it enters the log every period
     published: Any = None  # on the coordinator: what the period's result holds for this step
@@ -146,13 +146,21 @@ class Step(Component):
     """A component that takes part in closing each period, in every region at once."""
 
     role = Role.STEP
-    local_time: ClassVar[bool] = False  # whether it reads `turn.tz`
+    local_time: ClassVar[bool] = False  # whether it reads `context.tz`
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        """Settings to run it with on a small crowd, so that a node compiles its kernels before it starts work."""
+        return []
+
+    def export(self, local: list[Any], shared: Any) -> Any:
+        """What the step has learnt, from every region's state, for a later run to start from. None if nothing."""
 
     def check_within(self, graph: Graph, part: ComponentSpec) -> None:
         """Raise an `InputError` if the settings do not fit the rest of the graph. A step must not fail once it runs."""
 
     @abstractmethod
-    def run(self, turn: StepContext, *inputs: Any) -> "Stage[Any]":
+    def run(self, context: StepContext, *inputs: Any) -> "Stage[Any]":
         """Return the output for this region, given the outputs of the inputs."""
 
 

@@ -52,6 +52,10 @@ class Attachment(BaseModel):
             raise InputError(f"The file {value} did not come with the graph. Send both with: dense submit app.yaml")
         return {"file": PurePath(value).name, "base64": base64.b64encode(content).decode()}
 
+    @classmethod
+    def of(cls, path: Path, limit: int) -> "Attachment":
+        return cls(file=str(path), base64=base64.b64encode(read_limited(path, limit)).decode())
+
     def read(self, reader: Callable[[Path], T]) -> T:
         """What a reader of files makes of this one."""
         with tempfile.TemporaryDirectory() as folder:
@@ -61,3 +65,14 @@ class Attachment(BaseModel):
                 return reader(path)
             except DenseError as error:
                 raise InputError(str(error).replace(str(path), self.file)) from None
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit // 1024:,} KB.")
+    return content

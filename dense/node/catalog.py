@@ -5,9 +5,8 @@ from functools import cached_property
 from hashlib import blake2b
 
 from dense.core import codec
-from dense.graph.component import Step
-from dense.graph.registry import load_component
-from dense.node.flow import FLOWS, Flow, StepSpec
+from dense.node.flow import FLOWS, Flow
+from dense.period import StepChain
 from dense_overlay.peer import Peer
 
 
@@ -27,9 +26,8 @@ class Program:
         return blake2b(self.packed, digest_size=16).digest()
 
     @cached_property
-    def steps(self) -> list[tuple[StepSpec, Step]]:
-        built = [(spec, load_component(spec.use).model_validate(spec.settings)) for spec in self.flow.steps]
-        return [(spec, step) for spec, step in built if isinstance(step, Step)]
+    def chain(self) -> StepChain:
+        return StepChain.build(self.flow.period_us, self.flow.ttl_us, self.flow.steps)
 
 
 class Catalog:

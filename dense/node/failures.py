@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dense.core.errors import DenseError, InputError
+from dense.core.errors import DenseError, InputError, StepFailed
 from dense.graph.component import RetryLater
 from dense.ingest.refusals import Unavailable
 
@@ -13,14 +13,6 @@ class NoSuchApp(InputError):
 
 class Unable(DenseError):
     """This node cannot run the component. Another may."""
-
-
-class StepFailed(DenseError):
-    """A step raised while a period was closing."""
-
-    def __init__(self, step: str, reason: str) -> None:
-        super().__init__(reason)
-        self.step = step  # its key
 
 
 _ERRORS = (NoSuchApp, InputError, Unable, Unavailable, DenseError)

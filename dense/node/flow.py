@@ -14,11 +14,11 @@ from typing import Any
 
 from dense.core.codec import storable
 from dense.ingest.tally import Tally
+from dense.period import StepSpec
 
 FLOWS = "c/flow/"
 REVISION = "c/revision"
 COMPLETE = "c/complete/"
-SOURCE = "source"  # stands for the flow's own presence among a step's inputs
 
 
 def progress_prefix(flow: str) -> str:
@@ -32,16 +32,6 @@ def results_prefix(app: str) -> str:
 def result_key(app: str, end_us: int) -> str:
     """Keys sort by time, before 1970 too."""
     return f"{results_prefix(app)}{end_us + 2**63:016x}"
-
-
-@storable("runtime.StepSpec")
-@dataclass(frozen=True)
-class StepSpec:
-    key: str  # the step's state is kept under this
-    use: str
-    settings: dict[str, Any]
-    inputs: list[str]  # keys of earlier steps, or SOURCE
-    tz: str
 
 
 @storable("runtime.Flow")

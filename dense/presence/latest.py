@@ -1,6 +1,7 @@
-"""Presence: each live device's latest position, and the periods at whose ends it is read.
+"""Each device's greatest fix, and the periods at whose ends it is read.
 
-Only a device's greatest fix of a period matters, so fixes may be repeated, reordered or reduced early.
+Fixes are ordered by (time, lat, lon, speed, battery), with NaN least. Only a device's greatest fix of a period matters,
+so fixes may be repeated, reordered or reduced early.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Floats, Ints
+from dense.core.arrays import Bools, Floats, Ints
 from dense.core.compiled import inline, kernel
 from dense.core.fixes import Fixes
 from dense.core.sphere import arc_m, unit_vector
@@ -17,6 +18,7 @@ from dense.core.units import SECOND_US
 
 Times = TypeVar("Times", int, Ints)
 Singles = NDArray[np.float32]
+Rows = tuple[Ints, Ints, Floats, Floats, Singles, Singles, NDArray[np.int8], Bools]  # a fix's columns, reach and fresh
 
 
 def period_end(time_us: Times, period_us: int) -> Times:
@@ -25,41 +27,25 @@ def period_end(time_us: Times, period_us: int) -> Times:
 
 
 def greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
-    """The row of each device's greatest fix or, given a period, of its greatest fix in each period.
-
-    Fixes are ordered by (time, lat, lon, speed, battery), with NaN least. Rows come in order of first appearance.
-    """
-    return _greatest(fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.speed, fixes.battery, period_us)[0]
-
-
-def advance(present: Fixes, arrived: Fixes, *, end_us: int, ttl_us: int, speeds: bool = True) -> Fixes:
-    """Presence at `end_us`, from presence at the previous period's end and the fixes before `end_us` that came since.
-
-    With `speeds`, a fix that has none gets the mean since the fix that it replaces in `present`. That depends only on
-    each period's greatest fixes, so a replay and a live node agree. Devices keep their order, and newcomers follow.
-    """
-    both = Fixes.concat([present, arrived])
-    rows, first = _greatest(both.device, both.time_us, both.lat, both.lon, both.speed, both.battery, 0)
-    if speeds:
-        _derive_speeds(both.time_us, both.lat, both.lon, both.speed, rows, first, len(present))
-    return both.take(rows[both.time_us[rows] >= end_us - ttl_us])
+    """The row of each device's greatest fix or, given a period, of its greatest in each. In order of appearance."""
+    return _greatest(fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.speed, fixes.battery, period_us)
 
 
 @inline
-def _known(value: float) -> float:
-    return -math.inf if math.isnan(value) else value
+def _rank(time_us: int, lat: float, lon: float, speed: float, battery: float) -> tuple[int, float, float, float, float]:
+    return time_us, lat, lon, -math.inf if math.isnan(speed) else speed, -math.inf if math.isnan(battery) else battery
 
 
 @kernel
 def _greatest(
     device: Ints, time_us: Ints, lat: Floats, lon: Floats, speed: Singles, battery: Singles, period_us: int
-) -> tuple[Ints, Ints]:
-    """The greatest and the first row of each group, found with an open-addressed table at most half full."""
+) -> Ints:
+    """The greatest row of each group, found with an open-addressed table at most half full."""
     bits = 4
     while 1 << bits < 2 * len(device):
         bits += 1
     table = np.zeros(1 << bits, np.int32)  # a group's number plus one
-    best, first = np.empty(len(device), np.int64), np.empty(len(device), np.int64)
+    best = np.empty(len(device), np.int64)
     groups = group = period = start = 0
     for row in range(len(device)):
         same_period = period_us == 0 or start <= time_us[row] < start + period_us
@@ -70,38 +56,81 @@ def _greatest(
             mixed = (device[row] ^ device[row] >> 29) * 0x2545F4914F6CDD1D + period * 0x61C8864680B583EB
             slot = mixed >> (64 - bits) & (len(table) - 1)
             while table[slot]:
-                held = first[table[slot] - 1]
+                held = best[table[slot] - 1]
                 if device[held] == device[row] and (period_us == 0 or start <= time_us[held] < start + period_us):
                     break
                 slot = (slot + 1) & (len(table) - 1)
             if not table[slot]:
-                best[groups] = first[groups] = row
+                best[groups] = row
                 groups += 1
                 table[slot] = groups
             group = table[slot] - 1
         held = best[group]
-        if time_us[row] != time_us[held]:
-            greater = time_us[row] > time_us[held]
-        elif lat[row] != lat[held]:
-            greater = lat[row] > lat[held]
-        elif lon[row] != lon[held]:
-            greater = lon[row] > lon[held]
-        elif _known(speed[row]) != _known(speed[held]):
-            greater = _known(speed[row]) > _known(speed[held])
-        else:
-            greater = _known(battery[row]) > _known(battery[held])
-        if greater:
+        if time_us[row] > time_us[held] or (
+            time_us[row] == time_us[held]
+            and _rank(0, lat[row], lon[row], speed[row], battery[row])
+            > _rank(0, lat[held], lon[held], speed[held], battery[held])
+        ):
             best[group] = row
-    return best[:groups], first[:groups]
+    return best[:groups]
 
 
 @kernel
-def _derive_speeds(time_us: Ints, lat: Floats, lon: Floats, speed: Singles, rows: Ints, first: Ints, held: int) -> None:
-    """Fill in the speed of each of `rows` that replaces one of the first `held` rows."""
-    for group in range(len(rows)):
-        new, old = rows[group], first[group]
-        if old < held and time_us[new] > time_us[old] and math.isnan(speed[new]):
-            x, y, z = unit_vector(lat[new], lon[new])
-            from_x, from_y, from_z = unit_vector(lat[old], lon[old])
-            metres = arc_m(math.sqrt((x - from_x) ** 2 + (y - from_y) ** 2 + (z - from_z) ** 2))
-            speed[new] = metres * SECOND_US / (time_us[new] - time_us[old])
+def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, out: Rows, origin: Ints) -> int:
+    """Merge the arrivals, taken in `order` of device, into the held devices, and return how many rows `out` gets.
+
+    Each device keeps its greatest fix, unless that is from before `since_us`. A heartbeat, which has no position,
+    renews the time. With `speeds`, a fix that has none gets the mean since the held fix that it replaces. `origin` is
+    each device's held row or, for a newcomer, the number of held rows plus its row among the arrivals.
+    """
+    old_device, old_time, old_lat, old_lon, old_speed, old_battery, old_reach, old_fresh = held
+    new_device, new_time, new_lat, new_lon, new_speed, new_battery, new_reach, new_fresh = arrived
+    device, time_us, lat, lon, speed, battery, reach, fresh = out
+    old = at = count = 0
+    while old < len(old_device) or at < len(order):
+        known = old < len(old_device) and (at == len(order) or old_device[old] <= new_device[order[at]])
+        key = old_device[old] if known else new_device[order[at]]
+        best = beat = -1
+        while at < len(order) and new_device[order[at]] == key:
+            row = order[at]
+            if math.isnan(new_lat[row]):
+                beat = row if beat < 0 or new_time[row] > new_time[beat] else beat
+            elif best < 0 or _rank(new_time[row], new_lat[row], new_lon[row], new_speed[row], new_battery[row]) > _rank(
+                new_time[best], new_lat[best], new_lon[best], new_speed[best], new_battery[best]
+            ):
+                best = row
+            at += 1
+        if not known and best < 0:
+            continue
+        if known:
+            fix = old_time[old], old_lat[old], old_lon[old], old_speed[old], old_battery[old]
+            reach[count], fresh[count], origin[count] = old_reach[old], old_fresh[old], old
+            old += 1
+        if best >= 0:
+            rival = new_time[best], new_lat[best], new_lon[best], new_speed[best], new_battery[best]
+            if not known:
+                fix = rival
+                reach[count], fresh[count], origin[count] = new_reach[best], new_fresh[best], len(old_device) + best
+            elif _rank(rival[0], rival[1], rival[2], rival[3], rival[4]) > _rank(
+                fix[0], fix[1], fix[2], fix[3], fix[4]
+            ):
+                if rival[:3] != fix[:3]:
+                    reach[count], fresh[count] = new_reach[best], True
+                measured = rival[3]
+                if speeds and rival[0] > fix[0] and math.isnan(measured):
+                    metres = _metres_between(fix[1], fix[2], rival[1], rival[2])
+                    measured = np.float32(metres * SECOND_US / (rival[0] - fix[0]))
+                fix = rival[0], rival[1], rival[2], measured, rival[4]
+        device[count] = key
+        time_us[count], lat[count], lon[count], speed[count], battery[count] = fix
+        if beat >= 0:
+            time_us[count], reach[count] = max(time_us[count], new_time[beat]), max(reach[count], new_reach[beat])
+        count += time_us[count] >= since_us
+    return count
+
+
+@inline
+def _metres_between(from_lat: float, from_lon: float, lat: float, lon: float) -> float:
+    x, y, z = unit_vector(lat, lon)
+    from_x, from_y, from_z = unit_vector(from_lat, from_lon)
+    return arc_m(math.sqrt((x - from_x) ** 2 + (y - from_y) ** 2 + (z - from_z) ** 2))

@@ -9,17 +9,18 @@ and border crossings.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Columns, Ints
+from dense.core.arrays import Bools, Columns, Ints, find
 from dense.core.codec import storable
 from dense.core.fixes import Fixes
-from dense.presence.latest import advance, greatest_rows
+from dense.presence.latest import Rows, greatest_rows, merge
 from dense.regions.exchange import Region, Stage
 
-_FOREVER_US = 2**62
+_NEVER_US = -(2**63)
 _LAPSED = -1
 
 
@@ -31,7 +32,7 @@ class Reach(IntEnum):
     PUSHED = 2  # at once, on an open connection
 
 
-@storable("regions.Presence")
+@storable("regions.Presence", stored_as={"device_state": "marks"})
 @dataclass(frozen=True, eq=False)
 class Presence:
     """Devices, and what travels with each between regions.
@@ -43,7 +44,7 @@ class Presence:
     fixes: Fixes
     reach: NDArray[np.int8]
     fresh: Bools  # the fix is new this period
-    marks: dict[str, Ints] = field(default_factory=dict)  # by step; an absent column is all -1
+    device_state: dict[str, Ints] = field(default_factory=dict)  # by step; an absent column is all -1
 
     @classmethod
     def arriving(cls, fixes: Fixes, reach: NDArray[np.int8] | Reach = Reach.NONE) -> "Presence":
@@ -54,23 +55,23 @@ class Presence:
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
             return filled[0] if filled else nobody()
-        steps = sorted({step for part in filled for step in part.marks})
+        steps = sorted({step for part in filled for step in part.device_state})
         return cls(
             Fixes.concat([part.fixes for part in filled]),
             np.concatenate([part.reach for part in filled]),
             np.concatenate([part.fresh for part in filled]),
-            {step: np.concatenate([part.marks_of(step) for part in filled]) for step in steps},
+            {step: np.concatenate([part.state_of(step) for part in filled]) for step in steps},
         )
 
     def __len__(self) -> int:
         return len(self.reach)
 
-    def marks_of(self, step: str) -> Ints:
-        return self.marks[step] if step in self.marks else np.full(len(self), -1, np.int64)
+    def state_of(self, step: str) -> Ints:
+        return self.device_state[step] if step in self.device_state else np.full(len(self), -1, np.int64)
 
     def take(self, rows: Ints) -> "Presence":
-        marks = {step: column[rows] for step, column in self.marks.items()}
-        return Presence(self.fixes.take(rows), self.reach[rows], self.fresh[rows], marks)
+        state = {step: column[rows] for step, column in self.device_state.items()}
+        return Presence(self.fixes.take(rows), self.reach[rows], self.fresh[rows], state)
 
     def where(self, keep: Bools) -> "Presence":
         return self if keep.all() else self.take(np.flatnonzero(keep))
@@ -80,6 +81,21 @@ class Presence:
         beats = np.isnan(self.fixes.lat)
         kinds = (self.where(~beats), self.where(beats)) if beats.any() else (self,)
         return Presence.concat(kind.take(greatest_rows(kind.fixes, period_us)) for kind in kinds)
+
+    def merged(self, arrived: "Presence", *, since_us: int = _NEVER_US, speeds: bool = True) -> "Presence":
+        """These held devices and the arrivals, each with its greatest fix, less those silent since `since_us`."""
+        origin = np.empty(len(self) + len(arrived), np.int64)
+        out = cast(Rows, tuple(np.empty(len(origin), column.dtype) for column in self._columns()))
+        order = np.argsort(arrived.fixes.device, kind="stable")
+        count = merge(self._columns(), arrived._columns(), order, since_us, speeds, out, origin)
+        for column in (*out, origin):
+            column.resize(count, refcheck=False)
+        steps = sorted({*self.device_state, *arrived.device_state})
+        state = {step: np.concatenate([self.state_of(step), arrived.state_of(step)])[origin] for step in steps}
+        return Presence(Fixes(*out[:6]), *out[6:], state)
+
+    def _columns(self) -> Rows:
+        return (*vars(self.fixes).values(), self.reach, self.fresh)  # type: ignore[return-value]
 
 
 def nobody() -> Presence:
@@ -95,10 +111,7 @@ class DeviceDirectory(Columns):
     holder: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def holders(self, devices: Ints, home: int) -> Ints:
-        rows, listed = _find(self.device, devices)
-        holders = np.full(len(devices), home, np.int64)
-        holders[listed] = self.holder[rows[listed]]
-        return holders
+        return np.append(self.holder, home)[find(self.device, devices)]
 
     def updated(self, changes: Sequence["DeviceDirectory"]) -> "DeviceDirectory":
         newest_first = DeviceDirectory.concat([*changes, self])
@@ -107,19 +120,24 @@ class DeviceDirectory(Columns):
 
 
 def settle(
-    region: Region, held: Presence, directory: DeviceDirectory, arrived: Presence, *, homes: range, since_us: int
+    region: Region, held: Presence, directory: DeviceDirectory, arrived: Presence, *, since_us: int, speeds: bool = True
 ) -> Stage[tuple[Presence, DeviceDirectory]]:
-    """Fold in the arrivals, and let fixes before `since_us` lapse. `held` is used up."""
+    """Merge in the arrivals, and let fixes before `since_us` lapse. `held` is used up."""
+    homes = region.homes
+    if region.regrouped:  # the directory starts afresh, with every device at its home
+        held, directory = (
+            nobody().merged((yield from _send(region, held, _homes(held.fixes.device, homes)))),
+            DeviceDirectory(),
+        )
     held.fresh[:] = False
     if len(homes) == 1 and not region.replanned:
-        held = _fold(held, arrived)
-        return held.where(held.fixes.time_us >= since_us), directory
+        return held.merged(arrived, since_us=since_us, speeds=speeds), directory
 
-    known = _find(held.fixes.device, arrived.fixes.device)[1]
+    known = find(held.fixes.device, arrived.fixes.device) >= 0
     strangers = arrived.where(~known)
     asking = yield from _send(region, strangers, _homes(strangers.fixes.device, homes))
     passed_on = yield from _send(region, asking, directory.holders(asking.fixes.device, region.index))
-    held = _fold(held, Presence.concat([arrived.where(known), passed_on]))
+    held = held.merged(Presence.concat([arrived.where(known), passed_on]), speeds=speeds)
 
     holders = np.full(len(held), region.index, np.int64)
     moved = slice(None) if region.replanned else np.flatnonzero(held.fresh)
@@ -132,13 +150,8 @@ def settle(
     received = yield from region.exchange(
         {to: (leavers.where(news.holder == to), news.take(told == to)) for to in recipients}
     )
-    held = _fold(held.where(holders == region.index), Presence.concat(comers for comers, _ in received.values()))
+    held = held.where(holders == region.index).merged(Presence.concat(comers for comers, _ in received.values()))
     return held, directory.updated([changes for _, changes in received.values()])
-
-
-def send_home(region: Region, held: Presence, *, homes: range) -> Stage[tuple[Presence, DeviceDirectory]]:
-    """Start the directory afresh, by handing every device to its home. For when the regions themselves change."""
-    return _fold(nobody(), (yield from _send(region, held, _homes(held.fixes.device, homes)))), DeviceDirectory()
 
 
 def _homes(devices: Ints, homes: range) -> Ints:
@@ -148,42 +161,3 @@ def _homes(devices: Ints, homes: range) -> Ints:
 def _send(region: Region, rows: Presence, to: Ints) -> Stage[Presence]:
     received = yield from region.exchange({index: rows.where(to == index) for index in np.unique(to).tolist()})
     return Presence.concat(received.values())
-
-
-def _find(keys: Ints, wanted: Ints) -> tuple[Ints, Bools]:
-    """Where each of `wanted` belongs among the sorted `keys`, and whether it is there."""
-    rows = np.searchsorted(keys, wanted)
-    found = keys[np.minimum(rows, len(keys) - 1)] == wanted if len(keys) else np.zeros(len(wanted), np.bool_)
-    return rows, found
-
-
-def _fold(held: Presence, rows: Presence) -> Presence:
-    """Keep each device's greatest fix, changing `held` in place. A heartbeat renews a position that is held."""
-    if not len(rows):
-        return held
-    rows = rows.greatest()
-    rows = rows.take(np.argsort(rows.fixes.device, kind="stable"))
-    beats = np.isnan(rows.fixes.lat)
-    located = rows.where(~beats)
-    places, known = _find(held.fixes.device, located.fixes.device)
-    _replace(held, places[known], located.where(known))
-    if not known.all():
-        both = Presence.concat([held, located.where(~known)])
-        held = both.take(np.insert(np.arange(len(held)), places[~known], np.arange(len(held), len(both))))
-    if beats.any():
-        places, known = _find(held.fixes.device, rows.fixes.device)
-        renewing = np.flatnonzero(beats & known)
-        np.maximum.at(held.fixes.time_us, places[renewing], rows.fixes.time_us[renewing])
-        np.maximum.at(held.reach, places[renewing], rows.reach[renewing])
-    return held
-
-
-def _replace(held: Presence, places: Ints, rivals: Presence) -> None:
-    """Put each rival's fix in its device's place, if it is the greater."""
-    old = held.fixes.take(places)
-    new = advance(old, rivals.fixes, end_us=0, ttl_us=_FOREVER_US)
-    won = (new.time_us != old.time_us) | (new.lat != old.lat) | (new.lon != old.lon)
-    for name, column in vars(new).items():
-        getattr(held.fixes, name)[places] = column
-    held.fresh[places[won]] = True
-    held.reach[places[won]] = rivals.reach[won]

@@ -42,6 +42,8 @@ class Region:
     plan: Plan = field(default_factory=Plan.whole)
     replanned: bool = False  # tiles changed hands since the last period, so state that is tied to places must move
     partial: bool = False  # some region's devices are missing from this period
+    homes: range = range(1)  # the regions that go on after this period, and so may be given devices
+    regrouped: bool = False  # the homes are not those of the last period
 
     @property
     def coordinates(self) -> bool:

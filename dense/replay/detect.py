@@ -1,43 +1,33 @@
 """`dense.detect`: from a recorded trace to clusters, events and representatives."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta, tzinfo
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from dense.clustering.inputs import whole_number
 from dense.core.errors import InputError
 from dense.core.units import Budget, Radius, parse_duration_us
 from dense.events.output.features import history_note
-from dense.replay.detection import Detection, count_kinds
+from dense.graph.settings import Attachment
+from dense.period import StepChain
+from dense.replay.detection import Detection, summarise, title_of, to_publish
+from dense.replay.explain import explain_nothing
 from dense.replay.local import LocalReplay
-from dense.replay.periods import ClosedPeriod, ReplayState
-from dense.replay.settings import DetectOptions, DetectSettings
+from dense.replay.settings import DetectOptions
 from dense.results.tables import Results
 from dense.sampling.design import parse_method
 from dense.traces.formats.frames import is_frame
-from dense.traces.ids import DeviceIds
 from dense.traces.options import ReadOptions
-from dense.traces.read_stats import ReadStats
 from dense.traces.trace import Progress, paths_of, read_trace
 
+if TYPE_CHECKING:
+    from dense.replay.on_dask import DaskReplay
+
 PathName = str | os.PathLike[str]
-
-
-class Replay(Protocol):
-    """A trace that has been read, here or on a Dask cluster."""
-
-    stats: ReadStats
-    names: DeviceIds
-    fold: ReplayState  # as of the last period, once `periods` is exhausted
-
-    def choose(self, request: DetectOptions) -> DetectSettings: ...
-    def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]: ...
-    def explain(self, settings: DetectSettings) -> list[str]: ...
-    def close(self) -> None: ...
 
 
 def detect(
@@ -81,18 +71,21 @@ def detect(
     """
     saved = zones = None
     if load_routine is not None:
-        from dense.traces.formats.routine_file import read_routine
+        from dense.traces.formats.routine_file import LARGEST_ROUTINE, read_routine
 
         if not routine:
             raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
-        saved = read_routine(Path(load_routine))
-        eps, min_points, tz = eps or saved.eps, min_points or saved.min_points, tz or saved.tz
+        saved = Attachment.of(Path(load_routine), LARGEST_ROUTINE)
+        learnt = saved.read(read_routine)
+        eps, min_points, tz = eps or learnt.eps, min_points or learnt.min_points, tz or learnt.tz
+        learnt.check_fits(Radius.parse(eps), str(tz))
     if ignore is not None:
-        from dense.traces.formats.zone_file import read_zones
+        from dense.traces.formats.zone_file import LARGEST_ZONES, read_zones
 
-        zones = read_zones(Path(ignore))
-    reading = ReadOptions(_spelt(columns), str(tz or "UTC"), where, time_format)
-    request = DetectOptions(
+        zones = Attachment.of(Path(ignore), LARGEST_ZONES)
+        zones.read(read_zones)
+    reading = ReadOptions(spell_columns(columns), str(tz or "UTC"), where, time_format)
+    options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
         min_points=None if min_points is None else whole_number(min_points, "min_points"),
         period_us=None if period is None else parse_duration_us(period),
@@ -101,24 +94,24 @@ def detect(
         routine=routine,
         sensitivity=sensitivity,
         zones=zones,
+        saved_routine=saved,
         budget=Budget.parse(budget),
         method=parse_method(method),
         sample_all=sample_all,
-        members=members,
     )
     source = source if is_frame(source) else paths_of(source)
-    with closing(_read(source, reading, request, client, partial(progress, "Reading"))) as replay:
+    with closing(_read(source, reading, options, client, partial(progress, "Reading"))) as replay:
         progress("Choosing settings", 0)
-        settings = request.complete() or replay.choose(request)
-        if saved is not None:
-            from dense.events.state import import_routine
-
-            replay.fold = ReplayState(*import_routine(settings.tracking, saved))
-        results = Results(replay.names)
-        for closed in replay.periods(settings, partial(progress, "Finding events")):
-            results.add(closed.period, closed.samples, closed.members)
-        results.backdrop = replay.fold.backdrop
-        summary = _summary(replay, reading, settings, results)
+        settings = options.complete() or replay.inspect(options.choose, replay.stats.accepted)
+        graph = settings.graph()
+        chain, results = StepChain.of(graph), Results(replay.ids)
+        for published in replay.periods(
+            chain, partial(to_publish, members=members), partial(progress, "Finding events")
+        ):
+            results.add(*published)
+        summary = summarise(
+            replay.stats, replay.ids, reading, results, settings.described(), chosen=list(settings.chosen)
+        )
         notes = [*replay.stats.notes, *settings.chosen.values()]
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
@@ -126,15 +119,18 @@ def detect(
         elif summary["clusters"]:
             notes.append("Nothing was found: every cluster lies in a zone to ignore.")
         else:
-            notes += replay.explain(settings)
-    return Detection(summary, [*filter(None, notes)], _title(source), replay.stats, results, settings, replay.fold)
+            notes += replay.inspect(explain_nothing, settings)
+    results.backdrop = replay.backdrop
+    return Detection(summary, [*filter(None, notes)], title_of(source), replay.stats, results, chain, replay.state)
 
 
-def _read(source: Any, reading: ReadOptions, request: DetectOptions, client: Any, progress: Progress) -> Replay:
+def _read(
+    source: Any, reading: ReadOptions, options: DetectOptions, client: Any, progress: Progress
+) -> "LocalReplay | DaskReplay":
     """Lesser fixes are shed while reading, unless the gaps between them are needed to choose a period or `ttl`."""
-    period_us = request.period_us if request.period_us and request.ttl_us else 0
+    period_us = options.period_us if options.period_us and options.ttl_us else 0
     if client is None:
-        return LocalReplay(read_trace(source, reading, period_us=period_us, progress=progress), ReplayState())
+        return LocalReplay(read_trace(source, reading, period_us=period_us, progress=progress))
     if is_frame(source):
         raise InputError("On Dask, give paths that the workers can read. A frame in memory is faster without a client.")
     from dense.replay.on_dask import DaskReplay
@@ -142,25 +138,10 @@ def _read(source: Any, reading: ReadOptions, request: DetectOptions, client: Any
     return DaskReplay(client, source, reading, period_us, progress)
 
 
-def _spelt(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | None:
+def spell_columns(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | None:
     if isinstance(columns, Mapping):
         return ",".join(f"{role}={name}" for role, name in columns.items())
     return columns if columns is None or isinstance(columns, str) else ",".join(columns)
-
-
-def _summary(replay: Replay, reading: ReadOptions, settings: DetectSettings, results: Results) -> dict[str, Any]:
-    given = {"columns": reading.columns, "where": reading.where, "time_format": reading.time_format}
-    return {
-        "received": replay.stats.received,
-        "accepted": replay.stats.accepted,
-        "dropped": replay.stats.reasons(),
-        "settings": settings.described() | {name: value for name, value in given.items() if value},
-        "chosen": list(settings.chosen),
-        "devices": len(replay.names.table()),
-        "periods": len(results.periods),
-        "clusters": sum(len(period.clusters) for period in results.periods),
-        "events": count_kinds(results),
-    }
 
 
 def _zone_note(lon: float) -> str:
@@ -169,10 +150,3 @@ def _zone_note(lon: float) -> str:
         return ""
     way = "ahead" if lon > 0 else "behind"
     return f"Times and weekends are in UTC, and solar time here is {hours} hours {way}. Give --tz for local time."
-
-
-def _title(source: Any) -> str:
-    if is_frame(source):
-        return "Events"
-    first = os.fsencode(Path(source[0]).absolute().name).decode(errors="backslashreplace")
-    return first if len(source) == 1 else f"{first} and {len(source) - 1:,} more"

@@ -12,10 +12,13 @@ import polars as pl
 
 from dense.core.errors import InputError
 from dense.events.output.features import features
-from dense.events.published import Kind
-from dense.replay.periods import ReplayState
-from dense.replay.settings import DetectSettings
-from dense.results.tables import Results
+from dense.events.published import Kind, Period, Samples
+from dense.graph.graph import Port
+from dense.period import StepChain
+from dense.replay.periods import ClosedPeriod, ReplayState
+from dense.results.tables import Membership, Results
+from dense.traces.ids import DeviceIds
+from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats, counted
 
 _SHOWN = ("id", "kind", "peak", "peak_size", "expected", "score", "lat", "lon")
@@ -30,8 +33,8 @@ class Detection:
     title: str
     stats: ReadStats
     results: Results
-    settings: DetectSettings
-    fold: ReplayState
+    chain: StepChain
+    state: ReplayState  # after the last period
 
     @cached_property
     def clusters(self) -> pl.DataFrame:
@@ -65,12 +68,11 @@ class Detection:
 
     def save_routine(self, path: str | os.PathLike[str]) -> None:
         """Save what was learnt of the routine, for `load_routine` in a later replay or for a live application."""
-        from dense.events.state import export_routine
         from dense.traces.formats.routine_file import write_routine
 
-        if not self.settings.tracking.routine:
-            raise InputError("There is no routine to save, since it was switched off.")
-        write_routine(Path(path), export_routine(self.settings.tracking, [self.fold.local], self.fold.shared))
+        if (routine := self.state.learnt(self.chain)) is None:
+            raise InputError("There is no routine to save, since it was switched off or nobody was ever present.")
+        write_routine(Path(path), routine)
 
     def overview(self) -> list[str]:
         """The input, the settings and the findings, a line each."""
@@ -93,6 +95,44 @@ class Detection:
         return "".join(f"<p>{html.escape(line)}</p>" for line in [*self.overview(), *self.notes]) + top
 
 
-def count_kinds(results: Results) -> dict[str, int]:
-    counts = np.bincount(results.chronicle.events().kind, minlength=len(Kind))
-    return {kind.name.lower(): int(counts[kind]) for kind in (Kind.UNUSUAL, Kind.ROUTINE, Kind.UNKNOWN)}
+def to_publish(closed: ClosedPeriod, *, members: bool) -> tuple[Period, Samples | None, Membership | None]:
+    """What the result files hold of a period: the first tracker's events, and the first sampler's representatives."""
+    period, draw, membership = closed.first(Port.EVENTS).period, closed.first(Port.READINGS), None
+    if members:
+        labels, present = closed.first(Port.CLUSTERS).labels, closed.present
+        rows = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
+        event = period.clusters.event[labels[rows]]
+        membership = Membership(labels[rows], event, present.device[rows], present.lat[rows], present.lon[rows])
+    return period, draw and draw.samples, membership
+
+
+def summarise(
+    stats: ReadStats,
+    ids: DeviceIds,
+    options: ReadOptions,
+    results: Results,
+    settings: dict[str, Any],
+    chosen: list[str],
+) -> dict[str, Any]:
+    """The content of summary.json."""
+    given = {"columns": options.columns, "where": options.where, "time_format": options.time_format}
+    kinds = np.bincount(results.chronicle.events().kind, minlength=len(Kind))
+    return {
+        "received": stats.received,
+        "accepted": stats.accepted,
+        "dropped": stats.reasons(),
+        "settings": settings | {name: value for name, value in given.items() if value},
+        "chosen": chosen,
+        "devices": len(ids.table()),
+        "periods": sum(period.online > 0 for period in results.periods),
+        "clusters": sum(len(period.clusters) for period in results.periods),
+        "events": {kind.name.lower(): int(kinds[kind]) for kind in (Kind.UNUSUAL, Kind.ROUTINE, Kind.UNKNOWN)},
+    }
+
+
+def title_of(source: Any) -> str:
+    """The report's title, for a frame or a list of paths."""
+    if not isinstance(source, list):
+        return "Events"
+    first = os.fsencode(Path(source[0]).absolute().name).decode(errors="backslashreplace")
+    return first if len(source) == 1 else f"{first} and {len(source) - 1:,} more"

@@ -1,7 +1,7 @@
 """Why a replay found nothing, and what to try."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,8 +10,9 @@ import numpy as np
 from dense.core.fixes import Fixes
 from dense.core.sphere import chord, unit_vectors
 from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
+from dense.period import StepChain
 from dense.presence.latest import period_end
-from dense.replay.periods import presences
+from dense.replay.periods import ReplayState
 from dense.replay.settings import DetectSettings
 from dense.traces.jobs import JobResult
 from dense.tuning.trace_stats import reporting_gaps, rough_duration, sorted_sample
@@ -32,7 +33,7 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
 
     `sample` may have lost its lesser fixes, so gaps are measured on what `first_job` reads, where that has any.
     """
-    eps, min_points = settings.tracking.eps, settings.tracking.min_points
+    eps, min_points = settings.eps, settings.min_points
     gap_us, ttl = _usual_gap_us(first_job().fixes) or _usual_gap_us(sample), format_duration(settings.ttl_us)
     online, spot, needed = _survey(sample, settings)
     found = [f"Nothing was found: a cluster needs {min_points} devices within {eps} of one of them."]
@@ -71,13 +72,18 @@ def _survey(fixes: Fixes, settings: DetectSettings) -> tuple[int, _Spot | None, 
     """The most devices present, the densest spot, and the least radius that would make a core."""
     from scipy.spatial import KDTree
 
-    eps, min_points = settings.tracking.eps, settings.tracking.min_points
+    eps, min_points = settings.eps, settings.min_points
     first_us, stop_us = period_end(fixes.time_us[[0, -1]], settings.period_us).tolist()
     window = first_us - settings.period_us, stop_us
-    online = [len(present) for _, present in presences(Fixes.of(), fixes, window, settings)]
+
+    def snapshots() -> Iterator[tuple[int, Fixes]]:
+        periods = ReplayState().close_window(StepChain(settings.period_us, settings.ttl_us, []), window, fixes)
+        return ((closed.end_us, closed.present) for closed in periods if len(closed.present))
+
+    online = [len(present) for _, present in snapshots()]
     stride = 1 + sum(devices + 100 for devices in online) // _MOST_ROWS
     spot, needed = None, math.inf
-    for index, (end_us, present) in enumerate(presences(Fixes.of(), fixes, window, settings)):
+    for index, (end_us, present) in enumerate(snapshots()):
         if index % stride == 0:
             lat, lon = present.lat, present.lon
             points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)

@@ -1,51 +1,45 @@
 """A replay on this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from typing import TypeVar
 
 from dense.core.fixes import Fixes
-from dense.replay.explain import explain_nothing
-from dense.replay.periods import (
-    ClosedPeriod,
-    ReplayState,
-    Window,
-    by_period_and_device,
-    labels_of,
-    period_windows,
-    presences,
-)
-from dense.replay.settings import DetectOptions, DetectSettings
+from dense.period import StepChain
+from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, period_windows
+from dense.results.report.backdrop import Backdrop
 from dense.traces.jobs import run_ahead
 from dense.traces.runs import BLOCK_ROWS
 from dense.traces.trace import Progress, Trace
 
+T = TypeVar("T")
+
 
 class LocalReplay:
-    def __init__(self, trace: Trace, fold: ReplayState) -> None:
-        self.stats, self.names, self.fold = trace.stats, trace.ids, fold
+    """A trace that has been read here, and the state of the replay that runs over it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.stats, self.ids = trace.stats, trace.ids
+        self.state, self.backdrop = ReplayState(), Backdrop()
         self._trace = trace
 
-    def choose(self, request: DetectOptions) -> DetectSettings:
-        return request.choose(self._trace.sample(), self.stats.accepted)
+    def inspect(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function with a sample of the fixes, and a job that reads the first of them again."""
+        return function(self._trace.sample(), self._trace.first_job, *arguments)
 
-    def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]:
-        """A second thread prepares the blocks. Giving it the periods' short steps too gains nothing under the GIL."""
-        spans = period_windows(self._trace.runs.time_indexes, BLOCK_ROWS, settings)
-        jobs = (partial(self._block, window, settings.period_us) for window in spans)
-        with closing(run_ahead(jobs, threads=1)) as blocks:
+    def periods(self, chain: StepChain, keep: Callable[[ClosedPeriod], T], progress: Progress) -> Iterator[T]:
+        """What `keep` takes from each period. A second thread prepares the fixes; under the GIL it can do no more."""
+        spans = period_windows(self._trace.runs.time_indexes, BLOCK_ROWS, chain)
+        with closing(run_ahead((partial(self._block, window, chain) for window in spans), threads=1)) as blocks:
             for index, (window, fixes) in enumerate(zip(spans, blocks, strict=True)):
                 progress(index / len(spans))
-                for end_us, present in presences(self.fold.presence_at(window[0]), fixes, window, settings):
-                    yield self.fold.close(end_us, present, labels_of(present, settings), settings)
-
-    def explain(self, settings: DetectSettings) -> list[str]:
-        return explain_nothing(self._trace.sample(), self._trace.first_job, settings)
+                yield from map(keep, self.state.close_window(chain, window, fixes))
 
     def close(self) -> None:
         self._trace.runs.close()
 
-    def _block(self, window: Window, period_us: int) -> Fixes:
-        fixes = self._trace.runs.between(*window, period_us)
-        self.fold.backdrop.add(lat=fixes.lat, lon=fixes.lon)
-        return by_period_and_device(fixes, period_us)
+    def _block(self, window: Window, chain: StepChain) -> Fixes:
+        fixes = self._trace.runs.between(*window, chain.period_us)
+        self.backdrop.add(lat=fixes.lat, lon=fixes.lon)
+        return by_period_and_device(fixes, chain.period_us)

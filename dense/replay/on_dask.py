@@ -1,19 +1,19 @@
 """A replay on a Dask cluster, with the functions of a local one. Fixes stay on the workers.
 
-    read (parallel) → slice by time → cluster (parallel) → fold (in order) → periods, to the client
+    read (parallel) → slice by time → cluster (parallel) → the other steps (in order) → periods, to the client
 
 Every task is deterministic and changes no input, so Dask can repeat those that a lost worker held. Fixes travel as
 dictionaries of arrays, whose size Dask can see when it decides what to spill.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from operator import getitem
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,9 +22,14 @@ from numpy.typing import NDArray
 from dense.core.arrays import Ints
 from dense.core.errors import DenseError, import_extra
 from dense.core.fixes import Fixes
-from dense.replay.explain import explain_nothing
-from dense.replay.periods import ClosedPeriod, ReplayState, Window, history_start, labels_of, period_windows, presences
-from dense.replay.settings import DetectOptions, DetectSettings
+from dense.core.units import Radius
+from dense.graph.component import Port, Step, StepContext
+from dense.graph.ports import Clustered
+from dense.period import ShardState, StepChain
+from dense.presence.latest import period_end
+from dense.regions.exchange import Stage
+from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, period_windows
+from dense.results.report.backdrop import Backdrop
 from dense.traces.ids import DeviceIds
 from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
@@ -40,7 +45,9 @@ WINDOW_ROWS = 1 << 19
 
 _Arrays = dict[str, NDArray[Any]]
 _Labels = dict[int, NDArray[np.int32]]  # by period's end
+_State = tuple[ReplayState, Backdrop]
 _Future = Any
+T = TypeVar("T")
 
 
 @contextmanager
@@ -64,8 +71,10 @@ class _Digest:
 
 
 class DaskReplay:
+    """Has the methods of `LocalReplay`. The first step of its chain must be a clusterer that keeps no state."""
+
     def __init__(self, client: Any, paths: list[str], reading: ReadOptions, period_us: int, progress: Progress) -> None:
-        self._client, self.fold = client, ReplayState()
+        self._client, self.state, self.backdrop = client, ReplayState(), Backdrop()
         self._check_workers()
         self._reader, self._tasks, notes = self._wait(self._submit(plan_read, [*map(absolute, paths)], reading))
         self._read(period_us, deepcopy(notes), progress)
@@ -74,36 +83,35 @@ class DaskReplay:
             self._read(period_us, notes, progress)
         check_trace(self._reader.options, self.stats)
 
-    def choose(self, request: DetectOptions) -> DetectSettings:
-        settings: DetectSettings = self._wait(self._submit(_choose, request, self._sample(), self.stats.accepted))
-        return settings
+    def inspect(self, function: Callable[..., T], *arguments: object) -> T:
+        sample = self._blocks([sample_window(self._time_indexes)], 0)[0]
+        found: T = self._wait(self._submit(_inspect, function, sample, self._reader, self._tasks[0], *arguments))
+        return found
 
-    def periods(self, settings: DetectSettings, progress: Progress) -> Iterator[ClosedPeriod]:
-        spans = period_windows(self._time_indexes, WINDOW_ROWS, settings)
-        blocks = self._blocks(spans, settings.period_us)
+    def periods(self, chain: StepChain, keep: Callable[[ClosedPeriod], T], progress: Progress) -> Iterator[T]:
+        spans = period_windows(self._time_indexes, WINDOW_ROWS, chain)
+        blocks = self._blocks(spans, chain.period_us)
         ahead = 2 * max(1, sum(self._client.nthreads().values()))
         stops = np.array([stop_us for _, stop_us in spans])
-        state, waiting = self._submit(deepcopy, self.fold), deque[_Future]()
+        steps, clustering = self._submit(deepcopy, chain), replace(chain, steps=chain.steps[:1])
+        state, waiting = self._submit(deepcopy, (self.state, self.backdrop)), deque[_Future]()
         for index, window in enumerate(spans):
-            first = int(stops.searchsorted(history_start(window[0], settings), "right"))
-            labels = self._submit(_cluster, blocks[first : index + 1], window, settings)
-            folded = self._submit(_fold, state, blocks[index], labels, window, settings)
-            state = self._submit(getitem, folded, 0)
-            waiting.append(self._submit(getitem, folded, 1))
+            lead_in = window[0] - period_end(chain.ttl_us - 1, chain.period_us), window[1]
+            first = int(stops.searchsorted(lead_in[0], "right"))
+            clusters = self._submit(_cluster, clustering, lead_in, blocks[first : index + 1])
+            closed = self._submit(_close, steps, window, blocks[index], clusters, state, keep)
+            state = self._submit(getitem, closed, 0)
+            waiting.append(self._submit(getitem, closed, 1))
             while len(waiting) > (ahead if index + 1 < len(spans) else 0):
                 yield from self._wait(waiting.popleft())
                 progress((index + 1 - len(waiting)) / len(spans))
-        self.fold = self._wait(self._submit(_without_fixes, state))
-
-    def explain(self, settings: DetectSettings) -> list[str]:
-        found: list[str] = self._wait(self._submit(_explain, self._sample(), self._reader, self._tasks[0], settings))
-        return found
+        self.state, self.backdrop = self._wait(self._submit(_without_fixes, state))
 
     def close(self) -> None:
         self._runs.clear()
 
     def _read(self, period_us: int, stats: ReadStats, progress: Progress) -> None:
-        self.stats, self.names = stats, DeviceIds()
+        self.stats, self.ids = stats, DeviceIds()
         self._time_indexes: list[Ints] = []
         self._runs: list[tuple[_Future, int, int]] = []  # each with its first and last time
         reader, starts = replace(self._reader, period_us=period_us), range(0, len(self._tasks), TASKS_PER_RUN)
@@ -112,7 +120,7 @@ class DaskReplay:
         for index, run in enumerate(runs):
             digest: _Digest = self._wait(digests.popleft())
             self.stats.add(digest.stats)
-            self.names.add(digest.ids)
+            self.ids.add(digest.ids)
             if digest.time_indexes:
                 self._time_indexes += digest.time_indexes
                 times = np.concatenate(digest.time_indexes)
@@ -127,9 +135,6 @@ class DaskReplay:
                 if first_us < window[1] and last_us >= window[0]:
                     held.append(self._submit(_slice, run, window))
         return [self._submit(_merge, held, period_us) for held in slices]
-
-    def _sample(self) -> _Future:
-        return self._blocks([sample_window(self._time_indexes)], 0)[0]
 
     def _submit(self, function: Any, *arguments: object) -> _Future:
         return self._client.submit(function, *arguments, pure=False)
@@ -168,35 +173,42 @@ def _merge(slices: list[_Arrays], period_us: int) -> _Arrays:
     return vars(merged((Fixes(**piece) for piece in slices), period_us))
 
 
-def _choose(request: DetectOptions, sample: _Arrays, total: int) -> DetectSettings:
-    return request.choose(_own(sample), total)
+def _inspect(function: Callable[..., T], sample: _Arrays, reader: Reader, task: list[FileRange], *rest: object) -> T:
+    return function(
+        Fixes(**deepcopy(sample)), lambda: next(reader.jobs(task))(), *rest
+    )  # off the wire, it is read-only
 
 
-def _cluster(blocks: list[_Arrays], window: Window, settings: DetectSettings) -> _Labels:
-    """Presence is rebuilt from the earlier blocks, so that no window waits for another."""
-    longer = history_start(window[0], settings), window[1]
-    fixes = within(Fixes.concat([Fixes(**block) for block in blocks]), *longer)
-    found = presences(Fixes.of(), fixes, longer, settings)
-    return {end_us: labels_of(present, settings).astype(np.int32) for end_us, present in found if end_us > window[0]}
+def _cluster(chain: StepChain, window: Window, blocks: list[_Arrays]) -> _Labels:
+    """Cluster a window's periods. It starts a `ttl` early, to rebuild presence, so that no window waits for another."""
+    fixes = by_period_and_device(within(Fixes.concat([Fixes(**block) for block in blocks]), *window), chain.period_us)
+    periods = ReplayState().close_window(chain, window, fixes)
+    return {closed.end_us: closed.first(Port.CLUSTERS).labels.astype(np.int32) for closed in periods}
 
 
-def _fold(
-    state: ReplayState, block: _Arrays, labels: _Labels, window: Window, settings: DetectSettings
-) -> tuple[ReplayState, list[ClosedPeriod]]:
-    state, fixes = deepcopy(state), Fixes(**block)
-    state.backdrop.add(lat=fixes.lat, lon=fixes.lon)
-    found = presences(state.presence_at(window[0]), fixes, window, settings)
-    return state, [state.close(end_us, present, labels[end_us].astype(np.int64), settings) for end_us, present in found]
+class _Clustered(Step):
+    """Stands in for a clusterer whose labels are known."""
+
+    output = Port.CLUSTERS
+
+    clusterer: Any
+    labels: Any
+
+    def run(self, context: StepContext, *inputs: Any) -> Stage[Clustered]:
+        yield from ()
+        labels = self.labels[context.end_us].astype(np.int64) if len(context.presence) else np.zeros(0, np.int64)
+        return Clustered(labels, Radius.parse(self.clusterer.eps), self.clusterer.min_points)
 
 
-def _without_fixes(state: ReplayState) -> ReplayState:
-    return ReplayState(state.local, state.shared, state.backdrop)
+def _close(
+    chain: StepChain, window: Window, block: _Arrays, labels: _Labels, before: _State, keep: Callable[[ClosedPeriod], T]
+) -> tuple[_State, list[T]]:
+    (state, backdrop), fixes = deepcopy(before), by_period_and_device(Fixes(**block), chain.period_us)
+    backdrop.add(lat=fixes.lat, lon=fixes.lon)
+    (spec, clusterer), *rest = chain.steps
+    chain = replace(chain, steps=[(spec, _Clustered(clusterer=clusterer, labels=labels)), *rest])
+    return (state, backdrop), list(map(keep, state.close_window(chain, window, fixes)))
 
 
-def _explain(sample: _Arrays, reader: Reader, task: list[FileRange], settings: DetectSettings) -> list[str]:
-    return explain_nothing(_own(sample), lambda: next(reader.jobs(task))(), settings)
-
-
-def _own(arrays: _Arrays) -> Fixes:
-    """Arrays off the wire may be read-only, for which kernels would compile again."""
-    return Fixes(**deepcopy(arrays))
+def _without_fixes(last: _State) -> _State:
+    return ReplayState(ShardState(local=last[0].shard.local), last[0].central), last[1]

@@ -65,6 +65,9 @@ class Results:
         self._members: IO[bytes] | None = None
 
     def add(self, period: Period, samples: Samples | None = None, members: Membership | None = None) -> None:
+        """A period in which nobody was present and no event ended leaves no trace."""
+        if not period.online and not len(period.ended):
+            return
         self.chronicle.add(period)
         self.periods.append(period)
         self._samples.append(samples or _NO_SAMPLES)

@@ -50,6 +50,8 @@ def sample_events(
     one unit. A budget in percent is a share of the members of the events that it goes to.
     """
     rows = np.flatnonzero(event != NO_EVENT)
+    if region.count == 1 and not len(rows):  # among several regions, each must make every round
+        return Choice.empty()
     welcome = np.ones(len(rows)) if preference is None else preference[rows].astype(np.float64)
     held = np.unique(event[rows])
     local = np.searchsorted(held, event[rows])

@@ -6,7 +6,7 @@ from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m
 from dense.events.published import NO_EVENT, Kind
-from dense.presence.latest import advance
+from dense.presence.settle import Presence
 from dense.traces.formats.zone_file import parse_zones
 from tests.events.scenes import DAY, HOME, MINUTE, MONDAY, Follower, crowd, fixes, town, tracking
 
@@ -80,7 +80,7 @@ def test_silent_phones_are_one_event_until_their_ttl_and_it_ends_once(follower, 
     for minute in range(1, 26):
         end_us = MONDAY + minute * MINUTE
         arrived = fixes(end_us, town(rng), *[crowd(rng, 30)] * (minute == 1))
-        present = advance(present, arrived, end_us=end_us, ttl_us=20 * MINUTE)
+        present = Presence.arriving(present).merged(Presence.arriving(arrived), since_us=end_us - 20 * MINUTE).fixes
         follower.step(end_us, present)
         follower.restart()
     events = follower.chronicle().events()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dense.node.apps.compose import compose, without
-from dense.node.flow import SOURCE
+from dense.period import SOURCE
 from tests.graph.graphs import BASE, FULL, checked
 
 IDS = map(str, itertools.count())

@@ -5,25 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import dense
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US, Radius
-from dense.events.follow import follow
-from dense.events.settings import Tracking
-from dense.events.state import RegionRoutine, TrackingState
+from dense.graph.graph import Port
 from dense.node.apps.service import AppService
 from dense.node.flow import results_prefix
 from dense.node.flow_service import FlowService
-from dense.presence.latest import advance
-from dense.regions.exchange import Region, run_alone
+from dense.period import StepChain
+from dense.replay.periods import ReplayState
+from dense.replay.settings import DetectOptions, DetectSettings
 from dense_overlay.errors import OverlayError
 from dense_overlay.simulation.world import World
 
 PERIOD_US = 2 * SECOND_US
 START_US = 1_600_000_000 * SECOND_US
-SETTINGS = Tracking(Radius(100), 5, PERIOD_US)
 GRAPH = """
 name: watch
 period: 2s
@@ -165,19 +162,12 @@ def trace_of(seed, periods, start_us=START_US):
 
 
 def one_machine(batches, ttl_us, state=None):
-    """The periods that a replay of `batches`, by period end, gives with no nodes at all. `state` gets its last."""
-    present, local, shared, marks, periods = Fixes.of(), RegionRoutine(), TrackingState(), {}, []
-    for end_us, fixes in batches.items():
-        present = advance(present, fixes, end_us=end_us, ttl_us=ttl_us)
-        devices = present.device.tolist()
-        labels = dense.cluster(lat=present.lat, lon=present.lon, eps="100m", min_points=5)
-        held = np.array([marks.get(device, -1) for device in devices], np.int64)
-        stage = follow(
-            Region(), SETTINGS, local, shared, end_us=end_us, present=present, labels=labels, membership=held
-        )
-        done = run_alone(stage)
-        local, shared, marks = done.local, done.shared, dict(zip(devices, done.membership.tolist(), strict=True))
-        periods.append(done.period)
+    """The periods that a replay of `batches`, by period end, gives with no nodes at all. `state` gets its routine."""
+    chain, replay = (
+        StepChain.of(DetectSettings(DetectOptions(), Radius(100), 5, PERIOD_US, ttl_us).graph()),
+        ReplayState(),
+    )
+    periods = [replay.close(chain, end_us, fixes).first(Port.EVENTS).period for end_us, fixes in batches.items()]
     if state is not None:
-        state.update(local=local, shared=shared)
+        state.update(routine=replay.learnt(chain))
     return periods

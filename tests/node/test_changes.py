@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from dense.core import codec
-from dense.events.state import RegionRoutine, TrackingState, export_routine
+from dense.events.state import RegionRoutine, TrackingState
 from dense.node import records
 from dense.traces.formats.routine_file import encode_routine
 from dense_components.stream_clustering import StreamClustering
-from tests.node.cluster import GRAPH, SECOND_US, SETTINGS, Cluster, huddle, one_machine, trace_of
+from tests.node.cluster import GRAPH, SECOND_US, Cluster, huddle, one_machine, trace_of
 
 REPLAY = GRAPH.format(clock="replay", ttl_s=5)
 
@@ -109,7 +109,7 @@ def test_timing_may_change_in_mid_close_and_no_fix_is_lost(tmp_path):
 def learnt_routine():
     state = {"local": RegionRoutine(), "shared": TrackingState()}
     one_machine(trace_of(1, 12, start_us=1_599_000_000 * SECOND_US), 5 * SECOND_US, state)
-    return encode_routine(export_routine(SETTINGS, [state["local"]], state["shared"]))
+    return encode_routine(state["routine"])
 
 
 @pytest.mark.parametrize(

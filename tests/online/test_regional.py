@@ -110,7 +110,7 @@ def test_a_new_eps_starts_from_the_points_that_are_present():
 def test_a_resent_batch_counts_once():
     held, local, shared, batch = nobody(), None, None, pickups(0)
     for minute, arrived in (0, Fixes.concat([batch, batch])), (2, batch):
-        stage = settle(Region(), held, DeviceDirectory(), Presence.arriving(arrived), homes=range(1), since_us=0)
+        stage = settle(Region(), held, DeviceDirectory(), Presence.arriving(arrived), since_us=0)
         held = run_alone(stage)[0]
         turn = StepContext(Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
         run_alone(STEP.run(turn, held))

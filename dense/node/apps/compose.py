@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from dense.graph.graph import ComponentSpec, Graph, Port, Role
-from dense.node.flow import SOURCE, Flow, StepSpec
+from dense.graph.graph import Graph, Role
+from dense.node.flow import Flow
+from dense.period import StepSpec
 
 NewId = Callable[[], str]
 
@@ -42,10 +43,9 @@ def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:
     before = flow.users.get(graph.name, {})
     fixed = {key for user, theirs in flow.users.items() if user != graph.name for key in theirs.values()}
     kept = {before[part.name] for part in graph.parts if part.name in before} - fixed
-    keys = {part.name: SOURCE for part in graph.giving(Port.FIXES)}
+    keys: dict[str, str] = {}
     for part in graph.having(Role.STEP):
-        inputs = [keys[name] for name in part.inputs if name in keys]
-        wanted = StepSpec("", part.use, _settings(graph, part), inputs, graph.tz if part.local_time else "UTC")
+        wanted = StepSpec.of(graph, part, keys)
         own = steps.get(before.get(part.name, ""))
         equal = [key for key, step in steps.items() if replace(step, key="") == wanted and key not in kept - fixed]
         if own and own.use == part.use and own.key not in fixed:
@@ -55,16 +55,7 @@ def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:
         steps[key] = replace(wanted, key=key)
         keys[part.name] = key
         fixed.add(key)
-    mine = {name: key for name, key in keys.items() if key != SOURCE}
-    return _pruned(flow, list(steps.values()), flow.users | {graph.name: mine})
-
-
-def _settings(graph: Graph, part: ComponentSpec) -> dict[str, object]:
-    """A sampler with a budget is its application's own, and draws the least allowed until it is told better."""
-    budget = graph.budget_of(part)
-    if budget is None:
-        return part.settings
-    return part.settings | {"k": str(budget.settings["min"]), "allocated_to": f"{graph.name}/{part.name}"}
+    return _pruned(flow, list(steps.values()), flow.users | {graph.name: keys})
 
 
 def _pruned(flow: Flow, steps: list[StepSpec], users: dict[str, dict[str, str]]) -> Flow:

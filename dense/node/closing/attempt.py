@@ -58,7 +58,7 @@ class Attempt:
         order = self._order(end_us, plan)
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
         central = CoordinatorState(self._before.shared, allowances, spare)
-        stage = close_period(self._program, order, COORDINATOR, ShardState(), nobody(), central)
+        stage = close_period(self._program.chain, order.region(COORDINATOR), end_us, nobody(), ShardState(), central)
         closed: dict[str, CloseReply] = {}
 
         async def order_node(node: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dense.core import codec
-from dense.core.errors import DenseError
+from dense.core.errors import DenseError, StepFailed
 from dense.core.units import SECOND_US
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
@@ -14,7 +14,6 @@ from dense.node.closing import schedule
 from dense.node.closing.attempt import Attempt
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
-from dense.node.failures import StepFailed
 from dense.node.flow import COMPLETE, Flow, progress_prefix
 from dense.node.intake.screen import FUTURE_US
 from dense_overlay.errors import OverlayError

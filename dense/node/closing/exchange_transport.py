@@ -38,7 +38,7 @@ class _Mailbox:
 class _StageRunner:
     """Steps one region's stage. A parcel to itself is never packed."""
 
-    def __init__(self, stage: Stage[None], index: int) -> None:
+    def __init__(self, stage: Stage[object], index: int) -> None:
         self._stage, self._index = stage, index
         self._own: dict[int, Any] | None = None
 
@@ -61,7 +61,7 @@ class _StageRunner:
         return Round({to: packed[id(parcel)] for to, parcel in away.items()}, turn.senders, turn.recipients)
 
 
-def rerun(stage: Stage[None], index: int, inboxes: Sequence[Inbox]) -> None:
+def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> None:
     """Run a stage again on what it received before, sending nothing."""
     runner = _StageRunner(stage, index)
     for inbox in ({}, *inboxes):
@@ -92,7 +92,7 @@ class ExchangeTransport:
         if flow in self._attempts:
             self._attempts.pop(flow).fail("a newer order has replaced this one")
 
-    async def drive(self, stage: Stage[None], order: Order, index: int) -> list[Inbox]:
+    async def drive(self, stage: Stage[object], order: Order, index: int) -> list[Inbox]:
         """Run one region to its end, and return what it received in each round."""
         attempt, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
         inboxes: list[Inbox] = []

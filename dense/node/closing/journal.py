@@ -16,6 +16,7 @@ from dense.node.closing.exchange_transport import Inbox, rerun
 from dense.node.closing.orders import EMPTY, Order, Shard
 from dense.period import CoordinatorState, ShardState, close_period
 from dense.presence.settle import Presence
+from dense.regions.exchange import Stage
 
 CHECKPOINT = "-"  # the parent of an entry that holds the whole state
 PART_BYTES = 4 << 20
@@ -43,6 +44,10 @@ class LoadedShard:
     program: Program | None = None
     periods: int = 0
     devices: int = 0
+
+    def close(self, program: Program, order: Order, index: int, arrived: Presence) -> Stage[object]:
+        """The stage that takes this shard through the order's period, as region `index`."""
+        return close_period(program.chain, order.region(index), order.end_us, arrived, self.state, CoordinatorState())
 
     def advanced(self, version: str, program: Program) -> None:
         self.version, self.program = version, program
@@ -82,7 +87,7 @@ def replay(entries: Sequence[JournalEntry]) -> LoadedShard:
             loaded = LoadedShard(version, content[0], program)
         else:
             order, index, arrived, inboxes = content
-            rerun(close_period(program, order, index, loaded.state, arrived, CoordinatorState()), index, inboxes)
+            rerun(loaded.close(program, order, index, arrived), index, inboxes)
             loaded.advanced(version, program)
     return loaded
 

@@ -63,7 +63,8 @@ class Order:
     partial: bool
 
     def region(self, index: int) -> Region:
-        return Region(index, len(self.shards) + 1, self.plan, self.replanned, self.partial)
+        homes = range(1, self.homes + 1)
+        return Region(index, len(self.shards) + 1, self.plan, self.replanned, self.partial, homes, self.regrouped)
 
     def host(self, index: int) -> str:
         return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]

@@ -15,7 +15,6 @@ from dense.node.closing.orders import CloseReply, CommitNotice, Order, Shard, Su
 from dense.node.intake import batches
 from dense.node.intake.writer import Intake
 from dense.node.store import FlowStore
-from dense.period import CoordinatorState, close_period
 from dense.presence.settle import Presence, nobody
 from dense.regions.placement import PositionSample
 from dense_overlay.errors import OverlayError, Refused
@@ -122,7 +121,7 @@ class ShardRunner:
         if _is_due(loaded, CHECKPOINT_PERIODS):  # closes that come back to back leave no time between them
             await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
         del shards[shard.name]  # a failed attempt leaves the state half changed
-        stage = close_period(program, order, index, loaded.state, arrived, CoordinatorState())
+        stage = loaded.close(program, order, index, arrived)
         inboxes = await self._post.drive(stage, order, index)
         if index <= order.homes:
             record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dense.core.fixes import Fixes
-from dense.presence.settle import DeviceDirectory, Presence, Reach, nobody, send_home, settle
+from dense.presence.settle import DeviceDirectory, Presence, Reach, nobody, settle
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan
 
@@ -39,13 +39,11 @@ def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
         homes = range(1, rng.integers(2, count + 1)) if regrouped else homes
         replanned = regrouped or rng.random() < 0.2
         plan = random_plan(rng, homes) if replanned else plan
-        regions = [Region(index, count, plan, replanned) for index in range(count)]
+        regions = [Region(index, count, plan, replanned, homes=homes, regrouped=regrouped) for index in range(count)]
         arrivals = [random_fixes(rng, end) if index in homes else Fixes.of() for index in range(count)]
-        if regrouped:
-            states = run_together([send_home(r, s[0], homes=homes) for r, s in zip(regions, states, strict=True)])
         states = run_together(
             [
-                settle(region, *state, Presence.arriving(fixes), homes=homes, since_us=end - TTL)
+                settle(region, *state, Presence.arriving(fixes), since_us=end - TTL)
                 for region, state, fixes in zip(regions, states, arrivals, strict=True)
             ]
         )
@@ -60,8 +58,8 @@ def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
             assert devices == sorted(devices)
             assert (plan.owner(lat=held.fixes.lat, lon=held.fixes.lon) == index).all()
             assert held.fresh.tolist() == [before.get(device) != latest[device] for device in devices]
-            assert held.marks_of("step").tolist() == [device if device in marked else -1 for device in devices]
-            held.marks["step"] = held.fixes.device.copy()
+            assert held.state_of("step").tolist() == [device if device in marked else -1 for device in devices]
+            held.device_state["step"] = held.fixes.device.copy()
         marked = set(latest)
         assert sum(len(directory) for _, directory in states) <= len(latest)
 
@@ -69,7 +67,7 @@ def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
 def test_a_heartbeat_renews_a_held_position_and_nothing_else():
     def close(held, since_us, **columns):
         arrived = Presence.arriving(Fixes.of(**columns), Reach.POLLED)
-        return run_alone(settle(Region(), held, DeviceDirectory(), arrived, homes=range(1), since_us=since_us))[0]
+        return run_alone(settle(Region(), held, DeviceDirectory(), arrived, since_us=since_us))[0]
 
     held = close(nobody(), 0, device=[1, 2], time_us=[5, 5], lat=[52, 53], lon=[13, 14])
     held = close(held, 50, device=[1, 3], time_us=[60, 60], lat=[np.nan, np.nan], lon=[np.nan, np.nan])

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dense.core.fixes import Fixes
-from dense.presence.latest import advance, greatest_rows, period_end
+from dense.presence.latest import greatest_rows, period_end
+from dense.presence.settle import Presence, nobody
 
 DEVICES = st.sampled_from([0, 1, 2, -(2**63), 2**63 - 1, 2**40])
 SMALL = st.sampled_from([1.0, 2.0])
@@ -16,6 +17,10 @@ ROWS = st.lists(st.tuples(DEVICES, st.integers(-25, 25), SMALL, SMALL, st.sample
 def fixes_of(rows):
     names = ["device", "time_us", "lat", "lon", "speed"]
     return Fixes.of(**dict(zip(names, zip(*rows, strict=True), strict=False)))
+
+
+def advance(present, arrived, *, end_us, ttl_us):
+    return Presence.arriving(present).merged(Presence.arriving(arrived), since_us=end_us - ttl_us).fixes
 
 
 def ranked(row):
@@ -29,6 +34,29 @@ def test_greatest_rows_match_a_dictionary(rows, period):
         group = row[0], period and row[1] // period
         best[group] = max(best.get(group, row), row)
     assert [ranked(rows[row]) for row in greatest_rows(fixes_of(rows), period)] == list(best.values())
+
+
+REPORTS = st.lists(st.tuples(DEVICES, st.integers(0, 3), st.sampled_from([1.0, 2.0, math.nan]), st.integers(0, 2)))
+
+
+@given(st.lists(REPORTS, max_size=3), st.integers(0, 3))
+def test_merging_matches_a_dictionary(batches, since_us):
+    held, expected = nobody(), {}  # by device: time, lat and reach
+    for batch in batches:
+        fixes, reach = fixes_of([(*row[:3], 1.0) for row in batch]), np.array([row[3] for row in batch], np.int8)
+        held = held.merged(Presence.arriving(fixes, reach), since_us=since_us)
+        beats = {}
+        for device, time_us, lat, reach in batch:
+            if math.isnan(lat):
+                beats[device] = max(beats.get(device, (-1,)), (time_us, reach), key=lambda beat: beat[0])
+            elif (time_us, lat) > expected.get(device, (-1,))[:2]:
+                expected[device] = time_us, lat, reach
+        for device in beats.keys() & expected.keys():
+            (time_us, lat, reach), beat = expected[device], beats[device]
+            expected[device] = max(time_us, beat[0]), lat, max(reach, beat[1])
+        expected = {device: row for device, row in expected.items() if row[0] >= since_us}
+        found = zip(held.fixes.device, held.fixes.time_us, held.fixes.lat, held.reach, strict=True)
+        assert list(found) == [(device, *row) for device, row in sorted(expected.items())]
 
 
 def test_a_period_holds_its_start_but_not_its_end():
