@@ -62,7 +62,7 @@ def with_client(node: str | None, key: Path | None, token: str | None, work: Cal
 
 
 def ask(node: str | None, key: Path | None, token: str | None, method: str, path: str, body: object = None) -> Any:
-    """Make one call."""
+    """Connect to the cluster, make one call, and return its answer."""
     return with_client(node, key, token, lambda client: client.call(method, path, body))
 
 

@@ -16,7 +16,7 @@ def say(*lines: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Columns of numbers align right. No cell is cut short."""
+    """Print a table in which columns of numbers align right, and no cell is cut short."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -55,7 +55,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
-    """Say so, once, if Numba finds a kernel missing from its cache."""
+    """Tell the user, once, if Numba has to compile a kernel that is missing from its cache."""
     from numba.core import event
 
     class FirstCompilation(event.Listener):

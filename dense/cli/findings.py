@@ -16,7 +16,7 @@ _WIDE = 90  # columns that the whole table needs
 
 
 def print_findings(found: "Detection") -> None:
-    """What was read, the settings, the notes, and a table of the top events."""
+    """Print what was read, the settings, the notes, and a table of the top events."""
     from dense.events.published import Kind, event_name
 
     read, settings, totals = found.overview()
@@ -46,6 +46,6 @@ def print_findings(found: "Detection") -> None:
 
 
 def _lasted(us: int) -> str:
-    """17h35m rather than 1055m."""
+    """Format a duration as hours and the rest: 17h35m rather than 1055m."""
     rest_us = us % (3600 * SECOND_US)
     return "".join(format_duration(part) for part in (us - rest_us, rest_us) if part)

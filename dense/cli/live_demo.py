@@ -103,7 +103,7 @@ async def _first_answer(client: Client) -> Any:
 
 
 def _check_name_free(apps: list[dict[str, Any]]) -> None:
-    """Never replace somebody's application, or mix invented devices into their stream."""
+    """Refuse to replace somebody's application, or to mix invented devices into their stream."""
     for app in apps:
         ours = app["name"] == live.APP and live.INGEST in app["components"]
         if not ours and (app["name"] == live.APP or (app["running"] and app["stream"] == live.APP)):

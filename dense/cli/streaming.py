@@ -34,6 +34,8 @@ ALGORITHMS: dict[str, type[StreamModel]] = {"rtdbstream": RTDBStream, "denstream
 
 @dataclass(frozen=True)
 class StreamOptions:
+    """The arguments of `dense stream`."""
+
     file: str
     algorithm: str | None
     settings: dict[str, float]  # only those given
@@ -91,7 +93,7 @@ def _log_scaled(block: Points) -> Points:
 
 
 def _prepare(options: StreamOptions, blocks: Iterator[Points], where: str) -> tuple[StreamModel, Iterator[Points]]:
-    """The model, and the blocks again. Settings that were left out are chosen from the first points."""
+    """Resume or make the model, choosing missing settings from the first points. Also returns all the blocks."""
     if options.model and options.model.exists():
         return _resumed(options, options.model), blocks
     settings, first = dict(options.settings), []
@@ -127,7 +129,7 @@ def _resumed(options: StreamOptions, path: Path) -> StreamModel:
 def _learn_and_label(
     options: StreamOptions, model: StreamModel, names: list[str], blocks: Iterator[Points], out: BinaryIO | None
 ) -> tuple[int, Scores | None]:
-    """Returns how many points were clustered, and the scores over all windows."""
+    """Learn and label each window. Returns how many points were clustered, and the scores over all windows."""
     if options.time is None:
         blocks = _timed_by_count(blocks, model.stream_speed)
     if out:
@@ -147,7 +149,7 @@ def _learn_and_label(
 
 @dataclass(frozen=True)
 class _NamedColumns:
-    """The least that a model takes for a frame, so that a resumed one matches columns by name."""
+    """An array with column names, which a model takes for a frame, so a resumed one matches them by name."""
 
     values: Floats
     columns: list[str]
@@ -164,7 +166,7 @@ def _timed_by_count(blocks: Iterator[Points], speed: float) -> Iterator[Points]:
 
 
 def _until_stopped(blocks: Iterator[Points]) -> Iterator[Points]:
-    """Ctrl-C or SIGTERM ends the stream as the end of the file would, and never in the middle of learning."""
+    """Pass the blocks on until Ctrl-C or SIGTERM, which ends the stream but never interrupts learning."""
     waiting = stopped = False
 
     def stop(*_: object) -> None:

@@ -11,6 +11,8 @@ from dense_overlay.links.addresses import WILDCARDS, Address
 
 @dataclass(frozen=True)
 class NodeAddresses:
+    """The addresses that a host's node binds and advertises, and whether it serves TLS."""
+
     host: Host
     http: Address
     listen: Address
@@ -34,7 +36,7 @@ class NodeAddresses:
 
     @property
     def local_endpoint(self) -> list[object]:
-        """How the agent reaches the node."""
+        """The host, port and use of TLS by which the agent on the host reaches the node."""
         loopback = "::1" if ":" in self.http.host else "127.0.0.1"
         return [loopback if self.http.host in WILDCARDS else self.http.host, self.http.port, self.tls]
 
@@ -49,7 +51,7 @@ class NodeAddresses:
 
 
 def addresses_of(host: Host, ssh_address: str) -> NodeAddresses:
-    """Others reach a node at the address by which SSH does. It listens on all addresses, unless that is loopback."""
+    """Fill in a host's addresses. By default it advertises its SSH address, and binds all unless that is loopback."""
     name = _parse(host.advertise, ssh_address, 0).host
     bound = name if _is_loopback(name) else "::" if ":" in name else "0.0.0.0"
     http = _parse(host.http, bound, defaults.HTTP_PORT)
@@ -65,7 +67,7 @@ def _parse(text: str | None, host: str, port: int) -> Address:
 
 
 def _path(given: str | None, own: str) -> str:
-    """The node runs in its own folder, but the user's paths start from the home folder."""
+    """Resolve a user's path from the home folder, since the node runs in its own. With none, return `own`."""
     if given is None:
         return own
     return given if given.startswith("~") else str(PurePosixPath("~", given))

@@ -13,7 +13,7 @@ _RENEW_BEFORE = timedelta(days=90)
 
 
 def make(host: str) -> tuple[str, str]:
-    """A certificate and its private key, as PEM. It is no authority, so trusting it trusts only that host."""
+    """Make a certificate and its private key, as PEM. It is no authority, so trusting it trusts only that host."""
     key, serial, now = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number(), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"DENSE node {serial % 16**12:012x}")])
     certificate = (

@@ -1,4 +1,4 @@
-"""When a node is healthy enough for the next one to be stopped."""
+"""Checking that a node is healthy, before the next one is stopped."""
 
 import asyncio
 import time
@@ -21,9 +21,9 @@ class Crashed(HostFailure):
 def health_problem(
     remote: ConnectedHost, answer: dict[str, Any], already_failing: Collection[str] | None = None
 ) -> str | None:
-    """What is wrong, going by the answer to a call for the status.
+    """Say what is wrong with a node, going by its answer to a call for the status, or return None.
 
-    Given the `excused` streams, which were failing already, any other that fails is held against the node.
+    Given the streams that were `already_failing`, any other that fails is held against the node.
     """
     status = answer["body"]
     if not answer["digest"]:
@@ -55,7 +55,7 @@ async def wait_healthy(
     already_failing: Collection[str] | None = None,
     wait_s: float = WAIT_S,
 ) -> None:
-    """A node that was just `started` must not end even once, and must stay healthy for a moment."""
+    """Wait until a node is healthy. One that was just `started` must not end, and must stay healthy a moment."""
     unhealthy_at = begun = time.monotonic()
     while True:
         answer = await remote.call(keys)

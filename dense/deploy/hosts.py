@@ -21,12 +21,15 @@ _TOKEN_LIFE_US = 900 * SECOND_US
 
 @dataclass(eq=False)
 class ConnectedHost:
-    """A host that answers. `found` is how it stood at first: see `remote.agent.Agent.look`."""
+    """A host that answers over SSH. `state` is its latest answer to `remote.agent.Agent.describe`."""
 
     host: Host
     session: Session
     addresses: NodeAddresses
     state: dict[str, Any]
+
+    async def refresh(self) -> None:
+        self.state = await self.session.ask("describe", tls_cert=None)
 
     async def call(self, keys: Keys, method: str = "GET", path: str = "/v1/status") -> dict[str, Any]:
         """Call the node's API from its own host, so that no port need be open to this machine."""
@@ -39,13 +42,15 @@ class ConnectedHost:
 
 @dataclass
 class HostGroup:
+    """The hosts of one run, and which of them have failed."""
+
     say: Callable[[str], None]
     connected: list[ConnectedHost] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # why, by name
 
     @property
     def remotes(self) -> list[ConnectedHost]:
-        """Those that have not failed, in the inventory's order."""
+        """The connected hosts that have not failed, in the inventory's order."""
         return [remote for remote in self.connected if remote.host.name not in self.failed]
 
     def tell(self, host: Host, text: str) -> None:
@@ -73,7 +78,7 @@ class HostGroup:
 
 @asynccontextmanager
 async def connect_all(inventory: Inventory, hosts: list[Host], say: Callable[[str], None]) -> AsyncIterator[HostGroup]:
-    """On leaving, raises DenseError if any host has failed."""
+    """Connect to the hosts for a block. On leaving it, raises DenseError if any host has failed."""
     group, sessions, opening = HostGroup(say), [], asyncio.Semaphore(_MOST_CONNECTING)
 
     async def connect(host: Host) -> ConnectedHost | None:

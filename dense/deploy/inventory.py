@@ -61,7 +61,7 @@ Where = Annotated[str, AfterValidator(_address)]
 
 
 class HostSettings(BaseModel):
-    """What may be given for one host, or for all."""
+    """The settings that may be given for one host, or for all."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -79,6 +79,8 @@ class HostSettings(BaseModel):
 
 
 class Host(HostSettings):
+    """One entry of the inventory, with the settings for all hosts filled in."""
+
     host: Annotated[str, AfterValidator(_host_name), Field(description="Its name or address, as for ssh")]
     advertise: Where | None = None
     public_url: Annotated[str, AfterValidator(parse_url)] | None = None
@@ -98,11 +100,13 @@ class Host(HostSettings):
 
     @property
     def slug(self) -> str:
-        """Names the node's folder on the host."""
+        """The name of the node's folder on the host."""
         return re.sub(r"[^\w.-]+", "-", self.name.lower()).strip("-")
 
 
 class _FileSettings(HostSettings):
+    """The top level of an inventory file."""
+
     hosts: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1, description="A list of SSH hosts")]
     packages: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
     extras: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
@@ -113,12 +117,14 @@ class _FileSettings(HostSettings):
 
 @dataclass(frozen=True)
 class Inventory:
+    """A checked inventory file, with its hosts and its shared settings."""
+
     path: Path
     hosts: list[Host]
     settings: _FileSettings
 
     def local(self, text: str) -> Path:
-        """Paths on this machine start from the inventory's folder."""
+        """Resolve a path on this machine from the inventory's folder."""
         return self.path.absolute().parent / Path(text).expanduser()
 
     def beside(self, suffix: str) -> Path:
@@ -129,18 +135,18 @@ class Inventory:
         return self.local(self.settings.ssh_config) if self.settings.ssh_config else None
 
     def key_file(self, given: Path | None) -> Path:
-        """The inventory's own comes first, since DENSE_KEY may be left over from another cluster."""
+        """Choose the key file. The inventory's comes first, as DENSE_KEY may be left from another cluster."""
         return self.local(self.settings.key) if self.settings.key else (given or defaults.key_file()).absolute()
 
     def secrets(self) -> dict[str, str]:
-        """Their values come from this process's environment. Graphs may read them."""
+        """Read the listed secrets from this process's environment, as variables that graphs may use."""
         if unset := [name for name in self.settings.secrets if name not in os.environ]:
             raise InputError(f"{self.path} lists the secret {unset[0]}. Export that variable here first.")
         values = {name: os.environ[name] for name in self.settings.secrets}
         return values | ({"DENSE_SECRETS": ",".join(values)} if values else {})
 
     def find(self, text: str) -> Host:
-        """A host by its name. One that is no longer listed gets the settings that are given for all."""
+        """Find a host by its name. One that is no longer listed gets the settings that are given for all."""
         wanted = _host(Document(text), (), text, self.settings)
         matches = [host for host in self.hosts if host.slug == wanted.slug]
         matches = matches or [host for host in self.hosts if host.host == text]
@@ -197,7 +203,7 @@ def _checked(model: type[M], document: Document, place: Place, value: dict[str, 
 
 
 def _with_ports(hosts: list[Host]) -> list[Host]:
-    """Entries with one host name may be one machine, so they get one HTTP port after another."""
+    """Give entries with one host name consecutive HTTP ports, since they may be one machine."""
     before: Counter[str] = Counter()
     numbered = []
     for host in hosts:

@@ -60,7 +60,7 @@ class NodeProcess:
         return self.process.pid if self.process else None
 
     def start(self) -> Self:
-        """In a process group of its own, so that Ctrl-C reaches only the parent, which stops the nodes in turn."""
+        """Start it in its own process group, so that Ctrl-C reaches only the parent, which stops the nodes."""
         if not _is_free(self.http_port):
             raise DenseError(f"The port {self.http_port} is in use, perhaps by another node. Stop it, or use another.")
         places = ["--data", str(self.folder), "--http", f"127.0.0.1:{self.http_port}", "--listen", self.address]
@@ -133,11 +133,11 @@ class LocalCluster:
 
     @property
     def env(self) -> dict[str, str]:
-        """What points the commands at this cluster."""
+        """The environment variables that point the commands at this cluster."""
         return {"DENSE_NODE": ",".join(node.url for node in self.nodes), "DENSE_KEY": str(self.key_file)}
 
     def add(self, *options: str, env: Mapping[str, str] | None = None) -> NodeProcess:
-        """One more node, not yet started, that joins through those before it."""
+        """Add a node, not yet started, that joins through those before it."""
         port = self._first_port + len(self.nodes)
         http_port, link_port = (port, defaults.link_port(port)) if self._first_port else free_ports(2)
         joins = [word for node in self.nodes for word in ("--join", node.address)]
@@ -179,7 +179,7 @@ class LocalCluster:
         token: str | None = None,
         **query: str | int,
     ) -> Any:
-        """One blocking call to the API, through `node` or else any that answers."""
+        """Make one blocking call to the API, through `node` or else any that answers."""
 
         async def calling() -> Any:
             async with connect(node.url if node else self.env["DENSE_NODE"], self.key_file, token) as client:
@@ -189,7 +189,7 @@ class LocalCluster:
 
 
 def free_ports(count: int) -> list[int]:
-    """From below the range that outgoing connections use, so that a port is still free when its node restarts."""
+    """Find free ports below the range that outgoing connections use, so they stay free while a node restarts."""
     return list(itertools.islice(filter(_is_free, _UNTRIED_PORTS), count))
 
 

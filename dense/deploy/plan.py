@@ -1,4 +1,4 @@
-"""What each host lacks. A dry run stops here."""
+"""Working out what each host lacks. A dry run stops here."""
 
 import json
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from dense_overlay import keys
 
 @dataclass(frozen=True)
 class Key:
-    """The key file, and its text in one spelling."""
+    """The cluster's keys, and their file's text in a canonical form that can be compared by digest."""
 
     keys: keys.Keys
     text: str
@@ -30,6 +30,8 @@ def read_key(path: Path) -> Key | None:
 
 @dataclass(frozen=True)
 class HostPlan:
+    """What a deploy must do on one host, and the settings and files that its node is to run with."""
+
     missing: list[str]  # software
     install: bool
     give_key: bool
@@ -49,16 +51,15 @@ class HostPlan:
 
 
 def check_key(group: HostGroup, path: Path) -> None:
-    """Another cluster's key file, or an old copy of this one's, must not replace the hosts'."""
+    """Refuse a key file that is another cluster's, or an old copy of this one's, before it replaces the hosts'."""
     key = read_key(path)
     for remote in (remote for remote in group.remotes if remote.state["salt"]):
+        name = remote.host.name
         if key is None:
-            raise InputError(
-                f"{remote.host.name} belongs to a cluster, but there is no key file at {path}. Give --key."
-            )
+            raise InputError(f"{name} belongs to a cluster, but there is no key file at {path}. Give --key.")
         if remote.state["salt"] != digest_of(json.loads(key.text)["salt"]):
             raise InputError(
-                f"{remote.host.name} belongs to a cluster with another key file than {path}. Name that one with --key, "
+                f"{name} belongs to a cluster with another key file than {path}. Name that one with --key, "
                 "or give this cluster another 'folder'."
             )
         digest, seen = digest_of(key.text), remote.state["keys_seen"]
@@ -75,12 +76,8 @@ async def plan_host(remote: ConnectedHost, release: Release, key: Key | None, se
     if addresses.self_signed and not (certificate and certificates.is_valid_for(certificate, addresses.public.host)):
         certificate, files["tls.key"] = certificates.make(addresses.public.host)
         files["tls.pem"] = certificate
-    service: dict[str, Any] = {
-        "options": addresses.options(),
-        "http": addresses.local_endpoint,
-        "env": host.env | secrets,
-    }
-    service["advertise"] = str(addresses.advertise)
+    service: dict[str, Any] = {"options": addresses.options(), "http": addresses.local_endpoint}
+    service |= {"env": host.env | secrets, "advertise": str(addresses.advertise)}
     service["digest"] = digest_of(json.dumps([service, software["names"], certificate], sort_keys=True))
     return HostPlan(
         missing=software["missing"],

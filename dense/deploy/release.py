@@ -24,16 +24,18 @@ _NODE_EXTRAS = ("gtfs", "kafka", "mqtt")
 
 @dataclass(frozen=True)
 class Release:
+    """The wheels that a deploy ships, and the requirements that hosts install for them."""
+
     packages: list[wheels.Wheel]  # ours first
     requirements: list[str]
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """As `remote.software.Software` takes it."""
+        """The release's names and requirements, as `remote.software.Software` takes them."""
         return {"packages": [wheel.name for wheel in self.packages], "requirements": self.requirements}
 
     def wheels_for(self, missing: Collection[str]) -> dict[str, tuple[str, str]]:
-        """The wheels that a host lacks, and pip, which many hosts' Python comes without."""
+        """Encode the wheels that a host lacks, and pip, which many hosts' Python comes without."""
         lacking = {wheel.name: wheel.for_sending() for wheel in self.packages if wheel.name in missing}
         return lacking | ({"pip": self._pip.for_sending()} if missing else {})
 
@@ -70,7 +72,7 @@ def _source(inventory: Inventory, package: str) -> Path | str:
 
 
 def _needs(texts: Iterable[str], extras: Collection[str]) -> Iterator[Requirement]:
-    """Markers that are not about extras are left for the host to judge."""
+    """Parse the requirements that apply with these extras. Other markers are left for the host to evaluate."""
     for need in map(Requirement, texts):
         if need.marker is None or "extra" not in str(need.marker):
             yield need
@@ -80,7 +82,7 @@ def _needs(texts: Iterable[str], extras: Collection[str]) -> Iterator[Requiremen
 
 
 def _pins(needed: list[Requirement], shipped: Collection[str]) -> list[str]:
-    """The versions installed here, for hosts with this Python. Another Python may need others, and finds its own."""
+    """Pin the versions that are installed here, for hosts with this Python. Another Python resolves its own."""
     versions: dict[str, str] = {}
     unfit, seen, waiting = set(shipped), set(), list(needed)
     while waiting:

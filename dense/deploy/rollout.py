@@ -52,7 +52,7 @@ async def deploy(
 
 
 def _is_new(inventory: Inventory, group: HostGroup, backup: Path | None) -> bool:
-    """A second cluster must never be founded beside the first."""
+    """Tell whether a cluster must be founded. Raises if that might found a second one beside the first."""
     members = [remote.host.name for remote in group.remotes if remote.state["has_data"]]
     if members and backup:
         raise InputError(f"{members[0]} holds a cluster's data. To replace it, first run with --teardown --purge.")
@@ -66,13 +66,15 @@ def _is_new(inventory: Inventory, group: HostGroup, backup: Path | None) -> bool
 
 @dataclass(frozen=True)
 class Rollout:
+    """Carries out the hosts' plans."""
+
     group: HostGroup
     release: Release
     key: Key
     plans: dict[str, HostPlan]  # by name
 
     async def run(self, founding: bool, backup: Path | None) -> None:
-        """Nothing is stopped until every host has installed and compiled, and every stopped node has started."""
+        """Install on every host, start the nodes that are down, and only then restart the others one by one."""
         group = self.group
         await group.each(self._prepare)
         if founding:
@@ -98,7 +100,7 @@ class Rollout:
         return self.plans[remote.host.name]
 
     def _join(self, remote: ConnectedHost) -> list[str]:
-        """Hosts that hold the cluster's data come first."""
+        """List the addresses that a node joins through, first those of hosts that hold the cluster's data."""
         others = sorted(self.group.remotes, key=lambda other: not other.state["has_data"])
         return [str(other.addresses.advertise) for other in others if other is not remote][:_JOIN_ADDRESSES]
 
@@ -113,7 +115,7 @@ class Rollout:
             self.group.tell(remote.host, "Installed and compiled.")
 
     async def _found(self, backup: Path | None) -> None:
-        """The first host that can start alone does, and the rest join it."""
+        """Found the cluster on the first host that can start alone. The rest join it later."""
 
         async def start_alone(remote: ConnectedHost) -> None:
             await remote.session.ask("disable")
@@ -155,7 +157,7 @@ class Rollout:
         except Crashed:
             await remote.session.ask("disable")
             raise
-        remote.state = await remote.session.ask("describe", tls_cert=None)
+        await remote.refresh()
         at_boot = remote.state["at_boot"]
         returns = f"{at_boot} starts it at boot" if at_boot else "no systemd or cron here will start it at boot"
         self.group.tell(remote.host, f"Running at {remote.addresses.url}; {returns}.")
@@ -164,7 +166,7 @@ class Rollout:
         await wait_healthy(remote, self.key.keys, started=False, wait_s=_RECOVER_S)
 
     async def _report_unlisted(self, remote: ConnectedHost) -> None:
-        """Taking a host out of the inventory does not take it out of the cluster."""
+        """Name the members that are dead or not in the inventory, since a deploy retires none."""
         listed = {str(each.addresses.advertise) for each in self.group.remotes}
         for node in (await remote.call(self.key.keys))["body"].get("nodes", ()):
             if node["address"] not in listed:
@@ -173,7 +175,7 @@ class Rollout:
                 self.group.say(f"A dead member was at {node['address']} before. Run: dense retire {node['id']}")
 
     async def _unhealthy_first(self, remotes: list[ConnectedHost]) -> list[ConnectedHost]:
-        """So that a healthy node is not stopped while another is out."""
+        """Sort unhealthy nodes first, so that a healthy one is not stopped while another is out."""
         unhealthy = []
 
         async def examine(remote: ConnectedHost) -> None:
@@ -195,12 +197,8 @@ class Rollout:
 
 
 async def _write_env_files(inventory: Inventory, group: HostGroup, key_file: Path) -> None:
-    """Beside the inventory: the variables that point commands at the cluster, and the certificates to trust."""
-
-    async def look_again(remote: ConnectedHost) -> None:
-        remote.state = await remote.session.ask("describe", tls_cert=None)
-
-    await group.each(look_again)
+    """Write, beside the inventory, the variables that point commands at the cluster and its certificates."""
+    await group.each(ConnectedHost.refresh)
     running = [remote for remote in group.remotes if remote.state["running"]]
     if not running:
         return

@@ -39,15 +39,16 @@ def remote_source(module: str) -> str:
 
 
 class Session:
+    """Sends requests to the agent on one host, one at a time."""
+
     def __init__(self, connection: asyncssh.SSHClientConnection, agent: asyncssh.SSHClientProcess[str]) -> None:
         self._connection, self._agent = connection, agent
         self._lock = asyncio.Lock()
-        self.address: str = connection.get_extra_info("host")
-        """The host's name after the SSH configuration has been applied."""
+        self.address: str = connection.get_extra_info("host")  # the name once the SSH configuration is applied
 
     @classmethod
     async def open(cls, host: Host, ssh_config: Path | None) -> Self:
-        """The user's SSH configuration, agent and known hosts apply. A host whose key is not known is refused."""
+        """Connect with the user's SSH configuration, and start our agent. A host whose key is unknown is refused."""
         try:
             connection = await asyncssh.connect(
                 host.host,

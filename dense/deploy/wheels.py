@@ -24,6 +24,8 @@ _WHEEL = b"Wheel-Version: 1.0\nGenerator: dense\nRoot-Is-Purelib: true\nTag: py3
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel file, held in memory."""
+
     file_name: str
     content: bytes
 
@@ -33,7 +35,7 @@ class Wheel:
 
     @cached_property
     def name(self) -> str:
-        """The same for the same files, whenever they were built."""
+        """The project, version and a digest of the files, which is the same whenever they were built."""
         digest = hashlib.sha256()
         with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
             for path in sorted(archive.namelist()):
@@ -50,7 +52,7 @@ class Wheel:
 
 
 def pack(project: str, version: str, files: Mapping[str, bytes], about: Mapping[str, str]) -> Wheel:
-    """A pure wheel. `about` has the files of its dist-info folder."""
+    """Pack files into a pure wheel. `about` has the files of its dist-info folder."""
     stem = f"{project.replace('-', '_')}-{version}"
     members = {**files, f"{stem}.dist-info/WHEEL": _WHEEL}
     members |= {f"{stem}.dist-info/{name}": text.encode() for name, text in about.items()}
@@ -63,7 +65,7 @@ def pack(project: str, version: str, files: Mapping[str, bytes], about: Mapping[
 
 
 def repack(project: str, packages: Iterable[str]) -> Wheel:
-    """The files that this process imports, whether they came from a checkout, a wheel or git."""
+    """Pack the files that this process imports, whether they came from a checkout, a wheel or git."""
     installed, files = distribution(project), {}
     for package in packages:
         folder = Path(import_module(package).__path__[0])
@@ -76,7 +78,7 @@ def repack(project: str, packages: Iterable[str]) -> Wheel:
 
 
 def build(package: Path | str) -> Wheel:
-    """A user's package: a wheel, a project's folder, an archive, or anything else that pip can fetch here."""
+    """Build a user's package from a wheel, a project's folder, an archive, or anything else that pip can fetch."""
     if isinstance(package, Path) and package.suffix == ".whl":
         if not zipfile.is_zipfile(package) or package.name.count("-") < 4:
             raise InputError(f"{package} is not a wheel, or has been renamed.")

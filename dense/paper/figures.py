@@ -43,7 +43,7 @@ def run(day: Taxis, out: Path, progress: Callable[[float], None] = lambda share:
 
 
 class FigureSet:
-    """The paper's moment, and the plots and numbers made of it so far."""
+    """Holds the taxis at the paper's moment, and collects the plots and numbers that are made of them."""
 
     def __init__(self, day: Taxis, out: Path) -> None:
         self.day, self.out = day, out
@@ -105,7 +105,7 @@ def maps(figures: FigureSet) -> None:
 
 
 def _ranges(axes: Axes, x: Sequence[float], groups: Sequence[Floats], order: int, label: str) -> None:
-    """Each group's mean, with a bar from its least to its greatest."""
+    """Plot each group's mean, with a bar from its least to its greatest."""
     low, mean, high = np.array([(min(g), np.mean(g), max(g)) if len(g) else (np.nan,) * 3 for g in groups]).T
     bars = np.maximum([mean - low, high - mean], 0)
     axes.errorbar(np.add(x, order - 1), mean, bars, fmt="o-", ms=4, elinewidth=0.7, color=_COLOURS[order], label=label)

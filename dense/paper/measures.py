@@ -21,7 +21,7 @@ def labels_of(taxis: Taxis, eps: str = EPS, min_points: int = MIN_POINTS) -> Int
 
 
 def plane(taxis: Taxis) -> Floats:
-    """Degrees as plain coordinates, as the paper takes them."""
+    """Treat degrees as plane coordinates, as the paper does."""
     return np.column_stack([taxis.lon, taxis.lat])
 
 
@@ -68,7 +68,7 @@ def centre_errors_m(taxis: Taxis, labels: Ints, chosen: Sample) -> Floats:
 
 
 def mean_errors(values: Floats, labels: Ints, chosen: Sample) -> Floats:
-    """The same for the mean of a value. Taxis for which it is unknown are left out of both means."""
+    """Measure each cluster's error in the mean of a value. Taxis that lack it are left out of both means."""
     errors = []
     for cluster in np.unique(labels[chosen.indices]):
         asked = chosen.take((labels[chosen.indices] == cluster) & ~np.isnan(values[chosen.indices]))

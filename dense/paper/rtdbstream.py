@@ -98,7 +98,7 @@ def _costs(model: StreamModel, stream: Stream) -> Iterator[PlotPoint]:
 
 
 def _draw(out: Path, plot: str, values: list[PlotPoint], changes: Sequence[float]) -> Path:
-    """A column per panel, a row per measure, and a line per model."""
+    """Draw one plot, with a column per panel, a row per measure, and a line per model."""
     values, (title, x_label) = [row for row in values if row.plot == plot], _PLOTS[plot]
     panels, measures = list({row.panel: 0 for row in values}), list({row.measure: 0 for row in values})
     canvas = Figure(figsize=(3 + 4 * len(panels), 2 + 1.8 * len(measures)), layout="constrained")

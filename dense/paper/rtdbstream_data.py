@@ -16,6 +16,8 @@ _KDD_SYMBOLIC = ("1", "2", "3", "6", "11", "20", "21")
 
 @dataclass(frozen=True, eq=False)
 class Stream:
+    """Labelled points in their order of arrival."""
+
     name: str
     points: Floats
     classes: Ints
@@ -24,7 +26,7 @@ class Stream:
 
 
 def read_chameleon(folder: Path) -> list[Points]:
-    """Every labelled ARFF file of the folder."""
+    """Read every labelled ARFF file of the folder."""
     sets = [_read(path) for path in sorted(folder.glob("*.arff"))]
     if not sets or any(each.values.shape[1] != 2 or len(each) < 4000 for each in sets):
         raise InputError(f"{folder} must hold the Chameleon sets: ARFF files of x, y and class, 4,000 rows or more.")
@@ -32,7 +34,7 @@ def read_chameleon(folder: Path) -> list[Points]:
 
 
 def read_kdd(path: Path) -> Stream:
-    """The 34 continuous columns as log(1 + value), a scaling that needs no look ahead."""
+    """Read KDD Cup 99's 34 continuous columns as log(1 + value), a scaling that needs no look ahead."""
     rows = _read(path, _KDD_SYMBOLIC)
     if rows.values.shape[1] != 34 or len(rows) < 10_000 or rows.values.min() < 0:
         raise InputError(f"{path} is not KDD Cup 99. Give kddcup.data_10_percent.gz.")
@@ -45,7 +47,7 @@ def _read(path: Path, ignore: Sequence[str] = ()) -> Points:
 
 
 def drawn_shapes(count: int = 10_000) -> list[Points]:
-    """Three sets of thick curves with 5% noise, of the Chameleon sets' size."""
+    """Generate three sets of thick curves with 5% noise, of the Chameleon sets' size."""
     Curve = Callable[[Floats], tuple[Floats, Floats]]
 
     def arc(x: float, y: float, radius: float, start: float = 0, turns: float = 1) -> Curve:
@@ -74,7 +76,7 @@ def drawn_shapes(count: int = 10_000) -> list[Points]:
 
 
 def evolving(name: str, sets: Sequence[Points], seed: int, segments: int = 10) -> Stream:
-    """One set after another, each shuffled. No set follows itself, and each comes about equally often."""
+    """Chain shuffled sets into one stream. No set follows itself, and each comes about equally often."""
     random = np.random.default_rng(seed)
     order: list[int] = []
     while len(order) < segments:

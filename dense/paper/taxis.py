@@ -11,13 +11,11 @@ from dense.core.arrays import Columns, Floats, Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m
-from dense.core.units import SECOND_US
+from dense.core.units import DAY_US, MINUTE_US, SECOND_US
 from dense.presence.latest import greatest_rows
 from dense.traces.options import ReadOptions
 
 READ_OPTIONS = ReadOptions("id,time,lon,lat", "Asia/Shanghai")
-MINUTE_US = 60 * SECOND_US
-DAY_US = 24 * 60 * MINUTE_US
 MIDNIGHT_US = int(datetime(2008, 2, 7, tzinfo=ZoneInfo(READ_OPTIONS.tz)).timestamp()) * SECOND_US
 
 _FASTEST = 55.0  # m/s; a taxi that seems faster has had a bad fix
@@ -36,7 +34,7 @@ class Taxis(Columns):
 
     @classmethod
     def of_the_day(cls, blocks: Iterable[Fixes]) -> "Taxis":
-        """The fixes of 7 February 2008 and each taxi's last one before, from blocks in order of time."""
+        """Take the fixes of 7 February 2008 and each taxi's last one before, from blocks in time order."""
         before, during = Fixes.of(), []
         for block in blocks:
             before = Fixes.concat([before, block.take(block.time_us < MIDNIGHT_US)])
@@ -53,7 +51,7 @@ class Taxis(Columns):
         return cls(fixes.device, fixes.time_us, fixes.lat, fixes.lon, speed[:-1], speed[1:])
 
     def at(self, minute: int, ttl_minutes: int | None = None) -> "Taxis":
-        """Each taxi's last fix before a minute of the day. With no `ttl_minutes`, as in the paper, none lapses."""
+        """Take each taxi's last fix before a minute of the day. With no `ttl_minutes`, as in the paper, none lapses."""
         end_us = MIDNIGHT_US + minute * MINUTE_US
         past = self.time_us < end_us
         last = past & np.append(~past[1:] | (np.diff(self.device) != 0), True)

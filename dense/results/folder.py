@@ -15,7 +15,7 @@ FORMAT = "dense-results/1"
 
 
 def check_folder(out: Path) -> list[str]:
-    """The files of an earlier result in `out`. Raises if writing there would fail, or would harm other files."""
+    """List the files of an earlier result in `out`. Raises if writing there would fail or harm other files."""
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"{nearest} is not a folder that you can write to. Choose another --out.")
@@ -32,7 +32,7 @@ def check_folder(out: Path) -> list[str]:
 
 @contextmanager
 def replacing_results(out: Path) -> Iterator[Path]:
-    """A hidden folder to write in. If the block succeeds, its files take the place of any earlier result."""
+    """Yield a hidden folder to write in. If the block succeeds, its files replace any earlier result."""
     earlier, fresh = check_folder(out), not out.exists()
     out.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_in(out.parent if fresh else out)

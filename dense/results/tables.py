@@ -54,7 +54,7 @@ class Membership(Columns):
 
 
 class Results:
-    """Add periods in order, then take tables or write the files. Members wait on disk, since they can be many."""
+    """Collects periods, in order, and gives them as tables or files. Members wait on disk, as they can be many."""
 
     def __init__(self, names: DeviceNames) -> None:
         self.chronicle = Chronicle()
@@ -85,7 +85,7 @@ class Results:
         return table.select("period_end", number, "event", "size", pl.col("lat", "lon").round(7))
 
     def events(self) -> pl.DataFrame:
-        """The properties of events.geojson, and each outline as GeoJSON text."""
+        """Tabulate the properties of events.geojson, with each outline as GeoJSON text."""
         found = features(self.chronicle.events())
         rows = [feature["properties"] | {"geometry": json.dumps(feature["geometry"])} for feature in found]
         times = pl.col("start", "peak", "end").str.to_datetime("%+", time_unit="us", time_zone="UTC")
@@ -95,7 +95,7 @@ class Results:
         return self._tables(zip((period.end_us for period in self.periods), self._samples, strict=True), _NO_SAMPLES)
 
     def members(self) -> Iterator[pl.DataFrame]:
-        """No table at all, unless members were added."""
+        """Yield the members as tables of bounded size, or no table if no members were added."""
         if self._members is not None:
             self._members.seek(0)
             rows = map(codec.unpack, msgpack.Unpacker(self._members, max_buffer_size=0))
@@ -140,7 +140,7 @@ class Results:
             (draft / "summary.json").write_text(json.dumps(whole, indent=2) + "\n")
 
     def _tables(self, periods: Iterable[tuple[int, Columns]], empty: Columns) -> Iterator[pl.DataFrame]:
-        """Periods' rows with times and ids as users see them, in one or more tables of bounded size."""
+        """Join periods' rows into one or more tables of bounded size, with times and ids as users see them."""
         ends, parts, rows = [0], [empty], 0
         for end_us, part in periods:
             ends.append(end_us)
@@ -173,6 +173,6 @@ def _write_csv(path: Path, tables: Iterable[pl.DataFrame]) -> None:
 
 
 def _as_inert_text(text: pl.Expr) -> pl.Expr:
-    """An apostrophe keeps a spreadsheet from running an id as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     risky = text.str.contains(r"^[-+=@\t\r]") & ~text.str.contains(r"^[-+]\d+$")
     return pl.when(risky).then("'" + text).otherwise(text).name.keep()

@@ -40,7 +40,7 @@ _COURIERS = 0.3  # the share of devices that roam all day; the others commute
 
 @dataclass(frozen=True)
 class Gathering:
-    """What really happens. From `start_us` to `end_us` all its members are there, give or take ten minutes."""
+    """A true gathering. From `start_us` to `end_us` all its members are there, give or take ten minutes."""
 
     name: str
     daily: bool  # it recurs every day, so it is routine; the times are those of its last full turn
@@ -54,7 +54,7 @@ class Gathering:
     loudness_db: float  # one metre from its source of sound
 
     def centre(self, time_us: ArrayLike) -> tuple[Floats, Floats]:
-        """Its latitude and longitude."""
+        """Give the latitude and longitude of its centre at a time."""
         return on_earth(self.place(time_us))
 
     def place(self, time_us: ArrayLike) -> Points:
@@ -117,7 +117,7 @@ class City:
         return Fixes.of(device=device, time_us=time_us, lat=lat, lon=lon, speed=speed, battery=battery)
 
     def blocks(self, every_s: int = 600) -> Iterator[Fixes]:
-        """The whole trace, in order of time, a few hours at once. Each device reports once in every `every_s`."""
+        """Yield the whole trace in time order, a few hours at once. Each device reports once every `every_s`."""
         everyone = np.arange(self.devices)
         delay_us = (self._uniform("delay", everyone) * every_s).astype(np.int64) * SECOND_US
         everyone = np.argsort(delay_us, kind="stable")
@@ -185,7 +185,7 @@ class City:
         return waypoint
 
     def _uniform(self, topic: str, *keys: Ints) -> Floats:
-        """A number in (0, 1) for each row, which looks random and depends only on the seed, the topic and the keys."""
+        """Hash the seed, the topic and each row's keys to a number that is uniform in (0, 1)."""
         mixed = np.uint64((int.from_bytes(topic.encode()) + self.seed * 0x9E3779B97F4A7C15) % (2**64 - 59))
         bits = np.full(len(keys[0]), mixed)
         for key in keys:
@@ -196,7 +196,7 @@ class City:
         return ((bits >> np.uint64(12)).view(np.int64) + 0.5) / 2**52
 
     def _normal(self, topic: str, *keys: Ints) -> Points:
-        """Like `_chance`, but a point whose two coordinates are standard normal."""
+        """Hash as `_uniform` does, to a point whose two coordinates are standard normal."""
         radius = np.sqrt(-2 * np.log(self._uniform(topic, *keys)))
         point: Points = radius * np.exp(2j * np.pi * self._uniform(topic + " angle", *keys))
         return point
@@ -224,7 +224,7 @@ def along_streets(start: Points, goal: Points, choice: Floats, progress: Floats)
 
 
 def on_earth(place: Points) -> tuple[Floats, Floats]:
-    """Latitude and longitude."""
+    """Convert places on the street plan to latitudes and longitudes."""
     x, y = place.real, place.imag
     bend = (
         260 * np.sin(y / 1500 + 0.5) + 70 * np.sin(x / 520) + 1j * (330 * np.sin(x / 1900 - 1) + 60 * np.sin(y / 430))

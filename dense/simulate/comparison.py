@@ -1,4 +1,4 @@
-"""What a replay of the simulated city found, beside what really happened."""
+"""Comparing what a replay of the simulated city found with what really happened."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def match_gathering(gathering: Gathering, periods: Sequence[Period]) -> Match | 
 
 
 def sound_estimates(city: City, concert: Match, samples: pl.DataFrame) -> tuple[Estimate, Estimate] | None:
-    """The concert's sound level from the replay's representatives, and from everyone who is really there."""
+    """Estimate the concert's sound level from the replay's representatives, and from everyone who is there."""
     end_us = concert.end_us
     asked = samples.filter(pl.col("event") == concert.event, pl.col("period_end").dt.epoch("us") == end_us)
     values = city.readings_db(end_us, asked["device"].cast(pl.Int64))

@@ -49,7 +49,7 @@ _NO_FIX = 0.001  # the share of reports from a receiver that has no fix, and say
 
 @dataclass(frozen=True)
 class Evening(City):
-    """The concert, with the other gatherings moved to the same evening, so that there is always something to see."""
+    """The city on the concert's evening, with the other gatherings moved there so that there is more to see."""
 
     days: int = 1
     ordinary: bool = False  # whether only the depot fills
@@ -63,7 +63,7 @@ class Evening(City):
         }
 
     def time_us(self, elapsed_s: float) -> int:
-        """The city's time. It runs to the end of the show, then backwards, and so on, so that nobody ever jumps."""
+        """Give the city's time. It runs to the end of the show, then backwards, and so on, so nobody jumps."""
         length_h = _LAST_H - _FIRST_H
         along_h = (_OPENING_H - _FIRST_H + elapsed_s * PACE / HOUR_S) % (2 * length_h)
         return self._at(_LAST_H - abs(along_h - length_h))
@@ -73,7 +73,7 @@ class Evening(City):
 
 
 class Gateway:
-    """Some of the devices. `clock` gives the city's time."""
+    """Speaks for some of the devices over one link. `clock` gives the city's time."""
 
     def __init__(self, city: City, clock: Callable[[], int], devices: Ints, urls: Sequence[str], token: str) -> None:
         self._city, self._clock, self._devices = city, clock, devices
@@ -88,7 +88,7 @@ class Gateway:
         self._asked.set()
 
     async def report(self, every_s: float) -> None:
-        """What cannot be sent is not kept: the next report replaces it."""
+        """Send the devices' positions every `every_s`. A report that fails is not kept: the next replaces it."""
         while True:
             fixes = self._city.positions(self._clock(), self._devices)
             found = self._random.random(len(fixes)) >= _NO_FIX

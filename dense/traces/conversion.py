@@ -1,4 +1,4 @@
-"""Rows become fixes here, whatever they were read from. A row that cannot is counted under one reason."""
+"""Converting rows of any format to fixes. A row that is not a usable fix is counted under one reason."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from dense.traces.where import columns_used, forms, matching
 
 @dataclass(frozen=True)
 class ConvertedRows:
+    """The fixes that some rows gave, with their devices' ids."""
+
     fixes: Fixes
     ids: pl.DataFrame  # `key` and `name` of the devices in `fixes`
     reduced: bool = False  # it has only the greatest fix of each device and period
@@ -90,6 +92,7 @@ def from_columns(
 
 
 def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
+    """Record whether a file has an id column, and tell the user if one may have been missed."""
     stats.has_ids.add("id" in roles.at)
     if roles.id_uncertain:
         meaning = "each row is a point of its own" if options.points else "each file is one device"
@@ -97,7 +100,7 @@ def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
-    """Speeds become m/s, and a battery level above 1 is a percentage. Impossible ones become unknown."""
+    """Build fixes, with speeds in m/s and battery levels from 0 to 1. Impossible values become unknown."""
     speed = battery = None
     if "speed" in values:
         speed = np.where((values["speed"] >= 0) & (values["speed"] < 1e5), values["speed"] * roles.speed_unit, np.nan)
@@ -108,7 +111,7 @@ def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Role
 
 
 def valid_positions(fixes: Fixes, among: Bools, stats: ReadStats) -> Bools:
-    """Which of these rows have a usable position. The others of them are tallied."""
+    """Find which of the rows in `among` have a usable position, and count the others of them as dropped."""
     valid = among.copy()
     for reason, bad in bad_positions(fixes.lat, fixes.lon).items():
         rows = np.flatnonzero(bad & among)
@@ -120,7 +123,7 @@ def valid_positions(fixes: Fixes, among: Bools, stats: ReadStats) -> Bools:
 
 
 def _points(geometry: pl.Series) -> Sequence[pl.Series]:
-    """Latitudes and longitudes of points in WKB or WKT. Any other shape has no position."""
+    """Parse WKB or WKT points into latitudes and longitudes. Any other shape has no position."""
     import shapely
 
     stored = geometry.ext.storage() if isinstance(geometry.dtype, pl.BaseExtension) else geometry

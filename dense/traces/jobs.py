@@ -28,11 +28,14 @@ from dense.traces.sources import TASK_BYTES, FileRange, Format, opened, read_who
 
 T = TypeVar("T")
 
+_BATCH_ROWS = 1 << 18
 _KEPT_BYTES = 30 << 20
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 class _TextBlock(NamedTuple):
+    """Unparsed rows of a delimited file, with what is needed to parse them."""
+
     layout: Layout
     roles: Roles
     part: FileRange
@@ -63,7 +66,7 @@ class _JobInput:
 
 @dataclass(frozen=True)
 class JobResult:
-    """What one job found."""
+    """The fixes, ids and counts that one job read."""
 
     fixes: Fixes  # in time order
     ids: pl.DataFrame
@@ -74,13 +77,15 @@ class JobResult:
 
 @dataclass(frozen=True)
 class Reader:
+    """Cuts files or a frame into jobs, each of which parses a few megabytes into fixes."""
+
     options: ReadOptions
     period_us: int = 0  # if set, only each device's greatest fix in each period need be kept
     several_files: bool = False
     usual_layout: Layout | None = None  # tried on each text file before sniffing it
 
     def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], JobResult]]:
-        """The same task always gives the same jobs, each of a few megabytes."""
+        """Read a task's bytes, and yield jobs that parse them. The same task always gives the same jobs."""
         work, layout = _JobInput(), self.usual_layout
         for part in task:
             with opened(part) as (file, stored):
@@ -137,7 +142,7 @@ class Reader:
             yield len(block), _TextBlock(layout, roles, part, block)
 
     def _pieces(self, file: BinaryIO, part: FileRange) -> _Pieces:
-        """Of a file that is not delimited text. Fields of JSON and GPX have no positions for --columns to name."""
+        """Cut up a Parquet, GPX or JSON file. Fields of JSON and GPX have no positions for --columns to name."""
         by_name = self if self.options.by_name else replace(self, options=replace(self.options, columns=None))
         if part.size and part.format is Format.PARQUET:
             try:
@@ -184,7 +189,7 @@ class Reader:
         names = tuple(table.collect_schema().names())
         roles = self._roles(names, len(names), where, in_file=device is not None)
         wanted = wanted_columns(roles, self.options, where)
-        for rows in frames.slices(table, wanted):
+        for rows in table.select(pl.nth(wanted)).collect_batches(chunk_size=_BATCH_ROWS):
             yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
 
     def _convert(
@@ -209,6 +214,7 @@ class Reader:
 
 @lru_cache(64)
 def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOptions) -> Roles | None:
+    """Cache the roles for files that share a header. On None, the caller asks again, to name its file in the error."""
     try:
         return find_roles(header, width, options, "")
     except InputError:
@@ -216,7 +222,7 @@ def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOption
 
 
 def run_ahead(jobs: Iterable[Callable[[], T]], threads: int = CORES) -> Generator[T, None, None]:
-    """The jobs' results, in order. Only a few jobs are taken before their turn."""
+    """Run jobs on other threads and yield their results in order. Only a few run ahead, which bounds memory."""
     bytes(_KEPT_BYTES)  # having freed one such block, glibc reuses smaller ones instead of mapping each afresh
     pool = ThreadPoolExecutor(threads, "dense")
     running: deque[Future[T]] = deque()

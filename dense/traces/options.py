@@ -11,6 +11,8 @@ EPOCH_UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """How to read a trace: its columns, its times, and which rows to keep."""
+
     columns: str | None = None  # by position, `id,time,-,lon,lat`, or by name, `id=MMSI,time=BaseDateTime`
     tz: str = "UTC"  # the zone of times that carry none
     where: str | None = None  # an SQL condition that rows must meet

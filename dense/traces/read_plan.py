@@ -1,4 +1,4 @@
-"""What is settled before any job runs: the files, their tasks, and the columns of files that have no header."""
+"""Planning a read before any job runs: the files, their tasks, and the columns of files that have no header."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _FILES_TO_GUESS_FROM = 20
 
 
 def plan_read(paths: list[str], options: ReadOptions) -> tuple[Reader, list[list[FileRange]], ReadStats]:
-    """How to read the files, the tasks to do it in, and the notes made so far."""
+    """Find the files, and return their reader, the tasks to read them in, and the notes made so far."""
     stats = ReadStats()
     files = find_files(paths, stats)
     if not options.columns and (guess := _guess(files, options)):
@@ -38,7 +38,7 @@ def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
 
 
 def _guess(files: Sequence[FileRange], options: ReadOptions) -> str | None:
-    """The columns of the first text file that shows them clearly, unless one with a header comes first."""
+    """Guess the columns from the first text file that shows them clearly, unless one with a header comes first."""
     errors = []
     for part, head in islice(_heads(files), _FILES_TO_GUESS_FROM):
         layout = sniff(head, part.path)

@@ -1,4 +1,4 @@
-"""What reading came across: rows received and dropped, and the evidence on which a whole trace is judged."""
+"""The counts that are kept while a trace is read."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,12 +11,13 @@ _MOST_NOTES = 12
 
 @dataclass
 class ReadStats:
+    """The rows that were accepted and dropped, and the evidence that `check_trace` needs. Those of jobs add up."""
+
     accepted: int = 0
     dropped: Counter[Drop] = field(default_factory=Counter)
     swappable: int = 0  # rows out of range that would be in range with latitude and longitude exchanged
-    day_first: int = 0  # dates such as 20/03/2021
-    month_first: int = 0  # dates such as 03/20/2021
-    either_first: int = 0  # dates such as 03/04/2021
+    # Dates that are "day_first" (20/03/2021), "month_first" (03/20/2021) or "either_first" (03/04/2021).
+    date_orders: Counter[str] = field(default_factory=Counter)
     date_only: int = 0  # rows from columns that hold no time of day
     has_ids: set[bool] = field(default_factory=set)  # whether each file had an id column
     examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
@@ -38,9 +39,7 @@ class ReadStats:
         self.accepted += other.accepted
         self.dropped += other.dropped
         self.swappable += other.swappable
-        self.day_first += other.day_first
-        self.month_first += other.month_first
-        self.either_first += other.either_first
+        self.date_orders += other.date_orders
         self.date_only += other.date_only
         self.has_ids |= other.has_ids
         self.examples = other.examples | self.examples
@@ -48,11 +47,11 @@ class ReadStats:
             self.note(text)
 
     def reasons(self) -> dict[str, int]:
-        """The drops, commonest first."""
+        """Count the dropped rows by reason, commonest first."""
         return {str(reason): rows for reason, rows in sorted(self.dropped.items(), key=lambda item: (-item[1], item))}
 
     def sentence(self, devices: int | None) -> str:
-        """`devices` is None for points."""
+        """Say in one sentence what was read and dropped. `devices` is None if the rows are points."""
         dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in self.reasons().items())
         fixes = counted(self.accepted, "fix", "fixes")
         kept = counted(self.accepted, "point") if devices is None else f"{fixes} of {counted(devices, 'device')}"

@@ -45,6 +45,8 @@ _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
 
 @dataclass(frozen=True)
 class Roles:
+    """Says which of a table's columns holds each part of a fix."""
+
     names: tuple[str, ...]  # of every column, as --where knows them
     at: dict[str, int] = field(default_factory=dict)  # each role's column. With no "id", the file is the device
     id_uncertain: bool = False  # no id was found, but a column that was not recognised might be one
@@ -107,7 +109,7 @@ def find_roles(header: Sequence[str] | None, width: int, options: ReadOptions, w
 
 
 def guess_columns(sample: Sequence[pl.Series], options: ReadOptions, where: str, *, several_files: bool) -> str:
-    """A --columns value for a table with no header, if its values leave only one reading."""
+    """Guess a --columns value for a table with no header. Raises unless its values allow only one."""
     names = ["-"] * len(sample)
     angles = {}
     for column, values in enumerate(sample):
@@ -147,7 +149,9 @@ def guess_columns(sample: Sequence[pl.Series], options: ReadOptions, where: str,
 
 def _could_be_times(values: pl.Series, options: ReadOptions) -> pl.Series:
     stats = ReadStats()
-    return read_times(values, options, stats, "").is_not_null() | bool(stats.day_first or stats.month_first)
+    return read_times(values, options, stats, "").is_not_null() | bool(
+        {"day_first", "month_first"} & {*stats.date_orders}
+    )
 
 
 def _mostly(holds: pl.Series) -> bool:
@@ -155,7 +159,7 @@ def _mostly(holds: pl.Series) -> bool:
 
 
 def _words(name: str) -> str:
-    """`BaseDateTime` and `base_date_time` are both `base date time`."""
+    """Split a header into lower-case words: `BaseDateTime` and `base_date_time` both give `base date time`."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 

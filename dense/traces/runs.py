@@ -1,4 +1,4 @@
-"""Any number of fixes, retrieved by time, in bounded memory: sorted runs that move to a temporary file."""
+"""An external sort of fixes by time. A run is a batch of fixes in time order."""
 
 import os
 import tempfile
@@ -21,19 +21,19 @@ NEVER_US = 1 << 62
 
 
 def time_index(run: Fixes) -> Ints:
-    """Times spread evenly over a run's rows, and its last. Those of all runs tell how a trace fills time."""
+    """Take the time of every INDEX_ROWS-th row of a run, and of its last. This tells how the run fills time."""
     return np.append(run.time_us[::INDEX_ROWS], run.time_us[-1:])
 
 
 def windows(time_indexes: Sequence[Ints], rows: int, period_us: int = 1) -> list[tuple[int, int]]:
-    """Adjoining spans of whole periods that cover all runs, each with about `rows` rows or else one period."""
+    """Cut the runs' time into adjoining spans of whole periods, each with about `rows` rows or else one period."""
     times = np.sort(np.concatenate(time_indexes))
     cuts = np.append(times[:: max(1, rows // INDEX_ROWS)] // period_us, times[-1] // period_us + 1)
     return list(pairwise((np.unique(cuts) * period_us).tolist()))
 
 
 def sample_window(time_indexes: Sequence[Ints]) -> tuple[int, int]:
-    """All time or, for a long trace, a stretch in its middle."""
+    """Choose the span to take a sample from: all time or, for a long trace, a stretch in its middle."""
     times = np.sort(np.concatenate([index[:-1] for index in time_indexes]))
     spare = (len(times) - SAMPLE_ROWS // INDEX_ROWS) // 2
     return (int(times[spare]), int(times[-spare]) + 1) if spare > 0 else (-NEVER_US, NEVER_US)
@@ -44,7 +44,7 @@ def within(run: Fixes, start_us: int, stop_us: int) -> Fixes:
 
 
 def merged(pieces: Iterable[Fixes], period_us: int = 0) -> Fixes:
-    """One run. Given a period, it has only the greatest fixes, and the others are shed whenever pieces pile up."""
+    """Merge pieces into one run. Given a period, only each device's greatest fix in each period is kept."""
 
     def combined(held: list[Fixes]) -> Fixes:
         fixes = Fixes.concat(held)
@@ -82,6 +82,8 @@ class _SpilledRun:
 
 
 class Runs:
+    """Holds any number of fixes for retrieval by time. Past MEMORY_ROWS, they move to a temporary file."""
+
     def __init__(self) -> None:
         self.time_indexes: list[Ints] = []  # of each run as it was added
         self._held: list[Fixes] = []
@@ -99,7 +101,7 @@ class Runs:
             self._spill()
 
     def between(self, start_us: int, stop_us: int, period_us: int = 0) -> Fixes:
-        """The fixes of `[start, stop)` in time order. Threads may call this at once, when nothing is being added."""
+        """Merge the fixes of `[start, stop)` in time order. Threads may call this at once, if none is adding."""
         return merged(self._pieces(start_us, stop_us), period_us)
 
     def close(self) -> None:
@@ -114,7 +116,7 @@ class Runs:
         yield from _slices(self._held, start_us, stop_us)
 
     def _spill(self) -> None:
-        """The file has no name, so it vanishes however the process ends."""
+        """Move the runs in memory to the temporary file, which has no name and so vanishes with the process."""
         self._file = self._file or tempfile.TemporaryFile(prefix="dense-")  # noqa: SIM115
         for start_us, stop_us in windows(self.time_indexes[-len(self._held) :], BLOCK_ROWS):
             if len(run := merged(_slices(self._held, start_us, stop_us))):

@@ -1,4 +1,4 @@
-"""The files behind paths, folders, globs and URLs, dealt into tasks of similar size."""
+"""Finding the files behind paths, folders, globs and URLs, and splitting them into tasks of similar size."""
 
 import glob
 import gzip
@@ -21,6 +21,8 @@ LARGEST_WHOLE = 1 << 29  # of a file that cannot be read in pieces
 
 
 class Format(Enum):
+    """The kinds of trace file, which are told apart by their extensions."""
+
     TEXT = auto()
     PARQUET = auto()
     JSON_LINES = auto()
@@ -74,7 +76,7 @@ def absolute(path: str) -> str:
 
 
 def find_files(paths: Iterable[str], stats: ReadStats) -> list[FileRange]:
-    """Each file once, whole. In a folder, files that are hidden, not traces or our own results are passed over."""
+    """List each file once. In a folder, files that are hidden, not traces or our own results are passed over."""
     found: dict[tuple[str, str], FileRange] = {}
     whole_path = cache(absolute)
     for path in paths:
@@ -110,7 +112,7 @@ def split_into_tasks(files: Sequence[FileRange]) -> list[list[FileRange]]:
 
 @contextmanager
 def opened(part: FileRange) -> Iterator[tuple[BinaryIO, BinaryIO]]:
-    """The file's content, and the file as stored. The two differ under gzip."""
+    """Open a file, and yield its content and the file as stored. The two differ under gzip."""
     with import_extra("fsspec", "dask").open(part.path) if is_url(part.path) else io.FileIO(part.path) as stored:
         try:
             yield (cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if part.gzipped else stored), stored

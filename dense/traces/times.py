@@ -1,7 +1,7 @@
-"""Times as people write them, as microseconds since the Unix epoch.
+"""Parsing times as people write them into microseconds since the Unix epoch.
 
-Each value is read on its own, so the result does not depend on how a trace is cut into pieces. The one thing that a
-value cannot tell, whether 03/04 is March or April, is tallied here and judged over the whole trace.
+Each value is read on its own, so the result does not depend on how a trace is cut into pieces. A single value cannot
+tell whether 03/04 is March or April, so the evidence is counted here and `trace_checks` decides for the whole trace.
 """
 
 from functools import lru_cache
@@ -11,12 +11,11 @@ import polars as pl
 
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
-from dense.core.units import SECOND_US
+from dense.core.units import DAY_US, SECOND_US
 from dense.traces.options import EPOCH_UNITS_NS, MONTH_FIRST, SPREADSHEET, ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.values import numbers, texts
 
-DAY_US = 86_400 * SECOND_US
 _EARLIEST_US, _LATEST_US = -719_000 * DAY_US, 2_928_000 * DAY_US  # inside the years 1 to 9999, with room for a period
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -32,7 +31,7 @@ _DATE_TIME = (
 
 
 def read_times(column: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
-    """Int64 microseconds, null where a value is no time."""
+    """Parse a column into Int64 microseconds, with null where a value is no time."""
     if isinstance(column.dtype, pl.Datetime) or column.dtype == pl.Date:
         times = _instants(column if column.dtype != pl.Date else column.cast(pl.Datetime), options.tz, stats)
     elif "%" in (options.time_format or ""):
@@ -56,7 +55,7 @@ def read_times(column: pl.Series, options: ReadOptions, stats: ReadStats, where:
 
 
 def from_local(local_us: Ints, tz: str, stats: ReadStats) -> pl.Series:
-    """Wall-clock times as instants. A time that the clock skipped is null; one that it showed twice is the first."""
+    """Convert wall-clock times to UTC. A time that the clock skipped is null; a repeated one is the first."""
     if tz == "UTC" or not len(local_us):
         return pl.Series(local_us)
     first, last = local_us.min() // DAY_US, local_us.max() // DAY_US
@@ -116,7 +115,7 @@ def _from_text(text: pl.Series, options: ReadOptions, stats: ReadStats, where: s
 
 
 def _from_numbers(column: pl.Series, options: ReadOptions, stats: ReadStats, where: str) -> pl.Series:
-    """Counts since the epoch. Without a stated unit, the size tells: seconds last until the year 5138."""
+    """Read counts since the epoch. With no stated unit, the size tells: seconds last until the year 5138."""
     value = column.cast(pl.Float64).fill_nan(None)
     if options.time_format == SPREADSHEET:
         local_ms = ((value - _SPREADSHEET_EPOCH_DAYS) * 86_400_000).round().cast(pl.Int64, strict=False)
@@ -201,5 +200,5 @@ def _count_date_orders(table: pl.DataFrame, stats: ReadStats, where: str) -> Non
     for kind, condition in kinds.items():
         found = table.filter(condition)["text"]
         if len(found):
-            setattr(stats, kind, getattr(stats, kind) + len(found))
+            stats.date_orders[kind] += len(found)
             stats.examples.setdefault(kind, f"{found[0]!r} in {where}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -26,7 +26,7 @@ Progress = Callable[[float], None]  # told the share that is done
 
 @dataclass
 class Trace:
-    """Accepted fixes, in bounded memory. Close it to release its temporary file."""
+    """A trace's accepted fixes, in bounded memory. Use it in a `with` block, which releases its temporary file."""
 
     stats: ReadStats
     first_job: Callable[[], JobResult]  # reads the first few megabytes again, keeping every fix
@@ -44,11 +44,11 @@ class Trace:
         return True in self.stats.has_ids
 
     def blocks(self) -> Iterator[Fixes]:
-        """All the fixes, in time order. Fixes of one instant are in one block."""
+        """Yield all the fixes in blocks, in time order. Fixes of one instant are in one block."""
         return filter(len, (self.runs.between(*window) for window in windows(self.runs.time_indexes, BLOCK_ROWS)))
 
     def sample(self) -> Fixes:
-        """All the fixes or, past three million, all those of a stretch of time in the middle."""
+        """Return all the fixes or, past three million, all those of a stretch of time in the middle."""
         return self.runs.between(*sample_window(self.runs.time_indexes))
 
     def __enter__(self) -> Self:
@@ -61,7 +61,7 @@ class Trace:
 def read_trace(
     source: Any, options: ReadOptions | None = None, *, period_us: int = 0, progress: Progress = lambda share: None
 ) -> Trace:
-    """Read a frame, a path or several paths. Given a period, fixes that no period's end can see may be left out."""
+    """Read a frame, a path or several paths. Given a period, only each device's greatest fix in it need be kept."""
     reader, stats = Reader(options or ReadOptions()), ReadStats()
     tasks: list[list[FileRange]] = []
     if is_frame(source):
@@ -77,7 +77,8 @@ def read_trace(
 
     while True:
         trace, done = Trace(deepcopy(stats), lambda: next(jobs(reader))()), 0  # noqa: B023
-        try:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(trace)
             with closing(run_ahead(jobs(replace(reader, period_us=period_us)))) as results:
                 for parsed in results:
                     trace.stats.add(parsed.stats)
@@ -91,11 +92,8 @@ def read_trace(
             again = reread_options(reader.options, trace.stats, finished=True)
             if again is None:
                 check_trace(reader.options, trace.stats)
+                cleanup.pop_all()
                 return trace
-        except BaseException:
-            trace.runs.close()
-            raise
-        trace.runs.close()
         reader = replace(reader, options=again)
 
 

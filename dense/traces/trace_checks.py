@@ -1,4 +1,4 @@
-"""What only a whole trace can tell: the order of its dates, swapped coordinates, and whether anything is left."""
+"""Checks that need the whole trace: the order of its dates, swapped coordinates, and whether any fix is left."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from dense.traces.options import MONTH_FIRST, ReadOptions
 from dense.traces.read_stats import ReadStats
 
 _ENOUGH_SWAPPED = 1_000_000
+_CHOOSE = "Add --time-format day-first or --time-format month-first."
 _ADVICE = {
     Drop.MALFORMED: "Check that --columns matches the rows.",
     Drop.NO_DEVICE: "Point out the device's column with --columns id=NAME.",
@@ -19,22 +20,23 @@ _ADVICE = {
 
 
 def reread_options(options: ReadOptions, stats: ReadStats, *, finished: bool) -> ReadOptions | None:
-    """Dates are read day first until they prove otherwise. Returns how to start again, if they have."""
+    """Return options for reading again if the dates have proved to be month first, or else None."""
     if stats.swappable > max(_ENOUGH_SWAPPED, 10 * stats.accepted):
         _refuse_swap(options, stats)
-    proven = stats.month_first > 10 * stats.day_first and (finished or stats.month_first >= 100)
+    orders = stats.date_orders
+    proven = orders["month_first"] > 10 * orders["day_first"] and (finished or orders["month_first"] >= 100)
     return replace(options, time_format=MONTH_FIRST) if proven and options.time_format is None else None
 
 
 def check_trace(options: ReadOptions, stats: ReadStats) -> None:
     """Refuse a trace that was misread, or may have been."""
-    examples, choose = stats.examples, "Add --time-format day-first or --time-format month-first."
+    examples, orders = stats.examples, stats.date_orders
     if options.time_format is None:
-        if stats.month_first * 10 > stats.day_first:
+        if orders["month_first"] * 10 > orders["day_first"]:
             both = f"{examples['day_first']} and {examples['month_first']}"
-            raise InputError(f"The dates come in two orders: {both}. Rewrite them, or keep one order. {choose}")
-        if stats.either_first and not stats.day_first:
-            raise InputError(f"The date {examples['either_first']} is ambiguous: day or month first? {choose}")
+            raise InputError(f"The dates come in two orders: {both}. Rewrite them, or keep one order. {_CHOOSE}")
+        if orders["either_first"] and not orders["day_first"]:
+            raise InputError(f"The date {examples['either_first']} is ambiguous: day or month first? {_CHOOSE}")
     if stats.swappable > stats.accepted + stats.dropped[Drop.FILTERED]:
         _refuse_swap(options, stats)
     if options.points and len(stats.has_ids) > 1:

@@ -9,7 +9,7 @@ _SEXAGESIMAL = (
 
 
 def numbers(column: pl.Series) -> pl.Series:
-    """A column as Float64. Text may have a decimal comma or a typographic minus."""
+    """Convert a column to Float64. Text may have a decimal comma or a typographic minus."""
     if column.dtype.is_numeric():
         return column.cast(pl.Float64)
     text = texts(column)
@@ -18,7 +18,7 @@ def numbers(column: pl.Series) -> pl.Series:
 
 
 def degrees(column: pl.Series) -> pl.Series:
-    """Like `numbers`, and also `39.9 N` and `39°54'15"N`."""
+    """Convert a column as `numbers` does, and also read angles such as `39.9 N` and `39°54'15"N`."""
     parsed = numbers(column)
     if parsed.null_count() == column.null_count():
         return parsed
@@ -31,7 +31,7 @@ def degrees(column: pl.Series) -> pl.Series:
 
 
 def texts(column: pl.Series) -> pl.Series:
-    """A column as text. A whole float loses its `.0`, since pandas turns integers with gaps into floats."""
+    """Convert a column to text. A whole float loses its `.0`, since pandas turns integers with gaps into floats."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype == pl.Binary:

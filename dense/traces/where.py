@@ -13,7 +13,7 @@ _MOST_TYPINGS = 256
 
 
 def columns_used(condition: str | None, roles: Roles, where: str) -> dict[str, int]:
-    """The column behind each name in the condition: a header in any letter case, or a role such as `lat`."""
+    """Find the column behind each name in the condition."""
     if condition is None:
         return {}
     try:
@@ -32,7 +32,7 @@ def columns_used(condition: str | None, roles: Roles, where: str) -> dict[str, i
 
 
 def matching(condition: str, columns: Mapping[str, list[pl.Series]], rows: int) -> pl.Series:
-    """Which rows meet the condition, given the forms that each column can take, likeliest first."""
+    """Find which rows meet the condition, given the forms that each column can take, likeliest first."""
     failures = []
     for forms in islice(product(*columns.values()), _MOST_TYPINGS):
         table = pl.DataFrame(dict(zip(columns, forms, strict=True)) or {"row": pl.zeros(rows, eager=True)})

@@ -15,28 +15,29 @@ from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
 from dense.core.sphere import chord, unit_vectors
-from dense.core.units import EARTH_RADIUS_M, SECOND_US, Radius, format_duration
-from dense.events.routine.fleet import DAY_US, HISTORY_US
+from dense.core.units import DAY_US, EARTH_RADIUS_M, MINUTE_US, SECOND_US, Radius, format_duration
+from dense.events.routine.fleet import HISTORY_US
 from dense.tuning import trace_stats
 
-_MINUTE_US = 60 * SECOND_US
 DURATIONS_US = [
     *(seconds * SECOND_US for seconds in (1, 2, 5, 10, 15, 20, 30)),
-    *(minutes * _MINUTE_US for minutes in (1, 2, 3, 5, 10, 15, 20, 30)),
-    *(hours * 60 * _MINUTE_US for hours in (1, 2, 3, 6, 12, 24, 48, 168)),
+    *(minutes * MINUTE_US for minutes in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(hours * 60 * MINUTE_US for hours in (1, 2, 3, 6, 12, 24, 48, 168)),
 ]
 RADII_M = [step * 10**power for power in range(6) for step in (10, 15, 20, 30, 40, 50, 75)]  # GPS blurs under 10 m
 COUNTS = [2, 3, 4, 5, 6, 8, *(step * 10**power for power in range(5) for step in (10, 15, 20, 30, 50, 75))]
 
 _PROBES = 1000  # devices of a snapshot round which its spacing is measured
 _PERIODS = 200  # enough to follow an event through a short trace
-_LONG_PERIOD_US = 10 * _MINUTE_US  # short enough to follow one through a long trace
+_LONG_PERIOD_US = 10 * MINUTE_US  # short enough to follow one through a long trace
 _CONTRAST = 4  # how many times denser a core stands than the usual device
 _ROUTINE_CONTRAST = 2  # suffices once a routine hides the everyday clusters, and a wider eps sees looser gatherings
 
 
 @dataclass(frozen=True)
 class ChosenSettings:
+    """The four settings, whether given or chosen, and the reasons for those that were chosen."""
+
     eps: Radius
     min_points: int
     period_us: int
@@ -103,7 +104,7 @@ def _ttl_us(gaps: trace_stats.ReportingGaps | None, period_us: int) -> tuple[int
 
 
 def _min_points(snapshots: Sequence[Fixes], eps: Radius | None) -> tuple[int, str]:
-    """A larger fleet meets by chance more often, but a gathering should not need a fixed share of it."""
+    """Choose `min_points`. It grows slowly with the fleet, whose devices meet by chance more often as it grows."""
     online = int(np.median([len(snapshot) for snapshot in snapshots]))
     least = _nearest(COUNTS, min(math.sqrt(online), max(5, 1.7 * online**0.25)))
     if eps is not None and online:
@@ -117,7 +118,7 @@ def _min_points(snapshots: Sequence[Fixes], eps: Radius | None) -> tuple[int, st
 
 
 def _eps(snapshots: Sequence[Fixes], min_points: int, contrast: int) -> tuple[Radius, str]:
-    """A radius at which a core is `contrast` times denser than the usual device, unless that is itself in a crowd."""
+    """Choose a radius at which a core is `contrast` times denser than the usual device, unless that is in a crowd."""
     group = max(min_points, 2)
     distances = [_core_distances_m(snapshot, group) for snapshot in snapshots if len(snapshot) >= group]
     if not distances:
@@ -140,19 +141,19 @@ def _all_in_even_crowds(distances: Sequence[Floats], usual_m: float, group: int)
 
 
 def _nearest(candidates: Sequence[int], value: float) -> int:
-    """By ratio."""
+    """Pick the candidate that is nearest to the value by ratio."""
     return min(candidates, key=lambda candidate: abs(math.log(candidate / max(value, 1))))
 
 
 def _core_distances_m(snapshot: Fixes, min_points: int) -> Floats:
-    """The least radius at which each probe is a core. The crowd holds at least `min_points`."""
+    """Measure the least radius at which each probe is a core. The snapshot holds at least `min_points`."""
     tree, probes = _index(snapshot, unit_vectors(lat=snapshot.lat, lon=snapshot.lon), min_points)
     chords: Floats = tree.query(probes, [min_points])[0][:, 0]
     return 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chords / 2, 1))
 
 
 def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
-    """Each probe's neighbours, itself included."""
+    """Count each probe's neighbours, itself included."""
     points = (
         np.column_stack([snapshot.lat, snapshot.lon]) if eps.flat else unit_vectors(lat=snapshot.lat, lon=snapshot.lon)
     )
@@ -162,7 +163,7 @@ def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
 
 
 def _index(snapshot: Fixes, points: Floats, cost: int) -> tuple[KDTree, Floats]:
-    """A tree and its probes, taken from south to north: fewer of them if each is costly."""
+    """Build a tree, and pick the probes: an even sample from south to north, smaller if each query is costly."""
     probes = max(_PROBES * 100 // max(cost, 100), 50)
     return KDTree(points, balanced_tree=False), points[
         np.lexsort((snapshot.lon, snapshot.lat))[:: 1 + len(points) // probes]

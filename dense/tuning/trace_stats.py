@@ -9,7 +9,7 @@ import numpy as np
 
 from dense.core.arrays import Ints, distinct
 from dense.core.fixes import Fixes
-from dense.core.units import SECOND_US, format_duration
+from dense.core.units import DAY_US, format_duration
 from dense.presence.latest import greatest_rows, period_end
 
 MOST_FIXES = 4_000_000
@@ -17,7 +17,7 @@ MOST_FIXES = 4_000_000
 _MOMENTS = 24
 _MOST_POSITIONS = 500_000  # in all snapshots together, unless one alone holds more
 _STEPS_PER_DOUBLING = 64
-_LONG_GAP_US = 31 * 86_400 * SECOND_US
+_LONG_GAP_US = 31 * DAY_US
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ReportingGaps:
 
 
 def sorted_sample(fixes: Fixes) -> Fixes:
-    """The fixes in time order or, past `MOST_FIXES`, all those of a stretch of time in the middle."""
+    """Sort the fixes by time. Past `MOST_FIXES`, only those of a stretch of time in the middle are kept."""
     if len(fixes) > MOST_FIXES:
         edges = [(len(fixes) - MOST_FIXES) // 2, (len(fixes) + MOST_FIXES) // 2]
         first, last = np.partition(fixes.time_us, edges)[edges]
@@ -38,7 +38,7 @@ def sorted_sample(fixes: Fixes) -> Fixes:
 
 
 def span_us(fixes: Fixes) -> int:
-    """How long a stretch lasts, leaving out the odd fix with a wild date."""
+    """Measure how long sorted fixes last, leaving out the odd one with a wild date."""
     if not len(fixes):
         return 0
     outliers = (len(fixes) + 95) // 100
@@ -46,7 +46,7 @@ def span_us(fixes: Fixes) -> int:
 
 
 def reporting_gaps(fixes: Fixes) -> ReportingGaps | None:
-    """Of a stretch. None if no device reports at two times. A gap to a fix with a wild date has no vote."""
+    """Measure the gaps in sorted fixes, except those to wild dates. None if no device reports at two times."""
     number = np.searchsorted(distinct(fixes.device), fixes.device)
     by_device = np.sort(number << 32 | np.arange(len(fixes)))
     number, gaps = by_device >> 32, np.diff(fixes.time_us[by_device & 0xFFFFFFFF])
@@ -61,19 +61,19 @@ def reporting_gaps(fixes: Fixes) -> ReportingGaps | None:
 
 
 def rough_duration(us: int) -> str:
-    """A duration, rounded as one would say it."""
+    """Format a duration, rounded as one would say it."""
     unit = next((ms * 1000 for ms in (86_400_000, 3_600_000, 60_000, 1000, 100) if us >= 2000 * ms), 1000)
     return format_duration(max(1, round(us / unit)) * unit)
 
 
 def sample_period_ends(fixes: Fixes, period_us: int) -> Ints:
-    """The ends of a few periods, spread over a stretch as its fixes are, so that they fall where the fleet is out."""
+    """Pick the ends of a few periods, spread as the sorted fixes are, so that they fall where the fleet is out."""
     rows = ((np.arange(_MOMENTS) + 0.5) * len(fixes) / _MOMENTS).astype(np.int64)
     return np.unique(period_end(fixes.time_us[rows], period_us))
 
 
 def snapshots(fixes: Fixes, ends_us: Ints, ttl_us: int) -> list[Fixes]:
-    """Who is present at each of these moments. A huge fleet is seen at fewer of them."""
+    """Find who is present at each of these moments. A huge fleet is seen at fewer of them."""
     taken: list[Fixes] = []
     for end_us in ends_us[np.argsort(np.arange(len(ends_us)) * 0.618 % 1)]:  # any first few are well spread
         recent = fixes.take(slice(*np.searchsorted(fixes.time_us, [end_us - ttl_us, end_us])))

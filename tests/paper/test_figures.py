@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 import dense
 from dense.cli import app
 from dense.core.fixes import Fixes
+from dense.core.units import MINUTE_US
 from dense.paper.measures import centre_gaps_m
-from dense.paper.taxis import MIDNIGHT_US, MINUTE_US, Taxis
+from dense.paper.taxis import MIDNIGHT_US, Taxis
 
 
 def day_of(rows):

@@ -83,10 +83,10 @@ def _print_truth(city: "City", found: "Detection") -> None:
     rows = []
     for gathering, match in zip(city.truth.values(), matches.values(), strict=True):
         truth = f"{'daily' if gathering.daily else 'one-off'}, {len(gathering.members)} devices"
-        seen = (
-            [match.event, f"{match.kind.name.lower()}, {match.size} devices", f"{match.error_m:.0f} m"] if match else []
-        )
-        rows.append([gathering.name, truth, *(seen or ["missed", "", ""])])
+        seen = ["missed", "", ""]
+        if match:
+            seen = [match.event, f"{match.kind.name.lower()}, {match.size} devices", f"{match.error_m:.0f} m"]
+        rows.append([gathering.name, truth, *seen])
     say("Against the simulation's truth, halfway through each gathering:", "")
     print_table(["Gathering", "Truth", "Event", "Found", "Centre off by"], rows)
     if matches["concert"] and (estimates := sound_estimates(city, matches["concert"], found.samples)):

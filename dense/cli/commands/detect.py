@@ -32,7 +32,7 @@ def _flag(panel: str, name: str, text: str) -> Any:
 
 @contextmanager
 def _starting_quickly() -> Iterator[None]:
-    """Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short run."""
+    """Put off garbage collection. Scanning the libraries, as they load and at exit, is a third of a short run."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while the files are parsed
     usual = gc.get_threshold()
     gc.set_threshold(1_000_000)
@@ -45,7 +45,7 @@ def _starting_quickly() -> Iterator[None]:
 
 
 def _skip_blas() -> None:
-    """Numba loads all of SciPy's linear algebra just to learn whether it has a BLAS, which no kernel of ours uses."""
+    """Load Numba's array functions with `scipy.linalg` hidden, which they import only to probe for a BLAS."""
     if "scipy.linalg" not in sys.modules:
         sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
         try:

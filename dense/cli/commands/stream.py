@@ -1,8 +1,7 @@
 """`dense stream`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,11 +9,7 @@ app = typer.Typer()
 
 _COLUMN = "A column is a header name or a number from 0, and -1 is the last."
 
-
-class Algorithm(StrEnum):
-    RTDBSTREAM = "rtdbstream"
-    DENSTREAM = "denstream"
-    DSTREAM = "dstream"
+Algorithm = Literal["rtdbstream", "denstream", "dstream"]
 
 
 @app.command(rich_help_panel="Files", epilog=_COLUMN)

@@ -43,8 +43,7 @@ def tune(
     period_us, ttl_us = (None if text is None else parse_duration_us(text) for text in (period, ttl))
 
     from dense.tuning.choose import choose
-    from dense.tuning.plot import draw
-    from dense.tuning.sweep import sweep
+    from dense.tuning.sweep import draw, sweep
 
     with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
         fixes, total = trace.sample(), trace.stats.accepted

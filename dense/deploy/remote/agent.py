@@ -25,7 +25,7 @@ _KEY, _KEYS_SEEN, _FINGERPRINT = "cluster.key", "keys-seen", "key-fingerprint"
 
 
 class Agent:
-    """Each public method is a request."""
+    """Manages one node's folder on the host. Each public method is a request that a deploy can make."""
 
     def __init__(self, folder: str, name: str) -> None:
         self._root = Path.home() / Path(folder).expanduser()
@@ -36,7 +36,7 @@ class Agent:
         self._replaced: dict[str, str] = {}
 
     def describe(self, tls_cert: str | None) -> dict[str, Any]:
-        """How the host stands. It changes nothing, and gives away no secret."""
+        """Report the state of the host's node. It changes nothing, and gives away no secret."""
         key, service = self._read(_KEY), json.loads(self._read("service.json") or "{}")
         return {
             **self._service.state(),
@@ -77,7 +77,7 @@ class Agent:
         self._restart(self._replaced)
 
     def set_join(self, join: list[str]) -> None:
-        """For the node's next start."""
+        """Set the addresses that the node joins through at its next start."""
         service = json.loads(self._read("service.json") or "{}")
         if service and service["join"] != join:
             self._write("service.json", json.dumps(service | {"join": join}, indent=2))
@@ -87,7 +87,7 @@ class Agent:
             self._service.disable()
 
     def call(self, method: str, path: str, token: str) -> dict[str, Any]:
-        """The keeper's state, and the node's answer to a call. It stays on this host, so no certificate is checked."""
+        """Call the node, and add the keeper's state. The call stays on this host, so no certificate is checked."""
         answer: dict[str, Any] = {**self._service.state(), "status": None, "body": {}}
         if not answer["digest"]:
             return answer
@@ -124,7 +124,7 @@ class Agent:
             backup.unlink()
 
     def set_data_aside(self) -> str | None:
-        """The data of a node that is no member, which could never start again."""
+        """Rename the data folder of a node that is no member, since it could never start again."""
         if not self._data.exists():
             return None
         return str(self._data.rename(self._folder / time.strftime("data-until-%Y%m%dT%H%M%S")))

@@ -21,6 +21,8 @@ _STEADY_S = 60  # after so long, a crash is followed by the shortest pause again
 
 
 class Keeper:
+    """Runs the node, logs its output, and restarts it with a growing pause whenever it ends."""
+
     def __init__(self, folder: Path, lock: IO[str]) -> None:
         self._folder, self._lock = folder, lock
         self._log = RotatingFileHandler(folder / "node.log", maxBytes=LOG_BYTES, backupCount=2, encoding="utf-8")
@@ -28,7 +30,7 @@ class Keeper:
         self._stopping = False
 
     def stop(self, *_: object) -> None:
-        """The node is told only once, since a second signal would end it without handing over."""
+        """Tell the node to stop, but only once, since a second signal would end it without handing over."""
         if not self._stopping and self._node:
             self._node.terminate()
         self._stopping = True

@@ -36,6 +36,8 @@ WantedBy=default.target
 
 
 class Service:
+    """Controls one node's keeper, through systemd if it can, or else directly and with cron."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._command = [sys.executable, "-I", str(folder / "keeper.py")]
@@ -44,7 +46,7 @@ class Service:
         self._unit = config / "systemd" / "user" / f"{self._name}.service"
 
     def state(self) -> dict[str, Any]:
-        """`digest` is that of the settings which the node now runs with, and `exits` counts its crashes."""
+        """Report if the keeper runs, its `pid`, the node's crashes (`exits`) and the `digest` of its settings."""
         pid, exits, digest = None, 0, None
         if running := self.running():
             with suppress(FileNotFoundError):
@@ -79,7 +81,7 @@ class Service:
             raise Failure(f"The node's keeper did not start. To see why, run there: {shlex.join(self._command)}")
 
     def stop(self) -> None:
-        """The node hands over its work, unless it takes too long. The keeper's id is also their process group's."""
+        """Stop the keeper and its node. If handing over takes too long, kill the keeper's process group."""
         _wait_for(lambda: self.state()["pid"] or not self.running(), 5)
         if pid := self.state()["pid"]:
             with suppress(ProcessLookupError):
@@ -98,7 +100,7 @@ class Service:
         self._set_cron(None)
 
     def _start_with_systemd(self) -> bool:
-        """Only an account that may linger will do: another's services end with its last login."""
+        """Start a user unit if the account may linger, since otherwise it would end with the last login."""
         if _output("systemctl", "--user", "show-environment") is None:
             return False
         lingering = ("loginctl", "show-user", str(os.getuid()), "--property=Linger")
@@ -124,7 +126,7 @@ class Service:
             _output("systemctl", "--user", "daemon-reload")
 
     def _set_cron(self, command: str | None) -> None:
-        """Every other line of the crontab stays as it is."""
+        """Set or remove this node's line in the crontab, and leave every other line as it is."""
         with locked(self._folder.parent):
             if (lines := _crontab()) is None:
                 return
@@ -135,7 +137,7 @@ class Service:
 
 
 def _crontab() -> list[str] | None:
-    """None if it cannot be read, and so must not be written."""
+    """Read the crontab's lines. Returns None if it cannot be read, and so must not be written."""
     try:
         done = subprocess.run(
             ["crontab", "-l"], capture_output=True, errors="surrogateescape", env={**os.environ, "LC_ALL": "C"}
@@ -146,7 +148,7 @@ def _crontab() -> list[str] | None:
 
 
 def _output(*command: str, given: str = "") -> str | None:
-    """A command's output, or None if it is absent or fails."""
+    """Run a command and return its output, or None if it is absent or fails."""
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
     try:
         done = subprocess.run(command, input=given, capture_output=True, errors="surrogateescape", env=env, timeout=90)

@@ -21,7 +21,7 @@ _WARM_UP = "from dense.deploy.trial import try_release; try_release()"
 
 
 class Failure(Exception):
-    """Its message is shown to the user."""
+    """A request failed on the host. The message is shown to the user."""
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def run(doing: str, command: Sequence[str | Path], env: Mapping[str, str]) -> str:
-    """At low priority, since a node may be at work on this host."""
+    """Run a command and return its output. It has low priority, since a node may be at work on this host."""
     done = subprocess.run(
         command,
         env={**os.environ, **env},
@@ -88,7 +88,7 @@ class Software:
         return {"PYTHONPATH": os.pathsep.join(map(str, self.packages)), "PYTHONNOUSERSITE": "1"}
 
     def install(self, wheels: Mapping[str, Sequence[str]], env: Mapping[str, str]) -> None:
-        """`wheels` has a file name and base64 contents for pip, and for each missing package."""
+        """Install what is missing, and compile. `wheels` has a file name and base64 for pip and each package."""
         env = {**env, "PYTHONNOUSERSITE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
         with locked(self.folder), tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             env["TMPDIR"] = scratch  # /tmp may be too small
@@ -110,7 +110,7 @@ class Software:
                 self._tried.touch()
 
     def _make_environment(self, pip: list[str], env: Mapping[str, str]) -> str:
-        """A Python that has every dependency already is used as it is, so a host needs no package index."""
+        """Install the dependencies and return the Python to use: this one, if it has them all already."""
         dry_run = [sys.executable, *pip, "--dry-run", "--no-index", "--report", "-", *self.requirements]
         try:
             complete = not json.loads(run("Looking for the dependencies", dry_run, env))["install"]

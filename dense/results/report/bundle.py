@@ -20,7 +20,7 @@ def asset(name: str) -> str:
 
 
 def shared_script() -> str:
-    """Leaflet and uPlot with their licences, and the `Dense` object: maps, charts, event cards and formats."""
+    """Join Leaflet and uPlot, with their licences, and the `Dense` object: maps, charts, cards and formats."""
     licences = [f"/*! {name}\n{asset(f'vendor/{name}.LICENSE')}*/" for name in _LIBRARIES]
     return "\n".join([*licences, *map(asset, _SCRIPTS)])
 
@@ -30,7 +30,7 @@ def shared_style() -> str:
 
 
 def pack(columns: dict[str, NDArray[Any]], dtype: DTypeLike) -> dict[str, dict[str, str]]:
-    """Columns as JSON for `Dense.unpack`. Bytes are grouped by significance, which lets small numbers compress."""
+    """Encode columns as JSON for `Dense.unpack`. Bytes are grouped by significance, so small numbers compress."""
     packed = {}
     stored = np.dtype(dtype).newbyteorder("<")
     for name, column in columns.items():

@@ -25,7 +25,7 @@ DeviceNames = Callable[[Ints], list[str]]
 def content(
     events: Events, periods: Sequence[Period], samples: Sequence[Samples], device_names: DeviceNames
 ) -> tuple[dict[str, Any], list[str]]:
-    """The tables of the page, and a sentence for each thing that did not fit. `events` come ranked."""
+    """Build the page's tables from ranked `events`, with a sentence for each thing that did not fit."""
     tables: dict[str, Any] = {"stepsPerDegree": STEPS_PER_DEGREE}
     sizes = np.zeros((len(periods), len(Kind)))
     for row, period in enumerate(periods):
@@ -51,13 +51,13 @@ def content(
 
 
 def _ranks(events: Events, ids: Ints) -> Ints:
-    """Each id's row in `events`, or -1."""
+    """Find each id's row in `events`, or -1."""
     order = np.argsort(events.event)
     return np.append(order, -1)[find(events.event[order], ids)]
 
 
 def _count_fitting(events: Events, ids: list[Ints], most_rows: int) -> int:
-    """How many of the first events have no more than `most_rows` rows between them; always at least one."""
+    """Count how many of the first events have at most `most_rows` rows between them; always at least one."""
     ranks = _ranks(events, np.concatenate(ids))
     rows = np.cumsum(np.bincount(ranks[ranks >= 0], minlength=len(events)))
     return max(1, int(np.searchsorted(rows, most_rows, side="right")))
@@ -68,7 +68,7 @@ def _steps(degrees: Floats) -> Floats:
 
 
 def _wrapped(lon: Floats) -> Floats:
-    """A difference in longitude, the short way round."""
+    """Wrap a difference in longitude, so that it goes the short way round."""
     return (lon + 180) % 360 - 180
 
 
@@ -89,7 +89,7 @@ def _events(events: Events) -> dict[str, Any]:
 
 
 def _sightings(events: Events, periods: Sequence[Period]) -> dict[str, Any]:
-    """In order of period. A position is an offset from the event's peak, and a corner from the one before."""
+    """Pack the sightings by period. A position is an offset from the event's peak, and a corner from the last."""
     seen = Sightings.concat([period.sightings for period in periods])
     period = np.repeat(np.arange(len(periods)), [len(period.sightings) for period in periods])
     rank = _ranks(events, seen.event)
@@ -121,5 +121,5 @@ def _samples(events: Events, samples: Sequence[Samples], device_names: DeviceNam
 
 
 def _zigzag(steps: Floats) -> Floats:
-    """0, -1, 1, -2 ... as 0, 1, 2, 3 ..., so that a small step has no high bits to store."""
+    """Map 0, -1, 1, -2 ... to 0, 1, 2, 3 ..., so that a small step has no high bits to store."""
     return np.where(steps < 0, -2 * steps - 1, 2 * steps)

@@ -54,7 +54,7 @@ def write_report(
 
 
 def _policy(script: str) -> str:
-    """Only our script may run, and nothing may be fetched but the base map."""
+    """Build a content security policy that lets only our script run, and nothing be fetched but the base map."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data: {BASE_MAP_ORIGIN}"

@@ -1,4 +1,4 @@
-"""How a plain-text table is laid out, judged from its first lines."""
+"""Detecting the layout of a text table from its first lines."""
 
 import codecs
 import csv
@@ -23,6 +23,8 @@ _DIGITS = b"0123456789-"
 
 @dataclass(frozen=True)
 class Layout:
+    """A text table's separator and header, and where its rows start."""
+
     separator: str  # BLANKS stands for any run of spaces and tabs
     header: tuple[str, ...] | None
     width: int
@@ -32,7 +34,7 @@ class Layout:
     opening: bytes = b""  # everything before `start` or, if that is nothing, the first row without its digits
 
     def fits(self, head: bytes) -> bool:
-        """Whether another file starts in the same way, which spares sniffing each of thousands."""
+        """Tell whether another file starts in the same way, which spares sniffing each of thousands."""
         if self.start:
             return self.header is not None and head.startswith(self.opening)
         return head[:400].translate(None, _DIGITS).startswith(self.opening)
@@ -78,7 +80,7 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
 
 
 def split(line: bytes, separator: str) -> list[str]:
-    """The fields of one line."""
+    """Split one line into its fields."""
     text = line.decode(errors="backslashreplace").strip("\r\n")
     if separator == BLANKS:
         text = text.replace("\t", " ").strip()
@@ -91,7 +93,7 @@ def join_clocks(text: bytes) -> bytes:
 
 
 def _separator(lines: list[bytes]) -> str | None:
-    """The separator that reveals the most values. Blanks also occur inside fields, so they come last."""
+    """Pick the separator that reveals the most values. Blanks also occur inside fields, so they come last."""
     found = {
         separator: [_count_values(split(line, separator)) for line in lines]
         for separator in ("\t", ";", "|", ",", BLANKS)

@@ -31,7 +31,7 @@ _SKIPPED = -(1 << 62)  # earlier than any time
 
 
 def all_columns(block: bytes, layout: Layout) -> tuple[list[pl.Series], int]:
-    """Every column of a block, and the number of malformed rows."""
+    """Split a block into all its columns, and count its malformed rows."""
     columns, _, malformed = split_rows(_joined([block], layout), layout, range(layout.width), 1)
     return columns, malformed
 
@@ -44,7 +44,7 @@ def read_text(
     stats: ReadStats,
     period_us: int,
 ) -> Iterator[ConvertedRows]:
-    """Convert blocks from one or more files of one layout. Given a period, lesser fixes may be left out."""
+    """Convert blocks of one layout. Given a period, only each device's greatest fix in it need be kept."""
     where = blocks[0][0].path + (" or the files after it" if len(blocks) > 1 else "")
     text = _joined([block for _, block in blocks], layout)
     files = None if "id" in roles.at else id_table(pl.Series([part.device for part, _ in blocks]))
@@ -91,7 +91,7 @@ def _suits_fast_path(text: bytes, roles: Roles, options: ReadOptions) -> bool:
 
 
 def _instants(rows: csv_fast.FastRows, tz: str, stats: ReadStats) -> Ints:
-    """The rows' times in UTC, or _SKIPPED where a clock change left the time out."""
+    """Convert the rows' times to UTC, or to _SKIPPED where a clock change left the time out."""
     if tz == "UTC" or rows.zoned.all():
         return rows.time_us
     naive = ~rows.zoned if rows.zoned.any() else slice(None)

@@ -1,6 +1,5 @@
 """Typed tables: Parquet files, and pandas, GeoPandas and Polars frames."""
 
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,15 +9,13 @@ from dense.core.errors import InputError
 from dense.traces.roles import GEOMETRY_LAT, GEOMETRY_LON
 from dense.traces.sources import FileRange, is_url, read_whole
 
-ROWS = 1 << 18
-
 
 def is_frame(source: object) -> bool:
     return isinstance(source, pl.DataFrame | pl.LazyFrame) or hasattr(source, "iloc") or hasattr(source, "num_rows")
 
 
 def as_polars(frame: Any) -> pl.LazyFrame:
-    """A pandas index that has a name or holds times becomes a column, after the others. Points become degrees."""
+    """Convert a frame to Polars. Points become degrees, and a named or timed pandas index becomes a last column."""
     if not hasattr(frame, "iloc"):
         return unnested((frame if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)).lazy())
     if frame.ndim != 2:
@@ -36,7 +33,7 @@ def as_polars(frame: Any) -> pl.LazyFrame:
 
 
 def _column(column: Any) -> pl.Series:
-    """Convert without pyarrow, which pandas does not require."""
+    """Convert a pandas column without pyarrow, which pandas does not require."""
     if getattr(column.dtype, "tz", None) is not None:
         return _column(column.dt.tz_convert(None)).dt.replace_time_zone("UTC")
     if column.dtype.kind == "M":
@@ -51,7 +48,7 @@ def _column(column: Any) -> pl.Series:
 
 
 def scan_parquet(file: BinaryIO, part: FileRange) -> pl.LazyFrame:
-    """The share of the rows that matches the part's share of the bytes. Folders named `key=value` add columns."""
+    """Scan the share of rows that matches the part's share of bytes. Folders named `key=value` add columns."""
     stored = file if is_url(part.path) else part.path
     source = read_whole(file, part, "Unpack it to plain Parquet") if part.gzipped else stored
     table = pl.scan_parquet(source, glob=False, hive_partitioning=False)
@@ -67,7 +64,3 @@ def scan_parquet(file: BinaryIO, part: FileRange) -> pl.LazyFrame:
 def unnested(table: pl.LazyFrame) -> pl.LazyFrame:
     structs = [name for name, dtype in table.collect_schema().items() if dtype == pl.Struct]
     return table.unnest(structs, separator=".") if structs else table
-
-
-def slices(table: pl.LazyFrame, columns: list[int]) -> Iterator[pl.DataFrame]:
-    yield from table.select(pl.nth(columns)).collect_batches(chunk_size=ROWS)

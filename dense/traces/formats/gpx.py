@@ -11,7 +11,7 @@ from dense.traces.formats.json_documents import Row, batches, table_of
 
 
 def gpx_tables(content: bytes, device: str, where: str, sensor: str | None) -> Iterator[pl.DataFrame]:
-    """Track points and timed waypoints. The device is the file, unless it holds several tracks at the same time."""
+    """Read track points and timed waypoints. The device is the file, unless its tracks overlap in time."""
     rows = _rows(content)
     keys = ["track", "time", "lat", "lon", "speed", "ele", "hdop"]
     try:

@@ -22,13 +22,13 @@ _LINE_TIMES = ("coordTimes", "times", "timestamps")
 
 
 def is_json_lines(head: bytes) -> bool:
-    """Whether a file has an object on each line, whatever its extension says."""
+    """Tell whether a file has an object on each line, whatever its extension says."""
     lines = [line.strip() for line in head.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()][:2]
     return len(lines) == 2 and lines[1].startswith(b"{") and isinstance(_parsed(lines[0]), dict)
 
 
 def line_keys(head: bytes) -> tuple[list[str], bool]:
-    """The columns that the first lines have between them, and whether those lines are flat objects."""
+    """List the columns that the first lines have between them, and tell whether those lines are flat objects."""
     found = [record for record in map(_parsed, head.splitlines()) if isinstance(record, dict)]
     flat = not any(isinstance(value, dict | list) for record in found for value in record.values())
     return _keys(row for record in found for row in _rows(record)), flat
@@ -44,7 +44,7 @@ def json_lines_table(block: bytes, keys: Sequence[str], flat: bool, stats: ReadS
 
 
 def json_tables(content: bytes, where: str, stats: ReadStats) -> Iterator[pl.DataFrame]:
-    """A GeoJSON document, a list of objects, or an object that holds one such list."""
+    """Read a GeoJSON document, a list of objects, or an object that holds one such list."""
     rows = _object_rows(json_objects(content.decode("utf-8-sig", "backslashreplace")), stats)
     keys: list[str] = []
     tables = []
@@ -78,7 +78,7 @@ def _object_rows(found: Iterable[Any], stats: ReadStats) -> Iterator[Row]:
 
 
 def _rows(record: dict[str, Any]) -> Iterator[Row]:
-    """One row for an object or a Point feature, and one for each position of a line that lists its times."""
+    """Yield one row for an object or a Point feature, and one for each position of a line that lists its times."""
     if "geometry" not in record or not isinstance(record["geometry"], dict | None):
         yield _flat(record)
         return
@@ -120,7 +120,7 @@ def _text(value: Any) -> str | None:
 
 
 def _keys(rows: Iterable[Row]) -> list[str]:
-    """At most 256, in order of appearance, since each becomes a column of every row."""
+    """List the rows' first 256 keys, in order of appearance. Each becomes a column of every row, hence the limit."""
     return list(dict.fromkeys(chain.from_iterable(rows)))[:256]
 
 

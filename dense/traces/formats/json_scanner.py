@@ -1,4 +1,4 @@
-"""The records of a JSON document, one at a time: as Python objects they would take ten times its size."""
+"""Scanning a JSON document one object at a time, since parsed whole it would take ten times its size."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def json_objects(text: str) -> Iterator[Any]:
-    """A list's items, a collection's features, the items of an object's only list of objects, or else the object."""
+    """Yield a list's items, a collection's features, the items of an object's only list of objects, or the object."""
     cursor = _Cursor(text)
     if cursor.accept("["):
         yield from (cursor.value() for _ in cursor.until("]"))
@@ -37,7 +37,7 @@ def _objects_within(cursor: "_Cursor") -> Iterator[Any]:
 
 
 class _Cursor:
-    """It never rests on white space."""
+    """A position in JSON text, which skips any white space after each step."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -58,7 +58,7 @@ class _Cursor:
             raise json.JSONDecodeError(f"Expecting {name}", self._text, self.at)
 
     def until(self, closing: str) -> Iterator[None]:
-        """Stop before each member, for the caller to read it."""
+        """Yield once before each member of a list or object, for the caller to read that member."""
         if not self.accept(closing):
             yield
             while self.accept(","):

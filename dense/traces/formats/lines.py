@@ -1,4 +1,4 @@
-"""A file's lines in blocks. Parts of one file that are read apart still share no line and miss none."""
+"""Reading a file's lines in blocks. Parts of one file that are read apart share no line and miss none."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _BREAK = re.compile(rb"[\r\n]")
 
 
 def line_blocks(file: BinaryIO, part: FileRange, head: bytes, layout: Layout | None) -> Iterator[bytes]:
-    """The part's rows, after the header. `head` is what has been read of the file, from its start."""
+    """Yield the part's rows after the header, in blocks. `head` is what has been read of the file's start."""
     start, stop = (layout.start if layout else 0), None
     if part.stop - part.start < part.size:
         start = max(start, _row_start(file, part.start, layout)) if part.start else start
@@ -51,7 +51,7 @@ def check_line_length(length: int, where: str) -> None:
 
 
 def _row_start(file: BinaryIO, offset: int, layout: Layout | None) -> int:
-    """Where a row starts, soon after `offset`, or else the file's end."""
+    """Find where a row starts soon after `offset`, or else the file's end."""
     file.seek(offset)
     while window := file.read(HEAD_BYTES):
         if found := _first_row(window, layout):
@@ -61,7 +61,7 @@ def _row_start(file: BinaryIO, offset: int, layout: Layout | None) -> int:
 
 
 def _first_row(window: bytes, layout: Layout | None) -> int:
-    """The start of a line, by preference one that is not inside a quoted field. 0 if there is none."""
+    """Find the start of a line, by preference one that is not inside a quoted field. Returns 0 if there is none."""
     if layout and b'"' in window:
         for gap in islice(_BREAK.finditer(window), _LINES_TRIED):
             row = _ROW.match(window, gap.end())

@@ -34,9 +34,10 @@ _ARFF_COMMENT = re.compile(rb"(?m)^[ \t]*%.*")
 
 
 class NumericTable:
-    """Columns are named by their header, in any case, or by their number from 0; -1 is the last.
+    """A table of numbers, read as points in blocks.
 
-    Every column of numbers is a coordinate, except the label, the time, those in `ignore` and row numbers.
+    A column is named by its header, in any case, or by its number from 0; -1 is the last. Every column of numbers is a
+    coordinate, except the label, the time, those in `ignore` and row numbers.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class NumericTable:
             raise InputError(f"{where} has no column of numbers to cluster.")
 
     def points(self) -> Iterator[Points]:
-        """The complete rows. Their times are NaN if there is no time column."""
+        """Yield the complete rows in blocks. Their times are NaN if there is no time column."""
         for columns in self._blocks:
             values = np.column_stack([self._numbers(columns[at], at) for at in self.used])
             complete = ~np.isnan(values.sum(axis=1))
@@ -100,20 +101,20 @@ class NumericTable:
         return self._checked(numbers(column), column, at, "a finite number")
 
     def _times(self, column: pl.Series, at: int) -> Floats:
-        """Numbers as they are, and dates in seconds."""
+        """Read a time column: numbers as they are, and dates as seconds."""
         if self._dated is None:
             self._dated = not _numeric(column)
         if not self._dated:
             return self._numbers(column, at)
-        dates = self._dates
-        seconds = read_times(column, ReadOptions(), dates, self.where) / SECOND_US
-        if dates.month_first or (dates.either_first and not dates.day_first):
-            example = dates.examples["month_first" if dates.month_first else "either_first"]
+        seconds = read_times(column, ReadOptions(), self._dates, self.where) / SECOND_US
+        orders = self._dates.date_orders
+        if orders["month_first"] or (orders["either_first"] and not orders["day_first"]):
+            example = self._dates.examples["month_first" if orders["month_first"] else "either_first"]
             raise InputError(f"The date {example} may have its month first. Write dates as YYYY-MM-DD.")
         return self._checked(seconds, column, at, "a time")
 
     def _checked(self, parsed: pl.Series, column: pl.Series, at: int, wanted: str) -> Floats:
-        """NaN where the value is missing. Anything else that is unusable is an error."""
+        """Return the parsed values, with NaN where one is missing. Any other unusable value is an error."""
         values: Floats = parsed.to_numpy()
         odd = np.flatnonzero(~(np.abs(values) < LARGEST))
         if len(odd) and len(wrong := odd[~_missing(column.gather(odd)).to_numpy()]):
@@ -142,7 +143,7 @@ def _numeric(column: pl.Series) -> bool:
 
 
 def _whole_lines(file: BufferedReader, where: str) -> Iterator[bytes]:
-    """Whatever complete lines have arrived, without waiting for more."""
+    """Yield whatever complete lines have arrived, without waiting for more."""
     source: BufferedIOBase = file
     read = file.read1
     if file.peek(2).startswith(b"\x1f\x8b"):
@@ -162,7 +163,7 @@ def _whole_lines(file: BufferedReader, where: str) -> Iterator[bytes]:
 
 
 def _rows(lines: Iterator[bytes], where: str) -> tuple[Layout, Iterator[bytes]]:
-    """The layout, and the lines after the header."""
+    """Detect the layout, and return it with the lines after the header."""
     head = b""
     for more in lines:
         head += more

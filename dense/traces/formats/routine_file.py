@@ -15,7 +15,7 @@ _HEADER = _NAME + b"1\n"
 
 
 def write_routine(path: Path, saved: SavedRoutine) -> None:
-    """The file appears whole or not at all, readable by its owner only. It replaces nothing but an earlier routine."""
+    """Save a routine atomically, readable by its owner only. It replaces nothing but an earlier routine."""
     try:
         if path.is_file():
             with path.open("rb") as earlier:

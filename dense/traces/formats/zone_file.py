@@ -33,7 +33,7 @@ def read_zones(path: Path) -> Zones:
 
 
 def parse_zones(document: object, where: str) -> Zones:
-    """From a GeoJSON collection, feature or geometry. Rings may run either way, be left open, or cross themselves."""
+    """Read a GeoJSON collection, feature or geometry. Rings may run either way, be open, or cross themselves."""
     polygons = shapely.make_valid(list(_polygons(document, where, 0)), method="structure", keep_collapsed=False)
     shape = shapely.union_all(polygons)
     if shape.is_empty:
