@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from dense.clustering.dbscan import DBSCAN, cluster
     from dense.clustering.incremental.dynamic import DynamicClustering
     from dense.clustering.optics.model import OPTICS
-    from dense.online.denstream import DenStream
-    from dense.online.dstream import DStream
-    from dense.online.rtdbstream import RTDBStream
+    from dense.online.algorithms import DenStream, DStream, RTDBStream
     from dense.replay.detect import detect
     from dense.sampling.sample import sample
 
@@ -37,10 +35,10 @@ __all__ = [
 _HOMES = {
     "DBSCAN": "clustering.dbscan",
     "OPTICS": "clustering.optics.model",
-    "DStream": "online.dstream",
-    "DenStream": "online.denstream",
+    "DStream": "online.algorithms",
+    "DenStream": "online.algorithms",
     "DynamicClustering": "clustering.incremental.dynamic",
-    "RTDBStream": "online.rtdbstream",
+    "RTDBStream": "online.algorithms",
     "cluster": "clustering.dbscan",
     "detect": "replay.detect",
     "sample": "sampling.sample",

@@ -18,11 +18,9 @@ from dense.cli.console import announcing_compilation, say
 from dense.core.arrays import Floats
 from dense.core.atomic import replacing
 from dense.core.errors import InputError
-from dense.online.denstream import DenStream
-from dense.online.dstream import DStream
+from dense.online.algorithms import DenStream, DStream, RTDBStream
 from dense.online.evaluation import Points, Scores, windows
 from dense.online.model import StreamModel
-from dense.online.rtdbstream import RTDBStream
 from dense.online.settings import SAMPLE, choose_decay, choose_eps
 from dense.traces.formats.numeric_table import NumericTable
 

@@ -31,7 +31,7 @@ def cluster(*, lat: ArrayLike, lon: ArrayLike, eps: str | Radius, min_points: in
 
 @dataclass(eq=False)
 class Estimator(ABC):
-    """Subclasses declare their parameters as fields."""
+    """The methods of a scikit-learn clusterer, for subclasses that declare their parameters as fields."""
 
     @abstractmethod
     def fit_predict(self, X: ArrayLike, y: object = None) -> Ints:

@@ -15,20 +15,20 @@ from dense.clustering.simd import LANES
 from dense.clustering.space import Int32s, Space, embed, point_at, squared
 from dense.clustering.threads import in_parts
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, step
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.sphere import tangent_axes, unit_vector
 
 SLACK = 1.01  # a block's side over the reach: room for rounding
 
 _DEPTH_BITS = 8  # a key keeps only these bits of a cell's depth
 _CELL_BITS = _DEPTH_BITS + 2
-_MOST_BLOCKS = 2 ** (62 - _CELL_BITS)
+_MAX_BLOCKS = 2 ** (62 - _CELL_BITS)
 _PAST_THE_END = 2**62
 _LOOK_AHEAD = 4
 
 
 class Grid(NamedTuple):
-    """A place is an index into the sorted points."""
+    """The points in sorted order, with their blocks and windows. A place is an index into that order."""
 
     frame: Floats  # three unit vectors: two across the view and one along it
     points: Floats  # (3, places + LANES)
@@ -39,18 +39,18 @@ class Grid(NamedTuple):
 
 
 def build(space: Space, first: Floats, second: Floats) -> Grid:
-    """Sort one or more positions."""
+    """Sort one or more positions into a grid."""
     size = len(first)
     points, keys = np.empty((3, size + LANES)), np.empty(size, np.int64)
     points[:, size:] = 0
     frame = np.eye(3)
     if space.curved:
-        _face_the_crowd(first, second, frame)
-    in_parts(_look, size, space.curved, first, second, frame, points)
+        _choose_view(first, second, frame)
+    in_parts(_project, size, space.curved, first, second, frame, points)
     side = space.reach * SLACK
     low, bands, columns = _extent(points[:2, :size], side)
     row_bits = size.bit_length()
-    packed = bands * columns << row_bits <= _MOST_BLOCKS  # a plain sort is several times faster than an argsort
+    packed = bands * columns << row_bits <= _MAX_BLOCKS  # a plain sort is several times faster than an argsort
     in_parts(_write_keys, size, points, low[0], low[1], 2 / side, columns, row_bits if packed else 0, keys)
     if packed:
         keys.sort()
@@ -63,7 +63,7 @@ def build(space: Space, first: Floats, second: Floats) -> Grid:
 
 
 @lean_kernel
-def _face_the_crowd(lat: Floats, lon: Floats, frame: Floats) -> None:
+def _choose_view(lat: Floats, lon: Floats, frame: Floats) -> None:
     """Look straight down on one of the positions, such that few of the others are seen edge-on and so crowd a block."""
     best, least = 0, math.inf
     for row in range(0, len(lat), len(lat) // 8 + 1):
@@ -79,10 +79,12 @@ def _face_the_crowd(lat: Floats, lon: Floats, frame: Floats) -> None:
 
 
 @lean_kernel
-def _look(curved: bool, first: Floats, second: Floats, frame: Floats, seen: Floats, start: int, stop: int) -> None:
+def _project(
+    curved: bool, first: Floats, second: Floats, frame: Floats, projected: Floats, start: int, stop: int
+) -> None:
     """Write each position's coordinates in the frame."""
     firsts, seconds = first[start:stop], second[start:stop]
-    ups, acrosses, depths = seen[0, start:stop], seen[1, start:stop], seen[2, start:stop]
+    ups, acrosses, depths = projected[0, start:stop], projected[1, start:stop], projected[2, start:stop]
     up, across, along = point_at(frame.T, 0), point_at(frame.T, 1), point_at(frame.T, 2)
     for at in range(len(firsts)):
         x, y, z = unit_vector(firsts[at], seconds[at]) if curved else (firsts[at], seconds[at], 0.0)
@@ -91,13 +93,13 @@ def _look(curved: bool, first: Floats, second: Floats, frame: Floats, seen: Floa
         depths[at] = x * along[0] + y * along[1] + z * along[2]
 
 
-def _extent(seen: Floats, side: float) -> tuple[list[float], int, int]:
+def _extent(projected: Floats, side: float) -> tuple[list[float], int, int]:
     """The view's lowest corner, and its bands and columns with an empty margin. A view too wide for keys is shrunk."""
-    low, high = seen.min(axis=1).tolist(), seen.max(axis=1).tolist()
+    low, high = projected.min(axis=1).tolist(), projected.max(axis=1).tolist()
     spans = [(top - bottom) / side + 3 for bottom, top in zip(low, high, strict=True)]
-    if max(spans) < math.sqrt(_MOST_BLOCKS):
+    if max(spans) < math.sqrt(_MAX_BLOCKS):
         return low, int(spans[0]), int(spans[1])
-    bands, columns = (int(_close_gaps(axis, side) / side) + 3 for axis in seen)
+    bands, columns = (int(_close_gaps(axis, side) / side) + 3 for axis in projected)
     return [0.0, 0.0], bands, columns
 
 
@@ -116,7 +118,7 @@ def _close_gaps(axis: Floats, side: float) -> float:
 
 @lean_kernel
 def _write_keys(
-    seen: Floats,
+    projected: Floats,
     bottom: float,
     left: float,
     scale: float,
@@ -126,8 +128,13 @@ def _write_keys(
     start: int,
     stop: int,
 ) -> None:
-    """The low `row_bits` of each key carry its row through the sort."""
-    ups, acrosses, depths, part = seen[0, start:stop], seen[1, start:stop], seen[2, start:stop], keys[start:stop]
+    """Write each point's sort key, whose low `row_bits` carry its row through the sort."""
+    ups, acrosses, depths, part = (
+        projected[0, start:stop],
+        projected[1, start:stop],
+        projected[2, start:stop],
+        keys[start:stop],
+    )
     for at in range(len(part)):
         up, across = int((ups[at] - bottom) * scale), int((acrosses[at] - left) * scale)
         depth = math.floor(depths[at] * scale) & (2**_DEPTH_BITS - 1)
@@ -193,13 +200,13 @@ def _find_windows(blocks: Ints, starts: Int32s, columns: int, windows: Int32s, s
         windows[at, 4], windows[at, 5] = starts[upper], starts[upper + _of_three(blocks, upper, block + columns + 2)]
 
 
-@step
+@inlined_part
 def _of_three(blocks: Ints, at: int, bound: int) -> int:
     """How many of the three blocks from `at` come before `bound`, without a branch to mispredict."""
     return int(blocks[at] < bound) + int(blocks[at + 1] < bound) + int(blocks[at + 2] < bound)
 
 
-@step
+@inlined_part
 def _advance(blocks: Ints, at: int, bound: int) -> int:
     at += _of_three(blocks, at, bound)
     while blocks[at] < bound:
@@ -207,8 +214,8 @@ def _advance(blocks: Ints, at: int, bound: int) -> int:
     return at
 
 
-@step
+@inlined_part
 def same_cell(grid: Grid, place: int, other: int, limit: float) -> bool:
-    """Cells that share a key lie far behind one another, so a distance tells them apart."""
+    """Whether two places share a cell. Cells with one key lie far behind one another, so distance tells them apart."""
     apart = squared(point_at(grid.points, place), point_at(grid.points, other))
     return bool((grid.keys[place] == grid.keys[other]) & (apart <= limit))

@@ -9,11 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.clustering.grid import Grid, build, same_cell
-from dense.clustering.simd import LANES, append, how_many, within
-from dense.clustering.space import NOISE, NONE, Int32s, Point, Space, above, nearest, numbers, point_at, root, squared
+from dense.clustering.simd import LANES, append, count_lanes, within
+from dense.clustering.space import (
+    NOISE,
+    NONE,
+    Int32s,
+    Point,
+    Space,
+    above,
+    cluster_numbers,
+    find_root,
+    nearest,
+    point_at,
+    squared,
+)
 from dense.clustering.threads import in_parts
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, step
+from dense.core.compiled import inlined_part, lean_kernel
 
 _MARGIN = 4  # neighbours counted past `min_points`, which a core may later lose without being counted again
 _PROBES = 4  # points of a cell that try another cell in full before its bounding box is worth finding
@@ -30,6 +42,8 @@ class Cores(NamedTuple):
 
 
 class Partition(NamedTuple):
+    """A clustering from scratch, with the working state that a later repair starts from."""
+
     labels: Ints  # by row
     tops: Floats  # (3, clusters): each cluster's topmost core
     frame: Floats  # these three are the grid's
@@ -63,7 +77,7 @@ def partition(space: Space, first: Floats, second: Floats, min_points: int) -> P
 
 @lean_kernel
 def _count_neighbours(grid: Grid, limit: float, min_points: int, counts: Int32s, start: int, stop: int) -> None:
-    """Measure distances only where neither a sparse window nor a full cell settles the matter."""
+    """Count each point's neighbours, measuring only where neither a sparse window nor a full cell settles it."""
     windows, enough = grid.windows, min_points + _MARGIN
     for block in range(start, stop):
         place, end = grid.starts[block], grid.starts[block + 1]
@@ -84,13 +98,13 @@ def _count_neighbours(grid: Grid, limit: float, min_points: int, counts: Int32s,
             place = cell_end
 
 
-@step
+@inlined_part
 def _count(grid: Grid, block: int, place: int, limit: float, enough: int) -> int:
     centre, count = point_at(grid.points, place), 0
     for run in range(0, 6, 2):
         at, stop = grid.windows[block, run], grid.windows[block, run + 1]
         while at < stop and count < enough:
-            count += how_many(within(grid.points, at, stop, centre, limit))
+            count += count_lanes(within(grid.points, at, stop, centre, limit))
             at += LANES
     return count
 
@@ -127,7 +141,7 @@ def _clusters(grid: Grid, cores: Cores, limit: float) -> tuple[Int32s, Floats]:
     parent, top = np.arange(cells, dtype=np.int32), np.empty(cells, np.int32)
     _link(grid, cores, limit, parent)
     tops = cores.points[:, top[: _name_components(cores, parent, top)]]
-    number = numbers(tops)
+    number = cluster_numbers(tops)
     labels = np.full(len(cores.cells), NOISE, np.int32)
     number.astype(np.int32).take(parent).take(cores.cells[:-1], out=labels[:-1], mode="clip")
     return labels, tops[:, np.argsort(number)]
@@ -149,13 +163,13 @@ def _link(grid: Grid, cores: Cores, limit: float, parent: Int32s) -> None:
                 for other in range(high - 1, low - 1, -1):
                     if parent[other] == mine:
                         continue
-                    theirs = root(parent, other)
+                    theirs = find_root(parent, other)
                     if theirs != mine and _touch(cores, cell, other, limit):
                         parent[max(mine, theirs)] = min(mine, theirs)
                         mine = min(mine, theirs)
 
 
-@step
+@inlined_part
 def _touch(cores: Cores, cell: int, other: int, limit: float) -> bool:
     """Whether two cells hold a pair of neighbouring cores."""
     start, stop = cores.starts[other], cores.starts[other + 1]
@@ -172,7 +186,7 @@ def _touch(cores: Cores, cell: int, other: int, limit: float) -> bool:
     return False
 
 
-@step
+@inlined_part
 def _box(points: Floats, start: int, stop: int) -> tuple[Point, Point]:
     low = high = point_at(points, start)
     for at in range(start, stop):
@@ -212,7 +226,7 @@ def _attach(
     start: int,
     stop: int,
 ) -> None:
-    """Anchor each point. `found` has room for any point's neighbours, since only those short of a core are searched."""
+    """Anchor each point to itself or its nearest core. Only non-cores are searched, so `found` has room enough."""
     before, windows = cores.before, grid.windows
     for place in range(grid.starts[start], grid.starts[stop]):
         anchors[place] = before[place] if before[place + 1] > before[place] else NONE

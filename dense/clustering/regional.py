@@ -10,7 +10,7 @@ import numpy as np
 
 from dense.clustering.dbscan import cluster
 from dense.clustering.partition import Partition, partition
-from dense.clustering.space import NOISE, Int32s, Space, embed, numbers, root, space_of
+from dense.clustering.space import NOISE, Int32s, Space, cluster_numbers, embed, find_root, space_of
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.codec import storable
 from dense.core.compiled import lean_kernel
@@ -71,7 +71,7 @@ def _stitch(seams: list[Seam]) -> dict[int, Ints]:
     offsets = np.cumsum([0, *(seam.tops.shape[1] for seam in seams)])
     pieces = np.concatenate([seam.labels + offset for seam, offset in zip(seams, offsets[:-1], strict=True)])
     order, repeats = _sort_cubes(np.concatenate([seam.cubes for seam in seams], axis=1))
-    height = numbers(np.concatenate([seam.tops for seam in seams], axis=1))
+    height = cluster_numbers(np.concatenate([seam.tops for seam in seams], axis=1))
     highest, joined = np.arange(len(height), dtype=np.int32), np.flatnonzero(repeats)
     _join(highest, height[pieces[order[joined]]], height[pieces[order[joined - 1]]])
     labels = np.unique(highest, return_inverse=True)[1][height]
@@ -82,7 +82,7 @@ def _stitch(seams: list[Seam]) -> dict[int, Ints]:
 def _join(parent: Int32s, these: Ints, those: Ints) -> None:
     """Unite the pairs, and point every member at the greatest of its set."""
     for pair in range(len(these)):
-        this, that = root(parent, these[pair]), root(parent, those[pair])
+        this, that = find_root(parent, these[pair]), find_root(parent, those[pair])
         parent[min(this, that)] = max(this, that)
     for member in range(len(parent)):
-        parent[member] = root(parent, member)
+        parent[member] = find_root(parent, member)

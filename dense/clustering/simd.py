@@ -1,23 +1,21 @@
-"""Distance tests on eight points at once.
+"""Distances on eight points, or eight axes, at once, with the same bits on every machine.
 
 A neighbourhood is a few short runs of points. Compilers vectorise only long loops, so the vector instructions are spelt
 out here, in portable LLVM. A set of lanes is an integer with one bit per lane.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
+from numba.core import cgutils, types
+
+from dense.core.compiled import intrinsic
 
 LANES = 8
 
 _BIT, _INT32, _INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
-
-
-def _instruction(define: Callable[..., Any]) -> Callable[..., int]:
-    return cast(Callable[..., int], intrinsic(define))
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_cgutils: Any = cgutils  # untyped
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -32,7 +30,7 @@ def _ramp(builder: Any, start: Any) -> Any:
     return builder.add(_splat(builder, builder.trunc(start, _INT32)), offsets)
 
 
-@_instruction
+@intrinsic
 def within(_: Any, points: Any, start: Any, stop: Any, centre: Any, limit: Any) -> Any:
     """The lanes from `start`, and before `stop`, whose squared distance from `centre` is at most `limit`.
 
@@ -57,12 +55,12 @@ def within(_: Any, points: Any, start: Any, stop: Any, centre: Any, limit: Any) 
     return types.int64(points, types.int64, types.int64, centre, types.float64), emit
 
 
-@_instruction
-def how_many(_: Any, lanes: Any) -> Any:
+@intrinsic
+def count_lanes(_: Any, lanes: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
-@_instruction
+@intrinsic
 def append(_: Any, found: Any, size: Any, start: Any, lanes: Any) -> Any:
     """Write `start + lane` for each lane after the first `size` entries of `found`, and return the new size."""
 
@@ -78,3 +76,28 @@ def append(_: Any, found: Any, size: Any, start: Any, lanes: Any) -> Any:
     if found.layout != "C" or found.dtype != types.int32:
         return None
     return types.int64(found, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def squared_runs(_: Any, points: Any, at: Any, centres: Any, row: Any, runs: Any) -> Any:
+    """The squared distance over the first `runs * LANES` axes, in vectors: compilers leave so short a loop scalar."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def load(which: int, axis: Any) -> Any:
+            kind = signature.args[which]
+            array = context.make_array(kind)(context, builder, values[which])
+            first = _cgutils.get_item_pointer(context, builder, kind, array, [values[which + 1], axis])
+            return builder.load(builder.bitcast(first, _DOUBLES.as_pointer()), align=8, typ=_DOUBLES)
+
+        total = _cgutils.alloca_once_value(builder, ir.Constant(_DOUBLES, None))
+        with _cgutils.for_range(builder, values[4]) as loop:
+            axis = builder.mul(loop.index, loop.index.type(LANES))
+            offsets = builder.fsub(load(0, axis), load(2, axis))
+            builder.store(builder.fadd(builder.load(total), builder.fmul(offsets, offsets)), total)
+        sums, half = builder.load(total), LANES
+        while half := half // 2:
+            parts = (ir.Constant(ir.VectorType(_INT32, half), list(range(start, start + half))) for start in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, part) for part in parts))
+        return builder.extract_element(sums, _INT32(0))
+
+    return types.float64(points, types.intp, centres, types.intp, types.intp), emit

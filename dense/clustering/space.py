@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, step
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.sphere import chord, unit_vector
 from dense.core.units import METRES_PER_DEGREE, Radius
 
@@ -25,7 +25,7 @@ _TIE_RADIANS = 1e-14  # 64 nm: wider than rounding, so that mirror images tie
 
 
 class Space(NamedTuple):
-    """A position is (first, second): (lat, lon) in degrees if `curved`, else any two plane coordinates."""
+    """The metric of a clustering. Positions (first, second) are (lat, lon) if `curved`, else plane coordinates."""
 
     curved: bool
     reach: float  # neighbours lie at most this far apart, in a straight line
@@ -55,18 +55,18 @@ def embed(curved: bool, points: Floats, start: int, stop: int) -> None:
             zs[at] = 0.0
 
 
-@step
+@inlined_part
 def point_at(points: Floats, at: int) -> Point:
     return points[0, at], points[1, at], points[2, at]
 
 
-@step
+@inlined_part
 def squared(here: Point, there: Point) -> float:
     x, y, z = here[0] - there[0], here[1] - there[1], here[2] - there[2]
     return x * x + y * y + z * z
 
 
-@step
+@inlined_part
 def nearest(
     centre: Point, found: Int32s, size: int, points: Floats, rows: Int32s, first: Floats, second: Floats, tie: float
 ) -> int:
@@ -87,22 +87,22 @@ def nearest(
     return best
 
 
-@step
+@inlined_part
 def above(here: Point, there: Point) -> bool:
-    """The order of `numbers`. On the globe, further north is above."""
+    """Whether `here` comes after `there` in the order of `cluster_numbers`. On the globe, further north is above."""
     if here[2] != there[2]:
         return here[2] > there[2]
     return here[0] > there[0] or (here[0] == there[0] and here[1] > there[1])
 
 
-def numbers(tops: Floats) -> Ints:
+def cluster_numbers(tops: Floats) -> Ints:
     """Number clusters by their topmost cores (a row per axis), so that labels depend on positions alone."""
     return np.argsort(np.lexsort((tops[1], tops[0], tops[2])))
 
 
-@step
-def root(parent: Int32s, member: int) -> int:
-    """Union-find's representative, halving the path on the way."""
+@inlined_part
+def find_root(parent: Int32s, member: int) -> int:
+    """The representative of a member's set in a union-find, halving the path on the way."""
     while parent[member] != member:
         parent[member] = parent[parent[member]]
         member = parent[member]

@@ -11,7 +11,7 @@ _CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") el
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One per process, since threads do not survive a fork."""
+    """This process's threads. Each process has its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(_CORES - 1, thread_name_prefix="dense-clustering")
 
 

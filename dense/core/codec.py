@@ -41,13 +41,13 @@ def storable(tag: str, *, stored_as: Mapping[str, str] | None = None) -> Callabl
 
 
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=_plain)
+    packed: bytes = msgpack.packb(value, default=_encode)
     return packed
 
 
 def pack_view(value: object) -> memoryview:
     """Like `pack`, without the last copy. For large values."""
-    packer = msgpack.Packer(default=_plain, autoreset=False)
+    packer = msgpack.Packer(default=_encode, autoreset=False)
     packer.pack(value)
     view: memoryview = packer.getbuffer()
     return view
@@ -55,10 +55,10 @@ def pack_view(value: object) -> memoryview:
 
 def unpack(data: bytes) -> Any:
     """The reverse of `pack`. Arrays are writable, since kernels are compiled for writable arrays."""
-    return msgpack.unpackb(data, object_hook=_rich, strict_map_key=False)
+    return msgpack.unpackb(data, object_hook=_decode, strict_map_key=False)
 
 
-def _plain(value: Any) -> object:
+def _encode(value: Any) -> object:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return {_TAG: value.dtype.str, "shape": value.shape, "data": np.ascontiguousarray(value).ravel().data.cast("B")}
     if isinstance(value, np.generic):
@@ -73,7 +73,7 @@ def _plain(value: Any) -> object:
     raise TypeError(f"A {type(value).__name__} cannot be stored or sent. Use plain values, arrays or @storable.")
 
 
-def _rich(fields: dict[Any, Any]) -> object:
+def _decode(fields: dict[Any, Any]) -> object:
     tag = fields.pop(_TAG, None)
     if tag is None:
         return fields

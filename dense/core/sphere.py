@@ -1,6 +1,6 @@
 """Points on the sphere: unit vectors, distances, centres and local maps.
 
-The `@inline` steps take one point and serve kernels. The other functions take columns. Angles are in degrees.
+Functions of one point serve kernels, and the others take columns. Angles are in degrees.
 """
 
 import math
@@ -21,7 +21,7 @@ _SINE = np.array([(-1) ** term / math.factorial(2 * term + 1) for term in range(
 
 @vectorisable
 def _sine(degrees: float) -> float:
-    """For angles within ±90°. Unlike the system's sine it vectorises, and gives the same bits on every machine."""
+    """The sine within ±90°. Unlike the system's, it vectorises and gives the same bits on every machine."""
     angle = degrees * RADIANS
     square, total = angle * angle, 0.0
     for term in range(len(_SINE)):
@@ -31,9 +31,9 @@ def _sine(degrees: float) -> float:
 
 @vectorisable
 def unit_vector(lat: float, lon: float) -> tuple[float, float, float]:
-    """For a latitude within ±90° and a longitude within ±180°."""
-    across, turn = _sine(90.0 - abs(lat)), abs(lon)
-    return across * _sine(90.0 - turn), across * _sine(math.copysign(min(turn, 180.0 - turn), lon)), _sine(lat)
+    """The (x, y, z) of a position, whose latitude must be within ±90° and longitude within ±180°."""
+    across, abs_lon = _sine(90.0 - abs(lat)), abs(lon)
+    return across * _sine(90.0 - abs_lon), across * _sine(math.copysign(min(abs_lon, 180.0 - abs_lon), lon)), _sine(lat)
 
 
 @inline
@@ -43,7 +43,7 @@ def arc_m(chord: float) -> float:
 
 
 @inline
-def fixed(component: float) -> int:
+def fixed_point(component: float) -> int:
     """A unit vector's component as an integer, so that sums do not depend on their order."""
     return math.floor(component * FIXED_ONE + 0.5)
 
@@ -99,7 +99,7 @@ def exact_vectors(lat: Floats, lon: Floats) -> Floats:
 def _add_vectors(vectors: Floats, labels: Ints, sums: Ints) -> None:
     for row in range(len(labels)):
         for axis in range(3 if labels[row] >= 0 else 0):
-            sums[labels[row], axis] += fixed(vectors[axis, row])
+            sums[labels[row], axis] += fixed_point(vectors[axis, row])
 
 
 @kernel

@@ -87,7 +87,7 @@ class Budget:
         return cls(float(found[1] or found[2]), percent=found[1] is None)
 
     def k(self, members: int) -> int:
-        """A share is rounded up, so that a small event still has a representative."""
+        """The number of representatives for so many members. A share is rounded up, so a small event has one."""
         return math.ceil(round(members * self.amount / 100, 9)) if self.percent else int(self.amount)
 
     def __str__(self) -> str:

@@ -44,11 +44,13 @@ class Events(Columns):
     def of(cls, period: Period) -> "Events":
         """The period's sightings, as events that were seen only then."""
         events = cls._seen(period.sightings, [period.end_us], [period.history_needed_us], [len(period.sightings)])
-        return events._with_kin(period.ended, period.merges, period.splits)
+        return events._with_lineage(period.ended, period.merges, period.splits)
 
     def followed_by(self, period: Period) -> "Events":
         """These events and the next period's, by rising id."""
-        return Events.concat([self, Events.of(period)])._folded()._with_kin(period.ended, period.merges, period.splits)
+        return (
+            Events.concat([self, Events.of(period)])._folded()._with_lineage(period.ended, period.merges, period.splits)
+        )
 
     @classmethod
     def _seen(cls, seen: Sightings, ends_us: list[int], needed_us: list[int], rows: list[int]) -> "Events":
@@ -75,8 +77,8 @@ class Events(Columns):
             split_from=np.full(len(seen), NO_EVENT),
         )
 
-    def _with_kin(self, ended: Ints, merges: Ints, splits: Ints) -> "Events":
-        """The rows must be by rising id."""
+    def _with_lineage(self, ended: Ints, merges: Ints, splits: Ints) -> "Events":
+        """These events, which must be by rising id, with their ends, merges and splits filled in."""
 
         def filled(column: Ints, pairs: Ints) -> Ints:
             padded = np.append(column, NO_EVENT)
@@ -123,7 +125,7 @@ class Series(Columns):
 
 
 class Chronicle:
-    """Add periods in order, and ask for the events so far at any time. Only each peak's outline is kept."""
+    """Folds periods, added in order, into the events so far. Only each peak's outline is kept."""
 
     def __init__(self) -> None:
         self.history_needed_us = 0  # as of the last period
@@ -144,13 +146,13 @@ class Chronicle:
             self._fold()
 
     def events(self) -> Events:
-        """Unusual events first, then unknown, then routine; each kind by falling score."""
+        """The events so far: unusual first, then unknown, then routine, and each kind by falling score."""
         self._fold()
         events = Events.concat([self._open, *self._ended])
         return events.take(np.lexsort((events.event, -events.peak_size, -events.score, _RANK[events.kind])))
 
     def series(self) -> Series:
-        """By event, then time."""
+        """Every sighting's size and score, by event and then by time."""
         self._fold()
         series = Series.concat(self._series)
         return series.take(np.argsort(series.event, kind="stable"))
@@ -166,7 +168,9 @@ class Chronicle:
             [len(period.sightings) for period in periods],
         )
         self._series.append(Series(seen.event, seen.end_us, seen.peak_size, seen.expected, seen.score))
-        kin = (np.concatenate([getattr(period, name) for period in periods]) for name in ("ended", "merges", "splits"))
-        events = Events.concat([self._open, seen])._folded()._with_kin(*kin)
+        lineage = (
+            np.concatenate([getattr(period, name) for period in periods]) for name in ("ended", "merges", "splits")
+        )
+        events = Events.concat([self._open, seen])._folded()._with_lineage(*lineage)
         self._open = events.take(~events.ended)
         self._ended.append(events.take(events.ended))

@@ -1,6 +1,6 @@
 """One period's step from clusters to events, as a stage that every region runs.
 
-    count by cell → judge each cell → join surges → summarise pieces → track → tell each device its event
+    count by cell → score each cell → join surges → summarise pieces → track → tell each device its event
 
 A replay, a lone node and a cluster all run this, and get the same periods bit for bit, whatever the plan, the order of
 the rows or the devices' keys. It takes six rounds, or four with no routine. A new plan adds one, and so may the
@@ -16,12 +16,11 @@ from dense.core.arrays import Ints, group_sums
 from dense.core.fixes import Fixes
 from dense.core.sphere import directions
 from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
-from dense.events.routine.cell_counts import Devices
-from dense.events.routine.survey import Survey, move_places, survey_routine, survey_surroundings
+from dense.events.routine.cell_counts import RegionDevices
+from dense.events.routine.scoring import RegionScores, move_places, score_by_routine, score_by_surroundings
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
-from dense.events.tracking.gatherings import gatherings
-from dense.events.tracking.grouping import group
+from dense.events.tracking.gatherings import gatherings, group
 from dense.events.tracking.membership import NO_MEMBERSHIP, decode_membership, encode_membership
 from dense.events.tracking.pieces import IGNORED, ONE_DEVICE, Members, Pieces, RegionSummary, summarise
 from dense.events.tracking.tracker import track
@@ -34,6 +33,8 @@ Kinds = NDArray[np.int8]
 
 @dataclass(frozen=True, eq=False)
 class FollowResult:
+    """A region's state after a period, and the events of its own devices."""
+
     local: RegionRoutine
     shared: TrackingState
     membership: Ints  # for each own device, to be passed with it next period
@@ -63,48 +64,48 @@ def follow(
         local = RegionRoutine((yield from move_places(region, settings.grid, local.places)))
     zones, lat, lon = settings.zones, present.lat, present.lon
     ignored = zones.hold(lat=lat, lon=lon) if zones else np.zeros(len(present), np.bool_)
-    devices = Devices(lat, lon, labels, ignored)
+    devices = RegionDevices(lat, lon, labels, ignored)
     if settings.routine:
-        survey = yield from survey_routine(region, settings, local, shared, devices, end_us)
+        scored = yield from score_by_routine(region, settings, local, shared, devices, end_us)
     else:
-        survey = yield from survey_surroundings(region, settings, local, shared, devices)
+        scored = yield from score_by_surroundings(region, settings, local, shared, devices)
 
     period_number = end_us // settings.period_us
     tags, fresh = decode_membership(membership, period_number)
-    members = _members(survey, devices, tags)
-    account, piece = summarise(present, members, end_us)
-    accounts = yield from region.exchange({COORDINATOR: account})
+    members = _members(scored, devices, tags)
+    summary, piece = summarise(present, members, end_us)
+    summaries = yield from region.exchange({COORDINATOR: summary})
     period = None
     answers: dict[int, tuple[Ints, Kinds]] = {}
     if region.coordinates:
-        shared, period, answers = _publish(settings, survey, accounts, end_us=end_us, partial=region.partial)
+        shared, period, answers = _publish(settings, scored, summaries, end_us=end_us, partial=region.partial)
     piece_events, piece_kinds = (yield from region.exchange(answers))[COORDINATOR]
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
     events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
     return FollowResult(
-        survey.local, shared, encode_membership(events, tags, fresh, period_number), events, kinds, period
+        scored.local, shared, encode_membership(events, tags, fresh, period_number), events, kinds, period
     )
 
 
-def _members(survey: Survey, devices: Devices, tags: Ints) -> Members:
-    rows = np.flatnonzero(np.maximum(devices.label, survey.surge) >= 0)
-    cells, verdicts = survey.cells[rows], survey.verdicts
-    surge = np.where(devices.ignored[rows], IGNORED, survey.surge[rows])
-    each = ONE_DEVICE / np.maximum(verdicts.devices[cells], 1)
-    expected, tolerated = ((total[cells] * each).astype(np.int64) for total in (verdicts.expected, verdicts.tolerated))
-    return Members(rows, devices.label[rows], surge, tags[rows], expected, tolerated, verdicts.score[cells])
+def _members(scored: RegionScores, devices: RegionDevices, tags: Ints) -> Members:
+    rows = np.flatnonzero(np.maximum(devices.label, scored.surge) >= 0)
+    cells, blocks = scored.cells[rows], scored.blocks
+    surge = np.where(devices.ignored[rows], IGNORED, scored.surge[rows])
+    each = ONE_DEVICE / np.maximum(blocks.devices[cells], 1)
+    expected, tolerated = ((total[cells] * each).astype(np.int64) for total in (blocks.expected, blocks.tolerated))
+    return Members(rows, devices.label[rows], surge, tags[rows], expected, tolerated, blocks.score[cells])
 
 
 def _publish(
-    settings: Tracking, survey: Survey, accounts: dict[int, RegionSummary], *, end_us: int, partial: bool
+    settings: Tracking, scored: RegionScores, summaries: dict[int, RegionSummary], *, end_us: int, partial: bool
 ) -> tuple[TrackingState, Period, dict[int, tuple[Ints, Kinds]]]:
     """The coordinator's new state, the period, and for each region its pieces' events and kinds."""
-    account, threshold = RegionSummary.join(list(accounts.values())), survey.threshold
-    grouping = group(account.pieces, survey.surges.score, settings, threshold=threshold)
-    now = gatherings(account, grouping, known=threshold is not None)
-    votes = account.votes.regroup(grouping.by_cluster, grouping.by_surge)
-    tracked = track(survey.shared.open, now, votes, settings, end_us=end_us, partial=partial)
+    summary, threshold = RegionSummary.join(list(summaries.values())), scored.threshold
+    grouping = group(summary.pieces, scored.surges.score, settings, threshold=threshold)
+    now = gatherings(summary, grouping, known=threshold is not None)
+    votes = summary.votes.regroup(grouping.by_cluster, grouping.by_surge)
+    tracked = track(scored.shared.open, now, votes, settings, end_us=end_us, partial=partial)
     seen = tracked.seen
     kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * (threshold is not None)).astype(np.int8)
     sightings = Sightings(
@@ -123,18 +124,18 @@ def _publish(
     events, kinds = np.append(seen.event, NO_EVENT), np.append(kind, np.int8(Kind.UNKNOWN))
     period = Period(
         end_us=end_us,
-        online=account.online,
+        online=summary.online,
         partial=partial,
-        clusters=_clusters(account.pieces, events[grouping.of_cluster]),
+        clusters=_clusters(summary.pieces, events[grouping.of_cluster]),
         sightings=sightings.take(np.argsort(seen.event)),
         ended=tracked.ended,
         merges=tracked.merges,
         splits=tracked.splits,
-        history_needed_us=survey.shared.fleet.history_needed_us if settings.routine else 0,
+        history_needed_us=scored.shared.fleet.history_needed_us if settings.routine else 0,
     )
-    by_region = np.split(grouping.of_piece, np.cumsum([len(each.pieces) for each in accounts.values()])[:-1])
-    answers = {region: (events[rows], kinds[rows]) for region, rows in zip(accounts, by_region, strict=True)}
-    return replace(survey.shared, open=tracked.still_open), period, answers
+    by_region = np.split(grouping.of_piece, np.cumsum([len(each.pieces) for each in summaries.values()])[:-1])
+    answers = {region: (events[rows], kinds[rows]) for region, rows in zip(summaries, by_region, strict=True)}
+    return replace(scored.shared, open=tracked.still_open), period, answers
 
 
 def _clusters(pieces: Pieces, events: Ints) -> Clusters:

@@ -1,4 +1,4 @@
-"""A fixed grid over the whole sphere, and sums over windows of its cells.
+"""A fixed grid over the whole sphere, sums over windows of its cells, and the score of a sum that is too high.
 
 Rows are `cell_m` high. Each is cut into as many cells as keep them at most that wide, and the rows within one degree
 of latitude are cut alike, so cells are nearly square except within a few degrees of a pole. A cell's key is its row
@@ -24,6 +24,8 @@ _WIDEST = np.array([math.cos(math.radians(degree)) for degree in range(91)]).rou
 
 @dataclass(frozen=True)
 class SphereGrid:
+    """The grid whose cells are `cell_m` high."""
+
     cell_m: float
 
     @property
@@ -41,7 +43,7 @@ class SphereGrid:
         return lat, lon
 
     def reach_m(self, steps: int) -> float:
-        """No two cells in one window have centres further apart than this."""
+        """The greatest distance between the centres of two cells in one window."""
         return (2 * steps + 2) * self.cell_m
 
     def sums(self, cells: Ints, counts: Ints, *, at: Ints, steps: int) -> Ints:
@@ -60,6 +62,18 @@ class SphereGrid:
         """The cells of the blocks around these, in order."""
         cells = distinct(self.around(cells, BLOCK).ravel())
         return cells[(cells >= 0) & (cells >> _ROW < math.ceil(180 / self._step))]
+
+
+def excess_score(observed: Ints | Floats, expected: Floats) -> Floats:
+    """The root of the Poisson deviance, which reads as standard deviations; 0 at or below the expected count.
+
+    Its square is twice the log-likelihood ratio of the expectation-based Poisson scan statistic. It is rounded to
+    a thousandth, so that a machine's last bit of the logarithm all but never shows.
+    """
+    seen = np.maximum(observed, expected)
+    deviance = 2 * (seen * np.log(seen / expected) - (seen - expected))
+    score: Floats = np.sqrt(np.maximum(deviance, 0)).round(3)
+    return score
 
 
 @inline
@@ -93,15 +107,6 @@ def _centre(cells: Ints, step: float, lat: Floats, lon: Floats) -> None:
 
 
 @kernel
-def _first_from(keys: Ints, key: int) -> int:
-    low, high = 0, len(keys)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-    return low
-
-
-@kernel
 def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, changes: Ints) -> None:
     """Add each count where its window starts in a row of `at`, and take it away where the window stops.
 
@@ -132,8 +137,8 @@ def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, change
             changes[stop] -= count
             if west < 0 or east > others:
                 west, east = (west + others, others) if west < 0 else (0, east - others)
-                changes[_first_from(at, base + west)] += count
-                changes[_first_from(at, base + east)] -= count
+                changes[np.searchsorted(at, base + west)] += count
+                changes[np.searchsorted(at, base + east)] -= count
 
 
 @kernel

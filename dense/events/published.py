@@ -14,6 +14,8 @@ ID_BITS = 52
 
 
 class Kind(IntEnum):
+    """How an event compares with the routine of its place. It is unknown until there is enough history."""
+
     UNKNOWN = 0
     ROUTINE = 1
     UNUSUAL = 2
@@ -56,6 +58,8 @@ class Sightings(Columns):
 @storable("events.Period")
 @dataclass(frozen=True, eq=False)
 class Period:
+    """The clusters and events of one closed period."""
+
     end_us: int
     online: int  # devices present
     partial: bool  # a region was missing, so no event ended and the routine learnt nothing

@@ -1,10 +1,9 @@
 """What event tracking can be told."""
 
-import math
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dense.core.errors import InputError
+from dense.core.times import check_zone
 from dense.core.units import Radius
 from dense.events.grid import SphereGrid
 from dense.events.zones import Zones
@@ -17,6 +16,8 @@ _SURE_CRUSH = 50  # devices
 
 @dataclass(frozen=True)
 class Tracking:
+    """The settings of event tracking, and the grids that follow from them."""
+
     eps: Radius
     min_points: int
     period_us: int
@@ -26,12 +27,9 @@ class Tracking:
     zones: Zones | None = None  # where nothing is an event
 
     def __post_init__(self) -> None:
-        if not (math.isfinite(self.sensitivity) and 0.01 <= self.sensitivity <= 100):
+        if not 0.01 <= self.sensitivity <= 100:
             raise InputError(f"The sensitivity {self.sensitivity} is out of range. Give 0.01 to 100; the default is 1.")
-        try:
-            ZoneInfo(self.tz)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise InputError(f"{self.tz!r} is not a time zone. Give a name such as Europe/Athens or UTC.") from None
+        check_zone(self.tz)
 
     @property
     def grid(self) -> SphereGrid:
@@ -39,10 +37,10 @@ class Tracking:
 
     @property
     def crush_grid(self) -> SphereGrid:
-        """A crush is tens of metres wide whatever `eps` is, and a coarse grid would average it away."""
+        """The grid for crushes, which are tens of metres wide whatever `eps` is. A coarse grid would blur them away."""
         return SphereGrid(min(self.grid.cell_m, _LARGEST_CRUSH_CELL_M))
 
     @property
     def least_crush(self) -> int:
-        """For the same reason, a `min_points` that suits a wide `eps` is too many."""
+        """The fewest devices in a crush. A `min_points` that suits a wide `eps` would be too many."""
         return min(self.min_points, _SURE_CRUSH)

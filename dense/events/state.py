@@ -8,9 +8,9 @@ import numpy as np
 from dense.core.codec import storable
 from dense.core.errors import InputError
 from dense.core.units import Radius
-from dense.events.routine.calibration import Calibration
 from dense.events.routine.fleet import Fleet
 from dense.events.routine.places import FIELDS, Places
+from dense.events.routine.surges import Calibration
 from dense.events.settings import Tracking
 from dense.events.tracking.tracker import OpenEvents
 
@@ -18,7 +18,7 @@ from dense.events.tracking.tracker import OpenEvents
 @storable("events.Local")
 @dataclass(frozen=True, eq=False)
 class RegionRoutine:
-    """A region's part. It may be large, and is changed in place."""
+    """What a region keeps between periods: its places' routine. It may be large, and is changed in place."""
 
     places: Places = field(default_factory=Places)
 
@@ -26,7 +26,7 @@ class RegionRoutine:
 @storable("events.Shared")
 @dataclass(frozen=True, eq=False)
 class TrackingState:
-    """The coordinator's part: 4 KB, and 73 bytes per open event. It is never changed in place."""
+    """What the coordinator keeps between periods: 4 KB, and 73 bytes per open event. It is never changed in place."""
 
     open: OpenEvents = field(default_factory=OpenEvents.none)
     fleet: Fleet = field(default_factory=Fleet)

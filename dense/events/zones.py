@@ -13,6 +13,8 @@ from dense.core.codec import storable
 @storable("events.Zones")
 @dataclass(frozen=True)
 class Zones:
+    """The areas to ignore, as one shape."""
+
     wkb: bytes  # one valid shape in (lon, lat), as well-known binary
 
     @cached_property

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Columns, Floats, Ints
+from dense.core.arrays import Columns, Floats, Ints, run_starts
 
 MOST_POINTS = 200_000  # a window with more is cut, so that memory is bounded
 
 
 @dataclass(frozen=True, eq=False)
 class Points(Columns):
+    """Some consecutive points of a stream."""
+
     row: Ints  # in the input, from 1
     values: Floats
     time: Floats
@@ -42,7 +44,7 @@ def windows(blocks: Iterable[Points], horizon: float) -> Iterator[Points]:
 
 @dataclass(frozen=True)
 class Scores:
-    """Purity alone rewards shattering and calling points noise, so the three belong together."""
+    """How well labels match known classes. Purity alone rewards shattering and noise, so the three go together."""
 
     purity: float  # the mean over clusters of the commonest class's share; 0 with no cluster
     rand_index: float  # adjusted, over all points, with noise as one more cluster
@@ -53,7 +55,7 @@ class Scores:
         truth = np.unique(classes, return_inverse=True)[1]
         pairs, together = np.unique((labels + 1) * len(truth) + truth, return_counts=True)
         cluster = pairs // len(truth)
-        starts = np.flatnonzero(np.diff(cluster, prepend=-1))
+        starts = run_starts(cluster)
         sizes = np.add.reduceat(together, starts)
         shares = (np.maximum.reduceat(together, starts) / sizes)[cluster[starts] > 0]
         both, found, known = _pairs(together), _pairs(sizes), _pairs(np.bincount(truth))

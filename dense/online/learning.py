@@ -3,8 +3,7 @@
 import numpy as np
 
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, step
-from dense.online.distance import squared_distance
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.online.rows import (
     CANDIDATE,
     MICRO,
@@ -21,6 +20,7 @@ from dense.online.rows import (
     plane_key,
     refile_row,
     square,
+    squared_distance,
 )
 
 # What holds a point that fits no micro-cluster.
@@ -29,7 +29,7 @@ OUTLIERS = 1  # DenStream: the nearest outlier, likewise
 GRID = 2  # D-Stream: its cell, for good
 
 
-@step
+@inlined_part
 def _key(points: Floats, at: int, kind: int, buffer: int, axes: Ints, eps: float) -> int:
     if kind == MICRO or buffer == OUTLIERS:
         x, y = on_plane(points, at, axes, eps)
@@ -37,7 +37,7 @@ def _key(points: Floats, at: int, kind: int, buffer: int, axes: Ints, eps: float
     return cell_key(points, at, axes, eps)
 
 
-@step
+@inlined_part
 def _fitting_cell(points: Floats, at: int, key: int, rows: Records, centres: Floats, heads: Ints, eps: float) -> int:
     """The nearest row of this cell within 2 eps, or NONE.
 
@@ -106,7 +106,7 @@ def learn(
     return len(points), count
 
 
-@step
+@inlined_part
 def _open_row(points: Floats, at: int, gain: float, rows: Records, centres: Floats, row: int) -> None:
     fresh = rows[row]
     fresh["weight"] = fresh["spread"] = 0.0

@@ -4,20 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dense.clustering.space import root
+from dense.clustering.space import find_root
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.compiled import kernel, lean_kernel
-from dense.online.distance import squared_distance
-from dense.online.rows import (
-    MICRO,
-    NONE,
-    REACH,
-    STEPS,
-    Records,
-    bucket,
-    find_cell,
-    plane_key,
-)
+from dense.online.rows import MICRO, NONE, REACH, STEPS, Records, bucket, find_cell, plane_key, squared_distance
 
 # Groups stay apart if their contact is under a share of the narrower one's girth. Light groups are given the benefit of
 # the doubt, since chance thins their contact as it does any small count.
@@ -79,7 +69,7 @@ def connect(core: Bools, first: Ints, second: Ints, closeness: Floats) -> Ints:
     for pair in range(len(first)):
         row, other = first[pair], second[pair]
         if core[row] and core[other]:
-            parent[root(parent, row)] = root(parent, other)
+            parent[find_root(parent, row)] = find_root(parent, other)
         elif core[row] or core[other]:
             if core[row]:
                 row, other = other, row
@@ -87,7 +77,7 @@ def connect(core: Bools, first: Ints, second: Ints, closeness: Floats) -> Ints:
                 anchor[row], closest[row] = other, closeness[pair]
     for row in range(count):
         if core[row] or anchor[row] != NONE:
-            anchor[row] = root(parent, row if core[row] else anchor[row])
+            anchor[row] = find_root(parent, row if core[row] else anchor[row])
     return anchor
 
 

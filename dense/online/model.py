@@ -3,6 +3,7 @@
 import sys
 import zlib
 from array import array
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -22,7 +23,7 @@ _PENDING = 16_384  # values from `learn_one` wait until there are this many, or 
 
 @dataclass(frozen=True, eq=False)
 class MicroClusters(Columns):
-    """For D-Stream, these are the dense and transitional cells."""
+    """A model's micro-clusters as of now. For D-Stream, these are the dense and transitional cells."""
 
     centre: Floats
     weight: Floats
@@ -31,7 +32,7 @@ class MicroClusters(Columns):
 
 
 class StreamModel:
-    """A subclass says what holds the points that fit no micro-cluster, and which rows form a cluster."""
+    """The base of the models. A subclass says what holds points that fit no micro-cluster, and how rows link."""
 
     _buffer: ClassVar[int]
 
@@ -125,7 +126,7 @@ class StreamModel:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """Called on `StreamModel` itself, this opens a model of any of the three kinds."""
+        """Open a model that `to_bytes` saved. Called on `StreamModel` itself, this opens any of the three kinds."""
         checksum, body = data[len(_FORMAT) :][:4], data[len(_FORMAT) + 4 :]
         if not data.startswith(_FORMAT):
             raise InputError("This is not a stream model that this version of DENSE saved.")
@@ -177,7 +178,7 @@ class StreamModel:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.get_params().items())})"
 
-    # What the two libraries' pipelines ask of a step. Neither is imported unless the user has done so.
+    # What the two libraries' pipelines ask of a step. Only scikit-learn itself asks for its tags.
 
     _supervised = False
     _get_params = get_params
@@ -185,13 +186,6 @@ class StreamModel:
     def __sklearn_tags__(self) -> Any:
         utils = sys.modules["sklearn.utils"]
         return utils.Tags(estimator_type="clusterer", target_tags=utils.TargetTags(required=False), requires_fit=False)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type[Self]:
-        """River admits only its own estimators. `isinstance` reads this first, so the order of imports is free."""
-        if clusterer := getattr(sys.modules.get("river.base"), "Clusterer", None):
-            clusterer.register(type(self))
-        return type(self)
 
     @staticmethod
     def _link(summary: Summary) -> Ints:
@@ -213,7 +207,7 @@ class StreamModel:
         vars(self).pop("labels_", None)
 
     def _admit(self, width: int, names: inputs.Names | None, *, timed: bool) -> None:
-        """The first point fixes the width and the clock."""
+        """Fix the width and the clock at the first point, and refuse later points that use another clock."""
         if self._timed is None:
             if not timed:
                 self._settings.check_speed()
@@ -253,3 +247,9 @@ class StreamModel:
             return np.full(len(points), NONE, np.int64)
         found = self._current().find(points)
         return np.append(self._labels(), NONE)[found] if found.max(initial=NONE) != NONE else found
+
+
+with suppress(ImportError):  # river is optional, and its pipelines admit only its own estimators
+    from river.base import Clusterer
+
+    Clusterer.register(StreamModel)

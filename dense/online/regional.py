@@ -1,4 +1,4 @@
-"""Stream clustering across regions in three rounds: settle the cells, gather the micro-clusters, broadcast the labels.
+"""Stream clustering across regions in three rounds: move cells, gather the micro-clusters, broadcast the labels.
 
 Here a micro-cluster keeps to one cell of a grid that covers the globe, and its sums are integers. So summaries add up
 exactly, and the labels are the same whatever the plan or the order of the points.
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dense.clustering.space import Space, embed, space_of
-from dense.core.arrays import Bools, Columns, Floats, Ints
+from dense.core.arrays import Bools, Columns, Floats, Ints, find, run_starts
 from dense.core.codec import storable
 from dense.core.sphere import directions
 from dense.core.units import Radius
@@ -55,7 +55,7 @@ class FadingCells(Columns):
         """One row per cube, in order of key."""
         keys = self.keys
         order = np.argsort(keys)
-        starts = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]]))
+        starts = run_starts(keys[order])
         sums = (np.add.reduceat(column[order], starts) for column in (self.weight, self.moment))
         return FadingCells(self.cube[order[starts]], *sums)
 
@@ -79,6 +79,8 @@ class StreamMemory:
 
 @dataclass(frozen=True)
 class Fading:
+    """The settings of stream clustering across regions."""
+
     eps: Radius
     min_points: int
     half_life_us: int
@@ -107,7 +109,7 @@ def cluster_stream(
     held = FadingCells.none()
     if memory is not None:
         held = memory.cells.faded(2 ** ((memory.end_us - end_us) / settings.half_life_us))
-    cells = yield from _settle(region, space, held, present.take(fresh).summed())
+    cells = yield from _send_to_owners(region, space, held, present.take(fresh).summed())
     cells = cells.take(cells.weight >= _FORGOTTEN)
 
     occupied, cell_of_point, counts = np.unique(present.keys, return_inverse=True, return_counts=True)
@@ -117,7 +119,7 @@ def cluster_stream(
     return StreamMemory(cells, end_us), labels[region.index][cell_of_point]
 
 
-def _settle(region: Region, space: Space, held: FadingCells, new: FadingCells) -> Stage[FadingCells]:
+def _send_to_owners(region: Region, space: Space, held: FadingCells, new: FadingCells) -> Stage[FadingCells]:
     """Bring all of a cube's weight to its owner. Only cubes on a border travel, unless the plan has changed."""
     if region.replanned:
         held, new = FadingCells.none(), FadingCells.concat([held, new])
@@ -132,9 +134,7 @@ def _label(reports: list[tuple[int, FadingCells, Ints, Ints]], min_points: int) 
     """For each region, the label of each cube that holds its present points."""
     regions, parts, occupied, counts = zip(*reports, strict=True)
     cells, wanted = FadingCells.concat(parts).summed(), np.concatenate(occupied)
-    keys = cells.keys
-    rows = np.searchsorted(keys, wanted)
-    group = np.where(np.append(keys, 0)[rows] == wanted, np.append(_link(cells, min_points), NONE)[rows], NONE)
+    group = np.append(_link(cells, min_points), NONE)[find(cells.keys, wanted)]
     members = np.bincount(group + 1, np.concatenate(counts), minlength=1)
     reported = (members >= min_points / 2) & (np.arange(len(members)) > 0)
     labels = np.where(reported, np.cumsum(reported) - 1, NONE)[group + 1]

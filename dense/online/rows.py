@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dense.clustering.simd import LANES, squared_runs
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, step
-from dense.online.distance import squared_distance
+from dense.core.compiled import inlined_part, lean_kernel
 
 Records = NDArray[Any]
 
@@ -49,12 +49,24 @@ def _scrambled(count: int) -> Ints:
 STEPS = _scrambled(MAX_WIDTH)  # what one square along each axis adds to a key, modulo 2**64
 
 
-@step
+@inlined_part
+def squared_distance(points: Floats, at: int, centres: Floats, row: int) -> float:
+    """The squared distance between a point and a centre. Both arrays must be C-contiguous."""
+    width = points.shape[1]
+    if width == 2:
+        return float((points[at, 0] - centres[row, 0]) ** 2 + (points[at, 1] - centres[row, 1]) ** 2)
+    total: float = squared_runs(points, at, centres, row, width // LANES)
+    for axis in range(width - width % LANES, width):
+        total += (points[at, np.uint64(axis)] - centres[np.uint64(row), np.uint64(axis)]) ** 2
+    return total
+
+
+@inlined_part
 def square(coordinate: float) -> int:
     return int(np.floor(min(max(coordinate, -4e18), 4e18)))
 
 
-@step
+@inlined_part
 def cell_key(points: Floats, at: int, axes: Ints, side: float) -> int:
     key = 0
     for rank in range(len(axes)):
@@ -62,26 +74,26 @@ def cell_key(points: Floats, at: int, axes: Ints, side: float) -> int:
     return key
 
 
-@step
+@inlined_part
 def on_plane(points: Floats, at: int, axes: Ints, eps: float) -> tuple[float, float]:
     """A point's shadow on the first two axes, in squares. Shadows are never further apart than their points."""
     scale = 1 / (REACH * eps)
     return points[at, axes[0]] * scale, points[at, axes[1]] * scale if len(axes) > 1 else 0.5
 
 
-@step
+@inlined_part
 def plane_key(across: int, up: int) -> int:
     key: int = across * STEPS[0] + up * STEPS[1]
     return key
 
 
-@step
+@inlined_part
 def bucket(heads: Ints, key: int) -> int:
     slot: int = (key >> 32) & (heads.shape[1] - 1)
     return slot
 
 
-@step
+@inlined_part
 def file_row(rows: Records, heads: Ints, row: int, key: int) -> None:
     kind, slot = rows[row]["kind"], bucket(heads, key)
     rows[row]["key"] = key
@@ -111,7 +123,7 @@ def file_all(rows: Records, heads: Ints) -> None:
         file_row(rows, heads, row, rows[row]["key"])
 
 
-@step
+@inlined_part
 def nearer(row: int, apart: float, best: int, least: float) -> tuple[int, float]:
     """The nearer of two rows, or the first on a tie, with its squared distance."""
     if apart < least or (apart == least and (best == NONE or row < best)):
@@ -119,7 +131,7 @@ def nearer(row: int, apart: float, best: int, least: float) -> tuple[int, float]
     return best, least
 
 
-@step
+@inlined_part
 def nearest(
     points: Floats, at: int, kind: int, rows: Records, centres: Floats, heads: Ints, axes: Ints, eps: float
 ) -> int:
@@ -136,7 +148,7 @@ def nearest(
     return best
 
 
-@step
+@inlined_part
 def find_cell(rows: Records, heads: Ints, key: int) -> int:
     """The row with this key, or NONE, in a summary that has one row per cell."""
     row: int = heads[CANDIDATE, bucket(heads, key)]
@@ -145,7 +157,7 @@ def find_cell(rows: Records, heads: Ints, key: int) -> int:
     return row
 
 
-@step
+@inlined_part
 def absorb(points: Floats, at: int, gain: float, rows: Records, centres: Floats, row: int) -> None:
     """Add a point of weight `gain` by Welford's update."""
     rows[row]["weight"] += gain

@@ -23,6 +23,8 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """A stream model's settings, checked for range."""
+
     eps: float
     mu: float
     beta: float

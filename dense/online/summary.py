@@ -19,6 +19,8 @@ _STORED = ("weight", "spread", "key", "kind", "youth", "label", "former")
 
 @dataclass
 class StreamProgress:
+    """How far a summary has come in its stream."""
+
     seen: int = 0  # points learnt
     now: float = 0.0
     landmark: float = 0.0  # the time as of which weights are stored
@@ -27,7 +29,7 @@ class StreamProgress:
 
 
 class Summary:
-    """Every change happens at a point of the stream that the stream alone decides, so batches leave no trace."""
+    """A model's rows and their index. The stream alone decides when they change, so batches leave no trace."""
 
     _rows: Records  # the first `_count` are in use
     _centres: Floats
@@ -39,7 +41,7 @@ class Summary:
         self.eps = float(settings.eps)
         self.progress = StreamProgress()
         self.axes: Ints = np.arange(width if buffer == learning.GRID else min(width, CELL_AXES))
-        self._hold(np.zeros(0, ROW), np.zeros((0, width)))
+        self._reallocate(np.zeros(0, ROW), np.zeros((0, width)))
 
     @property
     def rows(self) -> Records:
@@ -51,7 +53,7 @@ class Summary:
 
     @property
     def weights(self) -> Floats:
-        """As of now."""
+        """Each row's weight, faded to now."""
         weights: Floats = self.rows["weight"] * self._fading(self.progress.now)
         return weights
 
@@ -60,15 +62,15 @@ class Summary:
         return self._rows.nbytes + self._centres.nbytes + self._heads.nbytes
 
     def learn(self, points: Floats, times: Floats) -> None:
-        """The times never fall, nor lie before `progress.now`."""
+        """Learn points whose times never fall, nor lie before `progress.now`."""
         progress, decay, at = self.progress, float(self.settings.decay), 0
         if not progress.seen:
             progress.landmark = progress.now = float(times[0])
         while at < len(points):
             if decay * (times[at] - progress.landmark) >= 1 or progress.seen == progress.due:
-                self._tidy(float(times[at]))
+                self._maintain(float(times[at]))
             if self._count == len(self._rows):
-                self._hold(self.rows, self.centres)
+                self._reallocate(self.rows, self.centres)
             end = at + progress.due - progress.seen
             learnt, self._count = learning.learn(
                 *(points[at:end], times[at:end], self._rows, self._centres, self._heads, self.axes, self._count),
@@ -83,7 +85,7 @@ class Summary:
         return name_groups(self.link(self), self.rows, self.progress.unused_label)[0]
 
     def find(self, points: Floats) -> Ints:
-        """The row that speaks for each point, or NONE."""
+        """The row that gives each point its label, or NONE."""
         found = np.empty(len(points), np.int64)
         if self.buffer == learning.GRID:
             own_cells(points, self._rows, self._heads, self.axes, self.eps, found)
@@ -126,12 +128,12 @@ class Summary:
         ):
             raise ValueError("The rows are not those of a summary")
         self.axes = axes
-        self._hold(rows, stored["centres"])
+        self._reallocate(rows, stored["centres"])
 
     def _fading(self, time: float) -> float:
         return float(2.0 ** (self.settings.decay * (self.progress.landmark - time)))
 
-    def _tidy(self, time: float) -> None:
+    def _maintain(self, time: float) -> None:
         """Remember the labels and, if a half-life has passed, move the landmark to `time` and drop what has faded."""
         progress = self.progress
         labels, progress.unused_label = name_groups(self.link(self), self.rows, progress.unused_label)
@@ -146,11 +148,11 @@ class Summary:
             self.axes = np.argsort(-self.centres.var(axis=0), kind="stable")[:CELL_AXES].copy()
             learning.rekey(self.rows, self._centres, self.axes, self.buffer, self.eps)
         if len(self._rows) > 8 * self._count + 256:
-            self._hold(self.rows, self.centres)
+            self._reallocate(self.rows, self.centres)
         else:
             file_all(self.rows, self._heads)
 
-    def _hold(self, rows: Records, centres: Floats) -> None:
+    def _reallocate(self, rows: Records, centres: Floats) -> None:
         """Put these rows in new arrays with room to grow."""
         self._count = len(rows)
         room = max(64, 1 << (self._count * 5 // 4).bit_length())

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from dense.online.denstream import DenStream
-from dense.online.dstream import DStream
+from dense.online.algorithms import DenStream, DStream, RTDBStream
 from dense.online.evaluation import Scores
 from dense.online.model import StreamModel
-from dense.online.rtdbstream import RTDBStream
 from dense.paper.rtdbstream_data import Stream, drawn_shapes, evolving, read_chameleon, read_kdd, score_at
 
 DECAYS = (0.0065, 0.03, 0.125, 0.25, 0.5, 1, 2)

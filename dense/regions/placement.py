@@ -46,7 +46,7 @@ class PositionSample(Columns):
 
 
 class Planner:
-    """Where the devices are, and where their fixes arrive."""
+    """Draws plans from samples of where the devices are, and of where their fixes arrive."""
 
     def __init__(
         self, held: Sequence[PositionSample], arriving: Sequence[PositionSample], serves: Sequence[Box | None]
@@ -54,11 +54,11 @@ class Planner:
         self.nodes = len(serves)
         self.serves = serves
         self.arriving = PositionSample.concat(arriving)
-        self.entrance = np.repeat(np.arange(self.nodes), [len(spots) for spots in arriving])
+        self.entry_node = np.repeat(np.arange(self.nodes), [len(sample) for sample in arriving])
         self.load = PositionSample.concat(held)
         if 2 * self.load.weight.sum() <= self.arriving.weight.sum():
             self.load = self.arriving
-        in_order = self.entrance[np.argsort(self.arriving.code, kind="stable")]
+        in_order = self.entry_node[np.argsort(self.arriving.code, kind="stable")]
         # Behind a load balancer, where a fix arrives says nothing about where it is.
         self.by_area = len(in_order) > 1 and float(np.mean(in_order[1:] == in_order[:-1])) > 0.8
 
@@ -67,10 +67,10 @@ class Planner:
         drawn = self.draw(current)
         busiest = self._busiest(current)
         relieves = busiest > _OVERLOADED and self._busiest(drawn) < busiest - 0.04
-        return drawn if relieves or self._as_wished(drawn) > self._as_wished(current) + 0.02 else current
+        return drawn if relieves or self._preferred_share(drawn) > self._preferred_share(current) + 0.02 else current
 
     def draw(self, previous: Plan) -> Plan:
-        """`previous` may have tiles that belong to NOBODY."""
+        """Draw a plan afresh. `previous` gives the tiles' last owners, which may be NOBODY."""
         plan = self._cut()
         load = self.load.per_tile(plan)[:, 0]
         mean = load.sum() / self.nodes
@@ -115,7 +115,7 @@ class Planner:
             plan = plan.split(np.flatnonzero(split))
 
     def _arrivals(self, plan: Plan) -> Floats:
-        return self.arriving.per_tile(plan, self.entrance, self.nodes)
+        return self.arriving.per_tile(plan, self.entry_node, self.nodes)
 
     def _declarations(self, plan: Plan) -> Floats:
         """Each tile's load by the node that serves it, with NOBODY in the first column."""
@@ -123,29 +123,28 @@ class Planner:
         return self.load.per_tile(plan, declared, self.nodes + 1)
 
     def _declared(self, lat: Floats, lon: Floats) -> Ints:
-        """Where areas overlap, the smaller wins."""
+        """The node that serves each position, or NOBODY. Where areas overlap, the smaller wins."""
         owners = np.full(len(lat), NOBODY, np.int64)
-        boxes = {node: (*box, box[2] - box[0] + 360 * (box[2] < box[0])) for node, box in enumerate(self.serves) if box}
-        for node, (west, south, _, north, width) in sorted(boxes.items(), key=lambda item: -_area(item[1])):
-            owners[(lat >= south) & (lat <= north) & ((lon - west) % 360 <= width)] = node
+        smallest = np.full(len(lat), np.inf)
+        for node, (west, south, east, north) in ((node, box) for node, box in enumerate(self.serves) if box):
+            width = east - west + 360 * (east < west)
+            area = (north - south) * width
+            wins = (lat >= south) & (lat <= north) & ((lon - west) % 360 <= width) & (area <= smallest)
+            owners[wins], smallest[wins] = node, area
         return owners
 
     def _busiest(self, plan: Plan) -> float:
         load = np.bincount(plan.owners, self.load.per_tile(plan)[:, 0], self.nodes)
         return float(load.max() / load.mean()) if load.any() else 1.0
 
-    def _as_wished(self, plan: Plan) -> float:
+    def _preferred_share(self, plan: Plan) -> float:
         """The share of devices held by the node that serves them, or else by the node that their fixes reach."""
-        spots = self.arriving if self.by_area else self.load
-        wished = self._declared(*corners(spots.code))
+        sample = self.arriving if self.by_area else self.load
+        preferred = self._declared(*corners(sample.code))
         if self.by_area:
-            wished = np.where(wished == NOBODY, self.entrance, wished)
-        granted = plan.owners[plan.tile_of(spots.code)] == wished
-        return float(spots.weight[granted].sum() / max(spots.weight.sum(), 1))
-
-
-def _area(box: Box) -> float:
-    return (box[3] - box[1]) * box[4]
+            preferred = np.where(preferred == NOBODY, self.entry_node, preferred)
+        placed = plan.owners[plan.tile_of(sample.code)] == preferred
+        return float(sample.weight[placed].sum() / max(sample.weight.sum(), 1))
 
 
 def _mixed(weights: Floats) -> Bools:
@@ -154,7 +153,7 @@ def _mixed(weights: Floats) -> Bools:
 
 
 def _spread_to_empty_tiles(owners: Ints) -> Ints:
-    """A tile that nobody took goes with its nearest neighbour in the order of codes."""
+    """Give each tile that nobody took to the owner of its nearest neighbour in the order of codes."""
     taken = np.flatnonzero(owners != NOBODY)
     if not len(taken):
         return np.zeros_like(owners)

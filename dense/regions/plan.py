@@ -55,6 +55,8 @@ def _sideways(reach: float, lat: Floats) -> Floats:
 @storable("regions.Plan")
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """Which region owns each tile of the map."""
+
     starts: Ints  # each tile's first code, rising from 0
     owners: Ints  # each tile's region
 

@@ -30,8 +30,8 @@ def balance(points: Floats, preference: Floats, rows: Ints, starts: Ints, picks:
         picks[s] = _fill_shifts(points, rows, starts[s], ends[s], starts[s + 1], shift)
         _add(error, shift, picks[s], 1.0)
     for _ in range(2):
-        for turn in range(k):
-            s = turn * 2_147_483_647 % k  # a prime stride, so that the first, largest swaps are not neighbours
+        for visit in range(k):
+            s = visit * 2_147_483_647 % k  # a prime stride, so that the first, largest swaps are not neighbours
             _add(error, shift, picks[s], -1.0)
             picks[s], _ = _best(error, shift, starts[s], ends[s])
             _add(error, shift, picks[s], 1.0)
@@ -43,7 +43,7 @@ def balance(points: Floats, preference: Floats, rows: Ints, starts: Ints, picks:
 
 @inline
 def _candidates_first(preference: Floats, rows: Ints, start: int, stop: int) -> int:
-    """Move the members that are nearly as welcome as the best to the front, and return where they end."""
+    """Move the members whose preference is near the best to the front, and return where they end."""
     best, end = 0.0, start
     for at in range(start, stop):
         best = max(best, preference[rows[at]])

@@ -17,14 +17,14 @@ from dense.sampling.design import Method
 
 Statistic = Literal["mean", "energy_mean", "quantile", "share"]
 
-_HEIRS = 3  # answers that share a silent representative's weight
+_DONORS = 3  # answers that share a silent representative's weight
 _PATCH = 7  # answers through which a local plane is fitted
 
 
 @storable("sampling.Estimate")
 @dataclass(frozen=True)
 class Estimate:
-    """`low` to `high` is a 95% interval. Either is None if the answers are too few to give that bound."""
+    """An event's statistic, with a 95% interval. `low` or `high` is None if the answers are too few to give it."""
 
     value: float
     low: float | None
@@ -84,6 +84,8 @@ Bounded = tuple[float, float, float]  # a value, and the ends of its interval
 
 @dataclass(frozen=True, eq=False)
 class _Answers:
+    """The readings that came, reweighted for the representatives that stayed silent."""
+
     values: Floats
     shares: Floats  # weights, adding up to one
     exposure: Floats  # the variance that a unit of scatter at each answer adds to the mean; 0 if it stands for itself
@@ -93,18 +95,18 @@ class _Answers:
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, places: Floats, method: Method) -> "_Answers":
-        heard = np.isfinite(values)
-        count, tree = int(heard.sum()), KDTree(places[heard])
-        nearest = list(range(1, min(_HEIRS, count) + 1))
-        heirs = tree.query(places[~heard], nearest)[1]
-        inherited = np.repeat(weights[~heard] / len(nearest), len(nearest))
-        own = weights[heard]
-        weights = own + np.bincount(heirs.ravel(), inherited, count)
+        answered = np.isfinite(values)
+        count, tree = int(answered.sum()), KDTree(places[answered])
+        nearest = list(range(1, min(_DONORS, count) + 1))
+        donors = tree.query(places[~answered], nearest)[1]
+        inherited = np.repeat(weights[~answered] / len(nearest), len(nearest))
+        own = weights[answered]
+        weights = own + np.bincount(donors.ravel(), inherited, count)
         spread_out = method == "balanced" and count >= _PATCH
-        patches = tree.query(places[heard], _PATCH)[1] if spread_out else np.empty((0, _PATCH), np.int64)
-        trends = np.linalg.qr(np.insert(places[heard][patches], 0, 1.0, axis=2)).Q
+        patches = tree.query(places[answered], _PATCH)[1] if spread_out else np.empty((0, _PATCH), np.int64)
+        trends = np.linalg.qr(np.insert(places[answered][patches], 0, 1.0, axis=2)).Q
         exposure, before = (part * np.maximum(part - 1, 0) / weights.sum() ** 2 for part in (weights, own))
-        return cls(values[heard], weights / weights.sum(), exposure, exposure - before, patches, trends)
+        return cls(values[answered], weights / weights.sum(), exposure, exposure - before, patches, trends)
 
     def variance(self, values: Floats) -> float:
         """The variance of the weighted mean of `values`.
@@ -117,8 +119,8 @@ class _Answers:
             count = len(values)
             return float(self.exposure @ (values - self.shares @ values) ** 2) * count / max(count - 1, 1)
         near = values[self.patches]
-        strays = near - np.matvec(self.trends, np.vecmat(near, self.trends))
-        off_plane = (strays**2).sum(axis=1) / (_PATCH - 3)
+        residuals = near - np.matvec(self.trends, np.vecmat(near, self.trends))
+        off_plane = (residuals**2).sum(axis=1) / (_PATCH - 3)
         return float((self.exposure - self.borrowed) @ off_plane + self.borrowed @ near.var(axis=1, ddof=1))
 
     def t(self, freedom: float = math.inf) -> float:
@@ -139,7 +141,7 @@ class _Answers:
         return mean, mean - margin, mean + margin
 
     def energy_mean(self) -> Bounded:
-        """A few loud readings carry most of the energy, so only they count toward the degrees of freedom."""
+        """The mean level of decibels. A few loud readings carry most energy, so they set the degrees of freedom."""
         loudest = self.values.max()
         energy = 10 ** (np.maximum(self.values - loudest, -3000) / 10)
         mean, parts = self.shares @ energy, self.exposure * energy**2

@@ -48,32 +48,33 @@ def choose(members: Candidates, quota: Ints, method: Method, *, eps_m: float | N
     np.cumsum(np.bincount(members.group, minlength=len(quota)), out=starts[1:])
     _sort_by_group(shuffled, members.group, starts[:-1].copy(), order)
     points, scale_m = np.empty((len(order), 3)), np.empty(len(quota))
-    _flatten_all(members.lat[order], members.lon[order], members.speed[order], starts, points, scale_m)
+    _project_groups(members.lat[order], members.lon[order], members.speed[order], starts, points, scale_m)
     preference = members.preference[order]
 
     firsts = np.concatenate([[0], np.cumsum(quota)])
     picks, weights = np.empty(firsts[-1], np.int64), np.empty(firsts[-1])
-    for g in np.flatnonzero(quota) if method != "balanced" else ():
-        own, out = slice(starts[g], starts[g + 1]), slice(firsts[g], firsts[g + 1])
-        if method == "kde":
-            radius = (1 if eps_m is None else eps_m / scale_m[g]) / (2 * quota[g])
-            picks[out], weights[out] = densest_first(points[own, :2], preference[own] > 0, quota[g], radius)
-        else:
-            random = np.random.default_rng(seeds[order[starts[g]]])
-            picks[out] = random.choice(np.flatnonzero(preference[own]), quota[g], replace=False)
-            weights[out] = (starts[g + 1] - starts[g]) / quota[g]
-    seconds = np.empty_like(picks) if stand_ins else picks
+    if method != "balanced":
+        for g in np.flatnonzero(quota):
+            own, out = slice(starts[g], starts[g + 1]), slice(firsts[g], firsts[g + 1])
+            if method == "kde":
+                radius = (1 if eps_m is None else eps_m / scale_m[g]) / (2 * quota[g])
+                picks[out], weights[out] = densest_first(points[own, :2], preference[own] > 0, quota[g], radius)
+            else:
+                random = np.random.default_rng(seeds[order[starts[g]]])
+                picks[out] = random.choice(np.flatnonzero(preference[own]), quota[g], replace=False)
+                weights[out] = (starts[g + 1] - starts[g]) / quota[g]
+    backups = np.empty_like(picks) if stand_ins else picks
     if method == "balanced" or stand_ins:
-        _use_strata(points, preference, starts, firsts, method == "balanced", stand_ins, picks, weights, seconds)
+        _use_strata(points, preference, starts, firsts, method == "balanced", stand_ins, picks, weights, backups)
     offset = np.repeat(starts[:-1], quota)
-    return Picks(order[picks + offset], weights, order[seconds + offset])
+    return Picks(order[picks + offset], weights, order[backups + offset])
 
 
 def _shuffle(members: Candidates) -> tuple[Ints, NDArray[np.uint64]]:
     """A random-looking order that depends only on what the rows hold, and the hashes that it sorts."""
     hashes = np.zeros(len(members), np.uint64)
     for column in (members.lat, members.lon, np.fmax(members.speed, -1), members.preference):
-        _stir(hashes, (column + 0.0).view(np.uint64))  # adding zero turns -0.0 into 0.0
+        _mix_into(hashes, (column + 0.0).view(np.uint64))  # adding zero turns -0.0 into 0.0
     order = np.argsort(hashes)
     in_order = hashes[order]
     repeats = np.flatnonzero(in_order[1:] == in_order[:-1])
@@ -85,7 +86,7 @@ def _shuffle(members: Candidates) -> tuple[Ints, NDArray[np.uint64]]:
 
 
 @kernel
-def _stir(hashes: NDArray[np.uint64], bits: NDArray[np.uint64]) -> None:
+def _mix_into(hashes: NDArray[np.uint64], bits: NDArray[np.uint64]) -> None:
     for row in range(len(hashes)):
         mixed = (hashes[row] ^ bits[row]) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
@@ -100,18 +101,18 @@ def _sort_by_group(rows: Ints, group: Ints, next_free: Ints, order: Ints) -> Non
 
 
 @kernel
-def _flatten_all(lat: Floats, lon: Floats, speed: Floats, starts: Ints, points: Floats, scale_m: Floats) -> None:
+def _project_groups(lat: Floats, lon: Floats, speed: Floats, starts: Ints, points: Floats, scale_m: Floats) -> None:
     """Give each group columns east, north and speed, centred on zero and scaled by its own spread."""
     for g in range(len(scale_m)):
         start, stop = starts[g], starts[g + 1]
         if start == stop:
             continue
-        scale_m[g] = _flatten(lat[start:stop], lon[start:stop], points[start:stop])
+        scale_m[g] = _project(lat[start:stop], lon[start:stop], points[start:stop])
         _standardise(speed[start:stop], points[start:stop])
 
 
 @inline
-def _flatten(lat: Floats, lon: Floats, points: Floats) -> float:
+def _project(lat: Floats, lon: Floats, points: Floats) -> float:
     """Project onto the plane that touches the sphere at the first member. Return the root mean square radius."""
     axes = tangent_axes(lat[0], lon[0])
     east, north = np.empty(len(lat)), np.empty(len(lat))
@@ -129,7 +130,7 @@ def _flatten(lat: Floats, lon: Floats, points: Floats) -> float:
 
 @inline
 def _standardise(speed: Floats, points: Floats) -> None:
-    """An unknown speed counts as the mean."""
+    """Write each speed, centred and scaled, to the third column. An unknown speed counts as the mean."""
     known = total = squares = 0.0
     for row in range(len(speed)):
         if math.isfinite(speed[row]):
@@ -157,12 +158,12 @@ def _use_strata(
         first, last = firsts[g], firsts[g + 1]
         if first == last:
             continue
-        own, welcome = points[starts[g] : starts[g + 1]], preference[starts[g] : starts[g + 1]]
+        own, preferred = points[starts[g] : starts[g + 1]], preference[starts[g] : starts[g + 1]]
         rows, bounds = np.empty(len(own), np.int64), np.empty(last - first + 1, np.int64)
-        stratify(own, welcome, last - first, rows, bounds)
+        stratify(own, preferred, last - first, rows, bounds)
         if pick:
-            balance(own, welcome, rows, bounds, picks[first:last])
+            balance(own, preferred, rows, bounds, picks[first:last])
             for s in range(last - first):
                 weights[first + s] = bounds[s + 1] - bounds[s]
         if back_up:
-            find_stand_ins(own, welcome, rows, bounds, picks[first:last], stand_ins[first:last])
+            find_stand_ins(own, preferred, rows, bounds, picks[first:last], stand_ins[first:last])

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from dense.core.arrays import Bools, Floats, Ints
+from dense.core.arrays import Bools, Floats, Ints, run_starts
 from dense.core.compiled import kernel
 
 EXACT_UP_TO = 4000
@@ -25,7 +25,7 @@ def densest_first(xy: Floats, askable: Bools, k: int, radius: float) -> tuple[In
     else:
         cell = np.floor(xy / _SITE).astype(np.int64) @ np.array([2**32, 1])
         rows = np.argsort(cell, kind="stable")
-        starts = np.append(np.unique(cell[rows], return_index=True)[1], len(xy))
+        starts = np.append(run_starts(cell[rows]), len(xy))
     xy = xy[rows]
     sites = np.add.reduceat(xy, starts[:-1]) / np.diff(starts)[:, None]
     picks, weights = np.empty(k, np.int64), np.ones(k)

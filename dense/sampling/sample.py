@@ -15,6 +15,8 @@ from dense.sampling.groups import Candidates, choose
 
 @dataclass(frozen=True, eq=False)
 class Sample(Columns):
+    """The chosen devices and their weights."""
+
     indices: Ints  # rising rows of the input
     weights: Floats  # how many devices each stands for
 

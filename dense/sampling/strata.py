@@ -1,6 +1,6 @@
 """Cutting an event into compact strata of equal count.
 
-A `queue` holds an event's rows in its low 32 bits, under a sort key. So every entry is distinct, even when all the
+Each of the `entries` holds a row in its low 32 bits, under a sort key. So every entry is distinct, even when all the
 devices share one coordinate, and moving one number moves both.
 """
 
@@ -12,7 +12,7 @@ from dense.core.arrays import Floats, Ints
 from dense.core.compiled import inline, kernel
 
 ROW = 2**32 - 1
-_GLANCE = 32  # about this many members decide the direction of a cut
+_AXIS_SAMPLE = 32  # about this many members decide the direction of a cut
 
 
 @kernel
@@ -35,12 +35,12 @@ def stratify(points: Floats, preference: Floats, k: int, rows: Ints, starts: Int
         if last - first == 1:
             continue
         middle = (first + last) // 2
-        queue = rows[starts[first] : starts[last]]
-        _key_along_widest_axis(points, queue)
-        cut = len(queue) * (middle - first) // (last - first)
-        _select(queue, cut)
+        entries = rows[starts[first] : starts[last]]
+        _key_along_widest_axis(points, entries)
+        cut = len(entries) * (middle - first) // (last - first)
+        _select(entries, cut)
         if not everyone_askable:
-            cut = _leave_enough_askable(queue, preference, cut, middle - first, last - middle)
+            cut = _leave_enough_askable(entries, preference, cut, middle - first, last - middle)
         starts[middle] = starts[first] + cut
         pending[depth, 0], pending[depth, 1] = middle, last
         pending[depth + 1, 0], pending[depth + 1, 1] = first, middle
@@ -50,11 +50,11 @@ def stratify(points: Floats, preference: Floats, k: int, rows: Ints, starts: Int
 
 
 @inline
-def _key_along_widest_axis(points: Floats, queue: Ints) -> None:
+def _key_along_widest_axis(points: Floats, entries: Ints) -> None:
     """Key the members along their principal axis on the map, or by speed if that varies more."""
     n = x = y = v = xx = xy = yy = vv = 0.0
-    for at in range(0, len(queue), max(1, len(queue) // _GLANCE)):
-        row = np.uint32(queue[at])
+    for at in range(0, len(entries), max(1, len(entries) // _AXIS_SAMPLE)):
+        row = np.uint32(entries[at])
         east, north, speed = points[row, 0], points[row, 1], points[row, 2]
         n, x, y, v = n + 1, x + east, y + north, v + speed
         xx, xy, yy, vv = xx + east * east, xy + east * north, yy + north * north, vv + speed * speed
@@ -65,50 +65,50 @@ def _key_along_widest_axis(points: Floats, queue: Ints) -> None:
     a, b, c = (a / length, b / length, 0.0) if length > 0 else (1.0, 0.0, 0.0)
     if vv > widest:
         a, b, c = 0.0, 0.0, 1.0
-    for at in range(len(queue)):
-        row = np.uint32(queue[at])
+    for at in range(len(entries)):
+        row = np.uint32(entries[at])
         along = a * points[row, 0] + b * points[row, 1] + c * points[row, 2]
-        queue[at] = int(min(max(along, -2047.0), 2047.0) * 2**20) << 32 | np.int64(row)
+        entries[at] = int(min(max(along, -2047.0), 2047.0) * 2**20) << 32 | np.int64(row)
 
 
 @kernel
-def _select(queue: Ints, cut: int) -> None:
+def _select(entries: Ints, cut: int) -> None:
     """Move the `cut` smallest entries to the front. The inner loop has no branch to mispredict."""
-    low, high = 0, len(queue)
+    low, high = 0, len(entries)
     while low < cut < high:
-        a, b, c = queue[low], queue[(low + high) // 2], queue[high - 1]
+        a, b, c = entries[low], entries[(low + high) // 2], entries[high - 1]
         pivot = max(min(a, b), min(max(a, b), c)) if high - low > 2 else max(a, c)
         below = np.uint64(low)
         for at in range(np.uint64(low), np.uint64(high)):
-            entry = queue[at]
-            queue[at] = queue[below]
-            queue[below] = entry
+            entry = entries[at]
+            entries[at] = entries[below]
+            entries[below] = entry
             below += np.uint64(entry < pivot)
         split = int(np.int64(below))
         low, high = (low, split) if cut < split else (split, high)
 
 
 @inline
-def _leave_enough_askable(queue: Ints, preference: Floats, cut: int, left: int, right: int) -> int:
+def _leave_enough_askable(entries: Ints, preference: Floats, cut: int, left: int, right: int) -> int:
     """Shift a cut, if need be, so that `left` members before it can be asked, and `right` after it."""
-    before, after = _askable(queue[:cut], preference), _askable(queue[cut:], preference)
+    before, after = _askable(entries[:cut], preference), _askable(entries[cut:], preference)
     if before >= left and after >= right:
         return cut
-    low, high, wanted = (cut, len(queue), left - before) if before < left else (0, cut, before + after - right)
+    low, high, wanted = (cut, len(entries), left - before) if before < left else (0, cut, before + after - right)
     while True:
         cut = (low + high + 1) // 2
-        _select(queue[low:high], cut - low)
-        found = _askable(queue[low:cut], preference)
+        _select(entries[low:high], cut - low)
+        found = _askable(entries[low:cut], preference)
         if found == wanted:
             return cut
         low, high, wanted = (cut, high, wanted - found) if found < wanted else (low, cut, wanted)
 
 
 @kernel
-def _askable(queue: Ints, preference: Floats) -> int:
+def _askable(entries: Ints, preference: Floats) -> int:
     count = 0
-    for at in range(len(queue)):
-        count += preference[queue[at] & ROW] > 0
+    for at in range(len(entries)):
+        count += preference[entries[at] & ROW] > 0
     return count
 
 

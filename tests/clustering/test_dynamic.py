@@ -99,7 +99,7 @@ def test_a_crowd_that_travels_and_turns_over_keeps_its_size(name):
             live.remove(map(name, range(start - 200, start - 180)))
             expected = dense.cluster(lat=lat[held], lon=lon[held], eps="100m", min_points=3)
             assert np.array_equal(live.labels(map(name, range(4000)[held])), expected)
-    assert live._roster.size < 700
+    assert live._index.size < 700
 
 
 def test_ids_are_text_however_they_are_given():

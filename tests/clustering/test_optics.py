@@ -33,7 +33,7 @@ def test_finer_grids_in_a_crowd_change_nothing(seed, max_eps, min_samples, decim
         rng.normal(size=(3000, 2)) * rng.choice([0.3, 0.3, 3, 50], (3000, 1)) + rng.choice([0, 0, 9], (3000, 1))
     ).round(decimals)
     layered = dense.OPTICS(max_eps=max_eps, min_samples=min_samples).fit(X)
-    with patch.object(levels, "_MOST_QUARTERINGS", 0):
+    with patch.object(levels, "_MAX_QUARTERINGS", 0):
         single = dense.OPTICS(max_eps=max_eps, min_samples=min_samples).fit(X)
     for name in ("ordering_", "core_distances_", "reachability_", "predecessor_"):
         assert np.array_equal(getattr(layered, name), getattr(single, name)), name

@@ -11,7 +11,7 @@ from dense.core.errors import InputError
 from dense.events.output.features import describe
 from dense.events.published import Kind
 from dense.events.routine import fleet
-from dense.events.routine.calibration import Calibration
+from dense.events.routine.surges import Calibration
 from dense.events.state import carry_over, export_routine, import_routine
 from dense.traces.formats.routine_file import read_routine, write_routine
 from tests.events.scenes import DAY, HOUR, MINUTE, MONDAY, Follower, crowd, fold, town, tracking, unusual

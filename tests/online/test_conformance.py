@@ -1,7 +1,6 @@
 """The laws that all three models obey."""
 
 import copy
-import doctest
 import pickle
 import subprocess
 import sys
@@ -18,7 +17,6 @@ from sklearn.preprocessing import StandardScaler
 
 import dense
 from dense import InputError
-from dense.online import rtdbstream
 from dense.online.evaluation import Scores
 from dense.paper.rtdbstream_data import drawn_shapes, evolving, score_at
 
@@ -212,10 +210,17 @@ def test_in_a_river_pipeline(kind):
     assert "eps=0.3" in repr(pipeline)
 
 
-def test_neither_library_is_needed_and_river_may_be_imported_last():
+def test_neither_library_is_needed():
+    code = """import sys, dense
+sys.modules["river"] = sys.modules["sklearn"] = None
+assert dense.RTDBStream().fit_predict([[0, 0]] * 9).tolist() == [0] * 9"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_river_may_be_imported_last_and_little_of_it_is_loaded_before():
     code = """import sys, dense
 model = dense.RTDBStream()
-assert not {"river", "sklearn"} & set(sys.modules)
+assert not {"river.compose", "river.cluster", "pandas", "sklearn"} & set(sys.modules)
 from river import compose
 compose.Select("x") | model"""
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -256,7 +261,3 @@ def test_rtdbstream_follows_changing_shapes():
     scores = Scores.mean(score_at(stream.changes, stream, [2], model.partial_fit, model.predict)[2])
     assert scores.purity > 0.9
     assert scores.rand_index > 0.85
-
-
-def test_the_docstring_example():
-    assert doctest.testmod(rtdbstream) == (0, 2)

@@ -13,8 +13,8 @@ from dense.clustering.grid import SLACK
 from dense.clustering.incremental.hash_table import VACANT, probe, table_of
 from dense.clustering.simd import LANES, append, within
 from dense.clustering.space import NONE, Int32s, Point, Space, point_at
-from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, routine, step
+from dense.core.arrays import Floats, Ints, run_starts
+from dense.core.compiled import called_part, inlined_part, lean_kernel
 
 END, SQUARES, WORK = range(3)  # the entries of `Buckets.tally`
 
@@ -24,16 +24,20 @@ _SEARCH_WORK = 250
 
 
 class Buckets(NamedTuple):
+    """The devices' points, by square. A slot names a device, and a place is where its point is stored now."""
+
     points: Floats  # (3, places + LANES)
     slots: Int32s  # the device at each place, or NONE
     places: Int32s  # each device's place, or NONE
     runs: Ints  # a table from square to run
     axes: Floats  # (3, 2): the view's axes, in squares per unit of length
     limit: float  # the squared reach
-    tally: Ints  # the first place never used, the squares in `runs`, and the work of searches, roughly in nanoseconds
+    counters: (
+        Ints  # the first place never used, the squares in `runs`, and the work of searches, roughly in nanoseconds
+    )
 
 
-def bucket(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
+def buckets_of(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
     """Hold points in the first of so many slots, with room for the crowd to move and grow."""
     size, points = points.shape[1], np.ascontiguousarray(points)
     axes = np.ascontiguousarray(frame[:2].T) / (2 * space.reach * SLACK)
@@ -41,7 +45,7 @@ def bucket(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
     _write_keys(axes, points, keys)
     order = np.argsort(keys, kind="stable")  # quick on the long rising runs that a grid leaves
     keys = keys[order]
-    firsts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+    firsts = run_starts(keys)
     squares, sizes = keys[firsts], np.diff(firsts, append=size)
     spare = sizes // 8 + 1
     spared = np.cumsum(spare) - spare
@@ -55,7 +59,7 @@ def bucket(space: Space, frame: Floats, points: Floats, slots: int) -> Buckets:
         runs=table_of(squares, runs, len(squares) * 3 // 2 + size // 16 + 256),
         axes=axes,
         limit=space.reach * space.reach,
-        tally=np.array([end, len(squares), 0]),
+        counters=np.array([end, len(squares), 0]),
     )
     for axis in range(3):
         buckets.points[axis, places] = points[axis, order]
@@ -69,7 +73,7 @@ def _write_keys(axes: Floats, points: Floats, keys: Ints) -> None:
         keys[at] = _key(axes, point_at(points, at), 0.0)
 
 
-@step
+@inlined_part
 def _key(axes: Floats, point: Point, shift: float) -> int:
     up = point[0] * axes[0, 0] + point[1] * axes[1, 0] + point[2] * axes[2, 0]
     across = point[0] * axes[0, 1] + point[1] * axes[1, 1] + point[2] * axes[2, 1]
@@ -77,17 +81,17 @@ def _key(axes: Floats, point: Point, shift: float) -> int:
     return key
 
 
-@step
+@inlined_part
 def _start_and_size(run: int) -> tuple[int, int]:
     return max(run, 0) >> 32, max(run, 0) & _RUN - 1
 
 
-@step
+@inlined_part
 def point_of(buckets: Buckets, slot: int) -> Point:
     return point_at(buckets.points, buckets.places[slot])
 
 
-@routine
+@called_part
 def search(buckets: Buckets, centre: Point, found: Int32s) -> int:
     """Write the places of the points within reach of `centre` to `found`, and count them."""
     runs, corner = buckets.runs, _key(buckets.axes, centre, -0.5)
@@ -103,31 +107,31 @@ def search(buckets: Buckets, centre: Point, found: Int32s) -> int:
         while at < stop:
             size = append(found, size, at, within(buckets.points, at, stop, centre, buckets.limit))
             at += LANES
-    buckets.tally[WORK] += _SEARCH_WORK + scanned + 4 * size
+    buckets.counters[WORK] += _SEARCH_WORK + scanned + 4 * size
     return size
 
 
-@routine
-def put(buckets: Buckets, slot: int, point: Point) -> bool:
+@called_part
+def insert(buckets: Buckets, slot: int, point: Point) -> bool:
     """Add a device, unless there is no room left."""
-    key, tally = _key(buckets.axes, point, 0.0), buckets.tally
+    key, counters = _key(buckets.axes, point, 0.0), buckets.counters
     row = probe(buckets.runs, key)
-    tally[SQUARES] += buckets.runs[row, 1] == VACANT
+    counters[SQUARES] += buckets.runs[row, 1] == VACANT
     start, size = _start_and_size(buckets.runs[row, 1])
-    if not size or start + size == tally[END] or buckets.slots[start + size] != NONE:
-        end = tally[END] + size + size // 2 + 2
-        if end > len(buckets.slots) or tally[SQUARES] > len(buckets.runs) // 2:
+    if not size or start + size == counters[END] or buckets.slots[start + size] != NONE:
+        end = counters[END] + size + size // 2 + 2
+        if end > len(buckets.slots) or counters[SQUARES] > len(buckets.runs) // 2:
             return False
         for offset in range(size):
-            _move(buckets, start + offset, tally[END] + offset)
-        start, tally[END] = tally[END], end
+            _move(buckets, start + offset, counters[END] + offset)
+        start, counters[END] = counters[END], end
     _write(buckets, start + size, slot, point)
     buckets.runs[row, 0], buckets.runs[row, 1] = key, start * _RUN + size + 1
     return True
 
 
-@routine
-def take(buckets: Buckets, slot: int) -> None:
+@called_part
+def remove(buckets: Buckets, slot: int) -> None:
     """Remove a device. The last of its run fills the gap."""
     row = probe(buckets.runs, _key(buckets.axes, point_of(buckets, slot), 0.0))
     buckets.runs[row, 1] -= 1
@@ -136,13 +140,13 @@ def take(buckets: Buckets, slot: int) -> None:
     buckets.places[slot] = NONE
 
 
-@step
+@inlined_part
 def _move(buckets: Buckets, source: int, target: int) -> None:
     _write(buckets, target, buckets.slots[source], point_at(buckets.points, source))
     buckets.slots[source] = NONE
 
 
-@step
+@inlined_part
 def _write(buckets: Buckets, place: int, slot: int, point: Point) -> None:
     buckets.points[0, place], buckets.points[1, place], buckets.points[2, place] = point
     buckets.slots[place], buckets.places[slot] = slot, place

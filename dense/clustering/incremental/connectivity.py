@@ -9,63 +9,63 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.clustering.incremental.buckets import WORK, Buckets, point_of, search
-from dense.clustering.space import NONE, Int32s, above, numbers, point_at, root, squared
+from dense.clustering.space import NONE, Int32s, above, cluster_numbers, find_root, point_at, squared
 from dense.core.arrays import Bools, Floats
-from dense.core.compiled import lean_kernel, routine, step
+from dense.core.compiled import called_part, inlined_part, lean_kernel
 
-MOST_SEEDS = 16  # more than the points that fit within reach of a core, all out of reach of each other
+MAX_SEEDS = 16  # more than the points that fit within reach of a core, all out of reach of each other
 
 _LOST = -2  # a top that left, and whose successor is not yet known
 
 
 class Components(NamedTuple):
-    """A component is a set of pieces, united through `parent`."""
+    """The connected components of the cores. Each is a set of pieces, united through `parent`."""
 
     pieces: Int32s  # by slot; NONE unless it is a core
     parent: Int32s  # by piece
     tops: Int32s  # by root piece: the slot of its topmost core, or NONE if it has no cores
     used: Int32s  # one entry: how many pieces have been given out
-    # Scratch for `depart`.
-    marks: Int32s  # by slot: the seed whose search reached it, else NONE
+    # Scratch for `remove_core`.
+    reached_by: Int32s  # by slot: the seed whose search reached it, else NONE
     queue: Int32s
-    seeds: Int32s  # (3, MOST_SEEDS): each search's parent, its queued cores, and its new piece once it has run out
+    seeds: Int32s  # (3, MAX_SEEDS): each search's parent, its queued cores, and its new piece once it has run out
 
 
 def components_of(pieces: Int32s, count: int) -> Components:
-    """Start from each slot's cluster, if it is a core."""
+    """Build the components from `pieces`, which holds the cluster of each slot that is a core."""
     room = 2 * count + len(pieces) // 64 + 1024
     return Components(
         pieces=pieces,
         parent=np.arange(room, dtype=np.int32),
         tops=np.full(room, _LOST, np.int32),
         used=np.full(1, count, np.int32),
-        marks=np.full(len(pieces), NONE, np.int32),
+        reached_by=np.full(len(pieces), NONE, np.int32),
         queue=np.empty(len(pieces), np.int32),
-        seeds=np.empty((3, MOST_SEEDS), np.int32),
+        seeds=np.empty((3, MAX_SEEDS), np.int32),
     )
 
 
-@step
+@inlined_part
 def _new_piece(components: Components) -> int:
     piece = int(components.used[0])
     components.used[0], components.tops[piece] = piece + 1, NONE
     return piece
 
 
-@routine
+@called_part
 def _offer_top(buckets: Buckets, tops: Int32s, piece: int, slot: int) -> None:
     top = tops[piece]
     if top != _LOST and (top == NONE or slot == _LOST or above(point_of(buckets, slot), point_of(buckets, top))):
         tops[piece] = slot
 
 
-@routine
-def arrive(buckets: Buckets, components: Components, slot: int, found: Int32s, size: int) -> None:
+@called_part
+def add_core(buckets: Buckets, components: Components, slot: int, found: Int32s, size: int) -> None:
     """Make a core of a device whose neighbouring cores are at the places `found[:size]`."""
     pieces, parent = components.pieces, components.parent
-    mine = root(parent, pieces[buckets.slots[found[0]]]) if size else _new_piece(components)
+    mine = find_root(parent, pieces[buckets.slots[found[0]]]) if size else _new_piece(components)
     for entry in range(size):
-        theirs = root(parent, pieces[buckets.slots[found[entry]]])
+        theirs = find_root(parent, pieces[buckets.slots[found[entry]]])
         if theirs != mine:
             parent[theirs] = mine
             _offer_top(buckets, components.tops, mine, int(components.tops[theirs]))
@@ -74,10 +74,10 @@ def arrive(buckets: Buckets, components: Components, slot: int, found: Int32s, s
     _offer_top(buckets, components.tops, mine, slot)
 
 
-@routine
-def depart(buckets: Buckets, components: Components, slot: int, found: Int32s, size: int, budget: int) -> None:
+@called_part
+def remove_core(buckets: Buckets, components: Components, slot: int, found: Int32s, size: int, budget: int) -> None:
     """Unmake a core whose neighbouring cores are at `found[:size]`. Past the budget, it leaves the state broken."""
-    old = root(components.parent, components.pieces[slot])
+    old = find_root(components.parent, components.pieces[slot])
     components.pieces[slot] = NONE
     if components.tops[old] == slot:
         components.tops[old] = _LOST if size else NONE
@@ -85,10 +85,10 @@ def depart(buckets: Buckets, components: Components, slot: int, found: Int32s, s
     if seeds < 2 or _bridged(buckets, found, size, seeds):
         return
     parent, fresh = components.seeds[0], components.seeds[2]
-    for entry in range(_spread(buckets, components, found, seeds, budget)):
+    for entry in range(_search_from_seeds(buckets, components, found, seeds, budget)):
         core = int(components.queue[entry])
-        piece = int(fresh[root(parent, components.marks[core])])
-        components.marks[core] = NONE
+        piece = int(fresh[find_root(parent, components.reached_by[core])])
+        components.reached_by[core] = NONE
         if piece != NONE:
             components.pieces[core] = piece
             _offer_top(buckets, components.tops, piece, core)
@@ -96,7 +96,7 @@ def depart(buckets: Buckets, components: Components, slot: int, found: Int32s, s
                 components.tops[old] = _LOST
 
 
-@step
+@inlined_part
 def _choose_seeds(buckets: Buckets, found: Int32s, size: int) -> int:
     """Move to the front of `found` a few cores that have all the others within reach, and count them."""
     seeds = 0
@@ -107,7 +107,7 @@ def _choose_seeds(buckets: Buckets, found: Int32s, size: int) -> int:
     return seeds
 
 
-@step
+@inlined_part
 def _seeds_near(buckets: Buckets, found: Int32s, seeds: int, place: int) -> int:
     """One bit for each seed within reach of a place."""
     point, near = point_at(buckets.points, place), 0
@@ -116,7 +116,7 @@ def _seeds_near(buckets: Buckets, found: Int32s, seeds: int, place: int) -> int:
     return near
 
 
-@step
+@inlined_part
 def _bridged(buckets: Buckets, found: Int32s, size: int, seeds: int) -> bool:
     """True if the other cores are seen to join all the seeds, as they mostly do, which saves searching."""
     joined = 1
@@ -129,26 +129,26 @@ def _bridged(buckets: Buckets, found: Int32s, size: int, seeds: int) -> bool:
     return False
 
 
-@step
-def _spread(buckets: Buckets, components: Components, found: Int32s, seeds: int, budget: int) -> int:
+@inlined_part
+def _search_from_seeds(buckets: Buckets, components: Components, found: Int32s, seeds: int, budget: int) -> int:
     """Search breadth first from the seeds until one search is left, and return how many cores were queued."""
-    marks, queue = components.marks, components.queue
+    reached_by, queue = components.reached_by, components.queue
     parent, waiting, fresh = components.seeds[0], components.seeds[1], components.seeds[2]
     for seed in range(seeds):
         queue[seed] = buckets.slots[found[seed]]
-        marks[queue[seed]], parent[seed], waiting[seed], fresh[seed] = seed, seed, 1, NONE
+        reached_by[queue[seed]], parent[seed], waiting[seed], fresh[seed] = seed, seed, 1, NONE
     head, tail, searching = 0, seeds, seeds
-    while searching > 1 and buckets.tally[WORK] <= budget:
-        mine = root(parent, marks[queue[head]])
+    while searching > 1 and buckets.counters[WORK] <= budget:
+        mine = find_root(parent, reached_by[queue[head]])
         for entry in range(search(buckets, point_of(buckets, queue[head]), found)):
             other = buckets.slots[found[entry]]
-            if components.pieces[other] == NONE or marks[other] == mine:
+            if components.pieces[other] == NONE or reached_by[other] == mine:
                 continue
-            if marks[other] == NONE:
-                marks[other], queue[tail] = mine, other
+            if reached_by[other] == NONE:
+                reached_by[other], queue[tail] = mine, other
                 waiting[mine] += 1
                 tail += 1
-            theirs = root(parent, marks[other])
+            theirs = find_root(parent, reached_by[other])
             if theirs != mine:
                 parent[theirs] = mine
                 waiting[mine] += waiting[theirs]
@@ -169,7 +169,7 @@ def piece_labels(buckets: Buckets, components: Components) -> Int32s:
     roots = np.flatnonzero(components.tops[:used] != NONE)
     tops: Floats = buckets.points[:, buckets.places[components.tops[roots]]]
     labels = np.zeros(used + 1, np.int32)
-    labels[roots] = numbers(tops)
+    labels[roots] = cluster_numbers(tops)
     return labels[components.parent[: used + 1]]
 
 
@@ -178,7 +178,7 @@ def _find_tops(buckets: Buckets, components: Components, lost: Bools) -> None:
     """Point every piece at its root, and find the lost tops in one pass. `lost[0]` stands for NONE."""
     parent, tops, any_lost = components.parent, components.tops, False
     for piece in range(components.used[0]):
-        parent[piece] = root(parent, piece)
+        parent[piece] = find_root(parent, piece)
         lost[piece + 1] = tops[parent[piece]] == _LOST
     for piece in range(components.used[0]):
         if lost[piece + 1]:

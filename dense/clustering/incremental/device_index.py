@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.clustering.incremental.hash_table import VACANT, home, probe, table_of
+from dense.clustering.incremental.hash_table import VACANT, home_row, probe, table_of
 from dense.clustering.threads import in_parts
 from dense.core.arrays import Ints
 from dense.core.compiled import lean_kernel
@@ -58,7 +58,7 @@ def _unchanged(ids: Any, snapshot: Any) -> bool:
     return bool(ids == snapshot if isinstance(ids, list) else ids.equals(snapshot))
 
 
-class Roster:
+class DeviceIndex:
     """Gives ids the entries 0, 1, 2 and so on. Ids are text, so 7 and "7" are one device.
 
     While all ids are numbers they live in a compiled table, and from the first text on in a dict.
@@ -69,7 +69,7 @@ class Roster:
         self._numbers = np.empty(0, np.int64)  # by entry, with room to grow
         self._table = table_of(self._numbers, self._numbers, 0)
         self._names: dict[str, int] | None = None
-        self._roll_call: tuple[list[str], Ints] | None = None  # the last list of most ids, which callers often repeat
+        self._last_lookup: tuple[list[str], Ints] | None = None  # the last list of most ids, which callers often repeat
         self._last_read: tuple[Any, Ids] = None, []
 
     def read(self, ids: Any) -> Ids:
@@ -90,15 +90,15 @@ class Roster:
         if self._names is None:
             self._names = {str(number): entry for entry, number in enumerate(self._numbers[: self.size].tolist())}
         names = ids if isinstance(ids, list) else list(map(str, ids.tolist()))
-        if self._roll_call is not None and (names is self._roll_call[0] or names == self._roll_call[0]):
-            self._roll_call = names, self._roll_call[1]
-            return self._roll_call[1]
+        if self._last_lookup is not None and (names is self._last_lookup[0] or names == self._last_lookup[0]):
+            self._last_lookup = names, self._last_lookup[1]
+            return self._last_lookup[1]
         entries = np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
         if len(names) > self.size // 2 and entries.min() != VACANT:
-            self._roll_call = names, entries
+            self._last_lookup = names, entries
         return entries
 
-    def enrol(self, ids: Ids) -> Ints:
+    def add(self, ids: Ids) -> Ints:
         """Each id's entry, after giving one to those that had none."""
         entries = self.find(ids)
         if not len(entries) or entries.min() != VACANT:
@@ -109,29 +109,30 @@ class Roster:
             self.size = len(self._names)
             return entries
         if self.size + len(new) > len(self._numbers):
-            self._hold(self._numbers[: self.size], self.size + len(new))
-        self.size = _enrol(self._table, self._numbers, self.size, np.asarray(ids), new, entries)
+            self._reallocate(self._numbers[: self.size], self.size + len(new))
+        self.size = _add(self._table, self._numbers, self.size, np.asarray(ids), new, entries)
         return entries
 
     def keep(self, entries: Ints) -> None:
         """Forget all but these entries, which become 0, 1, 2 and so on."""
-        self.size, self._roll_call = len(entries), None
+        self.size, self._last_lookup = len(entries), None
         if self._names is None:
-            self._hold(self._numbers[entries], len(entries))
+            self._reallocate(self._numbers[entries], len(entries))
         else:
             names = list(self._names)
             self._names = {names[old]: new for new, old in enumerate(entries.tolist())}
 
-    def _hold(self, numbers: Ints, size: int) -> None:
+    def _reallocate(self, numbers: Ints, size: int) -> None:
         self._numbers = np.pad(numbers, (0, size + size // 4 - len(numbers)))
         self._table = table_of(numbers, np.arange(len(numbers)), len(self._numbers))
 
 
 @lean_kernel
 def _find(table: Ints, numbers: Ints, ids: Ints, entries: Ints, start: int, stop: int) -> None:
-    """Callers mostly repeat the order in which they enrolled their ids, which needs no hashing.
+    """Look up the entries of some ids.
 
-    Otherwise a first pass, with no branches, lets the cache misses of a batch overlap.
+    Callers mostly repeat the order in which they added their ids, which needs no hashing. Otherwise a first pass, with
+    no branches, lets the cache misses of a batch overlap.
     """
     for first in range(start, stop, _BATCH):
         last = min(first + _BATCH, stop)
@@ -140,7 +141,7 @@ def _find(table: Ints, numbers: Ints, ids: Ints, entries: Ints, start: int, stop
                 entries[row] = row if numbers[row] == ids[row] else VACANT
         else:
             for row in range(first, last):
-                at = home(table, ids[row])
+                at = home_row(table, ids[row])
                 entries[row] = table[at, 1] | -np.int64(table[at, 0] != ids[row])  # all ones is VACANT
         for row in range(first, last):
             if entries[row] == VACANT:
@@ -148,7 +149,7 @@ def _find(table: Ints, numbers: Ints, ids: Ints, entries: Ints, start: int, stop
 
 
 @lean_kernel
-def _enrol(table: Ints, numbers: Ints, size: int, ids: Ints, new: Ints, entries: Ints) -> int:
+def _add(table: Ints, numbers: Ints, size: int, ids: Ints, new: Ints, entries: Ints) -> int:
     for at in range(len(new)):
         number = ids[new[at]]
         row = probe(table, number)

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from dense.clustering.incremental.buckets import WORK
 from dense.clustering.incremental.connectivity import piece_labels
-from dense.clustering.incremental.device_index import Roster
+from dense.clustering.incremental.device_index import DeviceIndex
 from dense.clustering.incremental.hash_table import VACANT
-from dense.clustering.incremental.repair import Live, make_live, read_labels, repair
+from dense.clustering.incremental.repair import RepairState, prepare_repairs, read_labels, repair
 from dense.clustering.inputs import MOST_POINTS, positions, whole_number
 from dense.clustering.partition import Partition, partition
 from dense.clustering.space import NOISE, NONE, Int32s, space_of
@@ -35,16 +35,18 @@ class _Rebuilt(NamedTuple):
 
 
 class _Repaired(NamedTuple):
-    live: Live
+    """A clustering that has been repaired since it was last built from scratch."""
+
+    repairable: RepairState
     slots: Int32s  # by entry
     by_piece: Int32s  # labels
 
     def read(self, entries: Ints) -> Ints:
-        return read_labels(self.live, self.by_piece, self.slots.take(entries))
+        return read_labels(self.repairable, self.by_piece, self.slots.take(entries))
 
 
 class DynamicClustering:
-    """Always gives the labels that `dense.cluster` would give for the devices present.
+    """Clusters devices as they arrive, move and leave, always with the labels that `dense.cluster` would give.
 
     Changes take effect when labels are next read. A few are repaired where they happened, at a cost that does not
     grow with the crowd; after many, the crowd is clustered from scratch, which is then cheaper. Not thread-safe.
@@ -58,9 +60,9 @@ class DynamicClustering:
     def __init__(self, *, eps: str | Radius, min_points: int) -> None:
         self._space = space_of(Radius.parse(eps))
         self._min_points = whole_number(min_points, "min_points")
-        self._roster = Roster()
+        self._index = DeviceIndex()
         self._positions = np.empty((2, 0))  # lat and lon by entry; NaN where there is no device
-        self._vacated = 0  # at least the number of entries that were enrolled and now hold no device
+        self._vacated = 0  # at least the number of entries that were given out and now hold no device
         self._state: _Rebuilt | _Repaired | None = None
         self._changed: list[Ints] = []  # entries, since the state was last right
         self._changes = 0
@@ -71,46 +73,46 @@ class DynamicClustering:
 
     def upsert(self, ids: Any, *, lat: ArrayLike, lon: ArrayLike) -> None:
         """Add or move devices. Ids are whole numbers or text, and an id that is repeated takes its last position."""
-        names, (north, east) = self._roster.read(ids), positions(lat, lon)
+        names, (north, east) = self._index.read(ids), positions(lat, lon)
         if len(names) != len(north):
             raise InputError(f"There are {len(names):,} ids for {len(north):,} positions. Give one id per position.")
-        entries = self._roster.enrol(names)
-        room, size = self._positions.shape[1], self._roster.size
+        entries = self._index.add(names)
+        room, size = self._positions.shape[1], self._index.size
         if size > room:
             self._positions = np.pad(self._positions, ((0, 0), (0, size + size // 4 - room)), constant_values=np.nan)
             self._state = None
         self._positions[0][entries], self._positions[1][entries] = north, east
-        self._note(entries)
+        self._record_changes(entries)
 
     def remove(self, ids: Any) -> None:
         """Remove devices. One that is not present is passed over, so a removal may be repeated."""
-        entries = self._roster.find(self._roster.read(ids))
+        entries = self._index.find(self._index.read(ids))
         entries = entries[entries != VACANT]
         self._positions[:, entries] = np.nan
-        self._note(entries)
+        self._record_changes(entries)
         self._vacated += len(entries)
-        if self._vacated > self._roster.size // 2 + 64:
+        if self._vacated > self._index.size // 2 + 64:
             kept = np.flatnonzero(~np.isnan(self._positions[0]))
-            self._roster.keep(kept)
+            self._index.keep(kept)
             self._positions, self._vacated, self._state = self._positions.take(kept, axis=1), 0, None
 
     def labels(self, ids: Any) -> Ints:
         """Each device's cluster, or -1 for noise. A cluster's number may differ after a change."""
-        names = self._roster.read(ids)
-        entries = self._roster.find(names)
+        names = self._index.read(ids)
+        entries = self._index.find(names)
         if len(entries) and (
             entries.min() == VACANT or (self._vacated and np.isnan(self._positions[0][entries]).any())
         ):
             row = int(((entries == VACANT) | np.isnan(np.append(self._positions[0], np.nan)[entries])).argmax())
             raise InputError(f"The device {str(names[row])!r} is not present. Add it with upsert, or leave it out.")
-        return self._settle().read(entries)
+        return self._update().read(entries)
 
     @property
     def _budget(self) -> int:
-        """The work of clustering from scratch."""
-        return _REBUILD_WORK + _REBUILD_WORK_PER_DEVICE * self._roster.size
+        """The most work that a repair may take, which is that of clustering from scratch."""
+        return _REBUILD_WORK + _REBUILD_WORK_PER_DEVICE * self._index.size
 
-    def _note(self, entries: Ints) -> None:
+    def _record_changes(self, entries: Ints) -> None:
         """Remember changes for as long as repairing them looks cheaper than starting again."""
         self._changes += len(entries)
         if self._state is not None and self._changes * self._work_per_change > self._budget:
@@ -121,14 +123,14 @@ class DynamicClustering:
         elif len(entries):
             self._changed.append(entries)
 
-    def _settle(self) -> _Rebuilt | _Repaired:
+    def _update(self) -> _Rebuilt | _Repaired:
         state, self._state = self._state, None  # an interrupted repair must not be trusted
         if state is not None and self._changed:
-            state = self._repair(*(self._prepare(state) if isinstance(state, _Rebuilt) else (state.live, state.slots)))
+            state = self._repair(*(self._prepare(state) if isinstance(state, _Rebuilt) else state[:2]))
         self._state, self._changed, self._changes = state or self._rebuild(), [], 0
         return self._state
 
-    def _prepare(self, state: _Rebuilt) -> tuple[Live, Int32s]:
+    def _prepare(self, state: _Rebuilt) -> tuple[RepairState, Int32s]:
         """The state in a form that can be repaired, and each entry's slot in it."""
         placed = state.found.rows if state.entries is None else state.entries[state.found.rows]
         slots = np.full(self._positions.shape[1], NONE, np.int32)
@@ -136,18 +138,20 @@ class DynamicClustering:
         spare = np.flatnonzero(slots == NONE)
         slots[spare] = np.arange(len(placed), len(slots))
         by_slot = self._positions.take(np.concatenate([placed, spare]), axis=1)
-        return make_live(self._space, state.found, by_slot, self._min_points), slots
+        return prepare_repairs(self._space, state.found, by_slot, self._min_points), slots
 
-    def _repair(self, live: Live, slots: Int32s) -> _Repaired | None:
+    def _repair(self, repairable: RepairState, slots: Int32s) -> _Repaired | None:
         entries = np.concatenate(self._changed)
-        live.positions[:, slots[entries]] = self._positions[:, entries]
+        repairable.positions[:, slots[entries]] = self._positions[:, entries]
         changed = np.sort(slots[entries]).astype(np.int64)  # neighbours together, for the cache
-        repaired = repair(live, self._space, changed, self._budget)
-        self._work_per_change = live.buckets.tally[WORK] / len(changed) * (1 if repaired else 2)
-        return _Repaired(live, slots, piece_labels(live.buckets, live.components)) if repaired else None
+        repaired = repair(repairable, self._space, changed, self._budget)
+        self._work_per_change = repairable.buckets.counters[WORK] / len(changed) * (1 if repaired else 2)
+        if not repaired:
+            return None
+        return _Repaired(repairable, slots, piece_labels(repairable.buckets, repairable.components))
 
     def _rebuild(self) -> _Rebuilt:
-        lat, lon = self._positions[:, : self._roster.size]
+        lat, lon = self._positions[:, : self._index.size]
         entries = np.flatnonzero(~np.isnan(lat)) if self._vacated else None
         if len(lat if entries is None else entries) > MOST_POINTS:
             raise InputError(f"{len(self):,} devices are present. One clustering holds at most {MOST_POINTS:,}.")

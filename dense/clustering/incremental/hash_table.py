@@ -3,7 +3,7 @@
 import numpy as np
 
 from dense.core.arrays import Ints
-from dense.core.compiled import lean_kernel, step
+from dense.core.compiled import inlined_part, lean_kernel
 
 VACANT = -1
 
@@ -24,16 +24,16 @@ def _fill(table: Ints, keys: Ints, values: Ints) -> None:
         table[row, 0], table[row, 1] = keys[entry], values[entry]
 
 
-@step
-def home(table: Ints, key: int) -> int:
+@inlined_part
+def home_row(table: Ints, key: int) -> int:
     """The row at which the search for `key` starts."""
     return ((key ^ key >> 32) * _GOLDEN >> 32 & 0xFFFFFFFF) * len(table) >> 32
 
 
-@step
+@inlined_part
 def probe(table: Ints, key: int) -> int:
     """The row that holds `key`, or else the vacant row where it belongs."""
-    row = home(table, key)
+    row = home_row(table, key)
     while table[row, 0] != key and table[row, 1] != VACANT:
         row = row + 1 if row + 1 < len(table) else 0
     return row

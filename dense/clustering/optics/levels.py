@@ -12,9 +12,9 @@ from dense.clustering.grid import Grid, build
 from dense.clustering.simd import LANES, append, within
 from dense.clustering.space import Int32s, Point, plane
 from dense.core.arrays import Floats
-from dense.core.compiled import step
+from dense.core.compiled import inlined_part
 
-_MOST_QUARTERINGS = 32
+_MAX_QUARTERINGS = 32
 _SHORT_RUN = 4 * LANES  # quicker to scan whole than block by block
 
 
@@ -31,20 +31,20 @@ class Levels(NamedTuple):
     windows: Int32s
 
 
-def grids_for(reach: float, first: Floats, second: Floats, roomy: int) -> list[tuple[float, Grid]]:
-    """Squared reaches and their grids, from one whose usual window holds `roomy` points at most, up to `reach`."""
+def grids_for(reach: float, first: Floats, second: Floats, max_window: int) -> list[tuple[float, Grid]]:
+    """Squared reaches and their grids, from one whose usual window holds `max_window` points at most, up to `reach`."""
     found = [(reach * reach, build(plane(reach), first, second))]
-    load, reach = _load(found[0][1]), min(reach, max(np.abs(first).max(), np.abs(second).max()))
-    for _ in range(_MOST_QUARTERINGS):
-        if load <= roomy or (reach := reach / 4) * reach == 0:
+    window, reach = _mean_window(found[0][1]), min(reach, max(np.abs(first).max(), np.abs(second).max()))
+    for _ in range(_MAX_QUARTERINGS):
+        if window <= max_window or (reach := reach / 4) * reach == 0:
             break
         grid = build(plane(reach), first, second)
-        if 2 * _load(grid) < load:
-            found, load = [(reach * reach, grid), *found], _load(grid)
+        if 2 * _mean_window(grid) < window:
+            found, window = [(reach * reach, grid), *found], _mean_window(grid)
     return found
 
 
-def _load(grid: Grid) -> float:
+def _mean_window(grid: Grid) -> float:
     """The mean size of a point's window."""
     sizes = grid.windows[:, 1::2].sum(axis=1) - grid.windows[:, ::2].sum(axis=1)
     return float((sizes * np.diff(grid.starts)).sum() / len(grid.rows))
@@ -65,9 +65,9 @@ def stacked(limits: list[float], grids: list[Grid]) -> Levels:
     return Levels(np.array(limits), points, names, places, blocks, starts, starts[:, 1:].copy(), windows)
 
 
-@step
+@inlined_part
 def take_out(levels: Levels, name: int) -> None:
-    """The last point of its block takes its place, and a point at infinity takes that one's."""
+    """Remove a point from every level. Its block's last point fills the gap, and one at infinity fills that one's."""
     for level in range(len(levels.limits)):
         place = levels.places[level, name]
         block = levels.blocks[level, place]
@@ -79,7 +79,7 @@ def take_out(levels: Levels, name: int) -> None:
         levels.points[level, 0, last] = math.inf
 
 
-@step
+@inlined_part
 def search(levels: Levels, level: int, name: int, centre: Point, found: Int32s) -> int:
     """List the places within a level's reach of a point, which may itself be out, and count them."""
     points, own, size = levels.points[level], levels.blocks[level, levels.places[level, name]], 0

@@ -17,6 +17,9 @@ from dense.core.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_NOISE_COLOUR = "#cccccc"
+
 
 @dataclass(eq=False, kw_only=True)
 class OPTICS(Estimator):
@@ -65,11 +68,22 @@ class OPTICS(Estimator):
 
     def plot(self, eps: float | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the reachability plot, in which clusters are valleys, coloured by the cut at `eps`."""
-        from dense.clustering.optics.reachability_plot import draw
+        from matplotlib import pyplot
 
-        level = next(length for length in (eps, self.eps, self.max_eps) if length is not None)
-        labels = self.cut(level)
-        return draw(self.reachability_[self.ordering_], labels[self.ordering_], level, ax)
+        eps = next(length for length in (eps, self.eps, self.max_eps) if length is not None)
+        labels, reachability = self.cut(eps)[self.ordering_], self.reachability_[self.ordering_]
+        ax = ax or pyplot.subplots(figsize=(10, 3.5), layout="constrained")[1]
+        top = 1.1 * max(reachability[np.isfinite(reachability)].max(initial=0), eps if eps < math.inf else 0) or 1.0
+        heights = np.minimum(reachability, top)  # a point that nothing reaches runs off the top
+        shades = np.where(labels == NOISE, len(_COLOURS), labels % len(_COLOURS))
+        for shade, colour in enumerate((*_COLOURS, _NOISE_COLOUR)):
+            bars = np.append(np.where(shades == shade, heights, 0), 0)
+            ax.fill_between(np.arange(len(bars)), bars, step="post", color=colour, linewidth=0)
+        if eps < math.inf:
+            ax.axhline(eps, color="black", linestyle="--", linewidth=1)
+        ax.set(xlim=(0, max(len(labels), 1)), ylim=(0, top), xlabel="Points in OPTICS order", ylabel="Reachability")
+        ax.set_title(f"Clusters at eps = {eps:g}: {labels.max(initial=NOISE) + 1:,} (noise is grey)")
+        return ax
 
 
 def _length(value: float, name: str) -> float:

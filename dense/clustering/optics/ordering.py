@@ -9,16 +9,55 @@ from typing import NamedTuple
 import numpy as np
 
 from dense.clustering.grid import Grid
-from dense.clustering.optics.frontier import Frontier, pop, rise
 from dense.clustering.optics.levels import Levels, grids_for, search, stacked, take_out
 from dense.clustering.simd import LANES, append, within
 from dense.clustering.space import NONE, Int32s, point_at, squared
 from dense.clustering.threads import in_parts
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import lean_kernel, routine, step
+from dense.core.compiled import called_part, inlined_part, lean_kernel
+
+
+class Frontier(NamedTuple):
+    """The points that are reached but not yet visited: a binary heap of places, least (reach, row) first."""
+
+    heap: Int32s
+    where: Int32s  # each place's index in the heap, or NONE
+    reach: Floats  # by place
+    rows: Int32s
+
+
+@inlined_part
+def _precedes(frontier: Frontier, place: int, other: int) -> bool:
+    mine, theirs = frontier.reach[place], frontier.reach[other]
+    return bool((mine < theirs) | ((mine == theirs) & (frontier.rows[place] < frontier.rows[other])))
+
+
+@inlined_part
+def _sift_up(frontier: Frontier, place: int, at: int) -> None:
+    """Put a place in the heap, at the gap `at` or above it."""
+    heap, where = frontier.heap, frontier.where
+    while at and _precedes(frontier, place, heap[(at - 1) >> 1]):
+        heap[at] = heap[(at - 1) >> 1]
+        where[heap[at]], at = at, (at - 1) >> 1
+    heap[at], where[place] = place, at
+
+
+@inlined_part
+def _pop(frontier: Frontier, left: int) -> int:
+    """Take the first place, leaving `left`. The gap sinks to a leaf, and the last place rises from there."""
+    heap, first, at = frontier.heap, frontier.heap[0], 0
+    while 2 * at + 1 < left:
+        child = 2 * at + 1
+        child += (child + 1 < left) & _precedes(frontier, heap[child + 1], heap[child])
+        heap[at], frontier.where[heap[child]] = heap[child], at
+        at = child
+    _sift_up(frontier, heap[left], at)
+    return int(first)
 
 
 class Ordering(NamedTuple):
+    """The order in which OPTICS visits the points, and the distances that it finds."""
+
     rows: Ints  # in the order visited
     core_distances: Floats  # the rest are by row
     reachability: Floats
@@ -28,9 +67,10 @@ class Ordering(NamedTuple):
 def order(reach: float, first: Floats, second: Floats, min_points: int) -> Ordering:
     """Order one or more positions on the plane."""
     size, cores = len(first), np.full(len(first), math.inf)
-    limits, grids = map(list, zip(*grids_for(reach, first, second, roomy=500 + 30 * min_points), strict=True))
-    for limit, grid in zip(limits, grids, strict=True) if min_points <= size else ():
-        cores[grid.rows] = _measured(grid, limit, min_points, cores[grid.rows])
+    limits, grids = map(list, zip(*grids_for(reach, first, second, max_window=500 + 30 * min_points), strict=True))
+    if min_points <= size:
+        for limit, grid in zip(limits, grids, strict=True):
+            cores[grid.rows] = _measured(grid, limit, min_points, cores[grid.rows])
     rows, names, visited, sources = grids[0].rows, *np.full((3, size), NONE)
     names[rows] = np.arange(size)
     frontier = Frontier(np.empty(size, np.int32), np.full(size, NONE, np.int32), np.full(size, math.inf), rows)
@@ -53,9 +93,9 @@ def _measured(grid: Grid, limit: float, min_points: int, cores: Floats) -> Float
 def _core_distances(
     grid: Grid, limit: float, rank: int, found: Int32s, scratch: Floats, cores: Floats, start: int, stop: int
 ) -> None:
-    """Whenever the candidates fill `found`, keep only those nearer than the best answer so far.
+    """Find each point's distance to its `rank`-th nearest neighbour, unless that is finite already.
 
-    Cores that are finite already are kept.
+    Whenever the candidates fill `found`, only those nearer than the best answer so far are kept.
     """
     for block in range(start, stop):
         for place in range(grid.starts[block], grid.starts[block + 1]):
@@ -72,7 +112,7 @@ def _core_distances(
                 cores[place], size = _shortlist(grid.points, place, found, size, rank, scratch)
 
 
-@routine
+@called_part
 def _shortlist(points: Floats, place: int, found: Int32s, size: int, rank: int, scratch: Floats) -> tuple[float, int]:
     """The `rank`-th least distance to `found[:size]`, and how many are less. Those move to the front."""
     for entry in range(size):
@@ -84,9 +124,9 @@ def _shortlist(points: Floats, place: int, found: Int32s, size: int, rank: int, 
     return least, kept
 
 
-@step
+@inlined_part
 def _select(values: Floats, size: int, rank: int) -> float:
-    """Quickselect with no branch per value. It overwrites the values."""
+    """The `rank`-th least of the values, which it overwrites, by a quickselect with no branch per value."""
     while True:
         pivot, less, equal, kept = values[size // 2], 0, 0, 0
         for at in range(size):
@@ -114,22 +154,23 @@ def _walk(
     visited: Ints,
     sources: Ints,
 ) -> None:
-    """A wider search can only offer what lies beyond a finer one's reach, so it waits until nothing nearer is left.
+    """Visit every point, always going on to the most reachable one.
 
-    By then most of a crowd has been visited and taken out. `searched` counts the visits that each level has served.
+    A wider search can only offer what lies beyond a finer one's reach, so it waits until nothing nearer is left. By
+    then most of a crowd has been visited and taken out. `searched` counts the visits that each level has served.
     """
     waiting = row = 0
-    for turn in range(len(visited)):
+    for visit in range(len(visited)):
         if waiting:
             waiting -= 1
-            visited[turn] = pop(frontier, waiting)
+            visited[visit] = _pop(frontier, waiting)
         else:
             while frontier.where[names[row]] != NONE:  # it stays set once a point has been reached
                 row += 1
-            visited[turn], row = names[row], row + 1
-        take_out(levels, visited[turn])
+            visited[visit], row = names[row], row + 1
+        take_out(levels, visited[visit])
         for level in range(len(levels.limits)):
-            for name in visited[searched[level] : turn + 1]:
+            for name in visited[searched[level] : visit + 1]:
                 centre = point_at(points, name)
                 size = search(levels, level, name, centre, found) if cores[name] <= levels.limits[level] else 0
                 for entry in range(size):
@@ -138,8 +179,8 @@ def _walk(
                     if reach < frontier.reach[other]:
                         frontier.reach[other], sources[other] = reach, frontier.rows[name]
                         new = frontier.where[other] == NONE
-                        rise(frontier, other, waiting if new else frontier.where[other])
+                        _sift_up(frontier, other, waiting if new else frontier.where[other])
                         waiting += new
-            searched[level] = turn + 1
+            searched[level] = visit + 1
             if waiting and frontier.reach[frontier.heap[0]] <= levels.limits[level]:
                 break

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from dense.core.arrays import Floats, Ints
+from dense.core.times import iso_times
 from dense.core.units import SECOND_US
 from dense.events.chronicle import Events
 from dense.events.output.geometry import geometries
@@ -17,9 +16,9 @@ def features(events: Events) -> list[dict[str, Any]]:
     properties = {
         "id": _names(events.event),
         "kind": [Kind(kind).name.lower() for kind in events.kind.tolist()],
-        "start": _times(events.start_us),
-        "peak": _times(events.peak_us),
-        "end": _times(events.end_us),
+        "start": iso_times(events.start_us),
+        "peak": iso_times(events.peak_us),
+        "end": iso_times(events.end_us),
         "peak_size": events.peak_size.tolist(),
         "expected": _numbers(events.expected, 1),
         "lat": _numbers(events.lat, 7),
@@ -75,8 +74,3 @@ def _names(events: Ints) -> list[Any]:
 
 def _numbers(values: Floats, digits: int) -> list[Any]:
     return [None if math.isnan(value) else value for value in values.round(digits).tolist()]
-
-
-def _times(us: Ints) -> list[Any]:
-    whole, fine = (np.datetime_as_string(us.astype("datetime64[us]"), unit, "UTC") for unit in ("s", "us"))
-    return list(np.where(us % SECOND_US == 0, whole, fine).tolist())

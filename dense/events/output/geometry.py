@@ -17,12 +17,12 @@ def geometries(outlines: Floats) -> list[dict[str, Any]]:
     if not len(outlines):
         return []
     lat, lon = outlines[..., 0], outlines[..., 1]
-    turns = np.round((np.roll(lon, -1, axis=1) - lon) / 360)  # ±1 where an edge crosses the antimeridian
-    unwrapped = lon - 360 * (np.cumsum(turns, axis=1) - turns)
+    crossings = np.round((np.roll(lon, -1, axis=1) - lon) / 360)  # ±1 where an edge crosses the antimeridian
+    unwrapped = lon - 360 * (np.cumsum(crossings, axis=1) - crossings)
     shapes = shapely.convex_hull(shapely.linestrings(np.stack([unwrapped, lat], axis=-1).round(_DIGITS)))
     thin = shapely.area(shapes) < _MARGIN * shapely.length(shapes) / 100 + _MARGIN**2
     shapes[thin] = shapely.buffer(shapes[thin], _MARGIN, cap_style="square", join_style="bevel")
-    for row in np.flatnonzero(turns.sum(axis=1)):
+    for row in np.flatnonzero(crossings.sum(axis=1)):
         shapes[row] = _cap(lat[row])
     west, south, east, north = shapely.bounds(shapes).T
     for row in np.flatnonzero((west < -180) | (east > 180) | (south < -90) | (north > 90)):

@@ -14,20 +14,20 @@ from dense.events.routine.surges import CandidateBlocks
 from dense.regions.exchange import Region
 
 
-@storable("events.Counts")
+@storable("events.Counts", stored_as={"noise": "strays"})
 @dataclass(frozen=True, eq=False)
 class CellCounts(Columns):
-    """Occupied cells, in order."""
+    """How many devices each occupied cell holds, in order of cell."""
 
     cell: Ints
     devices: Ints
-    strays: Ints  # those in no cluster
+    noise: Ints  # those in no cluster
 
 
 @storable("events.Verdicts")
 @dataclass(frozen=True, eq=False)
-class Verdicts(Columns):
-    """What the owner of each cell makes of the block around it, in order."""
+class BlockScores(Columns):
+    """How the block around each cell compares with what was expected, in order of cell."""
 
     cell: Ints
     devices: Ints
@@ -36,12 +36,12 @@ class Verdicts(Columns):
     score: Floats
 
 
-Table = TypeVar("Table", Verdicts, CandidateBlocks)
+Table = TypeVar("Table", BlockScores, CandidateBlocks)
 
 
 @dataclass(frozen=True, eq=False)
-class Devices(Columns):
-    """A region's own."""
+class RegionDevices(Columns):
+    """A region's own devices, with their clusters and whether they are in an ignored zone."""
 
     lat: Floats
     lon: Floats
@@ -49,7 +49,7 @@ class Devices(Columns):
     ignored: Bools
 
 
-def count(grid: SphereGrid, devices: Devices) -> tuple[CellCounts, Ints]:
+def count(grid: SphereGrid, devices: RegionDevices) -> tuple[CellCounts, Ints]:
     """The counts, which leave out the ignored devices, and each device's row in them."""
     cells = grid.cells(lat=devices.lat, lon=devices.lon)
     order, rows, table = np.argsort(cells), np.empty(len(cells), np.int64), np.zeros((3, len(cells)), np.int64)
@@ -83,7 +83,7 @@ def total(parts: list[CellCounts]) -> CellCounts:
         return parts[0]
     counts = CellCounts.concat(parts)
     cells, rows = np.unique(counts.cell, return_inverse=True)
-    return CellCounts(cells, group_sums(rows, counts.devices, len(cells)), group_sums(rows, counts.strays, len(cells)))
+    return CellCounts(cells, group_sums(rows, counts.devices, len(cells)), group_sums(rows, counts.noise, len(cells)))
 
 
 def owned(region: Region, grid: SphereGrid, cells: Ints) -> Bools | slice:
@@ -94,26 +94,26 @@ def owned(region: Region, grid: SphereGrid, cells: Ints) -> Bools | slice:
     return mine
 
 
-def replies(verdicts: Verdicts, asked: dict[int, CellCounts]) -> dict[int, Verdicts]:
-    """For each region that sent counts, the verdicts on those cells."""
+def replies(blocks: BlockScores, asked: dict[int, CellCounts]) -> dict[int, BlockScores]:
+    """For each region that sent counts, the scores of those cells."""
     if len(asked) == 1:
-        return dict.fromkeys(asked, verdicts)
-    rows = {other: find(verdicts.cell, counts.cell) for other, counts in asked.items()}
-    return {other: verdicts.take(found[found >= 0]) for other, found in rows.items()}
+        return dict.fromkeys(asked, blocks)
+    rows = {other: find(blocks.cell, counts.cell) for other, counts in asked.items()}
+    return {other: blocks.take(found[found >= 0]) for other, found in rows.items()}
 
 
-def collate(parts: Iterable[Table]) -> Table:
+def merge_by_cell(parts: Iterable[Table]) -> Table:
     """Tables by cell from several owners, as one in order."""
     tables = list(parts)
     table = type(tables[0]).concat(tables)
     return table if len(tables) == 1 else table.take(np.argsort(table.cell))
 
 
-def align(verdicts: Verdicts, cells: Ints) -> Verdicts:
-    """A verdict for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
-    if len(verdicts) == len(cells) and (verdicts.cell == cells).all():
-        return verdicts
-    rows = find(cells, verdicts.cell)
+def align(blocks: BlockScores, cells: Ints) -> BlockScores:
+    """A row of scores for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
+    if len(blocks) == len(cells) and (blocks.cell == cells).all():
+        return blocks
+    rows = find(cells, blocks.cell)
     devices, numbers = np.ones(len(cells) + 1, np.int64), np.zeros((3, len(cells) + 1))
-    devices[rows], numbers[:, rows] = verdicts.devices, (verdicts.expected, verdicts.tolerated, verdicts.score)
-    return Verdicts(cells, devices[:-1], *numbers[:, :-1])
+    devices[rows], numbers[:, rows] = blocks.devices, (blocks.expected, blocks.tolerated, blocks.score)
+    return BlockScores(cells, devices[:-1], *numbers[:, :-1])

@@ -1,7 +1,7 @@
 """The part of the routine that is not tied to a place: how many devices are online at each time of day.
 
-A place's routine is a share of the fleet. The coordinator keeps the fleet's sums, and each period turns them into an
-`RoutineWeights`: the weights with which every region reads and teaches its places' sums.
+A place's routine is a share of the fleet. The coordinator keeps the fleet's sums, and each period turns them into
+`RoutineWeights`, with which every region reads and updates its places' sums.
 """
 
 import math
@@ -31,34 +31,38 @@ _OUTAGE = 0.85  # of the usual devices online
 _OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
 _ADMISSION = 0.4  # of min_points
 _HOURS = np.arange(24)
-_AN_HOUR_OFF = [(np.arange(SLOTS) + turn) % SLOTS for turn in (-1, 1)]
+_AN_HOUR_OFF = [(np.arange(SLOTS) + shifted) % SLOTS for shifted in (-1, 1)]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-@storable("events.Outlook")
+@storable("events.Outlook", stored_as={"min_score": "warm", "learn_hours": "teach"})
 @dataclass(frozen=True, eq=False)
 class RoutineWeights:
+    """How every region reads and updates its places' routine in one period."""
+
     end_us: int
     known: bool  # there is enough history to tell kinds
-    settled: bool  # there is a day of history, so straying from it means something
+    settled: bool  # there is a day of history, so a deviation from it means something
     familiar: bool  # this kind of day has been seen enough at this hour
     read: Floats  # per slot, and then for the all-day sum: the weights that give a place's expected devices
     nearby: Floats  # the same for an hour earlier and an hour later, in two rows
     cover: float  # at least 1: the factor that undoes a shortfall in devices online
     elapsed_us: int  # since the places last remembered a period
     remember: bool  # update the memory of the last few hours
-    teach: Floats  # per slot: the hours to add; all zero if this period teaches nothing
+    learn_hours: Floats  # per slot: the hours to add; all zero if nothing is learnt from this period
     fade: bool
     prune: bool
     admission: int  # a block is remembered once it holds this many devices
     threshold: float = 0.0
-    warm: float = 0.0
+    min_score: float = 0.0  # of the blocks that the coordinator must hear of
 
 
 @storable("events.Fleet")
 @dataclass(frozen=True, eq=False)
 class Fleet:
-    hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # taught, per slot
+    """How many devices have been online in each slot, and how much history there is."""
+
+    hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # learnt, per slot
     device_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))
     hours_ever: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # these do not fade
     short_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # in a row with too few devices online
@@ -71,10 +75,10 @@ class Fleet:
         return max(HISTORY_US - self.history_us, 0)
 
 
-def look_ahead(
+def advance_fleet(
     fleet: Fleet, settings: Tracking, *, end_us: int, online: int, places: int, partial: bool
 ) -> tuple[Fleet, RoutineWeights]:
-    """The fleet after this period, and the period's outlook, which rests on earlier periods only.
+    """The fleet after this period, and the period's weights, which rest on earlier periods only.
 
     A period that is partial, or too empty to hold a cluster, changes nothing.
     """
@@ -93,11 +97,11 @@ def look_ahead(
     familiar = (near * today * fleet.hours_ever).sum() >= _ENOUGH_DAYS * _READ_HOURS
     kinds = np.where(today, 1, _OTHER_DAYS if familiar else 1)
     shares, usual = _shares(fleet, near * kinds, online)
-    hours_off = (_shares(fleet, near[turn] * kinds, online) for turn in _AN_HOUR_OFF)
+    hours_off = (_shares(fleet, near[shifted] * kinds, online) for shifted in _AN_HOUR_OFF)
     nearby = np.array([other_shares * other_usual for other_shares, other_usual in hours_off])
     hours = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
-    teach, short_hours = _unless_outage(fleet, hours, online, _usual(fleet, near * today, online))
-    outlook = RoutineWeights(
+    learn_hours, short_hours = _unless_outage(fleet, hours, online, _usual(fleet, near * today, online))
+    weights = RoutineWeights(
         end_us=end_us,
         known=history_us >= HISTORY_US,
         settled=history_us > DAY_US,
@@ -107,24 +111,24 @@ def look_ahead(
         cover=max(usual / max(online, 1), 1.0),
         elapsed_us=elapsed_us,
         remember=remember,
-        teach=teach,
+        learn_hours=learn_hours,
         fade=fade,
         prune=fade or crowded,
         admission=max(math.ceil(_ADMISSION * settings.min_points), 2) * crowding,
     )
     return Fleet(
-        hours=fleet.hours + teach,
-        device_hours=fleet.device_hours + teach * online,
-        hours_ever=fleet.hours_ever + teach,
+        hours=fleet.hours + learn_hours,
+        device_hours=fleet.device_hours + learn_hours * online,
+        hours_ever=fleet.hours_ever + learn_hours,
         short_hours=short_hours,
         history_us=history_us,
         last_us=end_us if remember else fleet.last_us,
         crowding=crowding,
-    ), outlook
+    ), weights
 
 
 def _unless_outage(fleet: Fleet, hours: Floats, online: int, usual: float) -> tuple[Floats, Floats]:
-    """The hours to teach, and the new `short_hours`. Too few devices teach nothing, until that is the new normal."""
+    """The hours to learn, and the new `short_hours`. Nothing is learnt from too few devices, until that is normal."""
     if online >= _OUTAGE * usual - math.sqrt(usual):
         return hours, np.where(hours > 0, 0, fleet.short_hours)
     short_hours = fleet.short_hours + hours
@@ -140,14 +144,14 @@ def _slots(time_us: int, tz: str) -> tuple[Floats, Floats]:
     return np.concatenate([apart, apart]), np.array([1 - weekend, weekend]).repeat(24)
 
 
-def _usual(fleet: Fleet, weights: Floats, online: int) -> float:
-    hours = (weights * fleet.hours).sum()
-    return float((weights * fleet.device_hours).sum() / hours) if hours > 0 else float(online)
+def _usual(fleet: Fleet, slot_weights: Floats, online: int) -> float:
+    hours = (slot_weights * fleet.hours).sum()
+    return float((slot_weights * fleet.device_hours).sum() / hours) if hours > 0 else float(online)
 
 
-def _shares(fleet: Fleet, weights: Floats, online: int) -> tuple[Floats, float]:
+def _shares(fleet: Fleet, slot_weights: Floats, online: int) -> tuple[Floats, float]:
     """The weights that give a place's usual share of the fleet, and how many devices are usually online."""
-    usual, all_day = _usual(fleet, weights, online), fleet.device_hours.sum()
+    usual, all_day = _usual(fleet, slot_weights, online), fleet.device_hours.sum()
     prior = _ALL_DAY_HOURS * max(usual, 1)
-    read = np.append(weights, prior / all_day if all_day > 0 else 0.0)
-    return read / ((weights * fleet.device_hours).sum() + prior), usual
+    read = np.append(slot_weights, prior / all_day if all_day > 0 else 0.0)
+    return read / ((slot_weights * fleet.device_hours).sum() + prior), usual

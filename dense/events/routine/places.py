@@ -13,15 +13,15 @@ from dense.events.routine.fleet import SLOTS
 # The fields of a place. The first SLOTS are its device-hours in each slot.
 (
     ALL_DAY,  # their total
-    STRAYING,  # twice the squared excess over what was expected, by the hour
+    DEVIATION,  # twice the squared excess over what was expected, by the hour
     EXPECTED,  # what was expected, by the hour
     BUSIEST,  # the greatest count; this field and those before it fade
     RECENT,  # the mean excess over the last few hours
     LAST_ALONE,  # the last period's score, taken alone
     LAST_SCORE,
     SURGING,  # 1 or 0
-    STRIKES,  # days in a series on which it surged at about one time
-    STRUCK_HOUR,  # the last of them, since the epoch
+    SURGE_DAYS,  # days in a series on which it surged at about one time
+    SURGE_HOUR,  # the last of them, since the epoch
     FIELDS,
 ) = range(SLOTS, SLOTS + 11)
 
@@ -31,7 +31,7 @@ Memory = NDArray[np.float32]
 @storable("events.Places")
 @dataclass(eq=False)
 class Places:
-    """Changed in place. A field is a row of `table`, so a period touches only the few rows that it needs."""
+    """The routine of a region's places, changed in place. A field is a row of `table`, so a period touches few."""
 
     cell: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # in order
     column: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # each cell's column in the table
@@ -69,7 +69,7 @@ class Places:
 
     @classmethod
     def join(cls, parts: Sequence["Places"]) -> "Places":
-        """Of a cell that comes twice, the first is kept."""
+        """The places of several tables in one. Of a cell that comes twice, the first is kept."""
         cells, firsts = np.unique(np.concatenate([part.cell for part in parts]), return_index=True)
         starts = np.cumsum([0, *map(len, parts)])
         columns = np.concatenate([part.column + start for part, start in zip(parts, starts, strict=False)])

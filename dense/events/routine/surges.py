@@ -1,10 +1,11 @@
-"""Neighbouring blocks whose counts are too high, joined into surges on the coordinator."""
+"""Neighbouring blocks whose counts are too high, joined into surges on the coordinator, and the threshold for that."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from dense.clustering.space import Int32s, root
+from dense.clustering.space import Int32s, find_root
 from dense.core.arrays import Columns, Floats, Ints, find
 from dense.core.codec import storable
 from dense.core.compiled import kernel
@@ -14,6 +15,11 @@ from dense.events.tracking.links import Discs
 SUSTAINED = 0.6  # of the threshold: a surge that has begun goes on while it scores this much
 
 _BODY = 0.8  # of a surge's highest score
+_LEVELS = np.arange(24, 200) / 10
+_COMMON_PER_DAY = 40
+_STEP = 1.38
+_STEP_PER_DOUBLING = 0.91
+_MEMORY_DAYS = 4
 
 
 @storable("events.Warm")
@@ -29,6 +35,8 @@ class CandidateBlocks(Columns):
 @storable("events.Surges")
 @dataclass(frozen=True, eq=False)
 class Surges:
+    """A period's surges, and the cells that each covers."""
+
     cell: Ints  # in order
     surge: Ints  # of each cell
     score: Floats  # of each surge
@@ -44,32 +52,32 @@ class Surges:
         return surges[:-1]
 
 
-def highest_neighbours(grid: SphereGrid, warm: CandidateBlocks) -> Ints:
+def highest_neighbours(grid: SphereGrid, candidates: CandidateBlocks) -> Ints:
     """For each block, the row of the highest among those that it overlaps, directly or through others."""
-    peak = np.arange(len(warm), dtype=np.int32)
-    if len(warm):
-        _join(find(warm.cell, grid.around(warm.cell, 2 * BLOCK)), warm.score, peak)
+    peak = np.arange(len(candidates), dtype=np.int32)
+    if len(candidates):
+        _join(find(candidates.cell, grid.around(candidates.cell, 2 * BLOCK)), candidates.score, peak)
     return peak.astype(np.int64)
 
 
-def find_surges(grid: SphereGrid, warm: CandidateBlocks, peak: Ints, threshold: float, going_on: Discs) -> Surges:
-    """Overlapping blocks are a surge if their peak passes the threshold, or sustains one that is `going_on` there.
+def find_surges(grid: SphereGrid, candidates: CandidateBlocks, peak: Ints, threshold: float, ongoing: Discs) -> Surges:
+    """Join overlapping blocks into a surge if their peak passes the threshold, or sustains one that is `ongoing`.
 
     It covers its highest block, and the cells whose blocks come near that score or pass the threshold.
     """
-    peaks = np.flatnonzero((peak == np.arange(len(warm))) & (warm.score >= SUSTAINED * threshold))
-    stands = warm.score[peaks] >= threshold
-    if len(going_on.radius_m) and not stands.all():
-        lat, lon = grid.centres(warm.cell[peaks])
-        stands[Discs.of(lat=lat, lon=lon, radius_m=np.zeros(len(peaks))).touching(going_on)[0]] = True
+    peaks = np.flatnonzero((peak == np.arange(len(candidates))) & (candidates.score >= SUSTAINED * threshold))
+    stands = candidates.score[peaks] >= threshold
+    if len(ongoing.radius_m) and not stands.all():
+        lat, lon = grid.centres(candidates.cell[peaks])
+        stands[Discs.of(lat=lat, lon=lon, radius_m=np.zeros(len(peaks))).touching(ongoing)[0]] = True
     if not stands.any():
         return Surges.none()
     peaks = peaks[stands]
-    surge, blocks = find(peaks, peak), grid.around(warm.cell[peaks], BLOCK)
-    body = (surge >= 0) & (warm.score >= np.minimum(threshold, _BODY * warm.score[peak]))
-    cells, firsts = np.unique(np.concatenate([warm.cell[body], blocks.ravel()]), return_index=True)
+    surge, blocks = find(peaks, peak), grid.around(candidates.cell[peaks], BLOCK)
+    body = (surge >= 0) & (candidates.score >= np.minimum(threshold, _BODY * candidates.score[peak]))
+    cells, firsts = np.unique(np.concatenate([candidates.cell[body], blocks.ravel()]), return_index=True)
     surges = np.concatenate([surge[body], np.repeat(np.arange(len(peaks)), blocks.shape[1])])
-    return Surges(cells, surges[firsts], warm.score[peaks])
+    return Surges(cells, surges[firsts], candidates.score[peaks])
 
 
 @kernel
@@ -78,8 +86,44 @@ def _join(neighbours: Ints, score: Floats, parent: Int32s) -> None:
     for row in range(len(parent)):
         for way in range(neighbours.shape[1]):
             if neighbours[row, way] >= 0:
-                one, other = root(parent, row), root(parent, neighbours[row, way])
+                one, other = find_root(parent, row), find_root(parent, neighbours[row, way])
                 first, second = min(one, other), max(one, other)
                 parent[first] = parent[second] = second if score[second] > score[first] else first
     for row in range(len(parent)):
-        parent[row] = root(parent, row)
+        parent[row] = find_root(parent, row)
+
+
+@storable("events.Calibration")
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Sets the threshold for a surge from the scores that the same stream has reached by chance.
+
+    Scores are not true standard deviations: they run higher in a large or restless fleet than in a small or calm one.
+    The history shows which score is reached 40 times a day, and the threshold stands a fixed step above it. Peaks above
+    the threshold are left out, so a busy week of real events does not blunt the next.
+    """
+
+    rises: Floats = field(default_factory=lambda: np.zeros(len(_LEVELS)))  # how often a peak rose past each level
+    days: float = 0.0  # over which they were counted; both fade
+
+    @property
+    def common(self) -> float:
+        """The score that peaks rise past 40 times a day."""
+        passed = np.flatnonzero(self.rises > _COMMON_PER_DAY * self.days)
+        if not len(passed):
+            return float(_LEVELS[0])
+        top = slice(passed[-1], passed[-1] + 2)
+        return float(np.interp(-_COMMON_PER_DAY * self.days, -self.rises[top], _LEVELS[top]))
+
+    def levels(self, sensitivity: float) -> tuple[float, float]:
+        """The threshold, and the lowest score that the coordinator needs to hear of."""
+        common = self.common
+        threshold = common * _STEP * _STEP_PER_DOUBLING ** math.log2(sensitivity)
+        return round(threshold, 3), round(SUSTAINED * min(threshold, common * _STEP), 3)
+
+    def after(self, *, previous: Floats, score: Floats, days: float) -> "Calibration":
+        """Count a period's peaks, each with its block's previous score."""
+        chance = (score < self.common * _STEP) & (previous < score)
+        was_below, is_below = (np.searchsorted(np.sort(ends[chance]), _LEVELS) for ends in (previous, score))
+        kept = _MEMORY_DAYS / (_MEMORY_DAYS + days)
+        return Calibration(self.rises * kept + (was_below - is_below), self.days * kept + days)

@@ -46,22 +46,27 @@ class Discs:
 
 @dataclass(frozen=True, eq=False)
 class Links(Columns):
+    """Pairs of a gathering and an open event that it may continue."""
+
     new: Ints  # a gathering
     old: Ints  # an open event
     shared: Ints  # members
     apart_m: Floats
 
 
-def pair_off(new: Ints, old: Ints, news: int, olds: int) -> Ints:
+@kernel
+def match_greedily(new: Ints, old: Ints, news: int, olds: int) -> Ints:
     """Take each pair in turn whose halves are both still free. Returns each new one's partner, or -1."""
-    partner = np.full(news, -1)
-    _pair_off(new, old, partner, np.zeros(olds, np.int64))
+    partner, taken = np.full(news, -1), np.zeros(olds, np.int64)
+    for link in range(len(new)):
+        if partner[new[link]] < 0 and not taken[old[link]]:
+            partner[new[link]], taken[old[link]] = old[link], 1
     return partner
 
 
 @kernel
 def _sweep(centres: Floats, radii: Floats, others: Floats, other_radii: Floats, firsts: Ints, pairs: Ints) -> int:
-    """`others` run from south to north. Counts every pair, and lists as many as fit."""
+    """Count the overlapping pairs of discs, and list as many as fit. `others` must run from south to north."""
     found = 0
     for row in range(len(radii)):
         for other in range(firsts[row], len(other_radii)):
@@ -74,10 +79,3 @@ def _sweep(centres: Floats, radii: Floats, others: Floats, other_radii: Floats, 
                     pairs[0, found], pairs[1, found] = row, other
                 found += 1
     return found
-
-
-@kernel
-def _pair_off(new: Ints, old: Ints, partner: Ints, taken: Ints) -> None:
-    for link in range(len(new)):
-        if partner[new[link]] < 0 and not taken[old[link]]:
-            partner[new[link]], taken[old[link]] = old[link], 1

@@ -1,8 +1,8 @@
 """The number that a device carries from one period to the next, so that events can be followed by their members.
 
-A mark holds an event's tag, the number of the period that wrote it, and whether the device was in the event then.
-A device keeps the tag for one period outside the event. A mark from any period but the last one is void, so it makes
-no difference whether the caller forgot it.
+This membership holds an event's tag, the number of the period that wrote it, and whether the device was in the event
+then. A device keeps the tag for one period outside the event. A membership from any period but the last one is void, so
+it makes no difference whether the caller forgot it.
 """
 
 import numpy as np

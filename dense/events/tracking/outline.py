@@ -13,8 +13,8 @@ CORNERS = 16
 
 def _spiral(count: int) -> Floats:
     """Directions spread evenly over half the sphere, and their opposites."""
-    height, turn = (np.arange(count) + 0.5) / count, np.arange(count) * math.pi * (3 - math.sqrt(5))
-    half = np.column_stack([np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height])
+    height, angle = (np.arange(count) + 0.5) / count, np.arange(count) * math.pi * (3 - math.sqrt(5))
+    half = np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
     return np.vstack([half, -half]).round(6)
 
 
@@ -29,7 +29,7 @@ EXTREMES = len(_X)
 def extreme_points(*, lat: Floats, lon: Floats, groups: Ints, count: int) -> Floats:
     """(count, EXTREMES, 2): each group's furthest (lat, lon) in each direction. No group may be empty."""
     holders = np.zeros((count, EXTREMES), np.int64)
-    _push_out(lat, lon, exact_vectors(lat, lon), groups, np.full((count, EXTREMES), -np.inf), holders)
+    _find_extremes(lat, lon, exact_vectors(lat, lon), groups, np.full((count, EXTREMES), -np.inf), holders)
     return np.stack([lat[holders], lon[holders]], axis=-1)
 
 
@@ -41,13 +41,13 @@ def merge_extremes(extremes: Floats, groups: Ints, count: int) -> Floats:
 def outlines(extremes: Floats, *, lat: Floats, lon: Floats) -> tuple[Floats, Floats, Floats]:
     """Each group's convex ring, its area in m², and how far it reaches from the centre (`lat`, `lon`) in metres."""
     rings, area_m2, radius_m = np.empty((len(lat), CORNERS, 2)), np.empty(len(lat)), np.empty(len(lat))
-    _wrap(extremes, lat, lon, np.empty((EXTREMES, 2)), rings, area_m2, radius_m)
+    _convex_rings(extremes, lat, lon, np.empty((EXTREMES, 2)), rings, area_m2, radius_m)
     return rings, area_m2, radius_m
 
 
 @kernel
-def _push_out(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
-    """A tie goes to the greater (lat, lon), so the order of the rows does not matter."""
+def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
+    """Find each group's furthest row each way. A tie goes to the greater (lat, lon), whatever the rows' order."""
     xs, ys, zs = vectors[0], vectors[1], vectors[2]
     for row in range(len(lat)):
         x, y, z, group = xs[row], ys[row], zs[row], groups[row]
@@ -61,10 +61,10 @@ def _push_out(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest:
 
 
 @kernel
-def _wrap(
+def _convex_rings(
     extremes: Floats, lat: Floats, lon: Floats, flat: Floats, rings: Floats, area_m2: Floats, radius_m: Floats
 ) -> None:
-    """Turning anticlockwise, take the furthest point each way. The area adds up triangles about the first corner."""
+    """Build each ring anticlockwise from the furthest point each way, and add up its area in triangles."""
     for group in range(len(lat)):
         axes = tangent_axes(lat[group], lon[group])
         for point in range(EXTREMES):

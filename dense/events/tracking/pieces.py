@@ -59,6 +59,8 @@ class Histograms(Columns):
 @storable("events.Pieces")
 @dataclass(frozen=True, eq=False)
 class Pieces(Columns):
+    """The size, centre, score and extreme points of each piece."""
+
     label: Ints
     surge: Ints
     size: Ints
@@ -80,20 +82,20 @@ class RegionSummary:
     votes: Histograms  # by piece: the tags of the events that its devices come from
 
     @classmethod
-    def join(cls, accounts: Sequence["RegionSummary"]) -> "RegionSummary":
-        """The pieces keep their order."""
-        if len(accounts) == 1:
-            return accounts[0]
-        starts = np.cumsum([0] + [len(account.pieces) for account in accounts[:-1]]) << VALUE_BITS
+    def join(cls, summaries: Sequence["RegionSummary"]) -> "RegionSummary":
+        """Several regions' summaries as one, in which the pieces keep their order."""
+        if len(summaries) == 1:
+            return summaries[0]
+        starts = np.cumsum([0] + [len(summary.pieces) for summary in summaries[:-1]]) << VALUE_BITS
 
         def shifted(tables: list[Histograms]) -> Histograms:
             return Histograms.concat([Histograms(t.key + at, t.count) for t, at in zip(tables, starts, strict=True)])
 
         return cls(
-            sum(account.online for account in accounts),
-            Pieces.concat([account.pieces for account in accounts]),
-            shifted([account.ages for account in accounts]),
-            shifted([account.votes for account in accounts]),
+            sum(summary.online for summary in summaries),
+            Pieces.concat([summary.pieces for summary in summaries]),
+            shifted([summary.ages for summary in summaries]),
+            shifted([summary.votes for summary in summaries]),
         )
 
 
@@ -111,7 +113,7 @@ class Members(Columns):
 
 
 def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
-    """A region's account, and each member's piece in it."""
+    """Summarise a region's members by piece. Also returns each member's piece."""
     keys, piece, size = np.unique(
         members.label << 32 | (members.surge - IGNORED), return_inverse=True, return_counts=True
     )

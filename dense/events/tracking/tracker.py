@@ -15,7 +15,7 @@ from dense.core.units import SECOND_US
 from dense.events.published import ID_BITS, NO_EVENT
 from dense.events.settings import Tracking
 from dense.events.tracking.gatherings import Gatherings
-from dense.events.tracking.links import Discs, Links, pair_off
+from dense.events.tracking.links import Discs, Links, match_greedily
 from dense.events.tracking.membership import tags_of
 from dense.events.tracking.pieces import Histograms
 
@@ -27,7 +27,7 @@ _YOUNG_US = 3600 * SECOND_US  # a cluster that surges this soon after it formed 
 @storable("events.OpenEvents")
 @dataclass(frozen=True, eq=False)
 class OpenEvents(Columns):
-    """Each as it was last seen, by rising id."""
+    """The events that have not ended, each as it was last seen, by rising id."""
 
     event: Ints
     start_us: Ints
@@ -52,6 +52,8 @@ class OpenEvents(Columns):
 
 @dataclass(frozen=True, eq=False)
 class TrackerUpdate:
+    """What one period did to the open events."""
+
     seen: OpenEvents  # in the order of the gatherings
     still_open: OpenEvents
     ended: Ints
@@ -60,7 +62,7 @@ class TrackerUpdate:
 
 
 def footprints(rows: Gatherings | OpenEvents, settings: Tracking) -> Discs:
-    """A surge's edge is less certain than a cluster's, so it gets a wider margin."""
+    """A disc around each row. A surge's edge is less certain than a cluster's, so it gets a wider margin."""
     margin_m = settings.eps.reach_m * np.where(rows.surge, 0.75, 0.5)
     return Discs.of(lat=rows.lat, lon=rows.lon, radius_m=rows.radius_m + margin_m)
 
@@ -68,15 +70,16 @@ def footprints(rows: Gatherings | OpenEvents, settings: Tracking) -> Discs:
 def track(
     before: OpenEvents, now: Gatherings, votes: Histograms, settings: Tracking, *, end_us: int, partial: bool
 ) -> TrackerUpdate:
+    """Match a period's gatherings with the open events, and find which events end, merge and split."""
     links, affinity = _link(before, now, votes, settings, end_us)
     best = np.lexsort((now.greatest[links.new, 1], now.greatest[links.new, 0], links.old, -affinity))
     links = links.take(best)
-    heirs = links.take(_may_continue(before, now, links, settings, end_us))
-    partner = pair_off(heirs.new, heirs.old, len(now), len(before))
+    continuations = links.take(_may_continue(before, now, links, settings, end_us))
+    partner = match_greedily(continuations.new, continuations.old, len(now), len(before))
     seen = _continue(before, now, partner, settings, end_us)
     missed = np.ones(len(before) + 1, np.bool_)
     missed[partner] = False
-    absorber, splits = _kin(before, now, links, seen.event, born=partner < 0, missed=missed[:-1])
+    absorber, splits = _merges_and_splits(before, now, links, seen.event, born=partner < 0, missed=missed[:-1])
     unseen = replace(before, absorber=absorber).take(missed[:-1])
     if partial:
         unseen = replace(unseen, due_us=unseen.due_us + settings.period_us * (unseen.due_us >= end_us))
@@ -98,10 +101,10 @@ def _link(
     here, there = footprints(now, settings), footprints(before, settings)
     new, old = here.touching(there)
     voted = find(tags_of(before.event), votes.value)
-    ballots = votes.group[voted >= 0] << 32 | voted[voted >= 0]
+    voted_pairs = votes.group[voted >= 0] << 32 | voted[voted >= 0]
     counts = np.append(votes.count[voted >= 0], 0)
-    pairs = distinct(np.concatenate([new << 32 | old, ballots]))
-    new, old, shared = pairs >> 32, pairs & 0xFFFFFFFF, counts[find(ballots, pairs)]
+    pairs = distinct(np.concatenate([new << 32 | old, voted_pairs]))
+    new, old, shared = pairs >> 32, pairs & 0xFFFFFFFF, counts[find(voted_pairs, pairs)]
     smaller, larger = np.minimum(now.size[new], before.size[old]), np.maximum(now.size[new], before.size[old])
     apart_m = here.apart_m(new, there, old)
     nearness = np.maximum(1 - apart_m / (here.radius_m[new] + there.radius_m[old]), 0)
@@ -112,7 +115,7 @@ def _link(
 
 
 def _may_continue(before: OpenEvents, now: Gatherings, links: Links, settings: Tracking, end_us: int) -> Bools:
-    """A surge and a cluster are one event only where the cluster is the surge's first or last few periods."""
+    """Which links may continue an event. A cluster and a surge are one only in the surge's first or last periods."""
     new, old = links.new, links.old
     rising = end_us - before.start_us[old] <= max(_YOUNG_US, 2 * settings.period_us)
     fading = end_us - before.surged_us[old] <= _lull_us(settings)
@@ -149,7 +152,7 @@ def _new_ids(now: Gatherings, end_us: int) -> Ints:
     return (mixed >> np.uint64(64 - ID_BITS)).astype(np.int64)
 
 
-def _kin(
+def _merges_and_splits(
     before: OpenEvents, now: Gatherings, links: Links, events: Ints, *, born: Bools, missed: Bools
 ) -> tuple[Ints, Ints]:
     """The event that each open one has vanished into, and (new event, the one that it left) pairs.
