@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,22 +11,68 @@ from dense.core.errors import DenseError, InputError
 from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US
 from dense.ingest.refusals import Unavailable, UnknownStream
+from dense.ingest.tally import Tally
 from dense.node import roster, store
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing.coordinator import Allowances, Coordinator, read_progress
 from dense.node.closing.exchange_transport import ExchangeTransport
+from dense.node.closing.orders import FlowProgress
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
-from dense.node.flow_status import FlowStatus, describe
 from dense.node.hosting.directory import offer_streams
 from dense.node.intake import batches
-from dense.node.intake.screen import FUTURE_US
-from dense.node.intake.writer import Intake
+from dense.node.intake.writer import FUTURE_US, Intake
 from dense.node.warm_up import warm_up
 from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
+
+
+@codec.storable("runtime.RegionStatus")
+@dataclass(frozen=True)
+class RegionStatus:
+    bounds: list[float]  # west, south, east, north
+    owner: str
+    standby: str | None
+
+
+@codec.storable("runtime.FlowStatus")
+@dataclass(frozen=True)
+class FlowStatus:
+    flow: str
+    stream: str
+    apps: list[str]
+    period_us: int
+    end_us: int | None  # of the last published period
+    online: int
+    tally: Tally  # up to now, not just to that period
+    regions: list[RegionStatus]
+    devices: dict[str, int]  # by node
+    seconds: float  # that the last close took
+    partial: bool
+    error: str | None  # why periods do not close
+
+
+def _describe(flow: Flow, progress: FlowProgress, tally: Tally, error: str | None) -> FlowStatus:
+    shards = {shard.name: shard for shard in progress.shards}
+    keepers = [shards[name].keepers if name in shards else [name.partition("@")[0]] for name in progress.homes]
+    tiles = zip(progress.plan.bounds.tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
+    return FlowStatus(
+        flow.id,
+        flow.stream,
+        sorted(flow.users),
+        flow.period_us,
+        progress.end_us,
+        sum(progress.held),
+        tally,
+        [RegionStatus(bounds, keepers[home][0], next(iter(keepers[home][1:]), None)) for bounds, home in tiles],
+        {nodes[0]: held for nodes, held in zip(keepers, progress.held, strict=True)},
+        progress.seconds,
+        progress.partial,
+        error,
+    )
+
 
 FLOW_STATUS = Call[[], list[FlowStatus]]("flows.status", patience_s=0)
 TALLIES = Call[[], dict[str, dict[str, batches.OriginTally]]]("flows.accounts", 1)
@@ -174,11 +221,11 @@ class FlowService:
         statuses = []
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
-            accounts = batches.newest([progress.accounts, *(theirs.get(flow, {}) for theirs in by_node)])
+            tallies = batches.newest([progress.accounts, *(theirs.get(flow, {}) for theirs in by_node)])
             error = self._coordinators[flow].error if flow in self._coordinators else None
-            statuses.append(describe(program.flow, progress, batches.total(accounts), error))
+            statuses.append(_describe(program.flow, progress, batches.total(tallies), error))
         return statuses
 
     async def _tallies(self) -> dict[str, dict[str, batches.OriginTally]]:
         flows = list(self.catalog.programs)
-        return await self._store.run(lambda database: {flow: batches.accounts(database, flow) for flow in flows})
+        return await self._store.run(lambda database: {flow: batches.tallies(database, flow) for flow in flows})

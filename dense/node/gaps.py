@@ -15,13 +15,13 @@ EXPECTED = "expected"  # the last that a replay's sender means to fill
 
 
 async def _marks(peer: Peer, app: str) -> dict[str, int]:
-    return {key.rpartition("/")[2]: int(value) for key, value in await peer.read(records.marks_prefix(app))}
+    return {key.rpartition("/")[2]: int(value) for key, value in await peer.read(records.gaps_prefix(app))}
 
 
 async def record(peer: Peer, app: str, name: str, end_us: int) -> None:
     """Raise one of an application's watermarks to the end of a period."""
     if (await _marks(peer, app)).get(name, end_us - 1) < end_us:
-        await peer.commit({records.marks_prefix(app) + name: b"%d" % end_us})
+        await peer.commit({records.gaps_prefix(app) + name: b"%d" % end_us})
 
 
 async def describe(peer: Peer, apps: AppService, node: FlowService, name: str, after_us: int | None) -> list[str]:

@@ -60,7 +60,7 @@ async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncGenerator[tupl
         await asyncio.sleep(0)
 
 
-async def last_key(peer: Peer, prefix: str) -> str:
+async def _read_last_key(peer: Peer, prefix: str) -> str:
     rows = await peer.read(prefix, limit=1, reverse=True)
     return rows[0][0] if rows else ""
 
@@ -68,14 +68,14 @@ async def last_key(peer: Peer, prefix: str) -> str:
 class History:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self.news = Signal()
+        self.appended = Signal()
         """Fires when this node's table gains a result or an estimate."""
         for prefix in (RESULTS, ESTIMATES):
             peer.table.watch(prefix, self._on_change)
 
     def _on_change(self, key: str, value: bytes | None) -> None:
         if value is not None:
-            self.news.fire()
+            self.appended.fire()
 
     async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
         graph = records.find(self._peer.table, name).graph
@@ -91,18 +91,20 @@ class History:
     async def estimates(self, name: str, after_us: int | None = None) -> list[Row]:
         records.find(self._peer.table, name)
         after = "" if after_us is None else records.estimates_key(name, after_us + 1)
-        found = [codec.unpack(packed) async for _, packed in rows_after(self._peer, f"{ESTIMATES}{name}/", after)]
+        found = [
+            codec.unpack(packed) async for _, packed in rows_after(self._peer, records.estimates_prefix(name), after)
+        ]
         return [row for each in found if after_us is None or each.end_us > after_us for row in each.rows]
 
     async def follow(self, name: str, after_us: int | None = None) -> AsyncIterator[Published | list[Row]]:
         """Periods and estimates after a time, or from now, as they are published. It ends when the application does."""
-        peer, results, estimates = self._peer, results_prefix(name), f"{ESTIMATES}{name}/"
+        peer, results, estimates = self._peer, results_prefix(name), records.estimates_prefix(name)
         if after_us is None:
-            cursors = {prefix: await last_key(peer, prefix) for prefix in (results, estimates)}
+            cursors = {prefix: await _read_last_key(peer, prefix) for prefix in (results, estimates)}
         else:
             cursors = {results: result_key(name, after_us), estimates: records.estimates_key(name, after_us + 1)}
         while True:
-            app, seen = records.find(peer.table, name), self.news.count
+            app, seen = records.find(peer.table, name), self.appended.count
             for prefix in cursors:
                 async for cursors[prefix], packed in rows_after(peer, prefix, cursors[prefix]):  # noqa: B020
                     value = codec.unpack(packed)
@@ -112,5 +114,5 @@ class History:
                         yield value.rows
             if not app.running:
                 return
-            if self.news.count == seen:
-                await self.news.wait(1 if peer.holds_all else 0.25)
+            if self.appended.count == seen:
+                await self.appended.wait(1 if peer.holds_all else 0.25)

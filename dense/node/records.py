@@ -3,13 +3,13 @@
 c/app/NAME       the `App`, running or stopped
 e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in the order of their commits
 o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
-h/APP/MARK       the end of a period, as text, that says where the history is not whole
+h/APP/KIND       the end of a period, as text, that says where the history is not whole
 """
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dense.core import codec
 from dense.core.units import format_duration
@@ -18,15 +18,17 @@ from dense.graph.problems import suggest
 from dense.graph.settings import Attachment
 from dense.node.failures import NoSuchApp
 from dense.node.flow import result_key, results_prefix
-
-if TYPE_CHECKING:
-    from dense_overlay.table import Table
+from dense_overlay.table import Table
 
 APPS = "c/app/"
 RESULTS = "p/"
 ESTIMATES = "e/"
 OUTBOX = "o/"
-TRIMMED = "trimmed"  # the mark of the last period that retention has deleted
+TRIMMED = "trimmed"  # the kind of gap that ends at the last period that retention has deleted
+
+
+def estimates_prefix(app: str) -> str:
+    return f"{ESTIMATES}{app}/"
 
 
 def estimates_key(app: str, end_us: int, count: int = 0) -> str:
@@ -42,12 +44,12 @@ def end_of(key: str) -> int:
     return int(key.split("/")[2], 16) - 2**63
 
 
-def marks_prefix(app: str) -> str:
+def gaps_prefix(app: str) -> str:
     return f"h/{app}/"
 
 
 def history_prefixes(app: str) -> list[str]:
-    return [results_prefix(app), f"{ESTIMATES}{app}/", f"{OUTBOX}{app}/", marks_prefix(app)]
+    return [results_prefix(app), estimates_prefix(app), f"{OUTBOX}{app}/", gaps_prefix(app)]
 
 
 def prefix_range(prefix: str) -> tuple[str, str]:
@@ -142,20 +144,25 @@ def _unpack(record: bytes) -> App:
     return app
 
 
-def everything(table: "Table") -> list[App]:
+def last_key(table: Table, prefix: str) -> str:
+    """Return the greatest key under a prefix, or an empty string if there is none."""
+    return next((key for key, _ in table.scan(prefix, limit=1, reverse=True)), "")
+
+
+def everything(table: Table) -> list[App]:
     return [_unpack(record) for _, record in table.scan(APPS)]
 
 
-def running(table: "Table") -> list[App]:
+def running(table: Table) -> list[App]:
     return [app for app in everything(table) if app.running]
 
 
-def lookup(table: "Table", name: str) -> App | None:
+def lookup(table: Table, name: str) -> App | None:
     record = table.get(APPS + name)
     return _unpack(record) if record else None
 
 
-def find(table: "Table", name: str) -> App:
+def find(table: Table, name: str) -> App:
     if app := lookup(table, name):
         return app
     names = [app.name for app in everything(table)]

@@ -4,16 +4,21 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from dense.core.atomic import replacing
 from dense.ingest.refusals import Unavailable
 from dense_overlay.database import Disk, open_database, transaction
+from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 FORMAT = 1
+FINGERPRINT_FILE = "key-fingerprint"  # in the data folder
 _SCHEMA = """
 CREATE TABLE accounts (
     flow TEXT, origin TEXT, seq INTEGER, tally BLOB, PRIMARY KEY (flow, origin));
@@ -27,6 +32,17 @@ CREATE TABLE journal (
 
 def connect(disk: Disk) -> sqlite3.Connection:
     return open_database(disk, "flows", version=FORMAT, schema=_SCHEMA)
+
+
+def record_key_fingerprint(folder: Path, keys: Keys) -> None:
+    """Record which cluster's keys a data folder is written with. Under another salt, every device would count twice."""
+    if not (folder / FINGERPRINT_FILE).exists():
+        with replacing(folder / FINGERPRINT_FILE) as file:
+            file.write(key_fingerprint(keys).encode())
+
+
+def key_fingerprint(keys: Keys) -> str:
+    return blake2b(key=keys.salt, digest_size=16, person=b"dense.folder").hexdigest()
 
 
 class FlowStore:

@@ -46,8 +46,8 @@ def _way_to_room(first: int, placed: list[dict[str, float]], spare: Mapping[str,
         if spare[node] > 1e-9:
             return paths[node], set(paths)
         for who, loads in enumerate(placed):
-            for target in loads if loads.get(node, 0.0) > 1e-9 else ():
-                if target not in paths:
+            for target in loads:
+                if loads.get(node, 0.0) > 1e-9 and target not in paths:
                     paths[target] = [*paths[node], (who, node, target)]
                     queue.append(target)
     return [], set(paths)

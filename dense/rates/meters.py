@@ -16,9 +16,8 @@ class Cost:
         if self.value is None:
             self.value = sample
         else:
-            self.value += (sample - self.value) * (
-                0.7 if sample > 4 * self.value else 0.5 if sample < self.value / 4 else 0.2
-            )
+            gain = 0.7 if sample > 4 * self.value else 0.5 if sample < self.value / 4 else 0.2
+            self.value += (sample - self.value) * gain
 
 
 @dataclass

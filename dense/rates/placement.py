@@ -13,7 +13,7 @@ class WorkerRoute:
     """The way to one worker, as tight as its tightest resource."""
 
     busy: float  # that resource's utilisation, by all applications
-    carries: float  # how many of this application's readings it would take per second, with nothing else to do
+    max_rate: float  # how many of this application's readings it would take per second, with nothing else to do
 
 
 def rebalance(shares: Mapping[str, float], routes: Mapping[str, WorkerRoute], home: str) -> dict[str, float]:
@@ -24,18 +24,19 @@ def rebalance(shares: Mapping[str, float], routes: Mapping[str, WorkerRoute], ho
     """
     kept = {worker: share for worker, share in shares.items() if worker in routes}
     if not kept:
-        kept = {home: 1.0} if home in routes else {worker: route.carries for worker, route in routes.items()}
+        kept = {home: 1.0} if home in routes else {worker: route.max_rate for worker, route in routes.items()}
     if not kept:
         return {}
-    level = sum(route.busy * route.carries for route in routes.values()) / sum(r.carries for r in routes.values())
-    rooms = {worker: (level - route.busy) * route.carries for worker, route in routes.items() if route.busy < level}
+    level = sum(route.busy * route.max_rate for route in routes.values()) / sum(r.max_rate for r in routes.values())
+    rooms = {worker: (level - route.busy) * route.max_rate for worker, route in routes.items() if route.busy < level}
     shed = 0.0
     for worker, share in kept.items():
         if routes[worker].busy > max(HOT, level + _DEAD_BAND):
             kept[worker] = share * (1 - _GAIN * (1 - level / routes[worker].busy))
             shed += share - kept[worker]
-    for worker, room in rooms.items() if shed else ():
-        kept[worker] = kept.get(worker, 0.0) + shed * room / sum(rooms.values())
+    if shed:
+        for worker, room in rooms.items():
+            kept[worker] = kept.get(worker, 0.0) + shed * room / sum(rooms.values())
     total = sum(kept.values())
     return {worker: share / total for worker, share in kept.items() if share > total * 1e-3}
 

@@ -1,15 +1,16 @@
-"""The whole cluster's state as one JSON document, from any node."""
+"""Gathering the whole cluster's status, on any node."""
 
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.core.units import format_duration
 from dense.node.calls import Call
-from dense.node.flow_status import FlowStatus
+from dense.node.flow_service import FlowStatus
+from dense.node.status import ClusterStatus, Load, NodeStatus, Region, StreamStatus
 from dense.web.services import NodeServices
 from dense_overlay.errors import OverlayError
 from dense_overlay.members import Member
@@ -17,22 +18,22 @@ from dense_overlay.peer import Peer
 
 T = TypeVar("T")
 
-_LOADS = Call[[], dict[str, dict[str, Any]]]("status.loads", patience_s=0)
+_LOADS = Call[[], dict[str, Load]]("status.loads", patience_s=0)
 _WAIT_S = 3.0
 _NO_LEADER = "The cluster has no leader that this node can reach. A majority of its voters must be running."
 
 
 def serve_loads(peer: Peer) -> None:
-    """Only the leader knows every node's load, so the others ask it."""
+    """Answer other nodes' calls for every node's load, which only the leader knows."""
 
-    async def loads() -> dict[str, dict[str, Any]]:
-        return {node: asdict(load) for node, load in peer.loads.items()}
+    async def loads() -> dict[str, Load]:
+        return {node: cast(Load, asdict(load)) for node, load in peer.loads.items()}
 
     _LOADS.serve(peer, loads)
 
 
-async def cluster_status(site: NodeServices) -> dict[str, Any]:
-    """With no leader, `problem` says so, and the nodes are as this one last knew them."""
+async def cluster_status(site: NodeServices) -> ClusterStatus:
+    """Gather the status. With no leader, `problem` says so, and the nodes are as this one last knew them."""
     peer, problems = site.peer, []
 
     async def or_else(asking: Awaitable[T], nothing: T) -> T:
@@ -51,11 +52,11 @@ async def cluster_status(site: NodeServices) -> dict[str, Any]:
         "problem": next(iter(problems), None),
         "nodes": [_node(peer, member, loads.get(member.id), flows) for member in peer.members.values()],
         "streams": [_stream(flow, peer.now()) for flow in flows],
-        "apps": [{"name": name, **figures} for name, figures in sorted(apps.items())],
+        "apps": [apps[name] | {"name": name} for name in sorted(apps)],  # a leader of the last release sends no name
     }
 
 
-def _node(peer: Peer, member: Member, load: dict[str, Any] | None, flows: list[FlowStatus]) -> dict[str, Any]:
+def _node(peer: Peer, member: Member, load: Load | None, flows: list[FlowStatus]) -> NodeStatus:
     return {
         "id": member.id,
         "alive": member.alive,
@@ -63,7 +64,10 @@ def _node(peer: Peer, member: Member, load: dict[str, Any] | None, flows: list[F
         "leader": member.id == peer.leader,
         "voter": member.id in peer.voters,
         "address": member.address,
-        **{name: member.info.get(name) for name in ("url", "serves", "cpu", "version")},
+        "url": member.info.get("url"),
+        "serves": member.info.get("serves"),
+        "cpu": member.info.get("cpu"),
+        "version": member.info.get("version"),
         "load": load if member.alive else None,
         "link": asdict(peer.link(member.id)) if member.alive else None,
         "regions": sum(region.owner == member.id for flow in flows for region in flow.regions),
@@ -71,7 +75,7 @@ def _node(peer: Peer, member: Member, load: dict[str, Any] | None, flows: list[F
     }
 
 
-def _stream(flow: FlowStatus, now: float) -> dict[str, Any]:
+def _stream(flow: FlowStatus, now: float) -> StreamStatus:
     tally = flow.tally
     return {
         "stream": flow.stream,
@@ -88,5 +92,5 @@ def _stream(flow: FlowStatus, now: float) -> dict[str, Any]:
         "dropped": tally.dropped,
         "silent_s": max(0.0, now - tally.heard_at) if tally.heard_at else None,
         "devices": flow.devices,
-        "regions": [asdict(region) for region in flow.regions],
+        "regions": [cast(Region, asdict(region)) for region in flow.regions],
     }

@@ -1,16 +1,16 @@
 """`dense status`."""
 
-from typing import Any
-
 import typer
 
 from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
 from dense.core.units import SECOND_US, parse_duration_us
+from dense.node.status import AppStatus, ClusterStatus, NodeStatus, StreamStatus
 
 app = typer.Typer()
 
 _REGIONS_SHOWN = 12
+_APP_HEADINGS = ["Application", "k", "Limited by", "Latency p99 / deadline", "Readings", "Missed", "Saved", "MB saved"]
 
 
 @app.command(rich_help_panel="Nodes")
@@ -18,7 +18,7 @@ def status(
     as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
 ) -> None:
     """Show the whole cluster: nodes, streams, regions and applications."""
-    cluster = ask(node, key, token, "GET", "/v1/status")
+    cluster: ClusterStatus = ask(node, key, token, "GET", "/v1/status")
     if as_json:
         print_json(cluster)
         return
@@ -31,34 +31,24 @@ def status(
         _print_stream(stream)
     if sampling := [one for one in cluster["apps"] if one["samplers"]]:
         say("")
-        headings = [
-            "Application",
-            "k",
-            "Limited by",
-            "Latency p99 / deadline",
-            "Readings",
-            "Missed",
-            "Saved",
-            "MB saved",
-        ]
-        print_table(headings, map(_app_row, sampling))
+        print_table(_APP_HEADINGS, map(_app_row, sampling))
     for one in cluster["apps"]:
         for name, part in one["components"].items():
             if part["error"]:
                 say(f"{one['name']}: {name} is failing: {part['error']}")
 
 
-def _node_row(node: dict[str, Any]) -> list[str]:
+def _node_row(node: NodeStatus) -> list[str]:
     if not node["alive"]:
         state = "stopped" if node["leaving"] else "dead"
     else:
-        state = next((name for name in ("leaving", "leader", "voter") if node[name]), "alive")
+        state = "leaving" if node["leaving"] else "leader" if node["leader"] else "voter" if node["voter"] else "alive"
     load = node["load"]
     usage = [f"{load['cpu'] * 100:.0f}", f"{load['memory_bytes'] / 2**20:,.0f}"] if load else ["-", "-"]
     return [node["id"], state, node["url"] or node["address"], f"{node['regions']:,}", f"{node['devices']:,}", *usage]
 
 
-def _print_stream(stream: dict[str, Any]) -> None:
+def _print_stream(stream: StreamStatus) -> None:
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
     say(
@@ -84,16 +74,16 @@ def _print_stream(stream: dict[str, Any]) -> None:
         say(f"These are the smallest {_REGIONS_SHOWN} of {len(regions):,} regions. --json lists them all.")
 
 
-def _heard(stream: dict[str, Any]) -> str:
+def _heard(stream: StreamStatus) -> str:
     if (silent_s := stream["silent_s"]) is None:
         return "No fix has come yet."
     overdue = silent_s * SECOND_US > parse_duration_us(stream["period"])
     return f"Silent for {_span(silent_s)}." if overdue else f"The last came {_span(silent_s)} ago."
 
 
-def _app_row(one: dict[str, Any]) -> list[str]:
+def _app_row(one: AppStatus) -> list[str]:
     latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
-    counts = (f"{one[name]:,}" for name in ("readings", "missed", "readings_saved"))
+    counts = (f"{count:,}" for count in (one["readings"], one["missed"], one["readings_saved"]))
     timing = f"{latency} / {_span(one['deadline_s'])}"
     return [one["name"], str(one["k"]), one["limited_by"] or "", timing, *counts, f"{one['bytes_saved'] / 2**20:,.1f}"]
 

@@ -5,17 +5,19 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from dense.core import codec
 from dense.core.errors import DenseError
 from dense.graph.graph import ComponentSpec, Port, Role
 from dense.node.apps.retention import Retention
+from dense.node.calls import clock
 from dense.node.delivery.outbox import Outbox
-from dense.node.flow import Result
+from dense.node.flow import Result, results_prefix
 from dense.node.health import Health
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import LEASE
 from dense.node.readings.estimator import RoundEstimator
-from dense.node.readings.request_scheduler import RequestScheduler
-from dense.node.records import App
+from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
+from dense.node.records import App, cursor_key
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -24,21 +26,20 @@ log = logging.getLogger(__name__)
 
 
 class AppTasks:
-    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal, app: App) -> None:
+    def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
         self.health = {part.name: Health() for part in graph.parts}
         self.closing_s = 0.0  # how long a period takes from its seal to being published
         asking = [part for part in graph.samplers if app.running and part.settings["sensor"]]
-        self.schedulers = [RequestScheduler(peer, app, part) for part in asking]
+        self.schedulers = [self._start_scheduler(part) for part in asking]
         self.estimators = [RoundEstimator(peer, directory, scheduler, self.health) for scheduler in self.schedulers]
         jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app).run()]
         jobs += [estimator.run for estimator in self.estimators]
-        jobs += [
-            Outbox(peer, directory, news, app, sink, self.health[sink.name]).run for sink in graph.having(Role.SINK)
-        ]
+        for sink in graph.having(Role.SINK):
+            jobs.append(Outbox(peer, directory, appended, app, sink, self.health[sink.name]).run)
         jobs += [partial(self._keep_source, source) for source in graph.having(Role.SOURCE) if app.running]
-        self._tasks = [peer.spawn(self._persist(job)) for job in jobs]
+        self._tasks = [peer.spawn(self._keep_running(job)) for job in jobs]
 
     def cancel(self) -> None:
         for task in self._tasks:
@@ -51,9 +52,19 @@ class AppTasks:
         for ingest in self.app.graph.giving(Port.FIXES):
             self.health[ingest.name].handled = result.tally.accepted
         for scheduler in self.schedulers:
-            scheduler.open(result)
+            scheduler.open(result, clock())
 
-    async def _persist(self, job: Callable[[], Awaitable[None]]) -> None:
+    def _start_scheduler(self, sampler: ComponentSpec) -> RequestScheduler:
+        """Make a sampler's scheduler, carrying on from what the table holds."""
+        peer, stored = self._peer, self._peer.table.get(cursor_key(self.app.name, sampler.name))
+        totals = codec.unpack(stored) if stored else SamplerTotals()
+        scheduler = RequestScheduler(self.app, sampler, totals, f"{peer.random.getrandbits(64):x}", clock())
+        for _, packed in peer.table.scan(results_prefix(self.app.name), limit=2, reverse=True)[::-1]:
+            result: Result = codec.unpack(packed)
+            scheduler.resume(result, clock(), age_s=max(0.0, peer.now() - result.sealed_at))
+        return scheduler
+
+    async def _keep_running(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
                 return await job()

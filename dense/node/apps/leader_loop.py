@@ -8,7 +8,7 @@ from dense.core import codec
 from dense.core.errors import DenseError
 from dense.node import records, roster
 from dense.node.apps.app_tasks import AppTasks
-from dense.node.calls import require_leading
+from dense.node.calls import clock, require_leading
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.readings.messages import BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
@@ -21,13 +21,13 @@ _IDLE_TICK_S = 1.0
 
 
 class LeaderLoop:
-    def __init__(self, peer: Peer, directory: ComponentFinder, news: Signal) -> None:
-        self._peer, self._directory, self._news = peer, directory, news
+    def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal) -> None:
+        self._peer, self._directory, self._appended = peer, directory, appended
         self.apps: dict[str, AppTasks] = {}
         self._term: int | None = None
         self._wake, self._serials = Signal(), itertools.count(1)
         self._calls: dict[str, asyncio.Task[None]] = {}
-        self._told_of_nothing: set[str] = set()
+        self._idle_nodes: set[str] = set()
         self._running = False
         peer.table.watch(RESULTS, self._on_result)
         peer.table.watch(APPS, lambda key, value: self._wake.fire())
@@ -83,9 +83,9 @@ class LeaderLoop:
             if term != self._term or (wanted.get(name) is not tasks.app and wanted.get(name) != tasks.app):
                 self.apps.pop(name).cancel()
         for name in sorted(wanted.keys() - self.apps.keys()):
-            self.apps[name] = AppTasks(peer, self._directory, self._news, wanted[name])
+            self.apps[name] = AppTasks(peer, self._directory, self._appended, wanted[name])
         if term != self._term:
-            self._told_of_nothing.clear()
+            self._idle_nodes.clear()
         self._term = term
 
     def _on_result(self, key: str, packed: bytes | None) -> None:
@@ -96,31 +96,31 @@ class LeaderLoop:
                 self._wake.fire()
 
     def _tick(self) -> None:
-        schedulers = self.schedulers
+        schedulers, working = self.schedulers, roster.working(self._peer)
         for scheduler in schedulers:
-            scheduler.step()
+            scheduler.step(working, clock())
         for tasks in self.apps.values():
             for estimator in tasks.estimators:
                 estimator.collect()
         if schedulers:
-            self._told_of_nothing.clear()
+            self._idle_nodes.clear()
         self._calls = {node: call for node, call in self._calls.items() if not call.done()}
-        for node in roster.working(self._peer):
-            if node not in self._calls and node not in self._told_of_nothing:
+        for node in working:
+            if node not in self._calls and node not in self._idle_nodes:
                 self._calls[node] = self._peer.spawn(self._bid(node, schedulers))
 
     async def _bid(self, node: str, schedulers: list[RequestScheduler]) -> None:
         """Each node is called apart from the others, so that a slow one delays only itself."""
         with suppress(OverlayError, DenseError):
             serial = [self._peer.term, next(self._serials)]
-            quotes = await BIDS.ask(self._peer, node, serial, [scheduler.bid(node) for scheduler in schedulers]) or {}
-            for scheduler in schedulers if quotes else ():
-                scheduler.take_quote(node, quotes[scheduler.key])
+            quotes = await BIDS.ask(self._peer, node, serial, [each.bid(node, clock()) for each in schedulers])
             if not schedulers:
-                self._told_of_nothing.add(node)
-            elif quotes and any(
-                scheduler.rounds.keys() - quotes[scheduler.key].released.keys() for scheduler in schedulers
-            ):
+                self._idle_nodes.add(node)
+            if not quotes:
+                return
+            for scheduler in schedulers:
+                scheduler.take_quote(node, quotes[scheduler.key], clock())
+            if any(each.rounds.keys() - quotes[each.key].released.keys() for each in schedulers):
                 self._wake.fire()  # a round opened while this call was out
 
     async def take_answers(self, answers: list[Answered]) -> list[bool]:

@@ -3,6 +3,8 @@
 import asyncio
 import heapq
 import logging
+from dataclasses import replace
+from itertools import count
 
 from dense.core.units import SECOND_US
 from dense.graph.graph import Role
@@ -10,12 +12,13 @@ from dense.node import records
 from dense.node.delivery.outbox import read_cursor
 from dense.node.flow import result_key, results_prefix
 from dense.node.history import rows_after
-from dense.node.records import APPS, ESTIMATES, App
+from dense.node.records import APPS, OUTBOX, App
 from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
 
 _EVERY_S = 5.0
+_COMMIT_BYTES = 2**21
 _SLICES = 256  # history is deleted in about this many slices of its age or size
 
 
@@ -25,7 +28,7 @@ class Retention:
     def __init__(self, peer: Peer, app: App) -> None:
         self._peer, self._app = peer, app
         self._guard = {APPS + app.name: peer.table.get(APPS + app.name)}
-        self._cursors = {results_prefix(app.name): "", f"{ESTIMATES}{app.name}/": ""}
+        self._cursors = {results_prefix(app.name): "", records.estimates_prefix(app.name): ""}
         self._slices: list[tuple[int, int]] = []  # a heap of each slice's last period and its bytes
         self._bytes = 0
 
@@ -37,8 +40,8 @@ class Retention:
                 await self._measure(prefix)
             if (until_us := self._expired()) is not None:
                 ends = result_key(app.name, until_us + 1), records.estimates_key(app.name, until_us + 1)
-                mark = {records.marks_prefix(app.name) + records.TRIMMED: b"%d" % until_us}
-                await peer.commit(mark, delete_ranges=list(zip(self._cursors, ends, strict=True)), expect=self._guard)
+                gap = {records.gaps_prefix(app.name) + records.TRIMMED: b"%d" % until_us}
+                await peer.commit(gap, delete_ranges=list(zip(self._cursors, ends, strict=True)), expect=self._guard)
         ranges = map(records.prefix_range, records.history_prefixes(app.name))
         await peer.commit({}, deletes=list(self._guard), delete_ranges=list(ranges), expect=self._guard)
 
@@ -62,15 +65,34 @@ class Retention:
         app, newest = self._app, self._cursors[results_prefix(self._app.name)]
         if not newest:
             return None
-        told = [read_cursor(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
-        told_us = min(records.end_of(key) if key else -(2**63) for key in (*told, newest))
+        cursors = [read_cursor(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
+        delivered_us = min(records.end_of(key) if key else -(2**63) for key in (*cursors, newest))
         old_us = -(2**63) if app.graph.replay else round(self._peer.now() * SECOND_US) - app.graph.keep_us
         until_us = None
         while self._slices and self._slices[0][0] < records.end_of(newest):
-            if self._bytes <= app.graph.keep_bytes and self._slices[0][0] >= min(old_us, told_us):
+            if self._bytes <= app.graph.keep_bytes and self._slices[0][0] >= min(old_us, delivered_us):
                 break
             until_us, size = heapq.heappop(self._slices)
             self._bytes -= size
-        if until_us is not None and until_us > told_us and app.running:
+        if until_us is not None and until_us > delivered_us and app.running:
             log.warning("%s has outgrown keep_size, and deleted periods that a sink had not been told of", app.name)
         return until_us
+
+
+async def copy_history(peer: Peer, app: App, now_us: int) -> App:
+    """Copy it to a free name. The copy shows once the caller stores the stopped application that is returned."""
+    names = (f"{app.name[:56]}.{number}" for number in count(1))
+    name = next(name for name in names if records.lookup(peer.table, name) is None)
+    await peer.commit({}, delete_ranges=map(records.prefix_range, records.history_prefixes(name)))
+    puts, size = {}, 0
+    for old, new in zip(records.history_prefixes(app.name), records.history_prefixes(name), strict=True):
+        if old.startswith(OUTBOX):
+            continue
+        async for key, value in rows_after(peer, old, ""):
+            puts[new + key.removeprefix(old)] = value
+            if (size := size + len(value)) > _COMMIT_BYTES:
+                await peer.commit(puts)
+                puts, size = {}, 0
+    await peer.commit(puts)
+    parts = [part for part in app.graph.parts if part.role != Role.SINK]  # they would be told everything again
+    return replace(app, graph=replace(app.graph, name=name, parts=parts), stopped_us=now_us)

@@ -29,6 +29,7 @@ from dense.node.readings.messages import ANSWERS, BIDS
 from dense.node.readings.pricing import Pricing
 from dense.node.readings.worker import Worker
 from dense.node.records import APPS, App
+from dense.node.status import AppStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -48,7 +49,7 @@ class AppService:
         self._worker = Worker(peer, self._runners, folder)
         self.devices = DeviceRequests(peer, self._worker)
         self._jobs = Jobs(peer, self._runners, folder, receiver_for(self.devices) if receiver_for else None)
-        self._leader_loop = LeaderLoop(peer, self._directory, history.news)
+        self._leader_loop = LeaderLoop(peer, self._directory, history.appended)
         self.allowances = self._leader_loop.allowances
         submissions = Submissions(peer, self._directory, self._leader_loop)
         SUBMIT.serve(peer, submissions.submit)
@@ -83,7 +84,7 @@ class AppService:
         """Its history stays, for as long as its graph said to keep it."""
         await self._catch_up(await STOP.ask_leader(self._peer, name))
 
-    async def status(self) -> dict[str, dict[str, Any]]:
+    async def status(self) -> dict[str, AppStatus]:
         return await APP_STATUS.ask_leader(self._peer)
 
     async def components(self) -> list[dict[str, Any]]:

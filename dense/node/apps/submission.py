@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dense.core import codec
 from dense.core.errors import InputError
@@ -17,15 +17,15 @@ from dense.ingest.refusals import Unavailable
 from dense.node import records
 from dense.node.apps.admission import admit
 from dense.node.apps.compose import compose, without
-from dense.node.apps.earlier_runs import copy_history
 from dense.node.apps.leader_loop import LeaderLoop
+from dense.node.apps.retention import copy_history
 from dense.node.calls import Call, require_leading
 from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
 from dense.node.hosting.directory import ComponentFinder, find_flows
 from dense.node.hosting.jobs import EXAMINE
-from dense.node.records import APPS, ESTIMATES, OUTBOX, App
+from dense.node.records import APPS, OUTBOX, App, estimates_prefix, last_key
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 
@@ -50,10 +50,10 @@ STOP = Call[[str], App]("stop", 15)
 class _Change:
     app: App
     flows: dict[str, Flow]  # all of them, afterwards
-    puts: dict[str, bytes]
-    deletes: list[str]
-    cleared: list[str]  # prefixes
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
+    puts: dict[str, bytes] = field(default_factory=dict)
+    deletes: list[str] = field(default_factory=list)
+    cleared: list[str] = field(default_factory=list)  # prefixes
 
 
 class Submissions:
@@ -90,7 +90,7 @@ class Submissions:
         def stopping(flows: dict[str, Flow]) -> _Change:
             app = records.find(self._peer.table, name)
             stopped = replace(app, stopped_us=self._now_us(), failure=failure) if app.running else app
-            return _Change(stopped, without(flows, name), {}, [], [], [])
+            return _Change(stopped, without(flows, name))
 
         return (await self._commit(stopping)).app
 
@@ -99,7 +99,9 @@ class Submissions:
         async with self._one_at_a_time:
             sharing = [app for app in records.running(self._peer.table) if app.flow == flow]
             users = [app.name for app in sharing if step in app.steps.values()]
-            for name in users if len(users) < len(sharing) else ():
+            if len(users) == len(sharing):
+                return
+            for name in users:
                 log.error("Stopping %s, which holds up other applications: %s", name, failure)
                 await self.stop(name, failure)
 
@@ -137,46 +139,25 @@ class Submissions:
     def _starting(self, graph: Graph, flows: dict[str, Flow], offered: set[str]) -> _Change:
         table, name, now_us = self._peer.table, graph.name, self._now_us()
         before, notes = records.lookup(table, name), []
-        slow = {
-            tasks.app.flow
-            for tasks in self._leader_loop.apps.values()
-            if tasks.closing_s * SECOND_US > graph.deadline_us
-        }
-        flows = compose(
-            flows, graph, new_id=self._new_id, now_us=now_us, shareable=offered if graph.replay else offered - slow
-        )
+        apps = self._leader_loop.apps.values()
+        slow = {tasks.app.flow for tasks in apps if tasks.closing_s * SECOND_US > graph.deadline_us}
+        shareable = offered if graph.replay else offered - slow
+        flows = compose(flows, graph, new_id=self._new_id, now_us=now_us, shareable=shareable)
         flow = next(flow for flow in flows.values() if name in flow.users)
-        if others := sorted(set(flow.users) - {name}):
-            notes.append(
-                f"It shares the stream {graph.stream}, and any components that agree, with {', '.join(others)}."
-            )
-        moved = before is not None and before.flow != flow.id
-        if before is None or (moved and before.graph.replay):  # a replay's times may come again
-            return _Change(
-                App(records.lightened(graph), flow.id, flow.users[name], now_us),
-                flows,
-                {},
-                [],
-                records.history_prefixes(name),
-                notes,
-            )
-        if moved and before.running:
+        if others := ", ".join(sorted(set(flow.users) - {name})):
+            notes.append(f"It shares the stream {graph.stream}, and any components that agree, with {others}.")
+        app = App(records.lightened(graph), flow.id, flow.users[name], now_us)
+        if before is None or (before.flow != flow.id and before.graph.replay):  # a replay's times may come again
+            return _Change(app, flows, notes, cleared=records.history_prefixes(name))
+        if before.flow != flow.id and before.running:
             notes.append("Its stream or timing has changed, so presence, events and routine start afresh.")
-        kept = {(part.name, part.role) for part in before.graph.parts} & {
-            (part.name, part.role) for part in graph.parts
-        }
-        names = {part for part, _ in kept}
-        gone = [key for key, _ in table.scan(f"{OUTBOX}{name}/") if key.rpartition("/")[2] not in names]
-        newest = (table.scan(prefix, limit=1, reverse=True) for prefix in (results_prefix(name), f"{ESTIMATES}{name}/"))
-        results, estimates = (rows[0][0] if rows else "" for rows in newest)
-        puts = {
-            records.cursor_key(name, sink.name): codec.pack(OutboxCursor(results, estimates))
-            for sink in graph.having(Role.SINK)
-            if sink.name not in names
-        }
-        return _Change(
-            App(records.lightened(graph), flow.id, flow.users[name], before.created_us), flows, puts, gone, [], notes
-        )
+        roles = {part.name: part.role for part in before.graph.parts}
+        kept = {part.name for part in graph.parts if roles.get(part.name) == part.role}
+        gone = [key for key, _ in table.scan(f"{OUTBOX}{name}/") if key.rpartition("/")[2] not in kept]
+        end = OutboxCursor(last_key(table, results_prefix(name)), last_key(table, estimates_prefix(name)))
+        new_sinks = [sink.name for sink in graph.having(Role.SINK) if sink.name not in kept]
+        puts = {records.cursor_key(name, sink): codec.pack(end) for sink in new_sinks}
+        return _Change(replace(app, created_us=before.created_us), flows, notes, puts, gone)
 
     async def _commit(self, decide: Callable[[dict[str, Flow]], _Change]) -> _Change:
         """Write an application and its flows at once, unless another change has come between."""
@@ -191,7 +172,7 @@ class Submissions:
             ended = sorted(stored.keys() - change.flows.keys())
             expect = {key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)}
             try:
-                if change.cleared and peer.table.scan(results_prefix(change.app.name), limit=1):
+                if change.cleared and last_key(peer.table, results_prefix(change.app.name)):
                     puts |= await self._keep_earlier_run(change)
                 await peer.commit(
                     puts,

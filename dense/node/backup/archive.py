@@ -9,8 +9,6 @@ end
 """
 
 import gzip
-import os
-import tempfile
 import zlib
 from collections.abc import AsyncIterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +18,7 @@ from typing import Any
 
 import msgpack
 
+from dense.core.atomic import replacing
 from dense.core.errors import DenseError, InputError
 from dense_overlay.keys import Keys
 
@@ -67,19 +66,15 @@ def check_key(contents: Contents, keys: Keys) -> None:
 async def save(chunks: AsyncIterable[bytes], path: Path) -> Contents:
     """Only a whole backup takes the name. Only its owner can read it, and it replaces nothing but another backup."""
     _check_target(path)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+    with replacing(path, private=True) as draft:
         with gzip.GzipFile("", "wb", compresslevel=1, fileobj=draft) as file:
             async for chunk in chunks:
                 file.write(chunk)
         draft.flush()
-        os.fsync(draft.fileno())
         try:
-            contents = check(Path(draft.name))
+            return check(Path(draft.name))
         except InputError:
             raise DenseError("The node broke off the backup. Nothing was saved; try again.") from None
-        os.link(draft.name, f"{draft.name}.whole")
-        os.replace(f"{draft.name}.whole", path)  # noqa: PTH105
-    return contents
 
 
 def _check_target(path: Path) -> None:

@@ -20,7 +20,6 @@ from dense.node.backup import archive
 from dense.node.backup.taking import progress_key
 from dense.node.closing import journal
 from dense.node.intake import batches
-from dense.node.process.key import record_key_fingerprint
 from dense_overlay import real
 from dense_overlay.database import Folder, transaction
 from dense_overlay.keys import Keys
@@ -47,7 +46,7 @@ def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
                 real.restore(draft, _rows(records, database, node))
         except sqlite3.Error as error:
             raise DenseError(f"Cannot write in {folder}: {error}.") from None
-        record_key_fingerprint(draft, keys)
+        store.record_key_fingerprint(draft, keys)
         for file in sorted(draft.iterdir()):  # the table comes last, and without it the rest is ignored
             file.rename(folder / file.name)
     return contents

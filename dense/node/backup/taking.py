@@ -131,7 +131,7 @@ def _cut(peer: Peer) -> tuple[list[Row], dict[str, str]]:
         rows += [] if prefix in _HISTORY else peer.table.scan(prefix)
         after = prefix + LAST_CHARACTER
     prefixes = [f"{kind}{app.name}/" for app in records.everything(peer.table) for kind in _HISTORY]
-    return rows, {prefix: key for prefix in prefixes for key, _ in peer.table.scan(prefix, limit=1, reverse=True)}
+    return rows, {prefix: key for prefix in prefixes if (key := records.last_key(peer.table, prefix))}
 
 
 def _checkpoint(database: Connection, flow: str, shard: Shard) -> bytes:

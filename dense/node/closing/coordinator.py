@@ -15,7 +15,7 @@ from dense.node.closing.attempt import Attempt
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.flow import COMPLETE, Flow, progress_prefix
-from dense.node.intake.screen import FUTURE_US
+from dense.node.intake.writer import FUTURE_US
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 

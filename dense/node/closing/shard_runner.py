@@ -104,7 +104,7 @@ class ShardRunner:
         arrivals = {home: sealed.arrived} | {index: nobody() for index in orphans}
         runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
         held, *_ = await together(runs)
-        return CloseReply(held, sealed.accounts)
+        return CloseReply(held, sealed.tallies)
 
     async def _program(self, order: Order) -> Program:
         """The order may arrive before this node's table has caught up with it."""

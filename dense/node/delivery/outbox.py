@@ -22,7 +22,8 @@ from dense.node.health import Health
 from dense.node.history import Estimates, rows_after
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import DELIVER
-from dense.node.records import APPS, ESTIMATES, App
+from dense.node.records import APPS, App
+from dense_overlay.backoff import Backoff
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
@@ -53,16 +54,16 @@ class Outbox:
     """Runs on the leader. A stopped application's outbox ends when it is empty, or at its first failure."""
 
     def __init__(
-        self, peer: Peer, directory: ComponentFinder, news: Signal, app: App, sink: ComponentSpec, health: Health
+        self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App, sink: ComponentSpec, health: Health
     ) -> None:
-        self._peer, self._directory, self._news = peer, directory, news
+        self._peer, self._directory, self._appended = peer, directory, appended
         self._app, self._sink, self._health = app, sink, health
         self._record = peer.table.get(APPS + app.name)
 
     async def run(self) -> None:
         cursor, unsaved = read_cursor(self._peer, self._app.name, self._sink.name), 0
         while True:
-            seen = self._news.count
+            seen = self._appended.count
             cursor, notices, rows = await self._next_page(cursor)
             for start in range(0, len(notices), self._sink.batch):
                 self._health.backlog = len(notices) - start
@@ -75,8 +76,8 @@ class Outbox:
                 unsaved = 0
             if not rows and not self._app.running:
                 return
-            if not rows and self._news.count == seen:
-                await self._news.wait()
+            if not rows and self._appended.count == seen:
+                await self._appended.wait()
 
     async def _next_page(self, cursor: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
         """Notices in order of time. An event's start thus comes before its estimates."""
@@ -84,22 +85,18 @@ class Outbox:
         notices: list[Notice] = []
         async with aclosing(rows_after(self._peer, results_prefix(name), cursor.results)) as results:
             async for key, packed in results:
-                due = self._peer.table.scan(f"{ESTIMATES}{name}/", after=cursor.estimates, limit=1)
+                due = self._peer.table.scan(records.estimates_prefix(name), after=cursor.estimates, limit=1)
                 if due and records.end_of(due[0][0]) < records.end_of(key):
                     break
                 announced, told = await self._peer.offload(self._announce, cursor.announced, codec.unpack(packed))
-                cursor, notices, count = (
-                    replace(cursor, results=key, announced=announced),
-                    notices + told,
-                    count + 1,
-                )
+                cursor, count = replace(cursor, results=key, announced=announced), count + 1
+                notices += told
                 if len(notices) >= self._sink.batch or count >= _ROWS_PER_SAVE:
                     return cursor, notices, count
-        for key, packed in self._peer.table.scan(f"{ESTIMATES}{name}/", after=cursor.estimates, limit=1):
+        for key, packed in self._peer.table.scan(records.estimates_prefix(name), after=cursor.estimates, limit=1):
             estimates: Estimates = codec.unpack(packed)
-            notices += [
-                estimate_notice(self._app, row) for row in estimates.rows if row["component"] in self._sink.inputs
-            ]
+            rows = [row for row in estimates.rows if row["component"] in self._sink.inputs]
+            notices += [estimate_notice(self._app, row) for row in rows]
             cursor, count = replace(cursor, estimates=key), count + 1
         return cursor, notices, count
 
@@ -115,12 +112,11 @@ class Outbox:
         return after, notices
 
     async def _deliver(self, notices: list[Notice]) -> bool:
-        pause_s, health = 0.5, self._health
+        backoff, health = Backoff(0.5, _LONGEST_PAUSE_S, self._peer.random), self._health
+        graph = self._app.graph
         while True:
             try:
-                node, _ = await self._directory.delegate(
-                    DELIVER, self._app.name, self._app.graph.stream, self._sink, notices
-                )
+                node, _ = await self._directory.delegate(DELIVER, graph.name, graph.stream, self._sink, notices)
             except DenseError as error:
                 if str(error) != health.error:
                     log.warning("%s/%s cannot deliver: %s", self._app.name, self._sink.name, error)
@@ -128,8 +124,7 @@ class Outbox:
                 if not self._app.running:
                     return False
                 asked_s = min(error.seconds, _LONGEST_ASKED_PAUSE_S) if isinstance(error, RetryLater) else 0
-                await asyncio.sleep(max(asked_s, pause_s * (0.5 + self._peer.random.random() / 2)))
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+                await asyncio.sleep(max(asked_s, backoff.next_pause_s()))
             else:
                 health.succeed(len(notices))
                 health.nodes = [node]

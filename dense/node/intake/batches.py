@@ -37,31 +37,31 @@ class OriginTally:
     tally: Tally = field(default_factory=Tally)
 
 
-@codec.storable("runtime.Copy")
+@codec.storable("runtime.Copy", stored_as={"tallies": "accounts"})
 @dataclass(frozen=True)
 class Copy:
     """What a standby is sent."""
 
     flow: str
-    accounts: dict[str, OriginTally]
+    tallies: dict[str, OriginTally]
     batches: list[tuple[int, str, int, bytes]]
 
 
 @dataclass(frozen=True)
 class Sealed:
     arrived: Presence
-    accounts: dict[str, OriginTally]
+    tallies: dict[str, OriginTally]
     borrowed: list[BatchKey]  # the copies that stood in for absent origins
 
 
-def newest(ledgers: Sequence[Mapping[str, OriginTally]]) -> dict[str, OriginTally]:
+def newest(reports: Sequence[Mapping[str, OriginTally]]) -> dict[str, OriginTally]:
     """Each origin's latest account."""
-    entries = [entry for ledger in ledgers for entry in ledger.items()]
+    entries = [entry for report in reports for entry in report.items()]
     return dict(sorted(entries, key=lambda entry: entry[1].seq))
 
 
-def total(accounts: Mapping[str, OriginTally]) -> Tally:
-    return sum((account.tally for account in accounts.values()), Tally())
+def total(tallies: Mapping[str, OriginTally]) -> Tally:
+    return sum((each.tally for each in tallies.values()), Tally())
 
 
 def by_period(rows: Presence, period_us: int) -> dict[int, bytes]:
@@ -87,9 +87,9 @@ def _decode(batches: Sequence[bytes]) -> Presence:
 
 def append(database: Connection, flow: str, origin: str, batches: Mapping[int, bytes], tally: Tally) -> Copy:
     """Store an origin's next write."""
-    last = accounts(database, flow).get(origin, OriginTally())
-    account = OriginTally(last.seq + 1, last.tally + tally)
-    copy = Copy(flow, {origin: account}, [(due_us, origin, account.seq, fixes) for due_us, fixes in batches.items()])
+    last = tallies(database, flow).get(origin, OriginTally())
+    latest = OriginTally(last.seq + 1, last.tally + tally)
+    copy = Copy(flow, {origin: latest}, [(due_us, origin, latest.seq, fixes) for due_us, fixes in batches.items()])
     keep(database, copy)
     return copy
 
@@ -98,14 +98,14 @@ def keep(database: Connection, copy: Copy) -> None:
     database.executemany(
         "INSERT INTO accounts VALUES (?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET seq = excluded.seq, tally = excluded.tally WHERE excluded.seq > seq",
-        [(copy.flow, origin, account.seq, codec.pack(account.tally)) for origin, account in copy.accounts.items()],
+        [(copy.flow, origin, latest.seq, codec.pack(latest.tally)) for origin, latest in copy.tallies.items()],
     )
     database.executemany(
         "INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?, ?)", [(copy.flow, *batch) for batch in copy.batches]
     )
 
 
-def accounts(database: Connection, flow: str) -> dict[str, OriginTally]:
+def tallies(database: Connection, flow: str) -> dict[str, OriginTally]:
     rows = database.execute("SELECT origin, seq, tally FROM accounts WHERE flow = ?", (flow,))
     return {origin: OriginTally(seq, codec.unpack(tally)) for origin, seq, tally in rows}
 
@@ -137,7 +137,7 @@ def seal(database: Connection, flow: str, end_us: int, me: str, others: Collecti
         size += len(fixes)
         if size > max(_READ_BYTES, len(arrived) * ROW.itemsize):
             arrived, unread, size = Presence.concat([arrived, _decode(unread)]).greatest(), [], 0
-    return Sealed(Presence.concat([arrived, _decode(unread)]).greatest(), accounts(database, flow), borrowed)
+    return Sealed(Presence.concat([arrived, _decode(unread)]).greatest(), tallies(database, flow), borrowed)
 
 
 def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> None:
@@ -164,4 +164,4 @@ def page(database: Connection, flow: str, others: Collection[str], after: BatchK
         size += len(batch[-1])
         if size > 8 << 20:
             break
-    return Copy(flow, accounts(database, flow), batches)
+    return Copy(flow, tallies(database, flow), batches)

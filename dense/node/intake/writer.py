@@ -4,12 +4,12 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dense.core.arrays import Ints
-from dense.core.fixes import Drop, Fixes
+from dense.core.fixes import Drop, Fixes, bad_positions
 from dense.core.units import SECOND_US
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.ingest.tally import Tally
@@ -18,12 +18,14 @@ from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.flow import Flow
 from dense.node.intake import batches
-from dense.node.intake.screen import screen
 from dense.node.store import FlowStore
 from dense.presence.settle import Presence, Reach
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
+FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
+_DAY_US = 86_400 * SECOND_US
+_ROLLOVER_US = 7168 * _DAY_US  # GPS counts weeks modulo 1,024
 MAX_STORING = 2_000_000  # fixes on their way to disk
 MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
 MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
@@ -191,8 +193,31 @@ class Intake:
         """Give the standby every batch that this node answers for. Needed whenever nodes come or go."""
         others = roster.others(self._peer)
         standby = roster.standby(self._peer.id, others)
-        for flow in list(self._catalog.programs) if standby else ():
+        if standby is None:
+            return
+        for flow in list(self._catalog.programs):
             after = None
             while (copy := await self._store.run(batches.page, flow, others, after)).batches:
-                await KEEP_BATCHES.within(60).ask(self._peer, str(standby), copy)
+                await KEEP_BATCHES.within(60).ask(self._peer, standby, copy)
                 after = copy.batches[-1][:3]
+
+
+def screen(rows: Presence, beats: list[int], *, now_us: int, live: bool) -> tuple[Presence, dict[Drop, Ints]]:
+    """The good rows, and the others by their first fault. The rows in `beats` are heartbeats, and need no position."""
+    fixes = rows.fixes
+    faults = bad_positions(fixes.lat, fixes.lon)
+    if beats:
+        lat = fixes.lat.copy()
+        lat[beats] = np.nan
+        rows = replace(rows, fixes=replace(fixes, lat=lat))
+        for faulty in faults.values():
+            faulty[beats] = False
+    faults[Drop.FUTURE] = fixes.time_us > now_us + FUTURE_US
+    if live:
+        faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < _DAY_US
+    good, dropped = np.ones(len(rows), np.bool_), {}
+    for reason, faulty in faults.items():
+        if len(found := np.flatnonzero(faulty & good)):
+            dropped[reason] = found
+            good[found] = False
+    return rows.where(good), dropped

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dense.graph.graph import ComponentSpec, Graph
+from dense.graph.graph import ComponentSpec
 from dense.node.readings.messages import Quote
 from dense.rates.prices import Demand
 
@@ -15,7 +15,7 @@ _BURST_SHARE = 0.05  # of the deadline: the work that may be asked for at once, 
 
 @dataclass
 class Bidder:
-    graph: Graph
+    period_s: float
     budget: ComponentSpec | None
     deadline_s: float
     cost_s: float | None  # of one reading
@@ -30,17 +30,13 @@ class Bidder:
     limit: str = ""  # what holds k down
     _arrivals: dict[str, float] = field(default_factory=dict)
     _next_k: float | None = None
-    _alone: float = 0.0  # the rate that the workers and links would carry with nothing else to do
-
-    @property
-    def _period_s(self) -> float:
-        return self.graph.period_us / 1e6
+    _idle_rate: float = 0.0  # the rate that the workers and links would carry with nothing else to do
 
     @property
     def burst(self) -> float | None:
         if self.budget is None:
             return None
-        fits = self._alone * self.deadline_s * _BURST_SHARE
+        fits = self._idle_rate * self.deadline_s * _BURST_SHARE
         return max(1.0, fits if self.cost_s == 0 else min(fits, self.seen / 4))
 
     @property
@@ -57,7 +53,7 @@ class Bidder:
     def revise(self, quotes: Mapping[str, Quote], *, askable: int, k: int) -> None:
         """One round, given the period's devices that take requests and how many of them were chosen."""
         self._follow_readings(quotes)
-        span_s = self._period_s * ASKING_SHARE
+        span_s = self.period_s * ASKING_SHARE
         if self.budget is None:
             self.demand = Demand(k / span_s, k / span_s, 1.0)
             self.rate = self.pace = k / span_s
@@ -73,13 +69,13 @@ class Bidder:
         if self.workers and math.isinf(tightest.ceiling):  # no node has been told yet that it is on the path
             self.pace = 0.0
             return
-        self.pace = min(self.rate, tightest.ceiling, self._alone)
+        self.pace = min(self.rate, tightest.ceiling, self._idle_rate)
         if not self.workers:
             self.limit = "no node can run its components"
         elif self.pace < min(self.rate, asked) * 0.95 or (self.pace < self.rate and not self.price):
-            self.limit = tightest.tightest
+            self.limit = tightest.bottleneck
         elif self.rate < self.demand.most:
-            self.limit = max(quotes.values(), key=lambda quote: quote.price).dearest
+            self.limit = max(quotes.values(), key=lambda quote: quote.price).costliest
         elif self.cost_s is None:
             self.limit = "its min, until the cost of a reading is known"
         elif not askable:
@@ -95,8 +91,8 @@ class Bidder:
     def _follow_readings(self, quotes: Mapping[str, Quote]) -> None:
         weights = {node: self._arrivals.get(node, 0.0) + 0.5 / len(quotes) for node in quotes}
         self.arriving = {node: weight / sum(weights.values()) for node, weight in weights.items()}
-        self.workers = {node: [quote.busy, quote.carries] for node, quote in quotes.items() if quote.carries}
-        self._alone = min([sum(q.carries for q in quotes.values()), *(quote.alone for quote in quotes.values())])
+        self.workers = {node: [quote.busy, quote.max_rate] for node, quote in quotes.items() if quote.max_rate}
+        self._idle_rate = min([sum(q.max_rate for q in quotes.values()), *(quote.alone for quote in quotes.values())])
         self.working = {}
         for node, quote in quotes.items():
             for worker, share in quote.shares.items():
@@ -110,9 +106,9 @@ class Bidder:
         """While the crowd is small, k is what a larger one would get, so that a sudden crowd is sampled in full."""
         if not self.workers:
             return
-        wanted = self.pace * self._period_s
+        wanted = self.pace * self.period_s
         if crowd_limited:
-            wanted = Demand(0, self._alone, self.demand.priority).rate(self.price) * self._period_s
+            wanted = Demand(0, self._idle_rate, self.demand.priority).rate(self.price) * self.period_s
         self._next_k = wanted if self._next_k is None else self._next_k + (min(wanted, 2 * most) - self._next_k) * 0.3
         self._next_k = min(self._next_k, most)
         if self.pace >= self.demand.least * ASKING_SHARE:

@@ -17,7 +17,7 @@ from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import ESTIMATE
 from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
 from dense.node.readings.rounds import RequestRound
-from dense.node.records import APPS, ESTIMATES
+from dense.node.records import APPS
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 
@@ -41,7 +41,7 @@ class RoundEstimator:
         self._rest_until = 0.0  # running estimates take at most a fifth of the time, however often they are asked for
 
     def collect(self) -> None:
-        while finished := self._scheduler.pop_finished():
+        while finished := self._scheduler.pop_finished(clock()):
             if self._finished.qsize() >= _MAX_UNSTORED:
                 self._finished.get_nowait()
             self._finished.put_nowait(finished)
@@ -113,8 +113,7 @@ class RoundEstimator:
                 return
             puts, expect = {totals_key: codec.pack(totals)}, {totals_key: before, APPS + name: self._record}
             if estimates.rows:
-                last = [key for key, _ in table.scan(f"{ESTIMATES}{name}/", limit=1, reverse=True)]
-                key = _next_key(name, estimates.end_us, last[0] if last else None)
+                key = _next_key(name, estimates.end_us, records.last_key(table, records.estimates_prefix(name)))
                 puts[key], expect[key] = codec.pack(estimates), None
             try:
                 await self._peer.commit(puts, expect=expect)
@@ -124,7 +123,7 @@ class RoundEstimator:
                 await asyncio.sleep(0.5)
 
 
-def _next_key(app: str, end_us: int, last: str | None) -> str:
-    if last is None or records.end_of(last) < end_us:
+def _next_key(app: str, end_us: int, last: str) -> str:
+    if not last or records.end_of(last) < end_us:
         return records.estimates_key(app, end_us)
     return records.estimates_key(app, records.end_of(last), int(last.rpartition("/")[2], 16) + 1)

@@ -41,7 +41,7 @@ class PendingReading:
 @dataclass
 class _Unreported:
     answered: Answered
-    arrivals: list[float]  # of the readings whose values the desk has yet to take
+    arrivals: list[float]  # of the readings whose values the scheduler has yet to take
 
 
 @dataclass
@@ -146,13 +146,14 @@ class Forwarder:
                 answers = [each.answered for each in reports]
                 taken = await ANSWERS.ask_leader(self.peer, answers)
             for each, counted in zip(reports, taken, strict=True):
-                self._settle(each.arrivals, counted)
+                self._count(each.arrivals, counted)
         self._reporting = False
 
-    def _settle(self, arrivals: list[float], counted: bool) -> None:
+    def _count(self, arrivals: list[float], counted: bool) -> None:
         now = clock()
-        on_time = sum(now - at <= self.bid.deadline_s for at in arrivals) if counted else 0
+        latencies_s = [now - at for at in arrivals] if counted else []
+        on_time = sum(latency_s <= self.bid.deadline_s for latency_s in latencies_s)
         self.counts.on_time += on_time
         self.counts.missed += len(arrivals) - on_time
-        for at in arrivals if counted else ():
-            self.latencies.add(now - at)
+        for latency_s in latencies_s:
+            self.latencies.add(latency_s)

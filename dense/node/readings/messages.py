@@ -18,27 +18,27 @@ from dense.rates.prices import Demand
 @storable("runtime.RoundState", stored_as={"stand_in_asked": "seconded"})
 @dataclass(frozen=True, eq=False)
 class RoundState:
-    """One period's requests. Of k places, row i is the device chosen for place i, and row k + i its stand-in."""
+    """One period's requests. Of k slots, row i is the device chosen for slot i, and row k + i its stand-in."""
 
     end_us: int
     closes_in_s: float
-    released: int  # the places before this may be asked
-    answered: NDArray[np.uint8]  # a bit per place
-    stand_in_asked: NDArray[np.uint8]  # a bit per place: its stand-in may be asked
+    released: int  # the slots before this may be asked
+    answered: NDArray[np.uint8]  # a bit per slot
+    stand_in_asked: NDArray[np.uint8]  # a bit per slot: its stand-in may be asked
     devices: Ints | None  # by row; left out if the node has them
 
 
 @storable("runtime.Bid")
 @dataclass(frozen=True)
 class Bid:
-    """From a sampler's desk to one node. Rates are in readings per second."""
+    """From a sampler's scheduler to one node. Rates are in readings per second."""
 
     app: str
     sampler: str
     stream: str
     sensor: str
     created_us: int  # of the application
-    session: str  # changes when the desk starts afresh, and then needs every answer again
+    session: str  # changes when the scheduler starts afresh, and then needs every answer again
     deadline_s: float
     least: float
     most: float
@@ -51,7 +51,7 @@ class Bid:
     working: float  # and the share that are processed here
     cost_s: float | None  # of one reading, as far as any node knows
     size: float  # in bytes
-    workers: dict[str, list[float]]  # each one's `busy` and `carries`
+    workers: dict[str, list[float]]  # each one's `busy` and `max_rate`
     rounds: list[RoundState]
 
     @property
@@ -75,18 +75,18 @@ class ReadingCounts:
         return ReadingCounts(**{name: count + sign * getattr(other, name) for name, count in vars(self).items()})
 
 
-@storable("runtime.Quote")
+@storable("runtime.Quote", stored_as={"costliest": "dearest", "bottleneck": "tightest", "max_rate": "carries"})
 @dataclass
 class Quote:
     """A node's reply to a bid."""
 
     price: float = 0.0  # this node's part of the price of one reading
-    dearest: str = ""  # the resource that makes most of it
+    costliest: str = ""  # the resource that makes most of it
     ceiling: float = float("inf")  # the rate that fits here just now
-    tightest: str = ""
+    bottleneck: str = ""
     alone: float = float("inf")  # the rate that this node's links would carry for this sampler alone
     busy: float = 0.0
-    carries: float = 0.0  # zero if this node cannot process the readings
+    max_rate: float = 0.0  # zero if this node cannot process the readings
     cost_s: float | None = None
     shares: dict[str, float] = field(default_factory=dict)  # where the readings that arrive here go
     released: dict[int, int] = field(default_factory=dict)  # for each round that the node has
@@ -99,7 +99,7 @@ class Quote:
 @storable("runtime.Answered")
 @dataclass(frozen=True, eq=False)
 class Answered:
-    """Processed readings, on their way to the desk."""
+    """Processed readings, on their way to the scheduler."""
 
     key: str
     end_us: int

@@ -83,10 +83,10 @@ class Pricing:
         cost_s = (quote.cost_s if bid.working > 0.01 else None) or bid.cost_s or 0.0
         room = usable(cores, service_s=cost_s / min(cores, 1) if bid.rate else 0.0, deadline_s=bid.deadline_s)
         _add(resources, self._cpu_name(), room, bid, (cost_s + HANDLING_S) * bid.working)
-        quote.carries = room / (cost_s + HANDLING_S)
+        quote.max_rate = room / (cost_s + HANDLING_S)
         if wall_s := queue.wall_s.value:
             _add(resources, self._processes_name(bid), max_processes * MOST_BUSY, bid, wall_s * bid.working)
-            quote.carries = min(quote.carries, max_processes * MOST_BUSY / wall_s)
+            quote.max_rate = min(quote.max_rate, max_processes * MOST_BUSY / wall_s)
 
     def _claim_links(self, bid: Bid, resources: dict[str, _Resource], quote: Quote) -> None:
         for node, share in self._forwarder(bid).shares.items():
@@ -99,15 +99,15 @@ class Pricing:
 
     def _price(self, resources: dict[str, _Resource], quotes: dict[str, Quote]) -> None:
         self._prices = {name: self._prices.get(name) or Price() for name in resources}
-        dearest = dict.fromkeys(quotes, 0.0)
+        costliest = dict.fromkeys(quotes, 0.0)
         for name, resource in resources.items():
             claims = [Claim(bid.demand, bid.rate, bid.price, cost) for bid, cost in resource.users.values()]
             self._prices[name].update(claims, resource.capacity)
             for key, claim, ceiling in zip(resource.users, claims, ceilings(claims, resource.capacity), strict=True):
                 part = self._prices[name].value * claim.cost
                 quotes[key].price += part
-                if part > dearest[key]:
-                    dearest[key], quotes[key].dearest = part, name
+                if part > costliest[key]:
+                    costliest[key], quotes[key].costliest = part, name
                 if claim.cost:
                     _cap(quotes[key], ceiling, name)
 
@@ -116,20 +116,20 @@ class Pricing:
         own = [resources[name] for name in (self._cpu_name(), self._processes_name(bid)) if name in resources]
         held_back = _held_back(queue.backlog_s(self._worker.cores), bid.deadline_s)
         quote.busy = max(resource.busy for resource in own) + held_back
-        quote.carries *= queue.ready
+        quote.max_rate *= queue.ready
         quote.health = {name: replace(each, nodes=[self._peer.id]) for name, each in queue.health.items()}
         if held_back:
             _cap(quote, bid.rate * (1 - held_back), self._cpu_name())
 
     def _place(self, bid: Bid, queue: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
         forwarder, routes = self._forwarder(bid), {}
-        for node, (busy, carries) in bid.workers.items():
-            routes[node], link = WorkerRoute(busy, carries), self._peer.link(node)
+        for node, (busy, max_rate) in bid.workers.items():
+            routes[node], link = WorkerRoute(busy, max_rate), self._peer.link(node)
             if link.bytes_per_s and bid.size:
                 name, queued = self._link_name(node), forwarder.sending.get(node, 0) - bid.size
                 held_back = _held_back(queued / link.bytes_per_s - 2 * (link.delay_s or 0.0), bid.deadline_s)
                 link_busy = resources[name].busy + held_back if name in resources else 0.0
-                routes[node] = WorkerRoute(max(busy, link_busy), min(carries, link.bytes_per_s / bid.size))
+                routes[node] = WorkerRoute(max(busy, link_busy), min(max_rate, link.bytes_per_s / bid.size))
                 if held_back:
                     _cap(quote, bid.rate * (1 - held_back), name)
         hot = any(routes[node].busy > placement.HOT for node in forwarder.shares if node in routes)
@@ -156,7 +156,7 @@ def _add(resources: dict[str, _Resource], name: str, capacity: float, bid: Bid, 
 
 def _cap(quote: Quote, ceiling: float, name: str) -> None:
     if ceiling < quote.ceiling:
-        quote.ceiling, quote.tightest = ceiling, name
+        quote.ceiling, quote.bottleneck = ceiling, name
 
 
 def _held_back(backlog_s: float, deadline_s: float) -> float:

@@ -1,14 +1,13 @@
 """The leader's side of one sampler: opening a round for each period, releasing its requests, and closing it."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from dense.core import codec
 from dense.graph.graph import ComponentSpec
 from dense.graph.ports import Draw
-from dense.node import records, roster
-from dense.node.calls import clock
-from dense.node.flow import Result, results_prefix
+from dense.node.flow import Result
 from dense.node.readings.bidder import Bidder
 from dense.node.readings.messages import Answered, Bid, Quote, ReadingCounts
 from dense.node.readings.pipeline import deadline_s, is_isolated
@@ -16,7 +15,6 @@ from dense.node.readings.rounds import RequestRound
 from dense.node.records import App
 from dense.rates.meters import Latencies, TokenBucket
 from dense.rates.prices import ROUNDS_PER_PERIOD
-from dense_overlay.peer import Peer
 
 _SHORTEST_TICK_S = 0.05
 _OPEN_ROUNDS = 3  # a replay can publish faster than devices answer
@@ -38,15 +36,11 @@ class SamplerTotals:
 
 
 class RequestScheduler:
-    def __init__(self, peer: Peer, app: App, sampler: ComponentSpec) -> None:
-        self._peer, self.app, self.sampler = peer, app, sampler
-        self.key, self._session = f"{app.name}/{sampler.name}", f"{peer.random.getrandbits(64):x}"
-        graph = app.graph
-        cost_s = None if is_isolated(graph, sampler) else 0.0
-        self._period_s = graph.period_us / 1e6
-        stored = peer.table.get(records.cursor_key(app.name, sampler.name))
-        self.totals: SamplerTotals = codec.unpack(stored) if stored else SamplerTotals()
-        self.bidder = Bidder(graph, graph.budget_of(sampler), deadline_s(graph, sampler), cost_s, self.counts.readings)
+    def __init__(self, app: App, sampler: ComponentSpec, totals: SamplerTotals, session: str, now: float) -> None:
+        self.app, self.sampler, self.totals, self._session = app, sampler, totals, session
+        self.key, self._period_s = f"{app.name}/{sampler.name}", app.graph.period_us / 1e6
+        budget, cost_s = app.graph.budget_of(sampler), None if is_isolated(app.graph, sampler) else 0.0
+        self.bidder = Bidder(self._period_s, budget, deadline_s(app.graph, sampler), cost_s, self.counts.readings)
         self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
         if self.bidder.budget is None and cost_s == 0:  # there is nothing to price or to place
             self.tick_s = max(self.tick_s, min(self._period_s / 6, 1.0))
@@ -57,29 +51,25 @@ class RequestScheduler:
         self._current: RequestRound | None = None  # the last period's, open or not
         self._heard_at: dict[str, float] = {}
         self._releases, self._stand_ins = TokenBucket(), TokenBucket()
-        self._started_at, self._size = clock(), 0.0
-        for _, packed in peer.table.scan(results_prefix(app.name), limit=2, reverse=True)[::-1]:
-            self._resume(codec.unpack(packed))
+        self._started_at, self._size = now, 0.0  # the bytes of a recent reading
 
-    def _resume(self, result: Result) -> None:
-        """Reopen what the last desk left open. The nodes still have its answers."""
-        age_s = max(0.0, self._peer.now() - result.sealed_at)
+    def resume(self, result: Result, now: float, age_s: float) -> None:
+        """Reopen a recent period that the last leader left open. The nodes still have its answers."""
         if (self.totals.end_us is None or result.end_us > self.totals.end_us) and age_s < 2 * self._period_s + 30:
-            self.open(result, age_s)
+            self.open(result, now, age_s)
 
-    def open(self, result: Result, age_s: float = 0.0) -> None:
+    def open(self, result: Result, now: float, age_s: float = 0.0) -> None:
+        """Start a round of requests for the devices that a published period has chosen."""
         draw = result.outputs.get(self.sampler.name)
         self._current, self.k = None, len(draw.samples) if isinstance(draw, Draw) else 0
         if not isinstance(draw, Draw) or not draw.askable or not self.k or result.end_us in self.rounds:
             return
-        opened_at, paced = clock() - age_s, self.bidder.budget is not None
+        opened_at, paced = now - age_s, self.bidder.budget is not None
         open_s = self._period_s + (max(self._period_s / 4, self.bidder.deadline_s) if paced else 0.0)
-        closes_at = max(opened_at + max(open_s, self.bidder.deadline_s), clock() + _STALE_S)
-        self._current = self.rounds[result.end_us] = RequestRound(
-            result.end_us, draw, opened_at=opened_at, closes_at=closes_at
-        )
+        closes_at = max(opened_at + max(open_s, self.bidder.deadline_s), now + _STALE_S)
+        self._current = self.rounds[result.end_us] = RequestRound(result.end_us, draw, opened_at, closes_at)
         for stale in list(self.rounds.values())[:-_OPEN_ROUNDS]:
-            stale.closes_at = clock()
+            stale.closes_at = now
         self.latencies.fade(0.7)
 
     @property
@@ -89,14 +79,9 @@ class RequestScheduler:
             total = total.plus(counts)
         return total
 
-    @property
-    def size(self) -> float:
-        """The bytes of a recent reading."""
-        return self._size or self.counts.bytes / max(self.counts.readings, 1)
-
-    def step(self) -> None:
+    def step(self, working: Collection[str], now: float) -> None:
         """Revise the rate, and release the requests that it allows."""
-        now, current, working = clock(), self._current, roster.working(self._peer)
+        current = self._current
         overdue_s = _STALE_S + (self.tick_s if self.rounds else 1.0)
         self.quotes = {
             node: quote
@@ -120,8 +105,8 @@ class RequestScheduler:
             return 0
         return max(0, math.floor(bucket.fill(now, rate=pace, limit=max(burst, 1 + 2 * pace * self.tick_s))))
 
-    def bid(self, node: str) -> Bid:
-        bidder, now, known = self.bidder, clock(), self.quotes[node].released if node in self.quotes else {}
+    def bid(self, node: str, now: float) -> Bid:
+        bidder, known = self.bidder, self.quotes[node].released if node in self.quotes else {}
         return Bid(
             self.app.name,
             self.sampler.name,
@@ -138,13 +123,13 @@ class RequestScheduler:
             arriving=bidder.arriving.get(node, 0.0),
             working=bidder.working.get(node, 0.0),
             cost_s=bidder.cost_s,
-            size=self.size,
+            size=self._size or self.counts.bytes / max(self.counts.readings, 1),
             workers=bidder.workers if bidder.cost_s != 0 else {},
             rounds=[each.state(now, with_devices=end_us not in known) for end_us, each in self.rounds.items()],
         )
 
-    def take_quote(self, node: str, quote: Quote) -> None:
-        self.quotes[node], self._heard_at[node] = quote, clock()
+    def take_quote(self, node: str, quote: Quote, now: float) -> None:
+        self.quotes[node], self._heard_at[node] = quote, now
         totals, (since, before) = self.totals, self.totals.by_node.get(node, (0.0, ReadingCounts()))
         if since != quote.counted_since:
             totals, before = replace(totals, earlier=totals.earlier.plus(before)), ReadingCounts()
@@ -154,8 +139,8 @@ class RequestScheduler:
         if new.readings > 0 and new.bytes > 0:
             self._size += (new.bytes / new.readings - self._size) * (0.3 if self._size else 1.0)
         self.latencies.absorb(quote.latencies)
-        for end_us, each in self.rounds.items():  # an earlier desk may have released more
-            each.release(quote.released.get(end_us, 0) - each.released, clock())
+        for end_us, each in self.rounds.items():  # an earlier leader may have released more
+            each.release(quote.released.get(end_us, 0) - each.released, now)
 
     def take_answers(self, answered: Answered) -> bool:
         if (open_round := self.rounds.get(answered.end_us)) is not None:
@@ -167,9 +152,9 @@ class RequestScheduler:
         oldest = next(iter(self.rounds.values()), None)
         return oldest is not None and oldest.released == oldest.k and bool(oldest.answered.all())
 
-    def pop_finished(self) -> tuple[RequestRound, SamplerTotals] | None:
+    def pop_finished(self, now: float) -> tuple[RequestRound, SamplerTotals] | None:
         """The oldest round, if its time is up or all its answers are in, and the ledger to store with it."""
-        oldest, now = next(iter(self.rounds.values()), None), clock()
+        oldest = next(iter(self.rounds.values()), None)
         if oldest is None:
             return None
         settled = oldest is not self._current and now > self._started_at + _STALE_S
@@ -181,7 +166,7 @@ class RequestScheduler:
         self.totals = replace(
             totals,
             end_us=oldest.end_us,
-            requested=totals.requested + oldest.released + int(oldest.stand_in_asked.sum()),
+            requested=totals.requested + oldest.requested,
             withdrawn=totals.withdrawn + oldest.k - oldest.released,
             saved=totals.saved + max(0, oldest.askable - int(oldest.received.sum())),
         )

@@ -11,9 +11,9 @@ from dense.node.readings.messages import Answered, RoundState
 
 
 class RequestRound:
-    """Places are released in an order in which any first few are a fair sample of every event."""
+    """Slots are released in an order in which any first few are a fair sample of every event."""
 
-    def __init__(self, end_us: int, draw: Draw, *, opened_at: float, closes_at: float) -> None:
+    def __init__(self, end_us: int, draw: Draw, opened_at: float, closes_at: float) -> None:
         self.end_us, self.askable, self.opened_at, self.closes_at = end_us, draw.askable, opened_at, closes_at
         order = _fair_order(draw, seed=end_us % 2**63)
         self.samples, self.k = draw.samples.take(order), len(order)
@@ -27,9 +27,13 @@ class RequestRound:
 
     @property
     def answered(self) -> np.ndarray:
-        """By place."""
+        """By slot."""
         either: np.ndarray = self.received[: self.k] | self.received[self.k :]
         return either
+
+    @property
+    def requested(self) -> int:
+        return self.released + int(self.stand_in_asked.sum())
 
     def release(self, count: int, now: float) -> int:
         count = max(0, min(count, self.k - self.released))
@@ -38,7 +42,7 @@ class RequestRound:
         return count
 
     def ask_stand_ins(self, most: int, *, silent_since: float) -> int:
-        """Let the stand-ins of long silent devices be asked too. The first to answer fills the place."""
+        """Let the stand-ins of long silent devices be asked too. The first to answer fills the slot."""
         has_one = self.devices[self.k :] != self.devices[: self.k]
         due = np.flatnonzero((self._released_at <= silent_since) & has_one & ~self.answered & ~self.stand_in_asked)[
             :most
@@ -63,7 +67,7 @@ class RequestRound:
     def by_event(self, aggregate: str, method: str) -> Iterator[tuple[int, dict[str, Any], dict[str, int]]]:
         """For each event with an answer: its id, the fields of its `Answers`, and counts of its devices.
 
-        A place that was withdrawn or stayed silent has NaN. One that both its devices answered is split between them.
+        A slot that was withdrawn or stayed silent has NaN. One that both its devices answered is split between them.
         """
         values, samples = self._values.get(aggregate), self.samples
         if values is None:
@@ -73,14 +77,14 @@ class RequestRound:
         rows = rows[np.argsort(samples.event[rows % self.k], kind="stable")]
         weights = samples.weight / np.where(first & second, 2, 1)
         for own in np.split(rows, np.flatnonzero(np.diff(samples.event[rows % self.k])) + 1):
-            places = own % self.k
+            slots = own % self.k
             if answered := int(np.isfinite(values[own]).sum()):
-                where = {"lat": samples.lat[places], "lon": samples.lon[places]}
-                distinct = np.unique(places)
+                where = {"lat": samples.lat[slots], "lon": samples.lon[slots]}
+                distinct = np.unique(slots)
                 asked = int((distinct < self.released).sum() + self.stand_in_asked[distinct].sum())
-                counts = {"answered": answered, "asked": max(asked, answered), "size": round(weights[places].sum())}
-                answers = {"values": values[own], "weights": weights[places], "method": method, **where}
-                yield int(samples.event[places[0]]), answers, counts
+                counts = {"answered": answered, "asked": max(asked, answered), "size": round(weights[slots].sum())}
+                answers = {"values": values[own], "weights": weights[slots], "method": method, **where}
+                yield int(samples.event[slots[0]]), answers, counts
 
 
 def _fair_order(draw: Draw, seed: int) -> np.ndarray:

@@ -22,6 +22,7 @@ from dense.node.health import Health
 from dense.node.hosting.runners import Runner, RunnerFactory
 from dense.node.readings.pipeline import Pipeline, Processed, is_isolated, transforms
 from dense.rates.meters import Cost, TokenBucket
+from dense_overlay.backoff import Backoff
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
@@ -100,13 +101,12 @@ class Worker:
     def queue(self, app_name: str, sampler_name: str) -> SamplerQueue | None:
         """A sampler's line, opened on first use. None if this node cannot run it."""
         key = f"{app_name}/{sampler_name}"
-        app = records.lookup(self._peer.table, app_name) if key not in self._queues else None
-        for sampler in app.graph.samplers if app and app.running else ():
-            assert app is not None
-            uses = {part.use for part in transforms(app.graph, sampler)}
-            if sampler.name == sampler_name and uses <= set(self._runners.names()):
-                queue = self._queues[key] = SamplerQueue(app.graph, sampler, is_isolated(app.graph, sampler))
-                self._add_pipeline(queue)
+        if key not in self._queues and (app := records.lookup(self._peer.table, app_name)) and app.running:
+            for sampler in app.graph.samplers:
+                uses = {part.use for part in transforms(app.graph, sampler)}
+                if sampler.name == sampler_name and uses <= set(self._runners.names()):
+                    self._queues[key] = SamplerQueue(app.graph, sampler, is_isolated(app.graph, sampler))
+                    self._add_pipeline(self._queues[key])
         return self._queues.get(key)
 
     def forget_changed(self, name: str) -> None:
@@ -202,8 +202,8 @@ class Worker:
     async def _make_ready(self, queue: SamplerQueue, pipeline: Pipeline) -> None:
         """A process that keeps failing is started ever less often, since each start takes CPU from the others."""
         while not pipeline.ready and not queue.closed:
-            failing = max((health.streak for health in queue.health.values()), default=0)
-            await asyncio.sleep(min(0.25 * (2 ** min(failing, 8) - 1), 30))
+            if streak := max((health.streak for health in queue.health.values()), default=0):
+                await asyncio.sleep(Backoff(0.25, 30, self._peer.random, failures=streak - 1).next_pause_s())
             try:
                 await pipeline.start()
             except DenseError as error:

@@ -13,7 +13,7 @@ from dense.ingest.bodies import STRICT
 from dense.ingest.receiver import now_us
 from dense.node import gaps, records
 from dense.node.hosting.directory import find_servers
-from dense.node.intake.screen import FUTURE_US
+from dense.node.intake.writer import FUTURE_US
 from dense.web.access import Access, check_stream
 from dense.web.routing import ApiCall, route
 

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from dense.core.errors import DenseError, InputError
 from dense.ingest import wire
 from dense.node.backup.taking import take
+from dense.node.status import ClusterStatus
 from dense.web import openapi
 from dense.web.access import Access
 from dense.web.metrics import exposition
@@ -25,8 +26,8 @@ async def health(call: ApiCall) -> dict[str, Any]:
     return {"ready": True}
 
 
-@route("GET", "/v1/status", Access.READ)
-async def status(call: ApiCall) -> dict[str, Any]:
+@route("GET", "/v1/status", Access.READ, reply=ClusterStatus)
+async def status(call: ApiCall) -> ClusterStatus:
     """Nodes, streams with their regions and counts, and applications with their rates, for the whole cluster."""
     return await cluster_status(call.services)
 
