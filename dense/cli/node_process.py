@@ -14,6 +14,7 @@ import uvloop
 from dense.cli.console import announcing_compilation
 from dense.cli.serving import listening, serving
 from dense.node.process.settings import NodeSettings
+from dense.node.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ async def _run(settings: NodeSettings) -> None:
             "Node %s is starting, with data in %s and the key file %s", peer.id, settings.data, services.key_file.path
         )
         with announcing_compilation():
-            await asyncio.to_thread(services.node.warm_up)
+            await asyncio.to_thread(warm_up)
         gc.freeze()
         gc.set_threshold(10_000)  # requests in flight are many and short-lived, and would each be scanned
         if settings.join:

@@ -1,4 +1,4 @@
-"""A node's part in every flow. A fix goes from `intake` into the `store`, and from there through `closing`."""
+"""A node's entry point for flows. A fix goes from `intake` into the `store`, and from there through `closing`."""
 
 import asyncio
 from contextlib import suppress
@@ -23,7 +23,6 @@ from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
 from dense.node.hosting.directory import offer_streams
 from dense.node.intake import batches
 from dense.node.intake.writer import FUTURE_US, Intake
-from dense.node.warm_up import warm_up
 from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
@@ -32,6 +31,8 @@ from dense_overlay.peer import Peer
 @codec.storable("runtime.RegionStatus")
 @dataclass(frozen=True)
 class RegionStatus:
+    """A tile, and the nodes that keep it."""
+
     bounds: list[float]  # west, south, east, north
     owner: str
     standby: str | None
@@ -40,6 +41,8 @@ class RegionStatus:
 @codec.storable("runtime.FlowStatus")
 @dataclass(frozen=True)
 class FlowStatus:
+    """How far a flow has got, as the leader tells the other nodes."""
+
     flow: str
     stream: str
     apps: list[str]
@@ -79,7 +82,7 @@ TALLIES = Call[[], dict[str, dict[str, batches.OriginTally]]]("flows.accounts", 
 
 
 class FlowService:
-    warm_up = staticmethod(warm_up)
+    """Runs a node's intake and shards, and each flow's coordinator while the node leads."""
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
@@ -98,7 +101,7 @@ class FlowService:
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
-        """Checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
+        """Stop and checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
         for task in self._tasks:
             task.cancel()
         for flow, coordinator in self._coordinators.items():
@@ -212,7 +215,7 @@ class FlowService:
             await asyncio.sleep(10)
 
     async def _current_flows(self) -> list[tuple[str, bytes]]:
-        """A standby may hold a flow's batches before its table lists the flow, so catch up through a commit first."""
+        """List the flows after catching up with the log: a standby may hold batches of a flow that it has not seen."""
         await self.peer.commit({})
         return self.peer.table.scan(FLOWS)
 

@@ -1,4 +1,4 @@
-"""How one component of one application is doing."""
+"""Counting a component's successes and failures."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,8 @@ from dense.core.codec import storable
 @storable("runtime.Health")
 @dataclass
 class Health:
+    """How one component of one application is doing on one node."""
+
     handled: int = 0  # readings, estimates or notices
     failures: int = 0
     streak: int = 0  # failures since the last success

@@ -32,6 +32,8 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Published:
+    """One period of an application, as the API shows it."""
+
     end_us: int
     period: Period | None  # the first tracker's
     samples: Samples | None  # the first sampler's
@@ -39,7 +41,7 @@ class Published:
 
     @classmethod
     def of(cls, graph: Graph, result: Result) -> "Published":
-        """A period from before a part was renamed is still read."""
+        """Pick a result's events and samples, also from a period before their components were renamed."""
         names = [part.name for part in (*graph.giving(Port.EVENTS), *graph.samplers)]
         outputs = [result.outputs.get(name) for name in (*names, *result.outputs)]
         period = next((output for output in outputs if isinstance(output, Period)), None)
@@ -66,6 +68,8 @@ async def _read_last_key(peer: Peer, prefix: str) -> str:
 
 
 class History:
+    """Reads applications' periods and estimates from the replicated table."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self.appended = Signal()

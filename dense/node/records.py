@@ -77,6 +77,8 @@ def lightened(graph: Graph) -> Graph:
 @codec.storable("runtime.App")
 @dataclass(frozen=True)
 class App:
+    """An application as the table holds it, running or stopped."""
+
     graph: Graph  # lightened
     flow: str
     steps: dict[str, str]  # the key of each part that is a step

@@ -16,6 +16,6 @@ def others(peer: Peer) -> list[str]:
 
 
 def standby(node: str, among: Iterable[str]) -> str | None:
-    """Rendezvous hashing: a node's standby changes only when that standby leaves, or a better match joins."""
+    """Choose a node's standby by rendezvous hashing, so it changes only when it leaves or a better match joins."""
     candidates = (other for other in among if other != node)
     return max(candidates, key=lambda other: blake2b(f"{node} {other}".encode(), digest_size=8).digest(), default=None)

@@ -19,6 +19,8 @@ class Metric:
 
 
 class Load(TypedDict):
+    """What a node's process uses."""
+
     cpu: Annotated[float, Metric("node_cpu_cores", "Cores in use.")]
     memory_bytes: Annotated[int, Metric("node_memory_bytes", "Resident memory.")]
     sent_bytes: Annotated[int, Metric("node_sent_bytes_total", "Bytes sent to other nodes.")]
@@ -27,6 +29,8 @@ class Load(TypedDict):
 
 
 class NodeStatus(TypedDict):
+    """One member of the cluster."""
+
     id: str
     alive: Annotated[bool, Metric("node_alive", "Whether the node is alive.")]
     leaving: bool
@@ -44,12 +48,16 @@ class NodeStatus(TypedDict):
 
 
 class Region(TypedDict):
+    """A tile, and the nodes that keep it."""
+
     bounds: list[float]  # west, south, east, north
     owner: str
     standby: str | None
 
 
 class StreamStatus(TypedDict):
+    """One flow's fixes and periods."""
+
     stream: str
     apps: list[str]
     period: str
@@ -88,6 +96,8 @@ class SamplingFigures(TypedDict):
 
 
 class SamplerStatus(SamplingFigures):
+    """One sampler's requests and rate allocation."""
+
     next_k: int | None
     cost_s: float | None  # the CPU that one reading takes
     arrivals: dict[str, dict[str, int]]  # `ReadingCounts`, by node
@@ -95,6 +105,8 @@ class SamplerStatus(SamplingFigures):
 
 
 class ComponentStatus(TypedDict):
+    """One component of an application, summed over the nodes that run it."""
+
     use: str
     inputs: list[str]
     handled: Annotated[int, Metric("component_handled_total", "Items that the component has handled.")]
@@ -107,6 +119,8 @@ class ComponentStatus(TypedDict):
 
 
 class AppStatus(SamplingFigures):
+    """One running application."""
+
     name: str
     samplers: dict[str, SamplerStatus]
     last_period_end: str | None
@@ -116,6 +130,8 @@ class AppStatus(SamplingFigures):
 
 
 class ClusterStatus(TypedDict):
+    """The whole cluster, as one node sees it."""
+
     node: str  # the one that answers
     leader: str | None
     problem: str | None  # why the leader's figures are missing

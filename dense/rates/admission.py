@@ -6,18 +6,22 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Need:
+    """The CPU that one sampler's minimum takes."""
+
     cores: float
     nodes: frozenset[str]  # where it can run
 
 
 @dataclass(frozen=True)
 class Shortage:
+    """The nodes that are too small for a need."""
+
     nodes: list[str]
     free_cores: float  # on those nodes, after the minimums of the applications that are running
 
 
 def shortage(newcomer: Need, running: Sequence[Need], cores: Mapping[str, float]) -> Shortage | None:
-    """The nodes that are too small for the newcomer, however work is moved among them and the rest."""
+    """Find the nodes that are too small for the newcomer, however work is moved among them and the rest."""
     spare, placed = dict(cores), [dict.fromkeys(sorted(need.nodes), 0.0) for need in (*running, newcomer)]
     for index, need in enumerate((*running, newcomer)):
         left = need.cores

@@ -19,6 +19,8 @@ _NEGLIGIBLE = 1e-4  # of what a resource's users would pay for all of it
 
 @dataclass(frozen=True)
 class Demand:
+    """The rates that an application can use, and its weight against the others."""
+
     least: float
     most: float
     priority: float

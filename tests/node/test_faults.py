@@ -21,6 +21,8 @@ from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, crowd, one_machine
 SEEDS = range(int(os.environ.get("DENSE_SEEDS", 30)))
 PERIODS = 16
 SINK = "  log: {use: file, input: events, path: events.jsonl}\n"
+FIXES_LOST = "fewer fixes were counted than acknowledged"
+PERIODS_DIFFER = "the periods differ from one machine's"
 RECEIVED = {}  # notices, by cluster
 
 
@@ -52,8 +54,9 @@ async def strike(cluster, victims, kinds):
             world.network.split([victim], rest)
         elif kind == "link":
             world.network.split([victim], [random.choice(rest)])
-        for other in rest if kind in ("mute", "deaf") else ():
-            world.network.cut(*((victim, other) if kind == "mute" else (other, victim)))
+        elif kind in ("mute", "deaf"):
+            for other in rest:
+                world.network.cut(*((victim, other) if kind == "mute" else (other, victim)))
     await asyncio.sleep(random.choice([0.05, 1, 4, 8]) * (0.5 + random.random()))
     world.network.heal()
     for victim in victims:
@@ -122,9 +125,11 @@ def replay_with_one_fault_at_a_time(seed, folder):
         return await cluster.status()
 
     status = cluster.world.run(scenario(), limit_s=600)
-    assert not cluster.changed
-    assert list(map(codec.pack, cluster.periods())) == list(map(codec.pack, one_machine(trace, 5 * SECOND_US)))
-    assert status.tally.accepted >= sum(len(fixes) + len(fixes.take(slice(0, None, 3))) for fixes in trace.values())
+    assert not cluster.changed, "a published period changed"
+    sent = sum(len(fixes) + len(fixes.take(slice(0, None, 3))) for fixes in trace.values())
+    assert status.tally.accepted >= sent, FIXES_LOST
+    expected = one_machine(trace, 5 * SECOND_US)
+    assert list(map(codec.pack, cluster.periods())) == list(map(codec.pack, expected)), PERIODS_DIFFER
     check_events_end_once_and_are_announced(cluster)
 
 
@@ -182,7 +187,9 @@ def test_the_simulation_catches_a_node_that_acknowledges_without_its_standby(tmp
     async def keep_nothing(self, copy):
         pass
 
-    monkeypatch.setattr(writer.Intake, "_keep", keep_nothing)
-    with pytest.raises(AssertionError):
-        for seed in range(30):
-            replay_with_one_fault_at_a_time(seed, tmp_path / str(seed))
+    with monkeypatch.context() as planted:
+        planted.setattr(writer.Intake, "_keep", keep_nothing)
+        with pytest.raises(AssertionError, match=f"^({FIXES_LOST}|{PERIODS_DIFFER})"):
+            for seed in range(30):
+                replay_with_one_fault_at_a_time(seed, tmp_path / str(seed))
+    replay_with_one_fault_at_a_time(seed, tmp_path / "mended")  # the same seed passes without the bug

@@ -10,12 +10,12 @@ import pytest
 
 from dense.cli.serving import listening, serving
 from dense.core.tokens import Bearer, TokenRole, mint
-from dense.node.flow_service import FlowService
 from dense.node.process.settings import NodeSettings
+from dense.node.warm_up import warm_up as warm_up_node
 from dense_overlay import keys
 from tests.nodes import graph
 
-warm_up = cache(FlowService.warm_up)
+warm_up = cache(warm_up_node)
 
 
 class Served:

@@ -10,11 +10,13 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import TypeAdapter
 
 from dense.client.credentials import connect
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
 from dense.ingest import wire
+from dense.node.status import ClusterStatus
 from tests.web.served import crowd, node_in_process
 
 T = 1_700_000_040
@@ -66,6 +68,12 @@ async def test_metrics_hold_the_counts(served):
     assert samples["dense_devices_online"].value == 12
     assert samples["dense_fixes_dropped_total"].labels["reason"] == "zero_position"
     assert samples["dense_node_alive"].value == 1
+
+
+async def test_the_status_has_exactly_the_fields_of_its_model(served):
+    await with_an_event(served)
+    status = await served.call("GET", "/v1/status")
+    assert status["apps"] and status["streams"] and TypeAdapter(ClusterStatus).validate_python(status) == status
 
 
 async def test_the_description_needs_no_token_and_its_references_resolve(served):

@@ -78,6 +78,6 @@ def _need(graph: Graph, budget: ComponentSpec, cost_s: float, nodes: list[str]) 
 
 
 def _cores(peer: Peer, node: str) -> float:
-    """By the node's smoothed use, which its worker reports: a moment's spike refuses nobody."""
+    """Return a node's cores for readings. Its own use is smoothed, so that a moment's spike refuses nobody."""
     load = peer.loads.get(node)
     return MOST_BUSY * spare_cores(allowance(peer, node), load.gauges.get("steady_cpu", 0.0) if load else 0.0)

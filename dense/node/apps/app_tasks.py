@@ -1,4 +1,4 @@
-"""What the leader does for one version of one application. It is all started afresh by the next leader."""
+"""What the leader does for each application."""
 
 import asyncio
 import logging
@@ -7,7 +7,9 @@ from functools import partial
 
 from dense.core import codec
 from dense.core.errors import DenseError
+from dense.core.times import iso_time
 from dense.graph.graph import ComponentSpec, Port, Role
+from dense.node import records
 from dense.node.apps.retention import Retention
 from dense.node.calls import clock
 from dense.node.delivery.outbox import Outbox
@@ -17,7 +19,8 @@ from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import LEASE
 from dense.node.readings.estimator import RoundEstimator
 from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
-from dense.node.records import App, cursor_key
+from dense.node.records import App
+from dense.node.status import AppStatus, ComponentStatus, SamplerStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -26,11 +29,14 @@ log = logging.getLogger(__name__)
 
 
 class AppTasks:
+    """Runs one version of one application, and reports its status. The next leader starts it all afresh."""
+
     def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
         self.health = {part.name: Health() for part in graph.parts}
         self.closing_s = 0.0  # how long a period takes from its seal to being published
+        self._counted: dict[str, tuple[float, int, float]] = {}  # by part: when, the count then, and the rate before
         asking = [part for part in graph.samplers if app.running and part.settings["sensor"]]
         self.schedulers = [self._start_scheduler(part) for part in asking]
         self.estimators = [RoundEstimator(peer, directory, scheduler, self.health) for scheduler in self.schedulers]
@@ -54,9 +60,60 @@ class AppTasks:
         for scheduler in self.schedulers:
             scheduler.open(result, clock())
 
+    async def status(self) -> AppStatus:
+        """Describe one application. Counts are summed over its samplers, and latencies are the worst."""
+        app, samplers = self.app, {each.sampler.name: _sampler_status(each) for each in self.schedulers}
+        last, parts = records.last_key(self._peer.table, results_prefix(app.name)), samplers.values()
+        running = records.running(self._peer.table)
+        return {
+            "name": app.name,
+            "k": sum(each["k"] for each in parts),
+            "requested": sum(each["requested"] for each in parts),
+            "readings": sum(each["readings"] for each in parts),
+            "missed": sum(each["missed"] for each in parts),
+            "withdrawn": sum(each["withdrawn"] for each in parts),
+            "readings_saved": sum(each["readings_saved"] for each in parts),
+            "bytes_saved": sum(each["bytes_saved"] for each in parts),
+            "latency_p50_s": max(filter(None, (each["latency_p50_s"] for each in parts)), default=None),
+            "latency_p99_s": max(filter(None, (each["latency_p99_s"] for each in parts)), default=None),
+            "limited_by": "; ".join(dict.fromkeys(each["limited_by"] or "" for each in parts)) or None,
+            "deadline_s": min((each["deadline_s"] for each in parts), default=app.graph.deadline_us / 1e6),
+            "samplers": samplers,
+            "last_period_end": iso_time(records.end_of(last)) if last else None,
+            "shares_with": [other.name for other in running if other.name != app.name and other.flow == app.flow],
+            "estimates": [row for estimator in self.estimators for row in await estimator.running()],
+            "components": {part.name: self._component_status(part) for part in app.graph.parts},
+        }
+
+    def _component_status(self, part: ComponentSpec) -> ComponentStatus:
+        quotes = [quote for scheduler in self.schedulers for quote in scheduler.quotes.values()]
+        reports = [self.health[part.name], *(q.health[part.name] for q in quotes if part.name in q.health)]
+        readings = [scheduler.counts.readings for scheduler in self.schedulers if scheduler.sampler.name == part.name]
+        handled = sum(readings or [report.handled for report in reports])
+        return {
+            "use": part.use,
+            "inputs": part.inputs,
+            "handled": handled,
+            "per_second": self._rate(part.name, handled),
+            "nodes": sorted({node for report in reports for node in report.nodes}),
+            "failures": sum(report.failures for report in reports),
+            "restarts": sum(report.restarts for report in reports),
+            "backlog": sum(report.backlog for report in reports),
+            "error": next((report.error for report in reports if report.error), None),
+        }
+
+    def _rate(self, name: str, count: int) -> float:
+        """Return a count's rise per second over about the last period, since most counts rise once a period."""
+        now = clock()
+        since, before, rate = self._counted.setdefault(name, (now, count, 0.0))
+        if now - since >= self.app.graph.period_us / 1e6:
+            rate = max(0, count - before) / (now - since)
+            self._counted[name] = now, count, rate
+        return round(rate, 3)
+
     def _start_scheduler(self, sampler: ComponentSpec) -> RequestScheduler:
         """Make a sampler's scheduler, carrying on from what the table holds."""
-        peer, stored = self._peer, self._peer.table.get(cursor_key(self.app.name, sampler.name))
+        peer, stored = self._peer, self._peer.table.get(records.cursor_key(self.app.name, sampler.name))
         totals = codec.unpack(stored) if stored else SamplerTotals()
         scheduler = RequestScheduler(self.app, sampler, totals, f"{peer.random.getrandbits(64):x}", clock())
         for _, packed in peer.table.scan(results_prefix(self.app.name), limit=2, reverse=True)[::-1]:
@@ -86,3 +143,25 @@ class AppTasks:
             except DenseError as error:
                 health.error, health.nodes = str(error), []
             await asyncio.sleep(1)
+
+
+def _sampler_status(scheduler: RequestScheduler) -> SamplerStatus:
+    counts, totals, bidder = scheduler.counts, scheduler.totals, scheduler.bidder
+    open_requests = sum(each.requested for each in scheduler.rounds.values())
+    return {
+        "k": scheduler.k,
+        "next_k": bidder.next_k,
+        "limited_by": bidder.limit,
+        "deadline_s": bidder.deadline_s,
+        "latency_p50_s": scheduler.latencies.quantile(0.5),
+        "latency_p99_s": scheduler.latencies.quantile(0.99),
+        "requested": totals.requested + open_requests,
+        "readings": counts.readings,
+        "missed": counts.missed,
+        "withdrawn": totals.withdrawn,
+        "readings_saved": totals.saved,
+        "bytes_saved": round(totals.saved * counts.bytes / max(counts.readings, 1)),
+        "cost_s": bidder.cost_s,
+        "arrivals": {node: vars(counts) for node, (_, counts) in totals.by_node.items()},
+        "workers": {node: round(share, 3) for node, share in bidder.working.items()},
+    }

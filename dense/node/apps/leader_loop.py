@@ -1,4 +1,4 @@
-"""The leader's loop: it runs each application's tasks, and carries bids and quotes between schedulers and nodes."""
+"""The loop that runs applications on the leader."""
 
 import asyncio
 import itertools
@@ -13,6 +13,7 @@ from dense.node.hosting.directory import ComponentFinder
 from dense.node.readings.messages import BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense.node.records import APPS, RESULTS
+from dense.node.status import AppStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -21,6 +22,8 @@ _IDLE_TICK_S = 1.0
 
 
 class LeaderLoop:
+    """Runs each application's tasks while this node leads, and exchanges its schedulers' bids for the nodes' quotes."""
+
     def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal) -> None:
         self._peer, self._directory, self._appended = peer, directory, appended
         self.apps: dict[str, AppTasks] = {}
@@ -40,6 +43,11 @@ class LeaderLoop:
         """Return the k that rate allocation grants each sampler for its next period, by step."""
         granted = {each.app.steps[each.sampler.name]: each.bidder.next_k for each in self.schedulers}
         return {step: k for step, k in granted.items() if k is not None}
+
+    async def status(self) -> dict[str, AppStatus]:
+        require_leading(self._peer)
+        self.sync()
+        return {name: await tasks.status() for name, tasks in list(self.apps.items()) if tasks.app.running}
 
     def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
         """Start an application's bidders from the costs that admission measured, until workers measure their own."""
@@ -75,7 +83,7 @@ class LeaderLoop:
                 self._wake.fire()
 
     def sync(self) -> None:
-        """Lead exactly the applications that the table holds, if this node leads."""
+        """Start and cancel tasks to match the applications in the table. A node that does not lead runs none."""
         peer = self._peer
         term = peer.term if peer.leading and self._running else None
         wanted = {app.name: app for app in records.everything(peer.table)} if term is not None else {}
@@ -110,7 +118,7 @@ class LeaderLoop:
                 self._calls[node] = self._peer.spawn(self._bid(node, schedulers))
 
     async def _bid(self, node: str, schedulers: list[RequestScheduler]) -> None:
-        """Each node is called apart from the others, so that a slow one delays only itself."""
+        """Send one node the bids, and take its quotes. Each node has its own call, so a slow one delays only itself."""
         with suppress(OverlayError, DenseError):
             serial = [self._peer.term, next(self._serials)]
             quotes = await BIDS.ask(self._peer, node, serial, [each.bid(node, clock()) for each in schedulers])

@@ -1,4 +1,4 @@
-"""Deleting an application's oldest history, so that the table stays bounded."""
+"""Managing an application's history: deleting the oldest, and setting an earlier replay's aside."""
 
 import asyncio
 import heapq
@@ -23,7 +23,10 @@ _SLICES = 256  # history is deleted in about this many slices of its age or size
 
 
 class Retention:
-    """Runs on the leader. Age spares what a sink has yet to be told; size does not. The newest period always stays."""
+    """Deletes an application's old periods, on the leader.
+
+    Those that a sink has not yet received are kept, unless the size limit is reached. The newest always stays.
+    """
 
     def __init__(self, peer: Peer, app: App) -> None:
         self._peer, self._app = peer, app
@@ -50,18 +53,15 @@ class Retention:
         async for key, value in rows_after(self._peer, prefix, self._cursors[prefix]):
             end_us, self._cursors[prefix] = records.end_of(key), key
             first_us, size = first_us if size else end_us, size + len(key) + len(value)
+            self._bytes += len(key) + len(value)
             if size >= graph.keep_bytes / _SLICES or end_us - first_us >= graph.keep_us / _SLICES:
-                size = self._add_slice(end_us, size)
-        self._add_slice(end_us, size)
-
-    def _add_slice(self, end_us: int, size: int) -> int:
+                heapq.heappush(self._slices, (end_us, size))
+                size = 0
         if size:
             heapq.heappush(self._slices, (end_us, size))
-            self._bytes += size
-        return 0
 
     def _expired(self) -> int | None:
-        """The last period to delete, if any."""
+        """Return the last period to delete, if any."""
         app, newest = self._app, self._cursors[results_prefix(self._app.name)]
         if not newest:
             return None
@@ -80,7 +80,7 @@ class Retention:
 
 
 async def copy_history(peer: Peer, app: App, now_us: int) -> App:
-    """Copy it to a free name. The copy shows once the caller stores the stopped application that is returned."""
+    """Copy a replay's history to a free name. It shows once the caller stores the stopped application returned."""
     names = (f"{app.name[:56]}.{number}" for number in count(1))
     name = next(name for name in names if records.lookup(peer.table, name) is None)
     await peer.commit({}, delete_ranges=map(records.prefix_range, records.history_prefixes(name)))

@@ -1,10 +1,4 @@
-"""A node's part in every application. Any node answers for the whole cluster.
-
-submitting → (the flows close periods) → leading ⇄ readings
-                                            └→ history, notices
-
-Components other than steps run through `hosting`.
-"""
+"""A node's entry point for applications."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -16,9 +10,9 @@ from dense.core.errors import DenseError
 from dense.graph.graph import ComponentInfo
 from dense.ingest.receiver import Receiver
 from dense.node import records
-from dense.node.apps.app_status import APP_STATUS, StatusReporter
 from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.apps.submission import STOP, SUBMIT, Submissions, Submitted
+from dense.node.calls import Call
 from dense.node.closing.coordinator import STEP_FAILED
 from dense.node.history import History
 from dense.node.hosting.directory import ComponentFinder, offer_components
@@ -33,8 +27,12 @@ from dense.node.status import AppStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
+APP_STATUS = Call[[], dict[str, AppStatus]]("status", 3, patience_s=0)
+
 
 class AppService:
+    """Wires up a node's part in every application, and answers for the whole cluster by asking the leader."""
+
     def __init__(
         self,
         peer: Peer,
@@ -55,7 +53,7 @@ class AppService:
         SUBMIT.serve(peer, submissions.submit)
         STOP.serve(peer, submissions.stop)
         STEP_FAILED.serve(peer, submissions.stop_users)
-        APP_STATUS.serve(peer, StatusReporter(peer, self._leader_loop).report)
+        APP_STATUS.serve(peer, self._leader_loop.status)
         ANSWERS.serve(peer, self._leader_loop.take_answers)
         BIDS.serve(peer, Pricing(peer, self.devices, self._worker).quote)
         peer.table.watch(APPS, lambda key, value: self._worker.forget_changed(key.removeprefix(APPS)))
@@ -81,7 +79,7 @@ class AppService:
         return submitted
 
     async def stop_app(self, name: str) -> None:
-        """Its history stays, for as long as its graph said to keep it."""
+        """Stop an application. Its history stays for as long as its graph said to keep it."""
         await self._catch_up(await STOP.ask_leader(self._peer, name))
 
     async def status(self) -> dict[str, AppStatus]:

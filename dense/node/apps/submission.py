@@ -1,4 +1,4 @@
-"""Starting, updating and stopping applications. It happens on the leader, which holds the whole table."""
+"""Starting, updating and stopping applications."""
 
 import asyncio
 import logging
@@ -37,6 +37,8 @@ MAX_APPS = 256
 @codec.storable("runtime.Submitted")
 @dataclass(frozen=True)
 class Submitted:
+    """The leader's answer to a submitted graph."""
+
     app: App
     updated: bool
     notes: list[str]
@@ -48,6 +50,8 @@ STOP = Call[[str], App]("stop", 15)
 
 @dataclass
 class _Change:
+    """What one commit does to an application and the flows."""
+
     app: App
     flows: dict[str, Flow]  # all of them, afterwards
     notes: list[str] = field(default_factory=list)
@@ -57,6 +61,8 @@ class _Change:
 
 
 class Submissions:
+    """Checks changes to applications and commits them. It runs on the leader, which holds the whole table."""
+
     def __init__(self, peer: Peer, directory: ComponentFinder, leader_loop: LeaderLoop) -> None:
         self._peer, self._directory, self._leader_loop = peer, directory, leader_loop
         self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
@@ -74,10 +80,8 @@ class Submissions:
             if before is not None and before.running and before.graph == records.lightened(graph):
                 return Submitted(before, updated, [])
             if before is not None and graph.replay and not before.graph.replay:
-                message = (
-                    f"{graph.name} has live history, which a replay would overwrite. Give the replay another name."
-                )
-                raise draft.document.refuse([(["clock"], message)])
+                message = f"{graph.name} has live history, which a replay would overwrite."
+                raise draft.document.refuse([(["clock"], f"{message} Give the replay another name.")])
             if not updated and len(records.running(self._peer.table)) >= MAX_APPS:
                 raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
             notes, costs_s = await admit(self._peer, self._directory, self._leader_loop, draft, graph)

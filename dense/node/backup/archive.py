@@ -30,18 +30,20 @@ Record = list[Any]
 
 @dataclass(frozen=True)
 class Contents:
+    """What a backup's first record says of it."""
+
     taken_at: float
     cluster: str
     apps: list[str]
 
 
 def fingerprint(keys: Keys) -> str:
-    """Stays the same through rotations."""
+    """Return a digest that identifies a cluster, and stays the same when its keys rotate."""
     return blake2b(key=keys.salt, digest_size=16, person=b"dense.backup").hexdigest()
 
 
 def read(path: Path) -> tuple[Contents, Iterator[Record]]:
-    """The records raise InputError, at the latest after the last, unless the file is whole."""
+    """Open a backup. Its records raise InputError, at the latest after the last, unless the file is whole."""
     records = _records(path)
     match next(records, None):
         case ["begin", version, *fields] if version == FORMAT:
@@ -64,7 +66,7 @@ def check_key(contents: Contents, keys: Keys) -> None:
 
 
 async def save(chunks: AsyncIterable[bytes], path: Path) -> Contents:
-    """Only a whole backup takes the name. Only its owner can read it, and it replaces nothing but another backup."""
+    """Write a backup that only its owner can read. It appears only if whole, and replaces only another backup."""
     _check_target(path)
     with replacing(path, private=True) as draft:
         with gzip.GzipFile("", "wb", compresslevel=1, fileobj=draft) as file:

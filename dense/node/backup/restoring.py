@@ -28,7 +28,7 @@ from dense_overlay.table import Row
 
 
 def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
-    """All or nothing. The folder must be empty or absent."""
+    """Fill an empty or absent folder from a backup, wholly or not at all."""
     contents, records = archive.read(backup)
     archive.check_key(contents, keys)
     folder = folder.resolve()
@@ -53,7 +53,7 @@ def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
 
 
 def _rows(records: Iterator[archive.Record], database: sqlite3.Connection, node: str) -> Iterator[Row]:
-    """The table's rows. Everything else goes into the node's own database on the way."""
+    """Yield the table's rows, and write the other records into the node's own database on the way."""
     for record in records:
         match record:
             case ["batches", copy]:

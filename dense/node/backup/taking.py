@@ -5,10 +5,8 @@ waiting when the batches are copied, or in a period that was published before th
 changes nothing. Each shard is saved as of the cut, and history up to it.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import closing
-from sqlite3 import Connection
-from typing import Any, TypeVar
 
 from dense.core import codec
 from dense.ingest.refusals import Unavailable
@@ -24,8 +22,6 @@ from dense.node.intake import batches
 from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
-
-T = TypeVar("T")
 
 _HISTORY = (records.RESULTS, records.ESTIMATES)
 _CUT_ATTEMPTS = 20
@@ -45,15 +41,16 @@ def progress_key(flow: str) -> str:
 def serve_backups(peer: Peer) -> None:
     """Answer a node that is taking a backup."""
 
-    def reading(job: Callable[..., T], *arguments: Any) -> T:
+    def page(flow: str, after: batches.BatchKey | None) -> bytes:
         with closing(peer.disk.snapshot("flows")) as database:
-            return job(database, *arguments)
+            return codec.pack(batches.page(database, flow, (), after))
 
-    async def waiting(flow: str, after: batches.BatchKey | None) -> bytes:
-        return codec.pack(await peer.offload(reading, batches.page, flow, (), after))
-
-    async def shard(flow: str, wanted: Shard) -> bytes:
-        return await peer.offload(reading, _checkpoint, flow, wanted)
+    def checkpoint(flow: str, shard: Shard) -> bytes:
+        """Pack a shard's whole state, so that a later version need not rerun its periods. Empty if it is gone."""
+        with closing(peer.disk.snapshot("flows")) as database:
+            if (entries := journal.chain(database, flow, shard)) is None:
+                return b""
+            return codec.pack([flow, shard.name, shard.version, journal.replay(entries).checkpoint()])
 
     async def cut() -> tuple[list[Row], dict[str, str]]:
         await peer.commit({})
@@ -61,8 +58,8 @@ def serve_backups(peer: Peer) -> None:
             raise Unavailable("The cluster's leader has changed.")
         return _cut(peer)
 
-    BATCHES.serve(peer, waiting)
-    SHARD.serve(peer, shard)
+    BATCHES.serve(peer, lambda flow, after: peer.offload(page, flow, after))
+    SHARD.serve(peer, lambda flow, shard: peer.offload(checkpoint, flow, shard))
     CUT.serve(peer, cut)
 
 
@@ -100,7 +97,7 @@ async def _batches(peer: Peer, node: str, flow: str) -> AsyncIterator[bytes]:
 
 
 async def _state(peer: Peer) -> tuple[list[Row], dict[str, str], list[bytes]]:
-    """A cut and its shards. A newer checkpoint may delete a shard's version first; then the cut is made again."""
+    """Take a cut and fetch its shards. If a newer checkpoint has deleted one of them, take the cut again."""
     for _ in range(_CUT_ATTEMPTS):
         if peer.leader is None:
             raise Unavailable("The cluster has no leader just now.")
@@ -123,7 +120,7 @@ def _keeper(peer: Peer, shard: Shard) -> str:
 
 
 def _cut(peer: Peer) -> tuple[list[Row], dict[str, str]]:
-    """The whole table at one moment. History only grows at its ends, so its last keys stand for it."""
+    """Copy the table as it is now. History only grows at its ends, so its last keys stand for it."""
     rows: list[Row] = []
     after = ""
     while first := peer.table.scan("", after=after, limit=1):
@@ -132,11 +129,3 @@ def _cut(peer: Peer) -> tuple[list[Row], dict[str, str]]:
         after = prefix + LAST_CHARACTER
     prefixes = [f"{kind}{app.name}/" for app in records.everything(peer.table) for kind in _HISTORY]
     return rows, {prefix: key for prefix in prefixes if (key := records.last_key(peer.table, prefix))}
-
-
-def _checkpoint(database: Connection, flow: str, shard: Shard) -> bytes:
-    """The shard's whole state, so that a later version need not rerun this one's periods. Empty if it is gone."""
-    entries = journal.chain(database, flow, shard)
-    if entries is None:
-        return b""
-    return codec.pack([flow, shard.name, shard.version, journal.replay(entries).checkpoint()])

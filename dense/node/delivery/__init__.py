@@ -1,1 +1,1 @@
-"""Getting notices to sinks."""
+"""Delivery to sinks: `notices` makes notices from published results, and the `outbox` sends them in order."""

@@ -37,7 +37,7 @@ _ROWS_PER_SAVE = 64  # with nothing to tell
 @codec.storable("runtime.Position")
 @dataclass(frozen=True)
 class OutboxCursor:
-    """The last keys of results and of estimates that have been told in full."""
+    """The last keys of results and of estimates whose notices a sink has received in full."""
 
     results: str = ""
     estimates: str = ""
@@ -51,7 +51,7 @@ def read_cursor(peer: Peer, app: str, sink: str) -> OutboxCursor:
 
 
 class Outbox:
-    """Runs on the leader. A stopped application's outbox ends when it is empty, or at its first failure."""
+    """Sends one sink its notices, from the leader. A stopped application's ends once it is empty or has failed."""
 
     def __init__(
         self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App, sink: ComponentSpec, health: Health
@@ -80,7 +80,7 @@ class Outbox:
                 await self._appended.wait()
 
     async def _next_page(self, cursor: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
-        """Notices in order of time. An event's start thus comes before its estimates."""
+        """Read on from a cursor. Return the new cursor, the notices in order of time, and the number of rows read."""
         name, count = self._app.name, 0
         notices: list[Notice] = []
         async with aclosing(rows_after(self._peer, results_prefix(name), cursor.results)) as results:

@@ -1,1 +1,1 @@
-"""Taking fixes in, and storing them twice until their period closes."""
+"""Taking fixes in: the `writer` checks them, and stores them as `batches` on two nodes until their period closes."""

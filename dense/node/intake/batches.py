@@ -40,7 +40,7 @@ class OriginTally:
 @codec.storable("runtime.Copy", stored_as={"tallies": "accounts"})
 @dataclass(frozen=True)
 class Copy:
-    """What a standby is sent."""
+    """Batches and tallies, as a standby is sent them."""
 
     flow: str
     tallies: dict[str, OriginTally]
@@ -49,13 +49,15 @@ class Copy:
 
 @dataclass(frozen=True)
 class Sealed:
+    """What one node brings to the close of a period."""
+
     arrived: Presence
     tallies: dict[str, OriginTally]
     borrowed: list[BatchKey]  # the copies that stood in for absent origins
 
 
 def newest(reports: Sequence[Mapping[str, OriginTally]]) -> dict[str, OriginTally]:
-    """Each origin's latest account."""
+    """Merge reports of tallies, keeping each origin's latest."""
     entries = [entry for report in reports for entry in report.items()]
     return dict(sorted(entries, key=lambda entry: entry[1].seq))
 
@@ -121,13 +123,13 @@ def _not_from(others: Collection[str]) -> str:
 
 
 def earliest_due(database: Connection, flow: str, others: Collection[str], after_us: int) -> int | None:
-    """`others`, here and below, are the other live nodes, which answer for their own batches."""
+    """Return the next period that has batches, leaving out those of `others`: the live nodes that bring their own."""
     query = f"SELECT due_us FROM batches WHERE flow = ? AND due_us > ? AND {_not_from(others)} ORDER BY due_us LIMIT 1"
     return next((int(due_us) for (due_us,) in database.execute(query, (flow, after_us, *others))), None)
 
 
 def seal(database: Connection, flow: str, end_us: int, me: str, others: Collection[str]) -> Sealed:
-    """Everything that is due by `end_us`, reduced."""
+    """Read every batch that is due by `end_us`, keeping each device's greatest fix."""
     query = f"SELECT due_us, origin, seq, fixes FROM batches WHERE flow = ? AND due_us <= ? AND {_not_from(others)}"
     arrived, borrowed, unread, size = nobody(), [], [], 0
     for due_us, origin, seq, fixes in database.execute(query, (flow, end_us, *others)):

@@ -26,6 +26,7 @@ from dense_overlay.peer import Peer
 FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
 _DAY_US = 86_400 * SECOND_US
 _ROLLOVER_US = 7168 * _DAY_US  # GPS counts weeks modulo 1,024
+
 MAX_STORING = 2_000_000  # fixes on their way to disk
 MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
 MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
@@ -48,6 +49,8 @@ class _Singles:
 
 
 class Intake:
+    """Writes the fixes that reach this node, and keeps copies for the nodes that it stands by for."""
+
     def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog) -> None:
         self._peer, self._store, self._catalog = peer, store, catalog
         self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
@@ -65,10 +68,10 @@ class Intake:
         heartbeats: Fixes | None = None,
         dropped: Mapping[str, int] | None = None,
     ) -> Tally:
-        """Return once the fixes are safe. `dropped` counts rows that were rejected before they became fixes."""
+        """Store fixes on two nodes. `dropped` counts rows that were rejected before they became fixes."""
         both = fixes if heartbeats is None else Fixes.concat([fixes, heartbeats])
-        beats = np.arange(len(fixes), len(both))
-        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats.tolist(), dropped or {})
+        beats = list(range(len(fixes), len(both)))
+        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {})
         return tally
 
     async def accept_one(
@@ -169,7 +172,7 @@ class Intake:
         return tally, faults
 
     async def _copy(self, copy: batches.Copy) -> None:
-        """If the standby dies meanwhile, use the next: a refusal might send the sender to that very node."""
+        """Send a write to the standby. If that dies, use the next: a refusal might send the sender to that node."""
         while standby := self._standby():
             try:
                 await KEEP_BATCHES.ask(self._peer, standby, copy)
@@ -180,7 +183,7 @@ class Intake:
                 return
 
     def _standby(self) -> str | None:
-        """Only a lone node may do without one."""
+        """Return this node's standby, or refuse the write. Only a lone node may do without one."""
         standby = roster.standby(self._peer.id, roster.working(self._peer))
         if standby is None and len(self._peer.members) > 1:
             raise Unavailable("No other node is alive to keep a second copy. Start one, or retire the dead ones.")
@@ -203,7 +206,7 @@ class Intake:
 
 
 def screen(rows: Presence, beats: list[int], *, now_us: int, live: bool) -> tuple[Presence, dict[Drop, Ints]]:
-    """The good rows, and the others by their first fault. The rows in `beats` are heartbeats, and need no position."""
+    """Return the good rows, and the others by their first fault. Rows in `beats` are heartbeats, with no position."""
     fixes = rows.fixes
     faults = bad_positions(fixes.lat, fixes.lon)
     if beats:

@@ -1,5 +1,6 @@
-"""Every node's side of the sampling loop.
+"""The sampling loop, from a period's chosen devices to its estimates.
 
-`devices` get `requests`, and answer. The `carrier` takes each reading to a `worker`, whose `pipeline` makes numbers of
-it, and those to the leader. `pricing` tells the leader what that costs.
+On the leader, a `request_scheduler` releases requests at the rate that its `bidder` works out, and the `estimator`
+aggregates the answers. On every node, `devices` sends the requests, the `forwarder` takes each reading to a `worker`
+and its values to the leader, and `pricing` quotes what that costs. `messages` holds what the two sides exchange.
 """

@@ -1,4 +1,4 @@
-"""An application's side of rate allocation: from the nodes' quotes to its rate, its pace and its next k."""
+"""A sampler's side of rate allocation."""
 
 import math
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ _BURST_SHARE = 0.05  # of the deadline: the work that may be asked for at once, 
 
 @dataclass
 class Bidder:
+    """Works out a sampler's rate, its pace of requests and its next k from the nodes' quotes."""
+
     period_s: float
     budget: ComponentSpec | None
     deadline_s: float
@@ -51,7 +53,7 @@ class Bidder:
             self._arrivals[node] = self._arrivals.get(node, 0.0) + _ARRIVALS_REMEMBERED * (1 - kept)
 
     def revise(self, quotes: Mapping[str, Quote], *, askable: int, k: int) -> None:
-        """One round, given the period's devices that take requests and how many of them were chosen."""
+        """Take one round of quotes, given how many of the period's devices take requests and how many were chosen."""
         self._follow_readings(quotes)
         span_s = self.period_s * ASKING_SHARE
         if self.budget is None:
@@ -103,7 +105,7 @@ class Bidder:
             self.cost_s = sum(share * cost_s for share, cost_s in known) / sum(share for share, _ in known)
 
     def _plan(self, least: int, most: int, *, crowd_limited: bool) -> None:
-        """While the crowd is small, k is what a larger one would get, so that a sudden crowd is sampled in full."""
+        """Move the next k toward the pace. A small crowd gets a larger one's k, so a sudden one is sampled in full."""
         if not self.workers:
             return
         wanted = self.pace * self.period_s

@@ -31,6 +31,8 @@ Push = Callable[[Request], object]
 
 
 class OpenRequests:
+    """This node's copy of one sampler's requests for one period."""
+
     def __init__(self, state: RoundState, sensor: str, now: float) -> None:
         assert state.devices is not None
         self.end_us, self.closes_at = state.end_us, clock() + state.closes_in_s
@@ -46,16 +48,12 @@ class OpenRequests:
         self._answered, self._stand_in_asked = np.zeros((2, self.k), np.bool_)
 
     def update(self, state: RoundState) -> list[int]:
-        """Take the desk's news, and return the rows that it opens."""
-        answered, stand_in_asked = (
-            np.unpackbits(bits, count=self.k) > 0 for bits in (state.answered, state.stand_in_asked)
-        )
-        opened = [
-            *range(self.released, state.released),
-            *(np.flatnonzero(stand_in_asked & ~self._stand_in_asked) + self.k).tolist(),
-        ]
+        """Take the scheduler's latest state, and return the rows that it opens."""
+        stand_in_asked = np.unpackbits(state.stand_in_asked, count=self.k) > 0
+        new_stand_ins = np.flatnonzero(stand_in_asked & ~self._stand_in_asked) + self.k
+        opened = [*range(self.released, state.released), *new_stand_ins.tolist()]
         self.released = max(self.released, state.released)
-        self._answered |= answered
+        self._answered |= np.unpackbits(state.answered, count=self.k) > 0
         self._stand_in_asked |= stand_in_asked
         return opened
 
@@ -73,7 +71,7 @@ class OpenRequests:
 
 @dataclass
 class LocalSampler:
-    """One sampler's business at this node."""
+    """One sampler's requests and readings on this node."""
 
     forwarder: Forwarder
     opened_at: float
@@ -82,7 +80,7 @@ class LocalSampler:
     bucket: TokenBucket = field(default_factory=TokenBucket)
 
     def may_send(self, opened: OpenRequests, row: int) -> bool:
-        """Paced requests stay paced when many devices poll or reconnect at once."""
+        """Take a token for a request, if one is left. This keeps the pace when many devices poll at once."""
         bid = self.forwarder.bid
         if bid.burst is not None and row not in opened.sent:
             limit = max(bid.burst, bid.pace * bid.deadline_s / 2)
@@ -94,6 +92,8 @@ class LocalSampler:
 
 
 class DeviceRequests:
+    """Sends every sampler's requests to the devices that use this node, and accepts their readings."""
+
     def __init__(self, peer: Peer, worker: Worker) -> None:
         self._peer, self._worker = peer, worker
         self.samplers: dict[str, LocalSampler] = {}  # by sampler
@@ -106,7 +106,7 @@ class DeviceRequests:
         self._shareable_bytes = 0
 
     def requests(self, stream: str, device: int) -> list[Request]:
-        """What to ask of a device that has just reported."""
+        """Return the open requests of a device that has just reported."""
         if stream not in self._streams:
             return []
         wanted = {
@@ -154,7 +154,7 @@ class DeviceRequests:
             self._shareable_bytes += size
 
     def update(self, bids: list[Bid]) -> None:
-        """Take the desks' news. A sampler or round that they no longer name is over."""
+        """Take the schedulers' latest bids. A sampler or round that they no longer name is over."""
         before, self.samplers, self._streams = self.samplers, {}, {}
         for bid in bids:
             sampler = before.get(bid.key)
@@ -217,12 +217,8 @@ class DeviceRequests:
                 sampler.to_push.popleft()
 
     def _forget_closed(self) -> None:
-        known = {
-            (stream, opened.request.id)
-            for stream, samplers in self._streams.items()
-            for sampler in samplers
-            for opened in sampler.rounds.values()
-        }
+        samplers = self.samplers.values()
+        known = {(each.forwarder.bid.stream, opened.request.id) for each in samplers for opened in each.rounds.values()}
         self._pushed = {key: told for key, told in self._pushed.items() if key in known}
         if self._shareable.keys() - known:
             self._shareable = {key: readings for key, readings in self._shareable.items() if key in known}
@@ -230,7 +226,7 @@ class DeviceRequests:
 
 
 def _checked(value: object, sensor: str) -> tuple[Reading, int]:
-    """A reading as fields, and its size. A lone value is the field named after its sensor."""
+    """Check a reading, and return its fields and size. A lone value is the field named after its sensor."""
     reading, size = value if isinstance(value, dict) else {sensor: value}, 0
     if not 1 <= len(reading) <= MAX_FIELDS:
         raise InputError(f"A reading has between 1 and {MAX_FIELDS} fields.")

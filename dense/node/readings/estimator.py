@@ -25,7 +25,7 @@ _MAX_UNSTORED = 16  # rounds that may wait for a slow aggregate
 
 
 class RoundEstimator:
-    """For one desk, on the leader."""
+    """Aggregates one scheduler's rounds and stores the estimates, on the leader."""
 
     def __init__(
         self, peer: Peer, directory: ComponentFinder, scheduler: RequestScheduler, health: dict[str, Health]
@@ -56,7 +56,7 @@ class RoundEstimator:
             await self._store(Estimates(finished.end_us, rows), totals)
 
     async def running(self) -> list[Row]:
-        """The newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
+        """Return the newest estimates, from the answers so far. A slow aggregate does not hold up the caller."""
         newest = next((each for each in reversed(self._scheduler.rounds.values()) if each.version), None)
         if newest and (newest.end_us, newest.version) > self._latest_of and clock() >= self._rest_until:
             self._rest_until = float("inf")
@@ -104,7 +104,7 @@ class RoundEstimator:
         return list(results)
 
     async def _store(self, estimates: Estimates, totals: SamplerTotals) -> None:
-        """The ledger guards the commit, so that a period has one set of estimates whatever is retried."""
+        """Commit estimates with the totals. The stored totals guard the commit, so a retry stores nothing twice."""
         table, name = self._peer.table, self._scheduler.app.name
         totals_key = records.cursor_key(name, self._scheduler.sampler.name)
         while table.get(APPS + name) == self._record:

@@ -27,9 +27,13 @@ _BATCH_CPU_S = 0.02
 _BATCH_BYTES = 2**18
 _BATCH_READINGS = 2000
 
+_Report = tuple[Answered, list[float]]  # values for the scheduler, and when their readings arrived
+
 
 @dataclass(frozen=True)
 class PendingReading:
+    """A reading that has arrived and is not yet processed."""
+
     end_us: int
     row: int
     reading: Reading
@@ -39,14 +43,8 @@ class PendingReading:
 
 
 @dataclass
-class _Unreported:
-    answered: Answered
-    arrivals: list[float]  # of the readings whose values the scheduler has yet to take
-
-
-@dataclass
 class Forwarder:
-    """For one sampler."""
+    """Batches one sampler's readings, has them processed, and reports their values to the leader."""
 
     peer: Peer
     worker: Worker
@@ -59,7 +57,7 @@ class Forwarder:
     _round_robin: WeightedRoundRobin = field(default_factory=WeightedRoundRobin)
     _waiting: list[PendingReading] = field(default_factory=list)
     _kept: list[Answered] = field(default_factory=list)
-    _unsent: list[_Unreported] = field(default_factory=list)
+    _unsent: list[_Report] = field(default_factory=list)
     _reporting: bool = False
 
     def take(self, pending: PendingReading) -> None:
@@ -80,7 +78,7 @@ class Forwarder:
         if ends != {state.end_us for state in before.rounds}:
             self._kept = [answered for answered in self._kept if answered.end_us in ends]
         if bid.session != before.session:
-            self._report([_Unreported(answered, []) for answered in self._kept])
+            self._report([(answered, []) for answered in self._kept])
 
     async def _send_waiting(self) -> None:
         await asyncio.sleep(_GATHER_S)
@@ -106,7 +104,7 @@ class Forwarder:
         answered = Answered(self.bid.key, batch[0].end_us, np.array([each.row for each in batch]), processed.values)
         self._kept.append(answered)
         arrivals = [each.arrived_at for each, lost in zip(batch, processed.lost.tolist(), strict=True) if not lost]
-        self._report([_Unreported(answered, arrivals)])
+        self._report([(answered, arrivals)])
 
     async def _process(self, batch: list[PendingReading], size: int) -> Processed | None:
         bid, failed = self.bid, set[str]()
@@ -132,7 +130,7 @@ class Forwarder:
                 self.sending[node] -= size
         return None
 
-    def _report(self, reports: list[_Unreported]) -> None:
+    def _report(self, reports: list[_Report]) -> None:
         self._unsent += reports
         if self._unsent and not self._reporting:
             self._reporting = True
@@ -143,10 +141,9 @@ class Forwarder:
             reports, self._unsent = self._unsent, []
             taken = [False] * len(reports)
             with suppress(DenseError):
-                answers = [each.answered for each in reports]
-                taken = await ANSWERS.ask_leader(self.peer, answers)
-            for each, counted in zip(reports, taken, strict=True):
-                self._count(each.arrivals, counted)
+                taken = await ANSWERS.ask_leader(self.peer, [answered for answered, _ in reports])
+            for (_, arrivals), counted in zip(reports, taken, strict=True):
+                self._count(arrivals, counted)
         self._reporting = False
 
     def _count(self, arrivals: list[float], counted: bool) -> None:

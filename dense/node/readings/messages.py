@@ -31,7 +31,7 @@ class RoundState:
 @storable("runtime.Bid")
 @dataclass(frozen=True)
 class Bid:
-    """From a sampler's scheduler to one node. Rates are in readings per second."""
+    """A scheduler's state, as one node needs it. Rates are in readings per second."""
 
     app: str
     sampler: str
@@ -66,6 +66,8 @@ class Bid:
 @storable("runtime.Counts")
 @dataclass
 class ReadingCounts:
+    """How many readings have arrived, and what became of them."""
+
     readings: int = 0
     on_time: int = 0
     missed: int = 0  # took effect after the deadline, or never
@@ -99,7 +101,7 @@ class Quote:
 @storable("runtime.Answered")
 @dataclass(frozen=True, eq=False)
 class Answered:
-    """Processed readings, on their way to the scheduler."""
+    """The values of processed readings, on their way to the scheduler."""
 
     key: str
     end_us: int

@@ -1,10 +1,9 @@
-"""This node's side of rate allocation: it prices its CPU and outgoing links, and places the readings that come."""
+"""A node's side of rate allocation."""
 
 import math
 from dataclasses import dataclass, field, replace
 
 from dense.node.readings.devices import DeviceRequests
-from dense.node.readings.forwarder import Forwarder
 from dense.node.readings.messages import Bid, Quote
 from dense.node.readings.worker import SamplerQueue, Worker
 from dense.rates import placement
@@ -18,6 +17,8 @@ _LASTING_ROUNDS = 3  # a hot spot is left alone until it has lasted this long
 
 @dataclass
 class _Resource:
+    """A CPU, a set of processes or a link, and the samplers that use it."""
+
     capacity: float
     users: dict[str, tuple[Bid, float]] = field(default_factory=dict)  # by sampler: what an average reading takes
 
@@ -27,6 +28,8 @@ class _Resource:
 
 
 class Pricing:
+    """Prices this node's CPU and outgoing links, and chooses the workers for the readings that arrive here."""
+
     def __init__(self, peer: Peer, devices: DeviceRequests, worker: Worker) -> None:
         self._peer, self._devices, self._worker = peer, devices, worker
         self._prices: dict[str, Price] = {}
@@ -34,7 +37,7 @@ class Pricing:
         self._newest = [0, 0]
 
     async def quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
-        """One round. `serial` is the leader's term and a count, so that a stale or repeated message changes nothing."""
+        """Answer the leader's bids. `serial` is its term and a count, so a stale or repeated call changes nothing."""
         if serial <= self._newest:
             return None
         self._newest = serial
@@ -53,9 +56,6 @@ class Pricing:
             self._place(bid, queues[bid.key], resources, quotes[bid.key])
         self._hot_rounds = {key: rounds for key, rounds in self._hot_rounds.items() if key in quotes}
         return quotes
-
-    def _forwarder(self, bid: Bid) -> Forwarder:
-        return self._devices.samplers[bid.key].forwarder
 
     def _report_arrivals(self, bid: Bid) -> Quote:
         sampler = self._devices.samplers[bid.key]
@@ -77,7 +77,7 @@ class Pricing:
         return f"the link from node {self._peer.id} to node {node}"
 
     def _claim_cpu(self, bid: Bid, queue: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
-        """A component that mostly waits uses little CPU, so its processes are a resource too."""
+        """Enter a sampler's use of the CPU, and of its processes: one that mostly waits runs out of those first."""
         cores, max_processes = self._worker.cores, self._worker.max_processes
         quote.cost_s = queue.cpu_s.value if queue.isolated else 0.0
         cost_s = (quote.cost_s if bid.working > 0.01 else None) or bid.cost_s or 0.0
@@ -89,7 +89,7 @@ class Pricing:
             quote.max_rate = min(quote.max_rate, max_processes * MOST_BUSY / wall_s)
 
     def _claim_links(self, bid: Bid, resources: dict[str, _Resource], quote: Quote) -> None:
-        for node, share in self._forwarder(bid).shares.items():
+        for node, share in self._devices.samplers[bid.key].forwarder.shares.items():
             link = self._peer.link(node)
             if link.bytes_per_s:
                 deadline_s = bid.deadline_s - 4 * (link.delay_s or 0.0)  # to the worker, to the leader, and back
@@ -112,7 +112,7 @@ class Pricing:
                     _cap(quotes[key], ceiling, name)
 
     def _offer(self, bid: Bid, queue: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
-        """Say how this node stands as a worker."""
+        """Fill in how busy this node is as a worker, and lower the ceiling if its queue is long."""
         own = [resources[name] for name in (self._cpu_name(), self._processes_name(bid)) if name in resources]
         held_back = _held_back(queue.backlog_s(self._worker.cores), bid.deadline_s)
         quote.busy = max(resource.busy for resource in own) + held_back
@@ -122,7 +122,7 @@ class Pricing:
             _cap(quote, bid.rate * (1 - held_back), self._cpu_name())
 
     def _place(self, bid: Bid, queue: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
-        forwarder, routes = self._forwarder(bid), {}
+        forwarder, routes = self._devices.samplers[bid.key].forwarder, {}
         for node, (busy, max_rate) in bid.workers.items():
             routes[node], link = WorkerRoute(busy, max_rate), self._peer.link(node)
             if link.bytes_per_s and bid.size:
@@ -133,22 +133,18 @@ class Pricing:
                 if held_back:
                     _cap(quote, bid.rate * (1 - held_back), name)
         hot = any(routes[node].busy > placement.HOT for node in forwarder.shares if node in routes)
-        self._hot_rounds[bid.key] = self._hot_rounds.get(bid.key, 0) + 1 if hot else 0
+        hot_rounds = self._hot_rounds[bid.key] = self._hot_rounds.get(bid.key, 0) + 1 if hot else 0
         if queue and not queue.isolated:
             forwarder.shares = {self._peer.id: 1.0}
         elif not bid.size:
             forwarder.shares = placement.rebalance({}, routes, self._peer.id)
-        elif (
-            self._hot_rounds[bid.key] >= _LASTING_ROUNDS
-            or not forwarder.shares
-            or forwarder.shares.keys() - routes.keys()
-        ):
+        elif hot_rounds >= _LASTING_ROUNDS or not forwarder.shares or forwarder.shares.keys() - routes.keys():
             forwarder.shares = placement.rebalance(forwarder.shares, routes, self._peer.id)
         quote.shares = forwarder.shares
 
 
 def _add(resources: dict[str, _Resource], name: str, capacity: float, bid: Bid, cost: float) -> None:
-    """A resource is kept as free as its most pressed user needs."""
+    """Enter a sampler's use of a resource, whose capacity is the least that any of its users can allow."""
     resource = resources.setdefault(name, _Resource(math.inf))
     resource.capacity = min(resource.capacity, capacity)
     resource.users[bid.key] = bid, cost

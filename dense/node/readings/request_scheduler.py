@@ -1,4 +1,4 @@
-"""The leader's side of one sampler: opening a round for each period, releasing its requests, and closing it."""
+"""The leader's decisions about one sampler's requests. Nothing here reads a clock, the table or the network."""
 
 import math
 from collections.abc import Collection
@@ -36,6 +36,8 @@ class SamplerTotals:
 
 
 class RequestScheduler:
+    """Opens a round for each period, releases its requests at the bidder's pace, and closes it."""
+
     def __init__(self, app: App, sampler: ComponentSpec, totals: SamplerTotals, session: str, now: float) -> None:
         self.app, self.sampler, self.totals, self._session = app, sampler, totals, session
         self.key, self._period_s = f"{app.name}/{sampler.name}", app.graph.period_us / 1e6
@@ -81,15 +83,12 @@ class RequestScheduler:
 
     def step(self, working: Collection[str], now: float) -> None:
         """Revise the rate, and release the requests that it allows."""
-        current = self._current
         overdue_s = _STALE_S + (self.tick_s if self.rounds else 1.0)
-        self.quotes = {
-            node: quote
-            for node, quote in self.quotes.items()
-            if node in working and now - self._heard_at[node] < overdue_s
-        }
-        if current is not None and now > current.opened_at + 1.25 * self._period_s:
-            current = self._current = None
+        fresh = {node for node in working if now - self._heard_at.get(node, -math.inf) < overdue_s}
+        self.quotes = {node: quote for node, quote in self.quotes.items() if node in fresh}
+        if self._current is not None and now > self._current.opened_at + 1.25 * self._period_s:
+            self._current = None
+        current = self._current
         self.bidder.revise(self.quotes, askable=current.askable if current else 0, k=current.k if current else 0)
         releases, stand_ins = (self._allowed(bucket, now) for bucket in (self._releases, self._stand_ins))
         if current is not None and current.end_us in self.rounds:
@@ -153,7 +152,7 @@ class RequestScheduler:
         return oldest is not None and oldest.released == oldest.k and bool(oldest.answered.all())
 
     def pop_finished(self, now: float) -> tuple[RequestRound, SamplerTotals] | None:
-        """The oldest round, if its time is up or all its answers are in, and the ledger to store with it."""
+        """Close the oldest round if its time is up or its answers are in, and return it with the totals to store."""
         oldest = next(iter(self.rounds.values()), None)
         if oldest is None:
             return None

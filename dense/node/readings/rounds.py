@@ -1,17 +1,17 @@
-"""One period's requests and answers for one sampler, as its desk sees them."""
+"""One period's requests and answers for one sampler, as its scheduler sees them."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dense.core.arrays import Floats
+from dense.core.arrays import Bools, Floats
 from dense.graph.ports import Draw
 from dense.node.readings.messages import Answered, RoundState
 
 
 class RequestRound:
-    """Slots are released in an order in which any first few are a fair sample of every event."""
+    """A period's k slots, each with a device and a stand-in. Any first few are a fair sample of every event."""
 
     def __init__(self, end_us: int, draw: Draw, opened_at: float, closes_at: float) -> None:
         self.end_us, self.askable, self.opened_at, self.closes_at = end_us, draw.askable, opened_at, closes_at
@@ -26,10 +26,9 @@ class RequestRound:
         self._values: dict[str, Floats] = {}
 
     @property
-    def answered(self) -> np.ndarray:
-        """By slot."""
-        either: np.ndarray = self.received[: self.k] | self.received[self.k :]
-        return either
+    def answered(self) -> Bools:
+        """Whether each slot has a reading, from its device or its stand-in."""
+        return self.received[: self.k] | self.received[self.k :]
 
     @property
     def requested(self) -> int:
@@ -60,12 +59,11 @@ class RequestRound:
 
     def state(self, now: float, *, with_devices: bool) -> RoundState:
         bits = np.packbits(self.answered), np.packbits(self.stand_in_asked)
-        return RoundState(
-            self.end_us, self.closes_at - now, self.released, *bits, self.devices if with_devices else None
-        )
+        devices = self.devices if with_devices else None
+        return RoundState(self.end_us, self.closes_at - now, self.released, *bits, devices)
 
     def by_event(self, aggregate: str, method: str) -> Iterator[tuple[int, dict[str, Any], dict[str, int]]]:
-        """For each event with an answer: its id, the fields of its `Answers`, and counts of its devices.
+        """Yield each event that has an answer: its id, the fields of its `Answers`, and counts of its devices.
 
         A slot that was withdrawn or stayed silent has NaN. One that both its devices answered is split between them.
         """
@@ -88,7 +86,7 @@ class RequestRound:
 
 
 def _fair_order(draw: Draw, seed: int) -> np.ndarray:
-    """Each event's representatives in random order, and the events interleaved in proportion."""
+    """Shuffle each event's representatives, and interleave the events in proportion to their numbers."""
     events = draw.samples.event
     shuffled = np.lexsort((np.random.default_rng(seed).random(len(events)), events))
     _, firsts, group, sizes = np.unique(events[shuffled], return_index=True, return_inverse=True, return_counts=True)

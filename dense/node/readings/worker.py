@@ -9,7 +9,6 @@ import logging
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from dense.core.errors import DenseError
@@ -47,6 +46,8 @@ def spare_cores(allowed: float, own_use: float) -> float:
 
 @dataclass
 class _Job:
+    """A batch of readings that waits for a pipeline."""
+
     readings: list[Reading]
     queued_at: float
     due_at: float
@@ -55,7 +56,7 @@ class _Job:
 
 @dataclass
 class SamplerQueue:
-    """One sampler's work here."""
+    """One sampler's waiting readings, pipelines and measured costs on this node."""
 
     graph: Graph
     sampler: ComponentSpec
@@ -81,6 +82,8 @@ class SamplerQueue:
 
 
 class Worker:
+    """Runs the samplers' pipelines on this node, choosing which batch goes next."""
+
     def __init__(self, peer: Peer, runners: RunnerFactory, folder: Path) -> None:
         self._peer, self._runners, self._folder = peer, runners, folder
         self._queues: dict[str, SamplerQueue] = {}
@@ -99,7 +102,7 @@ class Worker:
         return math.ceil(allowance(self._peer, self._peer.id))
 
     def queue(self, app_name: str, sampler_name: str) -> SamplerQueue | None:
-        """A sampler's line, opened on first use. None if this node cannot run it."""
+        """Return a sampler's queue, which opens on first use, or None if this node cannot run it."""
         key = f"{app_name}/{sampler_name}"
         if key not in self._queues and (app := records.lookup(self._peer.table, app_name)) and app.running:
             for sampler in app.graph.samplers:
@@ -110,7 +113,7 @@ class Worker:
         return self._queues.get(key)
 
     def forget_changed(self, name: str) -> None:
-        """Close the lines that an application's new graph has no use for as they are."""
+        """Close an application's queues if it has stopped, or their components have changed."""
         app = records.lookup(self._peer.table, name)
         for key, queue in list(self._queues.items()):
             graph, sampler = queue.graph, queue.sampler
@@ -154,7 +157,7 @@ class Worker:
                 self._peer.report(steady_cpu=self._own_use)
 
     def _dispatch(self) -> bool:
-        """Start the most deserving job, if any can start."""
+        """Start a job of the sampler that has used least CPU, timely jobs first. Return whether there was one."""
         now = clock()
         for queue in self._queues.values():
             while queue.timely and queue.timely[0].due_at < now + (queue.wall_s.value or 0.0):
@@ -190,17 +193,18 @@ class Worker:
         await self._make_ready(queue, pipeline)
 
     def _pipeline(self, graph: Graph, sampler: ComponentSpec, health: dict[str, Health]) -> Pipeline:
-        return Pipeline(graph, sampler, partial(self._open, graph), health)
+        def open_runner(part: ComponentSpec) -> Runner:
+            context = Context(graph.name, part.name, graph.stream, self._folder)
+            return self._runners.open(part.use, part.settings, context)
 
-    def _open(self, graph: Graph, part: ComponentSpec) -> Runner:
-        return self._runners.open(part.use, part.settings, Context(graph.name, part.name, graph.stream, self._folder))
+        return Pipeline(graph, sampler, open_runner, health)
 
     def _add_pipeline(self, queue: SamplerQueue) -> None:
         queue.pipelines.append(self._pipeline(queue.graph, queue.sampler, queue.health))
         self._peer.spawn(self._make_ready(queue, queue.pipelines[-1]))
 
     async def _make_ready(self, queue: SamplerQueue, pipeline: Pipeline) -> None:
-        """A process that keeps failing is started ever less often, since each start takes CPU from the others."""
+        """Start a pipeline and mark it idle. One that keeps failing backs off, since each start takes others' CPU."""
         while not pipeline.ready and not queue.closed:
             if streak := max((health.streak for health in queue.health.values()), default=0):
                 await asyncio.sleep(Backoff(0.25, 30, self._peer.random, failures=streak - 1).next_pause_s())
@@ -222,7 +226,7 @@ class Worker:
         await asyncio.gather(*(pipeline.close() for pipeline in queue.pipelines))
 
     async def _profile(self, graph: Graph, sampler: ComponentSpec) -> float | None:
-        """The CPU that one reading takes: as measured here, or else as its example takes. None if that fails."""
+        """Return the CPU seconds of one reading, as measured here or else on an example. None if that fails."""
         for queue in self._queues.values():
             if queue.cpu_s.value and _processing(queue.graph, queue.sampler) == _processing(graph, sampler):
                 return queue.cpu_s.value
