@@ -17,23 +17,33 @@ Handler = Callable[[str, bytes], Awaitable[bytes]]
 log = logging.getLogger(__name__)
 
 
-class Pending(NamedTuple):
+class PendingCall(NamedTuple):
+    """A call that awaits its reply."""
+
     node_id: str
     method: str
     body: bytes
     timeout: float
     reply: asyncio.Future[bytes]
 
+    def settle(self, refusal: str | None, reply: bytes) -> None:
+        if refusal is None and not self.reply.done():
+            self.reply.set_result(reply)
+        elif not self.reply.done():
+            self.reply.set_exception(Refused(refusal))
+
+    def fail(self, why: str) -> None:
+        if not self.reply.done():
+            self.reply.set_exception(Unreachable(f"node {self.node_id} {why} ({self.method})"))
+
 
 class Calls:
-    """A request is sent again when its route changes, so a handler may run more than once."""
+    """Makes and serves calls. A request is sent again when its route changes, so a handler may run more than once."""
 
     def __init__(self, incarnation: int, machine: Machine, router: Router) -> None:
-        self._incarnation = incarnation
-        self._machine = machine
-        self._router = router
+        self._incarnation, self._machine, self._router = incarnation, machine, router
         self._handlers: dict[str, Handler] = {}
-        self._pending: dict[int, Pending] = {}
+        self._pending: dict[int, PendingCall] = {}
         self._last_number = 0
         self._closed = False
         router.listen("call", self._on_call)
@@ -42,10 +52,11 @@ class Calls:
         router.on_lost = lambda node_id: self.abandon(node_id, "cannot be reached")
 
     def handle(self, method: str, handler: Handler) -> None:
+        """Serve a method. Its handler may run concurrently, and more than once for one call."""
         self._handlers[method] = handler
 
     def serve(self, method: str, handler: Callable[..., Awaitable[Any]]) -> None:
-        """Like `handle`, for a handler that takes the sender and plain values and returns a plain value."""
+        """Serve a method whose handler takes the sender and plain values and returns a plain value."""
 
         async def unpacking(sender: str, body: bytes) -> bytes:
             return bytes(msgpack.packb(await handler(sender, *msgpack.unpackb(body, use_list=False))))
@@ -63,8 +74,8 @@ class Calls:
             raise Unreachable("this node has stopped")
         loop = asyncio.get_running_loop()
         number = self._last_number = self._last_number + 1
-        pending = self._pending[number] = Pending(node_id, method, body, timeout, loop.create_future())
-        timer = loop.call_later(timeout, _fail, pending, f"did not answer in {timeout:.3g} s")
+        pending = self._pending[number] = PendingCall(node_id, method, body, timeout, loop.create_future())
+        timer = loop.call_later(timeout, pending.fail, f"did not answer in {timeout:.3g} s")
         try:
             if node_id == self._router.id:
                 self._machine.spawn(self._run_here(pending))
@@ -79,7 +90,7 @@ class Calls:
         """Fail the waiting calls to a node whose method starts with `prefix`."""
         for pending in self._pending.values():
             if pending.node_id == node_id and pending.method.startswith(prefix):
-                _fail(pending, why)
+                pending.fail(why)
 
     def tick(self) -> None:
         for node_id in {pending.node_id: None for pending in self._pending.values()}:
@@ -89,9 +100,9 @@ class Calls:
     def close(self) -> None:
         self._closed = True
         for pending in self._pending.values():
-            _fail(pending, "had not answered when this node stopped")
+            pending.fail("had not answered when this node stopped")
 
-    def _send(self, number: int, pending: Pending) -> None:
+    def _send(self, number: int, pending: PendingCall) -> None:
         fields = (self._incarnation, number, pending.method, pending.timeout)
         self._router.send(pending.node_id, "call", fields, pending.body, Lane.for_body(pending.body), pending.timeout)
 
@@ -109,11 +120,11 @@ class Calls:
         refusal, reply = await self._run(origin.node_id, method, body)
         self._router.answer(origin, "reply", (incarnation, number, refusal), reply, timeout)
 
-    async def _run_here(self, pending: Pending) -> None:
-        _settle(pending, *await self._run(pending.node_id, pending.method, pending.body))
+    async def _run_here(self, pending: PendingCall) -> None:
+        pending.settle(*await self._run(pending.node_id, pending.method, pending.body))
 
     async def _run(self, sender: str, method: str, body: bytes) -> tuple[str | None, bytes]:
-        """The reason for a refusal, or None and the reply."""
+        """Run a handler, and return the reason for a refusal, or None and the reply."""
         if method not in self._handlers:
             return f"node {self._router.id} has no method {method!r}", b""
         try:
@@ -121,7 +132,7 @@ class Calls:
             if len(reply) > MAX_BODY_BYTES:
                 raise Refused(f"a reply may hold {MAX_BODY_BYTES} bytes, and this one holds {len(reply)}")
         except Refused as refusal:
-            return refusal.reason[:4096], b""
+            return str(refusal)[:4096], b""
         except Exception as error:
             log.exception("The handler of %s failed", method)
             return f"{method} failed on node {self._router.id}: {error!r}"[:4096], b""
@@ -130,18 +141,4 @@ class Calls:
     def _on_reply(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
         incarnation, number, refusal = fields
         if incarnation == self._incarnation and (pending := self._pending.get(number)):
-            _settle(pending, refusal, body)
-
-
-def _settle(pending: Pending, refusal: str | None, reply: bytes) -> None:
-    if pending.reply.done():
-        return
-    if refusal is None:
-        pending.reply.set_result(reply)
-    else:
-        pending.reply.set_exception(Refused(refusal))
-
-
-def _fail(pending: Pending, why: str) -> None:
-    if not pending.reply.done():
-        pending.reply.set_exception(Unreachable(f"node {pending.node_id} {why} ({pending.method})"))
+            pending.settle(refusal, body)

@@ -1,16 +1,15 @@
 """Writing to the table and reading all of it, from any node."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import msgpack
 
 from dense_overlay.calls import Calls
-from dense_overlay.configuration import ConfigCopy
+from dense_overlay.catch_up import ConfigSync
 from dense_overlay.errors import Conflict, OverlayError, Refused, Unreachable
 from dense_overlay.replica import Replica
-from dense_overlay.table import CONFIG, FIRST_KEY, Command, Outcome, Row, Ticket
+from dense_overlay.table import CONFIG, FIRST_KEY, Command, CommitId, Outcome, Row
 
 MAX_COMMIT_BYTES = 64 << 20
 MAX_KEY_CHARACTERS = 4096
@@ -19,50 +18,41 @@ ATTEMPT_S = 3.0
 SLOWEST_BYTES_PER_S = 100_000
 
 
-def checked_command(
-    puts: Mapping[str, bytes],
-    deletes: Iterable[str],
-    delete_ranges: Iterable[tuple[str, str]],
-    expect: Mapping[str, bytes | None],
-) -> Command:
-    """Whatever enters the log must apply on every node, so mistakes are caught here."""
-    ranges = [(start, end) for start, end in delete_ranges]
-    command = Command(list(puts.items()), list(deletes), ranges, list(expect.items()))
-    for key in (*puts, *command.deletes, *expect):
+def _check(command: Command) -> None:
+    """Raise for a bad key or value, since whatever enters the log must apply on every node."""
+    for key in (*dict(command.puts), *command.deletes, *dict(command.expect)):
         if not isinstance(key, str) or key < FIRST_KEY or len(key) > MAX_KEY_CHARACTERS:
             raise ValueError(f"a key is printable text of 1 to {MAX_KEY_CHARACTERS} characters, not {key!r:.80}")
-    if not all(isinstance(bound, str) for bounds in ranges for bound in bounds):
+    if not all(isinstance(bound, str) for bounds in command.delete_ranges for bound in bounds):
         raise TypeError("a range is a pair of keys")
-    values = (*puts.values(), *(value for value in expect.values() if value is not None))
+    values = (*(value for _, value in command.puts), *(value for _, value in command.expect if value is not None))
     if not all(isinstance(value, bytes | bytearray | memoryview) for value in values):
         raise TypeError("values are bytes")
-    return command
 
 
 class Commits:
-    """A commit is sent to each new leader until one answers. Its ticket keeps it from applying twice."""
+    """Sends each commit to every new leader until one answers. Its id keeps it from applying twice."""
 
-    def __init__(self, calls: Calls, replica: Replica, configuration: ConfigCopy) -> None:
-        self._calls = calls
-        self._replica = replica
-        self._configuration = configuration
+    def __init__(self, calls: Calls, replica: Replica, config_sync: ConfigSync) -> None:
+        self._calls, self._replica, self._config_sync = calls, replica, config_sync
         self._open: dict[int, None] = {}
         self._last_number = 0
         self._last_committed = 0
-        calls.serve("overlay.leader.commit", self._lead_commit)
-        calls.serve("overlay.leader.read", self._lead_read)
+        calls.serve("overlay.leader.commit", self._commit_as_leader)
+        calls.serve("overlay.leader.read", self._read_as_leader)
 
     async def commit(self, command: Command, timeout: float) -> None:
+        _check(command)
         store = self._replica.store
         number = self._last_number = self._last_number + 1
         self._open[number] = None
         try:
-            ticket = Ticket(store.id, store.incarnation, number, next(iter(self._open)))
-            encoded = msgpack.packb(command._replace(ticket=ticket))
+            commit_id = CommitId(store.id, store.incarnation, number, next(iter(self._open)))
+            encoded = msgpack.packb(command._replace(commit_id=commit_id))
             if len(encoded) > MAX_COMMIT_BYTES:
                 raise Refused(f"a commit may hold {MAX_COMMIT_BYTES} bytes, and this one holds {len(encoded)}")
             async with asyncio.timeout(timeout):
-                outcome = await self._see_through(encoded)
+                outcome = await self._send_until_answered(encoded)
         except TimeoutError:
             raise Unreachable(f"no majority of the voters confirmed the commit in {timeout:.3g} s") from None
         finally:
@@ -86,7 +76,7 @@ class Commits:
                 return replica.table.scan(prefix, after=after, limit=limit, reverse=reverse)
         raise Unreachable(f"no voter answered the read in {timeout:.3g} s")
 
-    async def _see_through(self, encoded: bytes) -> int:
+    async def _send_until_answered(self, encoded: bytes) -> int:
         replica, failures = self._replica, self._replica.disk_failures
         while not (answer := await self._attempt(encoded)):
             if replica.disk_failures > failures:
@@ -100,25 +90,22 @@ class Commits:
         return outcome
 
     async def _attempt(self, encoded: bytes) -> tuple[int, int, int] | None:
-        raft = self._replica.raft
+        raft, answer = self._replica.raft, None
         with suppress(OverlayError):
             if raft.leader == raft.id:
-                return await self._lead_commit(raft.id, encoded)
-            if raft.leader:
-                patience = ATTEMPT_S + len(encoded) / SLOWEST_BYTES_PER_S
-                outcome, *versions = await self._calls.ask(
-                    raft.leader, "overlay.leader.commit", encoded, timeout=patience
-                )
-                return outcome, versions[0], versions[1]
-        return None
+                answer = await self._commit_as_leader(raft.id, encoded)
+            elif raft.leader:
+                timeout_s = ATTEMPT_S + len(encoded) / SLOWEST_BYTES_PER_S
+                answer = await self._calls.ask(raft.leader, "overlay.leader.commit", encoded, timeout=timeout_s)
+        return answer
 
-    async def _lead_commit(self, sender: str, encoded: bytes) -> tuple[int, int, int]:
+    async def _commit_as_leader(self, sender: str, encoded: bytes) -> tuple[int, int, int]:
         proposal = self._replica.propose(encoded)
         if proposal is None or (outcome := await proposal) is None:
             raise Refused("not the leader")
-        return outcome, self._replica.position.at, self._configuration.version
+        return outcome, self._replica.position.at, self._config_sync.version
 
-    async def _lead_read(
+    async def _read_as_leader(
         self, sender: str, floor: int, prefix: str, after: str, limit: int | None, reverse: bool
     ) -> list[Row]:
         if not self._replica.holds_all or self._replica.position.at < floor:

@@ -67,7 +67,7 @@ def open_database(disk: Disk, name: str, *, version: int, schema: str) -> sqlite
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """All or nothing, also when it is the commit that fails."""
+    """Run a block in one transaction, which is rolled back if the block or the commit fails."""
     connection.execute("BEGIN IMMEDIATE")
     try:
         yield

@@ -10,11 +10,7 @@ class Unreachable(OverlayError):
 
 
 class Refused(OverlayError):
-    """The other side answered no."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    """The other side answered no, and the message is its reason."""
 
 
 class Conflict(OverlayError):

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Keys:
-    """`link` and `token` hold one key, or two during a rotation, newest first. Sign with the first, accept any."""
+    """A cluster's secrets. During a rotation `link` and `token` hold two keys: sign with the first, accept either."""
 
     salt: bytes = field(repr=False)
     link: tuple[bytes, ...] = field(repr=False)
@@ -68,7 +68,7 @@ def save(keys: Keys, path: Path, *, overwrite: bool = True) -> None:
 
 
 def load_or_create(path: Path) -> Keys:
-    """Nodes that start together on one path all end up with the same keys."""
+    """Load a key file, making it if need be. Nodes that start together on one path all get the same keys."""
     if not path.exists():
         save(generate(), path, overwrite=False)
     return load(path)
@@ -101,7 +101,7 @@ class KeyFile:
         self.path = path
         self._keys = load(path)
         self._checked = time.monotonic()
-        self._complaint = ""
+        self._last_error = ""
 
     @property
     def keys(self) -> Keys:
@@ -112,11 +112,11 @@ class KeyFile:
                 fresh = load(self.path)
                 if fresh.salt != self._keys.salt:
                     raise SetupError(f"The key file {self.path} now holds another cluster's keys.")
-                self._keys, self._complaint = fresh, ""
+                self._keys, self._last_error = fresh, ""
             except SetupError as error:
-                if str(error) != self._complaint:
+                if str(error) != self._last_error:
                     log.warning("%s The keys already loaded stay in use.", error)
-                self._complaint = str(error)
+                self._last_error = str(error)
         return self._keys
 
 

@@ -1,4 +1,4 @@
-"""The leader's duties: heartbeats to every member, judging who is alive, and filling the seats."""
+"""The leader's duties: heartbeats to every member, failure detection, and choosing the voters."""
 
 import asyncio
 from dataclasses import replace
@@ -9,25 +9,24 @@ from dense_overlay.members import Member
 from dense_overlay.raft.core import HEARTBEAT_S
 from dense_overlay.replica import Replica
 from dense_overlay.table import Command, Outcome
-from dense_overlay.voters import next_seats, wanted_seats
+from dense_overlay.voters import next_configuration, wanted_configuration
 
 DEAD_AFTER_S = 1.7
 FRESH_S = 0.7
 ABSENT_AFTER_S = 10.0
-"""How long a dead voter keeps its seat from a node that could take it."""
+"""How long a dead voter keeps its vote when another node could take it."""
 CAUGHT_UP_S = 1.0
 
 
 class LeaderDuties:
-    """All times are on the awake clock, so a leader that was stalled holds the silence against nobody."""
+    """Marks members dead or alive, and changes the voters. Time in which the leader stalled is nobody's silence."""
 
     def __init__(self, replica: Replica, members: dict[str, Member]) -> None:
-        self._replica = replica
-        self._members = members
+        self._replica, self._members = replica, members
         self._term = 0
         self._last_leader: str | None = None
         self._expected_since: dict[tuple[str, int], float] = {}
-        self._verdicts: dict[str, asyncio.Future[Outcome | None]] = {}
+        self._liveness_updates: dict[str, asyncio.Future[Outcome | None]] = {}
         self._next_heartbeat = 0.0
         self._commits: list[tuple[float, int]] = []
 
@@ -38,20 +37,20 @@ class LeaderDuties:
                 self._last_leader = raft.leader
             return
         if raft.term != self._term:
-            self._take_office(now)
+            self._start_term(now)
         if now >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_S
             for node_id in self._members:
-                self._replica.greet(node_id)
+                self._replica.send_heartbeat(node_id)
         silences = {member.id: self._silence(member, now) for member in self._members.values()}
         for member in self._members.values():
-            self._judge(member, silences[member.id], now)
+            self._update_liveness(member, silences[member.id], now)
         if raft.id in self._members:
-            self._fill_seats(silences, now)
+            self._reconfigure(silences, now)
 
-    def _take_office(self, now: float) -> None:
-        """Everyone gets time to find the new leader, except the old one, whose silence is already known."""
-        self._term, self._expected_since, self._verdicts = self._replica.raft.term, {}, {}
+    def _start_term(self, now: float) -> None:
+        """Restart every member's timeout, except the old leader's, whose silence is already known."""
+        self._term, self._expected_since, self._liveness_updates = self._replica.raft.term, {}, {}
         self._next_heartbeat, self._commits = now, []
         if self._last_leader in self._replica.heard:
             incarnation, heard = self._replica.heard[self._last_leader]
@@ -65,40 +64,43 @@ class LeaderDuties:
         return heard if incarnation == member.incarnation else -ABSENT_AFTER_S
 
     def _silence(self, member: Member, now: float) -> float:
-        return now - max(
-            self._heard(member, now), self._expected_since.setdefault((member.id, member.incarnation), now)
-        )
+        expected_since = self._expected_since.setdefault((member.id, member.incarnation), now)
+        return now - max(self._heard(member, now), expected_since)
 
-    def _judge(self, member: Member, silence: float, now: float) -> None:
+    def _update_liveness(self, member: Member, silence: float, now: float) -> None:
         alive = silence < DEAD_AFTER_S if member.alive else now - self._heard(member, now) < FRESH_S
-        if alive == member.alive or (member.id in self._verdicts and not self._verdicts[member.id].done()):
+        if alive == member.alive or (
+            member.id in self._liveness_updates and not self._liveness_updates[member.id].done()
+        ):
             return
-        verdict = Command([(member.key, replace(member, alive=alive).encode())], expect=[(member.key, member.encode())])
-        if proposal := self._replica.propose(msgpack.packb(verdict)):
-            self._verdicts[member.id] = proposal
+        update = Command([(member.key, replace(member, alive=alive).encode())], expect=[(member.key, member.encode())])
+        if proposal := self._replica.propose(msgpack.packb(update)):
+            self._liveness_updates[member.id] = proposal
 
-    def _fill_seats(self, silences: dict[str, float], now: float) -> None:
+    def _reconfigure(self, silences: dict[str, float], now: float) -> None:
         raft = self._replica.raft
-        seats, caught_up = raft.log.seats, self._caught_up(now)
+        configuration, caught_up = raft.log.configuration, self._caught_up(now)
         taken = {member.address for member in self._members.values() if member.alive}
-        fit: list[str] = []
+        eligible: list[str] = []
         absent: list[str] = []
         for member in self._members.values():
-            may_return = member.id in seats.voters and member.address not in taken
-            is_fit = member.alive or (may_return and silences[member.id] < ABSENT_AFTER_S)
-            (fit if is_fit and not member.leaving else absent).append(member.id)
-        wanted = wanted_seats(seats, raft.id, fit, absent)
-        heirs = [node for node in wanted.voters if node in seats.voters and node in caught_up and node in fit]
-        if (raft.id not in wanted.voters or raft.id in absent) and heirs:
-            raft.hand_over(heirs[0])
-        elif (step := next_seats(seats, wanted, caught_up)) != seats and raft.id in step.voters:
-            raft.reseat(step)
+            may_return = member.id in configuration.voters and member.address not in taken
+            is_eligible = member.alive or (may_return and silences[member.id] < ABSENT_AFTER_S)
+            (eligible if is_eligible and not member.leaving else absent).append(member.id)
+        wanted = wanted_configuration(configuration, raft.id, eligible, absent)
+        successors = [
+            node for node in wanted.voters if node in configuration.voters and node in caught_up and node in eligible
+        ]
+        if (raft.id not in wanted.voters or raft.id in absent) and successors:
+            raft.transfer_leadership(successors[0])
+        elif (step := next_configuration(configuration, wanted, caught_up)) != configuration and raft.id in step.voters:
+            raft.reconfigure(step)
 
     def _caught_up(self, now: float) -> list[str]:
-        """The holders that answer, and that have the latest change of seats and all but the last moment's entries."""
+        """Return the replicas that answer, and have the latest configuration and all but the last second's entries."""
         raft = self._replica.raft
         self._commits = [*(past for past in self._commits if now - past[0] < CAUGHT_UP_S), (now, raft.commit)]
-        needed = max(self._commits[0][1], raft.log.seats_since)
+        needed = max(self._commits[0][1], raft.log.configuration_since)
         answering = [(node, follower) for node, follower in raft.followers.items() if now - follower.heard < FRESH_S]
         current = [node for node, follower in answering if follower.matched >= needed]
         return [raft.id, *(node for node in current if node in self._members)]  # one just retired will not answer again

@@ -1,4 +1,4 @@
-"""All that a node takes from the world around it, so that a simulation can supply its own."""
+"""What a node runs on, and a signal for its tasks."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Machine:
+    """A node's disk, clocks, randomness, threads and tasks, which a simulation can supply in place of real ones."""
+
     disk: Disk
     random: Random
     wall_clock: Callable[[], float]
@@ -35,7 +37,7 @@ class Machine:
     _read_at: float | None = None
 
     def awake(self) -> float:
-        """Seconds that this node has been running, less its own stalls: the clock for judging others' silence."""
+        """Return the seconds that this node has run, less its own stalls. Others' silence is timed on this clock."""
         now = asyncio.get_running_loop().time()
         if self._read_at is not None:
             self._awake_s += min(now - self._read_at, LONGEST_STEP_S)
@@ -43,6 +45,7 @@ class Machine:
         return self._awake_s
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task that is logged if it raises, and cancelled when the node stops."""
         task = asyncio.get_running_loop().create_task(work, context=self.context.copy())
         self._tasks[task] = None
         task.add_done_callback(self._finished, context=self.context.copy())

@@ -14,6 +14,8 @@ FORGET_AFTER_S = 5.0
 
 @dataclass(frozen=True)
 class Load:
+    """What a node last reported of its own work."""
+
     cpu: float
     """Cores in use by the node's process."""
     memory_bytes: int
@@ -23,8 +25,8 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Link:
-    """The way to another node. A figure is None until there has been traffic to measure it by."""
+class LinkStats:
+    """The measured link to another node. A figure is None until there has been traffic to measure it by."""
 
     delay_s: float | None
     """One way: half of the smoothed round trip."""
@@ -33,11 +35,11 @@ class Link:
 
 
 class Monitor:
+    """Reports this node's load to the leader each second, and on the leader keeps every node's."""
+
     def __init__(self, machine: Machine, router: Router, traffic: Traffic) -> None:
         self.gauges: dict[str, float] = {}
-        self._machine = machine
-        self._router = router
-        self._traffic = traffic
+        self._machine, self._router, self._traffic = machine, router, traffic
         self._reports: dict[str, tuple[float, Load]] = {}
         self._due = 0.0
         router.listen("load", self._on_report)

@@ -1,26 +1,24 @@
 """One node of the overlay, as an application sees it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from dense_overlay.calls import Calls, Handler
-from dense_overlay.commits import Commits, checked_command
-from dense_overlay.configuration import ConfigCopy
+from dense_overlay.calls import Calls
+from dense_overlay.catch_up import ConfigSync, Snapshots
+from dense_overlay.commits import Commits
 from dense_overlay.discovery import Details, KademliaDirectory
 from dense_overlay.errors import Refused, Unreachable
-from dense_overlay.joining import Joining
 from dense_overlay.leader_duties import LeaderDuties
 from dense_overlay.machine import TICK_S, Machine, Signal
-from dense_overlay.members import MEMBERS, RETIRED, Member
-from dense_overlay.monitoring import Link, Load, Monitor
+from dense_overlay.members import MEMBERS, RETIRED, Joining, Member
+from dense_overlay.monitoring import LinkStats, Load, Monitor
 from dense_overlay.replica import Replica
 from dense_overlay.routing import Router
-from dense_overlay.snapshots import Snapshots
-from dense_overlay.store import Store
-from dense_overlay.table import Row
+from dense_overlay.store import OverlayStore
+from dense_overlay.table import Command, Row
 from dense_overlay.transport import Transport
 
 T = TypeVar("T")
@@ -29,10 +27,10 @@ TIMEOUT_S = 10.0
 
 
 class Peer:
-    """Built by `real.build_peer` or by a simulated host. It serves one start: build another to start again."""
+    """A node's calls, table, members and discovery, for one start. `real.build_peer` or a simulated host builds it."""
 
     def __init__(self, machine: Machine, transport: Transport, *, join: Sequence[str], info: Mapping[str, Any]) -> None:
-        store = Store(machine.disk, machine.random)
+        store = OverlayStore(machine.disk, machine.random)
         if store.cluster is None and not join:
             store.found(machine.random)
         self.id, self.incarnation = store.id, store.incarnation
@@ -40,16 +38,17 @@ class Peer:
         """What the other members will know of this node. It may be changed until `start`."""
         self.random, self.disk, self.traffic = machine.random, machine.disk, transport.traffic
         self.members: dict[str, Member] = {}
-        """In order of id, dead ones included."""
+        """Every member, dead or alive, in order of id."""
         self._machine, self._transport, self._join = machine, transport, tuple(join)
         self._router = Router(self.id, machine, transport)
         self._calls = Calls(self.incarnation, machine, self._router)
+        self.now, self.spawn, self.handle = machine.wall_clock, machine.spawn, self._calls.handle
         self.replica = Replica(machine, store, self._router)
         self._snapshots = Snapshots(machine, self._calls, self.replica)
-        self._configuration = ConfigCopy(self._calls, self.replica, self._snapshots)
-        self._commits = Commits(self._calls, self.replica, self._configuration)
+        self._config_sync = ConfigSync(self._calls, self.replica, self._snapshots)
+        self._commits = Commits(self._calls, self.replica, self._config_sync)
         self._joining = Joining(machine, transport, self._router, self._calls, self.replica, self._commits)
-        self._steward = LeaderDuties(self.replica, self.members)
+        self._leader_duties = LeaderDuties(self.replica, self.members)
         self._monitor = Monitor(machine, self._router, self.traffic)
         self.table, self.ready = self.replica.table, self._joining.ready
         self._changes = Signal()
@@ -70,7 +69,7 @@ class Peer:
         self._router.learn(self.id, self.incarnation, self.address)
         self.spawn(self.replica.run())
         self.spawn(self._tick())
-        self.spawn(self._configuration.follow())
+        self.spawn(self._config_sync.follow())
         self.spawn(self._joining.run(self._join, self.info))
         self.spawn(self._directory.run())
 
@@ -112,7 +111,7 @@ class Peer:
 
     @property
     def voters(self) -> tuple[str, ...]:
-        return self.replica.position.seats.voters
+        return self.replica.position.configuration.voters
 
     @property
     def holds_all(self) -> bool:
@@ -124,21 +123,10 @@ class Peer:
         """Every live member's load at the leader; elsewhere only this node's."""
         return self._monitor.loads
 
-    def now(self) -> float:
-        return self._machine.wall_clock()
-
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start a task that is logged if it raises, and cancelled by `stop`."""
-        return self._machine.spawn(work)
-
     async def offload(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run blocking work off the event loop."""
         result: T = await self._machine.offload(partial(work, *arguments))
         return result
-
-    def handle(self, method: str, handler: Handler) -> None:
-        """Serve a method. Its handler may run concurrently, and more than once for one call."""
-        self._calls.handle(method, handler)
 
     async def call(self, node_id: str, method: str, body: bytes, timeout: float = TIMEOUT_S) -> bytes:
         if self._is_dead(node_id):
@@ -160,10 +148,11 @@ class Peer:
         A range includes its start and not its end. Raises Conflict unless each key of `expect` has that value
         (None: is absent), and Unreachable when the outcome is unknown.
         """
-        await self._commits.commit(checked_command(puts, deletes, delete_ranges, expect or {}), timeout)
+        ranges = [(start, end) for start, end in delete_ranges]
+        await self._commits.commit(Command([*puts.items()], [*deletes], ranges, [*(expect or {}).items()]), timeout)
 
     async def read(self, prefix: str, *, after: str = "", limit: int | None = None, reverse: bool = False) -> list[Row]:
-        """`table.scan` on any node. It shows this node's own commits, and may lag behind others'."""
+        """Scan the whole table from any node. The rows show this node's own commits, and may lag behind others'."""
         return await self._commits.read(prefix, after, limit, reverse, TIMEOUT_S)
 
     async def changed(self) -> None:
@@ -192,9 +181,9 @@ class Peer:
 
         def handed_over() -> bool:
             me = self.members.get(self.id)
-            heirs = {member.id for member in self.members.values() if member.alive and not member.leaving}
-            spare = len(heirs) == 2 and set(self.voters) == {self.id, *heirs} and self.leader in heirs
-            return me is None or (me.leaving and (spare or not heirs or self.id not in self.voters))
+            successors = {member.id for member in self.members.values() if member.alive and not member.leaving}
+            spare = len(successors) == 2 and set(self.voters) == {self.id, *successors} and self.leader in successors
+            return me is None or (me.leaving and (spare or not successors or self.id not in self.voters))
 
         return await self._changes.until(handed_over, timeout)
 
@@ -202,12 +191,12 @@ class Peer:
         """Add the application's figures to this node's load."""
         self._monitor.gauges.update({name: float(value) for name, value in gauges.items()})
 
-    def link(self, node_id: str) -> Link:
+    def link(self, node_id: str) -> LinkStats:
         if node_id == self.id:
-            return Link(0.0, None, None)
+            return LinkStats(0.0, None, None)
         route = self._router.route(node_id)
         delay_s = None if route.round_trip_s is None else route.round_trip_s / 2
-        return Link(delay_s, self._transport.bandwidth(route.relay or node_id), route.relay)
+        return LinkStats(delay_s, self._transport.bandwidth(route.relay or node_id), route.relay)
 
     async def advertise(self, names: Iterable[str], details: Iterable[str] = ()) -> None:
         """Offer these names too, until they are withdrawn or the node stops. `offers` shows others the details."""
@@ -229,7 +218,7 @@ class Peer:
             now = self._machine.awake()
             self._router.tick(now)
             self._calls.tick()
-            self._steward.tick(now)
+            self._leader_duties.tick(now)
             self.replica.tick(now)
             self._snapshots.tick(now)
             self._monitor.tick(now, self.leader)
@@ -256,12 +245,12 @@ class Peer:
             self._calls.abandon(node_id, "is down")
 
     def _on_progress(self) -> None:
-        self._configuration.note_progress()
+        self._config_sync.note_progress()
         if self._followed != self.leader:
             if self._followed:
                 self._calls.abandon(self._followed, "no longer leads", prefix="overlay.leader.")
             self._followed = self.leader
-        view = (self.replica.leadership, self._configuration.version, self.holds_all)
+        view = (self.replica.leadership, self._config_sync.version, self.holds_all)
         if view != self._view:
             self._view = view
             self._changes.fire()

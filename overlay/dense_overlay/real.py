@@ -22,11 +22,11 @@ from dense_overlay.links.network import TlsTransport
 from dense_overlay.machine import Machine
 from dense_overlay.members import RESERVED
 from dense_overlay.peer import Peer
-from dense_overlay.store import Store
+from dense_overlay.store import OverlayStore
 from dense_overlay.table import FIRST_KEY, Row
 
 THREADS = 64
-"""Started only as needed. So many that the log's writes never queue behind the application's work."""
+"""The most threads for offloaded work: so many that the log's writes never queue behind the application's."""
 
 
 def build_peer(
@@ -38,7 +38,7 @@ def build_peer(
     key_file: Path,
     info: Mapping[str, Any] | None = None,
 ) -> Peer:
-    """A peer that holds its data folder and its port until it is stopped. Raises SetupError.
+    """Build a peer that holds its data folder and its port until it is stopped. Raises SetupError.
 
     Port 0 takes a free one. `advertise` defaults to `listen`, or to the host's name if that is a wildcard. With no
     other node to join and nothing stored, the peer founds a cluster.
@@ -60,7 +60,7 @@ def build_peer(
 def restore(folder: Path, rows: Iterable[Row]) -> None:
     """Found a new cluster from a backup of the table. The node next started on `folder` is its only member."""
     random = Random()
-    with _lock(folder), closing(Store(Folder(folder), random)) as store:
+    with _lock(folder), closing(OverlayStore(Folder(folder), random)) as store:
         if store.cluster is not None:
             raise SetupError(f"{folder} already belongs to a cluster. Restore into an empty data folder.")
         try:

@@ -1,4 +1,4 @@
-"""The shell around Raft: it carries messages, writes to disk off the event loop, and applies entries to the table."""
+"""The I/O around the Raft core."""
 
 import asyncio
 import logging
@@ -11,12 +11,12 @@ import msgpack
 
 from dense_overlay.machine import Machine, Signal
 from dense_overlay.raft import messages
-from dense_overlay.raft.core import Raft, Role
+from dense_overlay.raft.core import Raft, RaftRole
 from dense_overlay.raft.log import Position
-from dense_overlay.raft.messages import Alive, Append, Heartbeat, Message
+from dense_overlay.raft.messages import AppendEntries, Heartbeat, HeartbeatReply, Message
 from dense_overlay.raft.state import Write
 from dense_overlay.routing import Origin, Router
-from dense_overlay.store import ConfigUpdate, Effects, Staged, Store
+from dense_overlay.store import ConfigUpdate, OverlayStore, StagedSnapshot, WriteEffects
 from dense_overlay.table import Outcome, Table
 from dense_overlay.transport import Lane
 
@@ -33,33 +33,34 @@ log = logging.getLogger(__name__)
 
 
 class Replica:
-    def __init__(self, machine: Machine, store: Store, router: Router) -> None:
+    """Runs Raft: it carries messages, writes to disk off the event loop, and applies entries to the table."""
+
+    def __init__(self, machine: Machine, store: OverlayStore, router: Router) -> None:
         self.store = store
         state, entries = store.load()
         self.raft = Raft(store.id, state, entries, machine.random, 0.0)
         self.position = state.applied
-        """Where the table stands."""
+        """The position in the log that the table reflects."""
         self.jumped_to = state.applied.at
         """The index since which watchers have seen every single change."""
-        self.holds_all = state.whole
-        self.seated = True
+        self.holds_all = state.has_log
+        self.in_configuration = True
         """Whether the leader last said that this node holds the log."""
-        self.table = Table(store.reader, state.applied.at)
+        self.table = Table(store.reader)
         self.heard: dict[str, tuple[int, float]] = {}
         """The incarnation and awake time of each node's last heartbeat, or answer to one."""
-        self.holds: dict[str, int] = {}
+        self.log_needed_after: dict[str, int] = {}
         """The index after which each node that is fetching a snapshot will need the log."""
         self.disk_error: str | None = None
         self.disk_failures = 0
         self.kept_entries = KEPT_ENTRIES
         self.progressed = Signal()
-        """Fires after each write, and when `leadership` or `seated` changes."""
+        """Fires after each write, and when `leadership` or `in_configuration` changes."""
         self.on_progress: Callable[[], None] = lambda: None
-        self._machine = machine
-        self._router = router
-        self._updates: list[ConfigUpdate | Staged] = []
+        self._machine, self._router = machine, router
+        self._updates: list[ConfigUpdate | StagedSnapshot] = []
         self._proposals: dict[int, asyncio.Future[Outcome | None]] = {}
-        self._last_view = (self.leadership, self.seated)
+        self._last_view = (self.leadership, self.in_configuration)
         self._dirty = asyncio.Event()
         self._disk_lock = asyncio.Lock()
         self._flush_due = False
@@ -67,7 +68,7 @@ class Replica:
 
     @property
     def leading(self) -> bool:
-        return self.raft.role is Role.LEADER and self.position.term == self.raft.term
+        return self.raft.role is RaftRole.LEADER and self.position.term == self.raft.term
 
     @property
     def leadership(self) -> tuple[int, str | None, bool]:
@@ -78,7 +79,7 @@ class Replica:
         self.flush()
 
     def propose(self, command: bytes) -> asyncio.Future[Outcome | None] | None:
-        """The command's outcome, which is None if leadership ends first. No future if it was not taken."""
+        """Propose a command. Return None if it is not taken, or a future outcome, which is None if leadership ends."""
         backlog = self.raft.log.bytes_between(self.raft.applied, self.raft.log.last)
         if backlog > BACKLOG_BYTES or (index := self.raft.propose(command)) is None:
             return None
@@ -89,17 +90,17 @@ class Replica:
             loop.call_soon(self.flush, context=self._machine.context.copy())
         return outcome
 
-    def greet(self, node_id: str) -> None:
+    def send_heartbeat(self, node_id: str) -> None:
         """As leader, send a heartbeat to a node that Raft does not send any."""
         if self.leading and node_id not in self.raft.followers and node_id != self.raft.id:
-            self._send(node_id, Heartbeat(self.raft.term, 0, seated=False))
+            self._send(node_id, Heartbeat(self.raft.term, 0, in_configuration=False))
 
-    async def adopt(self, position: Position, update: ConfigUpdate | Staged) -> bool:
+    async def adopt(self, position: Position, update: ConfigUpdate | StagedSnapshot) -> bool:
         """Move the table to a committed position by other means than the log, if Raft allows it."""
-        staged, failures = isinstance(update, Staged), self.disk_failures
+        staged, failures = isinstance(update, StagedSnapshot), self.disk_failures
         if not staged and position == self.position and not self.holds_all:
             return True
-        if accepted := self.raft.restore(position) if staged else self.raft.stand_by(position):
+        if accepted := self.raft.restore(position) if staged else self.raft.drop_log(position):
             self._updates.append(update)
         self.flush()
         if accepted:
@@ -118,12 +119,12 @@ class Replica:
         return result
 
     def flush(self) -> None:
-        """Act on whatever Raft was last told."""
+        """Send Raft's messages, and start a write if it needs one."""
         self._flush_due = False
         if self.raft.needs_write:
             self._dirty.set()
         self._send_messages()
-        if (self.leadership, self.seated) != self._last_view:
+        if (self.leadership, self.in_configuration) != self._last_view:
             self._progress()
 
     async def run(self) -> None:
@@ -131,29 +132,28 @@ class Replica:
             await self._dirty.wait()
             self._dirty.clear()
             if write := self.raft.write(self._compaction_point(), force=self.disk_error is not None):
-                await self._carry_out(write)
+                await self._persist(write)
             self._send_messages()
             if self.store.checkpoint_due:
                 async with self._disk_lock:
                     await self._machine.offload(self.store.checkpoint)
 
-    async def _carry_out(self, write: Write) -> None:
+    async def _persist(self, write: Write) -> None:
         updates, self._updates = self._updates, []
         try:
             effects = await self.on_disk(partial(self.store.write, write, updates, self.table.watched))
         except sqlite3.Error as error:
-            await self._start_again(str(error))
+            await self._reload(str(error))
             return
         self.disk_error = None
         self.raft.written(write)
-        self.position, self.holds_all = write.state.applied, write.state.whole
-        self.table.version = self.position.at
-        if any(isinstance(update, Staged) for update in updates):
+        self.position, self.holds_all = write.state.applied, write.state.has_log
+        if any(isinstance(update, StagedSnapshot) for update in updates):
             self.jumped_to = self.position.at
         self._announce(write, effects)
         self._progress()
 
-    def _announce(self, write: Write, effects: Effects) -> None:
+    def _announce(self, write: Write, effects: WriteEffects) -> None:
         self.table.announce(effects.changes)
         self.table.announce((key, self.table.get(key)) for key in effects.replaced)
         first = self.position.at - len(write.committed) + 1
@@ -161,8 +161,8 @@ class Replica:
             if (waiting := self._proposals.pop(index, None)) and not waiting.done():
                 waiting.set_result(outcome if entry.term == self.raft.term else None)
 
-    async def _start_again(self, error: str) -> None:
-        """Forget what the disk did not take, exactly as a crash would."""
+    async def _reload(self, error: str) -> None:
+        """Reload Raft from the disk after a failed write, exactly as a crash would."""
         if self.disk_error != error:
             log.error("Cannot write the cluster's log: %s", error)
         self.disk_error, self.disk_failures, self._updates = error, self.disk_failures + 1, []
@@ -174,8 +174,8 @@ class Replica:
         self._dirty.set()
 
     def _progress(self) -> None:
-        self._last_view = (self.leadership, self.seated)
-        if self.raft.role is not Role.LEADER:
+        self._last_view = (self.leadership, self.in_configuration)
+        if self.raft.role is not RaftRole.LEADER:
             proposals, self._proposals = self._proposals, {}
             for waiting in proposals.values():
                 if not waiting.done():
@@ -184,31 +184,31 @@ class Replica:
         self.progressed.fire()
 
     def _compaction_point(self) -> int:
-        """The table is the snapshot, so entries are kept only to spare a lagging holder from fetching it."""
+        """Return the index to compact to. Entries are kept only to spare a lagging replica from fetching the table."""
         entries, commit = self.raft.log, self.raft.commit
-        if entries.seats.holders == (self.raft.id,):
+        if entries.configuration.replicas == (self.raft.id,):
             return commit
         size = entries.bytes_between(entries.base.at, commit)
         if commit - entries.base.at <= self.kept_entries and size <= KEPT_BYTES:
             return 0
         point = (entries.base.at + commit + 1) // 2
-        return point if size > HELD_BYTES else min([point, *self.holds.values()])
+        return point if size > HELD_BYTES else min([point, *self.log_needed_after.values()])
 
     def _send_messages(self) -> None:
         for node_id, message in self.raft.messages():
             self._send(node_id, message)
 
     def _send(self, node_id: str, message: Message) -> None:
-        if isinstance(message, Alive) and self.disk_error:
+        if isinstance(message, HeartbeatReply) and self.disk_error:
             return  # a node that can store nothing should be judged dead, so that its work moves
-        lane = Lane.LOG if isinstance(message, Append) else Lane.URGENT
+        lane = Lane.LOG if isinstance(message, AppendEntries) else Lane.URGENT
         self._router.send(node_id, "raft", (self.store.incarnation,), msgpack.packb(messages.encode(message)), lane)
 
     def _on_message(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
         message, now = messages.decode(msgpack.unpackb(body, use_list=False)), self._machine.awake()
-        if isinstance(message, Heartbeat | Alive):
+        if isinstance(message, Heartbeat | HeartbeatReply):
             self.heard[origin.node_id] = (fields[0], now)
         self.raft.step(origin.node_id, message, now)
         if isinstance(message, Heartbeat) and message.term == self.raft.term:
-            self.seated = message.seated
+            self.in_configuration = message.in_configuration
         self.flush()

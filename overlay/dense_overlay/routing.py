@@ -11,7 +11,7 @@ from dense_overlay.machine import Machine
 from dense_overlay.transport import Lane, Transport
 
 PING_EVERY_S = 0.4
-DOUBT_AFTER_S = 0.4
+SUSPECT_AFTER_S = 0.4
 """How long a ping may take, beyond the usual round trip, before relays are tried."""
 GIVE_UP_AFTER_S = 0.8
 RELAYS_TRIED = 2
@@ -19,6 +19,8 @@ DEFAULT_TTL_S = 30.0
 
 
 class Origin(NamedTuple):
+    """The node at the other end of a message, and the relay between, if any."""
+
     node_id: str
     relay: str | None
 
@@ -27,7 +29,7 @@ Listener = Callable[[Origin, Sequence[Any], bytes], None]
 
 
 @dataclass
-class Route:
+class RouteState:
     """What is known of the way to one node. Times are on the awake clock."""
 
     relay: str | None = None
@@ -40,7 +42,7 @@ class Route:
 
 
 class Router:
-    """Pings ride along with traffic, so a pair of nodes with nothing to say costs nothing."""
+    """Sends messages directly or through a relay. It pings only the nodes that it is talking to."""
 
     def __init__(self, node_id: str, machine: Machine, transport: Transport) -> None:
         self.id = node_id
@@ -49,9 +51,8 @@ class Router:
         self.on_rerouted: Callable[[str], None] = lambda node_id: None
         self.on_lost: Callable[[str], None] = lambda node_id: None
         self.is_dead: Callable[[str], bool] = lambda node_id: False
-        self._machine = machine
-        self._transport = transport
-        self._routes: dict[str, Route] = {}
+        self._machine, self._transport = machine, transport
+        self._routes: dict[str, RouteState] = {}
         self._listeners: dict[str, Listener] = {"ping": self._on_ping, "pong": self._on_pong}
 
     def listen(self, channel: str, listener: Listener) -> None:
@@ -65,8 +66,8 @@ class Router:
         self.addresses.pop(node_id, None)
         self._routes.pop(node_id, None)
 
-    def route(self, node_id: str) -> Route:
-        return self._routes.get(node_id) or self._routes.setdefault(node_id, Route())
+    def route(self, node_id: str) -> RouteState:
+        return self._routes.get(node_id) or self._routes.setdefault(node_id, RouteState())
 
     def send(
         self,
@@ -77,17 +78,15 @@ class Router:
         lane: Lane = Lane.URGENT,
         ttl_s: float = DEFAULT_TTL_S,
     ) -> None:
-        route, now = self.route(node_id), self._machine.awake()
-        self._post(Origin(node_id, route.relay), channel, fields, body, lane, ttl_s)
-        if now - route.pinged >= PING_EVERY_S:
-            self._ping(node_id, route, now)
+        self._post(Origin(node_id, self.route(node_id).relay), channel, fields, body, lane, ttl_s)
+        self.check(node_id)
 
     def answer(self, origin: Origin, channel: str, fields: Sequence[Any], body: bytes, ttl_s: float) -> None:
         """Reply the way the question came, which its sender has found to work in both directions."""
         self._post(origin, channel, fields, body, Lane.for_body(body), ttl_s)
 
     def check(self, node_id: str) -> None:
-        """Make sure that the way to a node still works, while waiting for it."""
+        """Ping a node if a ping is due, to learn whether its route still works."""
         route, now = self.route(node_id), self._machine.awake()
         if now - route.pinged >= PING_EVERY_S:
             self._ping(node_id, route, now)
@@ -99,7 +98,7 @@ class Router:
             if route.broken_since is not None and now - route.broken_since > GIVE_UP_AFTER_S:
                 route.broken_since = now
                 self.on_lost(node_id)
-            overdue = now - route.unanswered_since > DOUBT_AFTER_S + (route.round_trip_s or 0)
+            overdue = now - route.unanswered_since > SUSPECT_AFTER_S + (route.round_trip_s or 0)
             if overdue and route.searched < route.pinged:
                 self._search(node_id, route, now)
 
@@ -121,7 +120,7 @@ class Router:
                 self._ping(target, route, now)
                 self._search(target, route, now)
 
-    def _ping(self, node_id: str, route: Route, now: float) -> None:
+    def _ping(self, node_id: str, route: RouteState, now: float) -> None:
         route.pinged = now
         if route.unanswered_since is None:
             route.unanswered_since = now
@@ -132,7 +131,7 @@ class Router:
     def _ping_through(self, node_id: str, relay: str | None) -> None:
         self._post(Origin(node_id, relay), "ping", (asyncio.get_running_loop().time(),), b"", Lane.URGENT, 2.0)
 
-    def _search(self, node_id: str, route: Route, now: float) -> None:
+    def _search(self, node_id: str, route: RouteState, now: float) -> None:
         route.searched = now
         others = [other for other in self.addresses if other not in (self.id, node_id) and not self.is_dead(other)]
         relays = self._machine.random.sample(others, min(RELAYS_TRIED, len(others)))
@@ -150,7 +149,7 @@ class Router:
             return
         took_s = asyncio.get_running_loop().time() - fields[0]
         usual_s = took_s if route.round_trip_s is None else route.round_trip_s
-        route.round_trip_s = usual_s + (min(took_s, usual_s + DOUBT_AFTER_S) - usual_s) / 4
+        route.round_trip_s = usual_s + (min(took_s, usual_s + SUSPECT_AFTER_S) - usual_s) / 4
         may_have_lost = route.broken_since is not None or origin.relay != route.relay
         route.relay, route.unanswered_since, route.broken_since = origin.relay, None, None
         if may_have_lost:

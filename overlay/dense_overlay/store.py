@@ -12,8 +12,8 @@ import msgpack
 from dense_overlay.database import Disk, open_database, pin, transaction
 from dense_overlay.errors import SetupError
 from dense_overlay.raft.log import Configuration, Entry, Position
-from dense_overlay.raft.state import Stored, Write
-from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Editor, Outcome, Row
+from dense_overlay.raft.state import PersistentState, Write
+from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Outcome, Row, TableEditor
 
 DATABASE = "overlay"
 FORMAT = 1
@@ -26,26 +26,28 @@ CHECKPOINT_WRITES = 200
 
 
 class ConfigUpdate(NamedTuple):
-    """Configuration for a node that holds no log: what changed, or all of it if `complete`."""
+    """The "c/" keys for a node that holds no log: what changed, or all of them if `complete`."""
 
     changes: Sequence[Change]
     complete: bool
 
 
-class Staged:
-    """The snapshot that was staged replaces the table."""
+class StagedSnapshot:
+    """The update that replaces the table with the staged snapshot."""
 
 
 @dataclass
-class Effects:
+class WriteEffects:
+    """What a write did: each committed entry's outcome, and the changes to the table."""
+
     outcomes: list[Outcome] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     """Watched keys that a snapshot changed. Their values may not fit in memory together."""
 
 
-class Store:
-    """`reader` belongs to the event loop. The methods that write may run in a thread, one at a time."""
+class OverlayStore:
+    """The overlay's database. `reader` belongs to the event loop, and writes may run in a thread, one at a time."""
 
     def __init__(self, disk: Disk, random: Random) -> None:
         self._disk = disk
@@ -69,7 +71,7 @@ class Store:
         start, cluster = Position(1, 1, Configuration((self.id,))), f"{random.getrandbits(64):016x}"
         with self._transaction():
             self._writer.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
-            self._set(cluster=cluster, raft=Stored(1, None, start, start, whole=True))
+            self._set(cluster=cluster, raft=PersistentState(1, None, start, start, has_log=True))
         self.cluster = cluster
 
     def enter(self, cluster: str) -> None:
@@ -77,17 +79,17 @@ class Store:
             self._set(cluster=cluster)
         self.cluster = cluster
 
-    def load(self) -> tuple[Stored, list[Entry]]:
+    def load(self) -> tuple[PersistentState, list[Entry]]:
         stored = self.reader.execute("SELECT entry FROM log ORDER BY at")
         entries = [Entry.decode(msgpack.unpackb(entry, use_list=False)) for (entry,) in stored]
         return _raft_state(self.reader), entries
 
-    def write(self, write: Write, updates: Sequence[ConfigUpdate | Staged], watched: list[str]) -> Effects:
-        editor, effects = Editor(self._writer, "rows"), Effects()
+    def write(self, write: Write, updates: Sequence[ConfigUpdate | StagedSnapshot], watched: list[str]) -> WriteEffects:
+        editor, effects = TableEditor(self._writer, "rows"), WriteEffects()
         base = write.state.base.at
         with self._transaction(sync=write.sync):
             for update in updates:
-                if isinstance(update, Staged):
+                if isinstance(update, StagedSnapshot):
                     effects.replaced += self._adopt_staged(watched)
                 else:
                     self._update_config(editor, update)
@@ -108,7 +110,7 @@ class Store:
 
     def stage(self, rows: Sequence[Row], entries: Sequence[Entry]) -> None:
         with self._transaction(sync=False):
-            editor = Editor(self._writer, "staged")
+            editor = TableEditor(self._writer, "staged")
             editor.insert(rows)
             for entry in entries:
                 editor.apply(entry.command)
@@ -154,9 +156,9 @@ class Store:
             yield
 
     def _set(self, **values: object) -> None:
-        Editor(self._writer, "meta").insert([(key, msgpack.packb(value)) for key, value in values.items()])
+        TableEditor(self._writer, "meta").insert([(key, msgpack.packb(value)) for key, value in values.items()])
 
-    def _update_config(self, editor: Editor, update: ConfigUpdate) -> None:
+    def _update_config(self, editor: TableEditor, update: ConfigUpdate) -> None:
         if update.complete:
             self._writer.execute("DELETE FROM rows WHERE key < ? OR key >= ?", (CONFIG, CONFIG + LAST_CHARACTER))
             kept = dict(update.changes)
@@ -185,8 +187,8 @@ def _read(connection: sqlite3.Connection, key: str) -> Any:
     return msgpack.unpackb(found[0][0], use_list=False) if found else None
 
 
-def _raft_state(connection: sqlite3.Connection) -> Stored:
+def _raft_state(connection: sqlite3.Connection) -> PersistentState:
     if not (fields := _read(connection, "raft")):
-        return Stored()
-    term, vote, base, applied, whole = fields
-    return Stored(term, vote, Position.decode(base), Position.decode(applied), whole)
+        return PersistentState()
+    term, vote, base, applied, has_log = fields
+    return PersistentState(term, vote, Position.decode(base), Position.decode(applied), has_log)

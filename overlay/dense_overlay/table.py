@@ -22,7 +22,7 @@ Watcher = Callable[[str, bytes | None], object]
 log = logging.getLogger(__name__)
 
 
-class Ticket(NamedTuple):
+class CommitId(NamedTuple):
     """Names a commit, so that it applies once however often it is sent."""
 
     node_id: str
@@ -32,25 +32,27 @@ class Ticket(NamedTuple):
 
 
 class Command(NamedTuple):
+    """One atomic change to the table, which applies only if every key of `expect` has that value."""
+
     puts: Sequence[Row] = ()
     deletes: Sequence[str] = ()
     delete_ranges: Sequence[tuple[str, str]] = ()
     expect: Sequence[Change] = ()
-    ticket: Ticket | None = None
+    commit_id: CommitId | None = None
 
 
 class Outcome(IntEnum):
+    """How a command ended. It is ABANDONED if its sender had given it up or has restarted since."""
+
     DONE = 0
     CONFLICT = 1
     ABANDONED = 2
 
 
 class Table:
-    """This node's copy, for the event loop. It does not change between two awaits."""
+    """This node's copy of the table, for reading on the event loop. It does not change between two awaits."""
 
-    def __init__(self, connection: sqlite3.Connection, version: int) -> None:
-        self.version = version
-        """The index of the last entry that the copy reflects."""
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._watchers: list[tuple[str, Watcher]] = []
 
@@ -58,7 +60,7 @@ class Table:
         return _get(self._connection, "rows", key)
 
     def scan(self, prefix: str, *, after: str = "", limit: int | None = None, reverse: bool = False) -> list[Row]:
-        """Rows in key order. `after` is the last key of the previous page, in either direction."""
+        """Return rows in key order. `after` is the last key of the previous page, in either direction."""
         start, end = max(prefix, FIRST_KEY), prefix + LAST_CHARACTER
         if after:
             start, end = (start, min(end, after)) if reverse else (max(start, after), end)
@@ -84,33 +86,32 @@ class Table:
                         log.exception("A watcher of %s failed", key)
 
 
-class Editor:
+class TableEditor:
     """Changes one SQL table inside the caller's transaction, and notes the changes."""
 
     def __init__(self, connection: sqlite3.Connection, table: str) -> None:
         self.changes: list[Change] = []
-        self._connection = connection
-        self._table = table
+        self._connection, self._table = connection, table
 
     def apply(self, encoded: bytes) -> Outcome:
         if not encoded:
             return Outcome.DONE
         command = Command(*msgpack.unpackb(encoded, use_list=False))
-        if command.ticket is None:
+        if command.commit_id is None:
             return self._run(command)
-        ticket = Ticket(*command.ticket)
-        stored = _get(self._connection, self._table, SESSIONS + ticket.node_id)
+        commit_id = CommitId(*command.commit_id)
+        stored = _get(self._connection, self._table, SESSIONS + commit_id.node_id)
         incarnation, oldest_open, outcomes = msgpack.unpackb(stored, strict_map_key=False) if stored else (0, 0, {})
-        if (ticket.incarnation, ticket.number) < (incarnation, oldest_open):
+        if (commit_id.incarnation, commit_id.number) < (incarnation, oldest_open):
             return Outcome.ABANDONED
-        if ticket.incarnation > incarnation:
+        if commit_id.incarnation > incarnation:
             oldest_open, outcomes = 0, {}
-        if ticket.number not in outcomes:
-            oldest_open = max(oldest_open, ticket.oldest_open)
+        if commit_id.number not in outcomes:
+            oldest_open = max(oldest_open, commit_id.oldest_open)
             outcomes = {number: outcome for number, outcome in outcomes.items() if number >= oldest_open}
-            outcomes[ticket.number] = self._run(command)
-            self.insert([(SESSIONS + ticket.node_id, msgpack.packb((ticket.incarnation, oldest_open, outcomes)))])
-        return Outcome(outcomes[ticket.number])
+            outcomes[commit_id.number] = self._run(command)
+            self.insert([(SESSIONS + commit_id.node_id, msgpack.packb((commit_id.incarnation, oldest_open, outcomes)))])
+        return Outcome(outcomes[commit_id.number])
 
     def change(self, changes: Iterable[Change]) -> None:
         """Make the changes that are not made already."""

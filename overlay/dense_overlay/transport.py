@@ -8,7 +8,7 @@ MAX_BODY_BYTES = 1 << 30
 
 
 class Lane(IntEnum):
-    """Messages keep their order within a lane. URGENT goes first, and the others take turns frame by frame."""
+    """A queue on a link, which keeps its messages in order. URGENT goes first, and the others take turns by frame."""
 
     URGENT = 0
     LOG = 1
@@ -23,25 +23,29 @@ class Lane(IntEnum):
 
 @dataclass
 class Traffic:
-    """Bytes since the node started."""
+    """The bytes sent and received since the node started."""
 
     sent: int = 0
     received: int = 0
 
 
-class Receiver(Protocol):
+class MessageSink(Protocol):
+    """Takes what a transport delivers."""
+
     def receive(self, sender: str, lane: Lane, head: bytes, body: bytes) -> None: ...
 
     def link_lost(self, node_id: str) -> None:
-        """A link broke or could not be made, so messages may be missing."""
+        """Note that a link broke or could not be made, so messages may be missing."""
 
 
 class Transport(Protocol):
+    """Carries messages between nodes, with no promise that they arrive."""
+
     address: str
     """Where others reach this node. Final once `start` has returned."""
     traffic: Traffic
 
-    async def start(self, node_id: str, receiver: Receiver) -> None: ...
+    async def start(self, node_id: str, receiver: MessageSink) -> None: ...
 
     async def stop(self) -> None: ...
 

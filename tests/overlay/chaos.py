@@ -11,7 +11,7 @@ from contextlib import suppress
 from unittest.mock import patch
 
 from dense_overlay.errors import Conflict, Unreachable
-from dense_overlay.raft.core import Raft, Role
+from dense_overlay.raft.core import Raft, RaftRole
 from dense_overlay.simulation import World
 
 FAULTY_S = 60
@@ -28,13 +28,13 @@ class Safety:
             self.violations.append(name)
 
     def after_write(self, raft, write):
-        first = write.recency[1] - len(write.entries) + 1
+        first = write.last_id[1] - len(write.entries) + 1
         for index, entry in enumerate(write.entries, first):
             self.require(self.stored.setdefault((index, entry.term), entry) == entry, "log matching")
         first = write.state.applied.at - len(write.committed) + 1
         for index, entry in enumerate(write.committed, first):
             self.require(self.applied.setdefault(index, (entry, raft.term))[0] == entry, "state machine safety")
-        if raft.role is Role.LEADER and write.state.term == raft.term:
+        if raft.role is RaftRole.LEADER and write.state.term == raft.term:
             if raft.term not in self.leaders:
                 owed = [(at, entry) for at, (entry, term) in self.applied.items() if term < raft.term]
                 held = all(at <= raft.log.base.at or raft.log.term_at(at) == entry.term for at, entry in owed)
@@ -63,7 +63,7 @@ class Run:
         self.may_wipe = len(self.hosts) >= 3
 
     def boot(self, host, *, found=False):
-        host.disk.full = False
+        host.disk.set_full(False)
         peer = host.boot(join=[] if found else [name for name in self.names if name != host.name])
         peer.replica.kept_entries = self.random.choice([4, 30, 4096])
         host.spawn(self.serve(peer))
@@ -136,8 +136,8 @@ class Run:
                 network.duplication, self.world.offload_s = random.choice([0, 0.3]), random.choice([0.002, 0.2])
                 host.skew_s = random.uniform(-3600, 3600)
             case "full":
-                host.disk.full = True
-                later(lasts_s, setattr, host.disk, "full", False)
+                host.disk.set_full(True)
+                later(lasts_s, host.disk.set_full, False)
             case "leave" if host.up:
                 asyncio.ensure_future(self.leave(host)).add_done_callback(lambda _: later(lasts_s, self.restart, host))
 
@@ -163,7 +163,7 @@ class Run:
             network.heal()
             for host in self.hosts:
                 host.thaw()
-                host.disk.full = False
+                host.disk.set_full(False)
                 self.restart(host)
             self.writing = False
             await asyncio.sleep(11)

@@ -15,9 +15,9 @@ def test_a_seed_repeats_exactly():
 
 
 def vote_for_any_log(monkeypatch):
-    consider = core.Raft._consider
+    consider = core.Raft._on_request_vote
     monkeypatch.setattr(
-        core.Raft, "_consider", lambda raft, who, ask: consider(raft, who, ask._replace(recency=(99, 0)))
+        core.Raft, "_on_request_vote", lambda raft, who, ask: consider(raft, who, ask._replace(last_id=(99, 0)))
     )
 
 
@@ -25,8 +25,8 @@ def commit_without_a_majority(monkeypatch):
     monkeypatch.setattr(core.Raft, "_advance_commit", lambda raft: setattr(raft, "commit", raft.log.last))
 
 
-def ignore_tickets(monkeypatch):
-    monkeypatch.setattr(table.Command, "ticket", None)
+def ignore_commit_ids(monkeypatch):
+    monkeypatch.setattr(table.Command, "commit_id", None)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def ignore_tickets(monkeypatch):
     [
         (vote_for_any_log, "leader completeness"),
         (commit_without_a_majority, "leader completeness|state machine safety"),
-        (ignore_tickets, "conflicted took effect"),
+        (ignore_commit_ids, "conflicted took effect"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):

@@ -94,7 +94,7 @@ async def test_the_first_of_two_nodes_outlives_the_second(world):
 
 
 @simulated
-async def test_a_spare_takes_the_seat_of_a_voter_that_stays_away(world):
+async def test_a_spare_takes_the_vote_of_a_voter_that_stays_away(world):
     peers = await cluster(world, 4)
     (spare,) = [peer for peer in peers if not peer.holds_all]
     await spare.commit({"history": b"1"})

@@ -37,17 +37,17 @@ async def test_the_table_agrees_with_a_dictionary(world):
 @simulated
 async def test_a_bad_commit_never_enters_the_log(world):
     (peer,) = await cluster(world, 1)
-    version = peer.table.version
+    version = peer.replica.position.at
     for puts in ({"": b""}, {1: b""}, {"k": "text"}, {"k": None}, {"\ud800": b""}):
         with pytest.raises((TypeError, ValueError)):
             await peer.commit(puts)
     with pytest.raises(Refused, match="may hold"):
         await peer.commit({"k": bytes(65 << 20)})
-    assert peer.table.version == version
+    assert peer.replica.position.at == version
 
 
 @simulated
-async def test_a_node_without_a_seat_is_pushed_configuration_and_reads_the_rest(world):
+async def test_a_node_without_the_log_is_pushed_configuration_and_reads_the_rest(world):
     peers = await cluster(world, 4)
     (spare,) = [peer for peer in peers if not peer.holds_all]
     woken = asyncio.ensure_future(spare.changed())
@@ -85,7 +85,7 @@ async def test_a_snapshot_crosses_a_slow_link_while_the_table_keeps_changing(wor
         await a.commit({"c/clock": str(world.now()).encode()})
         await asyncio.sleep(0.05)
     assert 8 < world.loop.time() - start < 10
-    await until(lambda: b.table.version == a.table.version)
+    await until(lambda: b.replica.position.at == a.replica.position.at)
     assert b.table.scan("") == a.table.scan("")
     assert seen == dict(a.table.scan("history/"))
     assert a.members[b.id].alive
@@ -94,12 +94,12 @@ async def test_a_snapshot_crosses_a_slow_link_while_the_table_keeps_changing(wor
 @simulated
 async def test_a_leader_with_a_full_disk_is_replaced_and_recovers(world):
     a, b, _ = await cluster(world, 3)
-    world.host("h0").disk.full = True
+    world.host("h0").disk.set_full(True)
     with pytest.raises(Unreachable, match="cannot write"):
         await a.commit({"k": b"1"})
     await b.commit({"l": b"2"})
     await until(lambda: not b.members[a.id].alive)
     await asyncio.sleep(5)
     assert not b.members[a.id].alive
-    world.host("h0").disk.full = False
+    world.host("h0").disk.set_full(False)
     await a.commit({"m": b"3"}, expect={"l": b"2"})

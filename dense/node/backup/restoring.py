@@ -23,7 +23,7 @@ from dense.node.intake import batches
 from dense_overlay import real
 from dense_overlay.database import Folder, transaction
 from dense_overlay.keys import Keys
-from dense_overlay.store import Store
+from dense_overlay.store import OverlayStore
 from dense_overlay.table import Row
 
 
@@ -39,7 +39,7 @@ def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix="restoring.") as name:
         draft = Path(name)
-        with closing(Store(Folder(draft), Random())) as identity:
+        with closing(OverlayStore(Folder(draft), Random())) as identity:
             node = identity.id
         try:
             with closing(store.connect(Folder(draft))) as database, transaction(database):

@@ -10,6 +10,8 @@ WILDCARDS = ("0.0.0.0", "::")
 
 
 class Address(NamedTuple):
+    """A host's name or IP address, and a port."""
+
     host: str
     port: int
 

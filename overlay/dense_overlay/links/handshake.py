@@ -22,7 +22,7 @@ GREETING = struct.Struct("!6sH8s8s")
 
 
 async def agree_on_key(connection: socket.socket, keys: tuple[bytes, ...], version: int, *, dialled: bool) -> bytes:
-    """Swap greetings in the clear, so that both sides can say why they do not match. TLS then proves the key."""
+    """Return the link key that both sides have. Greetings go in the clear, so that each can explain a mismatch."""
     loop = asyncio.get_running_loop()
     by_label = {_derive(key, b"label")[:8]: key for key in keys}
     ours = list(by_label)
@@ -47,7 +47,7 @@ async def agree_on_key(connection: socket.socket, keys: tuple[bytes, ...], versi
 
 @lru_cache(maxsize=8)
 def tls_context(key: bytes, *, dialled: bool) -> ssl.SSLContext:
-    """Both sides present, and trust only, the one certificate that the key determines."""
+    """Build TLS settings in which both sides present, and trust only, the certificate derived from the key."""
     private = Ed25519PrivateKey.from_private_bytes(_derive(key, b"certificate"))
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "dense overlay")])
     validity = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)

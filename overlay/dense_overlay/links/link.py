@@ -1,4 +1,4 @@
-"""Messages as capped frames on one connection."""
+"""Messages as capped frames on one connection, and the window that paces them."""
 
 import asyncio
 import struct
@@ -7,11 +7,18 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
-from typing import cast
+from typing import NamedTuple, cast
 
-from dense_overlay.links.window import SMALLEST, Window
 from dense_overlay.transport import MAX_BODY_BYTES, Lane, Traffic
 
+MIN_WINDOW_BYTES = 16 << 10
+FIRST_WINDOW_BYTES = 64 << 10
+NEARBY_WINDOW_BYTES = 1 << 20  # the most on a link with no delay
+MAX_WINDOW_BYTES = 8 << 20
+TOP_BYTES_PER_S = 200e6
+QUEUE_S = 0.08
+"""The most that bulk may add to a link's round trip, and so to a heartbeat's."""
+BANDWIDTH_MEMORY_S = 2.0
 HEADER = struct.Struct("!BI")
 """The kind of frame, and the length of what follows."""
 CREDIT_FIELDS = struct.Struct("!Q?")
@@ -19,26 +26,82 @@ HELLO, CREDIT, HEAD, PART, LAST = range(0, 0x50, 0x10)
 """A message is a HEAD, any PARTs and a LAST, each with the lane in the low bits of its kind."""
 LANES = tuple(Lane)
 MAX_FRAME_BYTES = 256 << 10
-CREDIT_EVERY_BYTES = SMALLEST // 4
+CREDIT_EVERY_BYTES = MIN_WINDOW_BYTES // 4
 SILENT_TICKS = 6
+
+
+class SentFrame(NamedTuple):
+    """A frame that is not yet credited: the byte count at its end, and when it was queued and sent."""
+
+    end: int
+    queued: float
+    sent: float
+
+
+class SendWindow:
+    """Limits the bytes in flight. It shrinks when credits lag, so that bulk waits here and not in the network."""
+
+    def __init__(self) -> None:
+        self.size = FIRST_WINDOW_BYTES
+        self._sent = self._credited = 0
+        self._in_flight: deque[SentFrame] = deque()
+        self._fastest_s = float("inf")
+        self._last_credit: tuple[SentFrame, float] | None = None
+        self._busy_bytes = self._busy_s = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._sent - self._credited < self.size
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        return self._busy_bytes / self._busy_s if self._busy_bytes >= MIN_WINDOW_BYTES and self._busy_s else None
+
+    def spend(self, size: int, queued: float, now: float) -> None:
+        self._sent += size
+        self._in_flight.append(SentFrame(self._sent, queued, now))
+
+    def credit(self, total: int, now: float, *, timely: bool) -> None:
+        """Note that the other side has `total` bytes. A `timely` credit left as soon as the last of them arrived."""
+        arrived, was_limiting = [], 2 * (self._sent - self._credited) >= self.size
+        while self._in_flight and self._in_flight[0].end <= total:
+            arrived.append(self._in_flight.popleft())
+        gained, self._credited = total - self._credited, total
+        if not (arrived and timely):
+            return
+        took_s = now - arrived[-1].sent
+        self._fastest_s = min(self._fastest_s, took_s)
+        if took_s > self._fastest_s + QUEUE_S:
+            self.size = max(MIN_WINDOW_BYTES, self.size - gained // 2)
+        elif was_limiting:
+            self.size = min(
+                self.size + gained, MAX_WINDOW_BYTES, NEARBY_WINDOW_BYTES + int(self._fastest_s * TOP_BYTES_PER_S)
+            )
+        self._measure(arrived[-1], now)
+
+    def _measure(self, frame: SentFrame, now: float) -> None:
+        """Update the bandwidth from bytes that waited behind others, since only they show what the link can carry."""
+        if self._last_credit and frame.queued <= self._last_credit[0].sent:
+            self._busy_bytes += frame.end - self._last_credit[0].end
+            self._busy_s += now - self._last_credit[1]
+            if self._busy_s > BANDWIDTH_MEMORY_S:
+                self._busy_bytes, self._busy_s = self._busy_bytes / 2, self._busy_s / 2
+        self._last_credit = (frame, now)
 
 
 @dataclass(slots=True)
 class Outgoing:
+    """A queued message, or what is left of it to send."""
+
     head: bytes | None
     """None once it is sent."""
     rest: memoryview
     queued: float
     expires: float
 
-    @classmethod
-    def of(cls, head: bytes, body: bytes, ttl_s: float) -> "Outgoing":
-        now = time.monotonic()
-        return cls(head, memoryview(body), now, now + ttl_s)
-
 
 class Link(asyncio.Protocol):
-    """Every lane but URGENT spends credits, which the other side returns as it reads."""
+    """One connection to a node. Every lane but URGENT spends credits, which the other side returns as it reads."""
 
     def __init__(
         self,
@@ -54,7 +117,7 @@ class Link(asyncio.Protocol):
         """The other side's, once it has said hello."""
         self.settled = asyncio.Event()
         """Set on hello, or on closing without one."""
-        self.window = Window()
+        self.window = SendWindow()
         self._own_id, self._traffic = own_id, traffic
         self._on_open, self._on_message, self._on_close = on_open, on_message, on_close
         self._transport: asyncio.Transport | None = None
@@ -64,7 +127,7 @@ class Link(asyncio.Protocol):
         self._unread = b""
         self._incoming: dict[int, tuple[bytes, BytesIO]] = {}
         self._received = self._credited = 0
-        self._owes_sign_of_life = False
+        self._owes_keepalive = False
         self._unanswered_ticks: int | None = None
 
     def send(self, lane: Lane, message: Outgoing) -> None:
@@ -74,8 +137,8 @@ class Link(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._pump)
 
     def tick(self) -> None:
-        """Once a second. To TCP, a frozen or cut-off peer looks healthy for minutes."""
-        if self._owes_sign_of_life:
+        """Abort the link if it stays silent, which TCP would take minutes to notice. Call this once a second."""
+        if self._owes_keepalive:
             self._send_credit(timely=False)
         if self._unanswered_ticks is not None:
             self._unanswered_ticks += 1
@@ -129,7 +192,7 @@ class Link(asyncio.Protocol):
             self._on_piece(kind & 0xF0, LANES[kind & 0x0F], payload)
 
     def _on_piece(self, kind: int, lane: Lane, payload: memoryview) -> None:
-        self._owes_sign_of_life = True
+        self._owes_keepalive = True
         if lane is not Lane.URGENT:
             self._received += len(payload)
         if kind == HEAD:
@@ -182,5 +245,5 @@ class Link(asyncio.Protocol):
         if self._transport and not self._transport.is_closing():
             data = b"".join(pieces)
             self._traffic.sent += len(data)
-            self._owes_sign_of_life = False
+            self._owes_keepalive = False
             self._transport.write(data)

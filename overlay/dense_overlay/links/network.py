@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import Coroutine
+from contextlib import ExitStack
 from typing import Any
 
 from dense_overlay.errors import OverlayError, Refused, Unreachable
@@ -11,7 +13,7 @@ from dense_overlay.keys import KeyFile
 from dense_overlay.links.addresses import Address
 from dense_overlay.links.handshake import PROTOCOL_VERSION, agree_on_key, tls_context
 from dense_overlay.links.link import Link, Outgoing
-from dense_overlay.transport import Lane, Receiver, Traffic
+from dense_overlay.transport import Lane, MessageSink, Traffic
 
 CONNECT_S = 2.5
 HANDSHAKE_S = 5.0
@@ -23,16 +25,15 @@ log = logging.getLogger(__name__)
 
 
 class TlsTransport:
-    """A link serves both directions, whoever dialled it. Host names are resolved anew for every attempt."""
+    """Keeps a TLS link to each node in use, for both directions. Host names are resolved anew for every attempt."""
 
     def __init__(self, listener: socket.socket, address: str, key_file: KeyFile) -> None:
         self.address = address
         self.traffic = Traffic()
         self.version = PROTOCOL_VERSION
-        self._listener = listener
-        self._key_file = key_file
+        self._listener, self._key_file = listener, key_file
         self._node_id = ""
-        self._receiver: Receiver | None = None
+        self._receiver: MessageSink | None = None
         self._open: set[Link] = set()
         self._links: dict[str, Link] = {}
         """The newest link to each node. An older one goes on receiving until it closes."""
@@ -43,7 +44,7 @@ class TlsTransport:
         self._handshakes = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, node_id: str, receiver: Receiver) -> None:
+    async def start(self, node_id: str, receiver: MessageSink) -> None:
         self._node_id, self._receiver = node_id, receiver
         for key in self._key_file.keys.link:  # these need a temporary file, which a full disk would refuse later
             tls_context(key, dialled=True)
@@ -73,7 +74,8 @@ class TlsTransport:
     def send(self, node_id: str, address: str | None, lane: Lane, head: bytes, body: bytes, ttl_s: float) -> None:
         if self._receiver is None:
             return
-        message = Outgoing.of(head, body, ttl_s)
+        now = time.monotonic()
+        message = Outgoing(head, memoryview(body), now, now + ttl_s)
         if link := self._links.get(node_id):
             link.send(lane, message)
         elif node_id in self._waiting:
@@ -129,9 +131,9 @@ class TlsTransport:
             if address and node_id not in self._links:
                 await self._dial(address)
         except Refused as refusal:
-            if self._refusals.get(node_id) != refusal.reason:
+            if self._refusals.get(node_id) != str(refusal):
                 log.warning("No link with node %s at %s: %s", node_id, address, refusal)
-            self._refusals[node_id] = refusal.reason
+            self._refusals[node_id] = str(refusal)
         except OverlayError as error:
             log.debug("No link with node %s: %s", node_id, error)
         if self._waiting.get(node_id) is waiting and self._receiver:
@@ -189,22 +191,17 @@ class TlsTransport:
 
 
 async def _connect(address: Address) -> socket.socket:
-    """A plain connection to the first of a name's addresses that accepts one."""
+    """Open a plain connection to the first of a name's addresses that accepts one."""
     loop, failure = asyncio.get_running_loop(), OSError("no address")
     for family, kind, protocol, _, target in await loop.getaddrinfo(*address, type=socket.SOCK_STREAM):
         try:
-            return await _connect_to(socket.socket(family, kind, protocol), target)
+            with ExitStack() as on_failure:
+                connection = on_failure.enter_context(socket.socket(family, kind, protocol))
+                connection.setblocking(False)
+                async with asyncio.timeout(CONNECT_S):
+                    await loop.sock_connect(connection, target)
+                on_failure.pop_all()
+            return connection
         except OSError as error:
             failure = error
     raise failure
-
-
-async def _connect_to(connection: socket.socket, target: Any) -> socket.socket:
-    try:
-        connection.setblocking(False)
-        async with asyncio.timeout(CONNECT_S):
-            await asyncio.get_running_loop().sock_connect(connection, target)
-    except BaseException:
-        connection.close()
-        raise
-    return connection

@@ -1,52 +1,53 @@
-"""Elections and replication."""
+"""Raft's elections and log replication, as a state machine."""
 
 from collections.abc import Callable
 from enum import Enum, auto
 from random import Random
 
-from dense_overlay.raft.follower import Follower
 from dense_overlay.raft.log import Configuration, Entry, Log, Position
 from dense_overlay.raft.messages import (
-    Alive,
-    Append,
-    Appended,
-    AskVote,
+    AppendAccepted,
+    AppendEntries,
+    AppendRejected,
     FetchSnapshot,
     Heartbeat,
+    HeartbeatReply,
     Message,
-    Mismatch,
-    TakeOver,
+    RequestVote,
+    TimeoutNow,
     Vote,
 )
-from dense_overlay.raft.state import Stored, Write
+from dense_overlay.raft.state import PersistentState, Progress, Write
 
 HEARTBEAT_S = 0.19
 LEASE_S = 0.85
-"""A node that heard its leader this recently helps nobody to replace it."""
+"""A node that has heard from its leader this recently ignores requests for its vote."""
 ELECTION_S = 1.1
 STAGGER_S = 0.2
 QUORUM_S = 2.0
 
 
-class Role(Enum):
+class RaftRole(Enum):
+    """A node's part in its term. A pre-candidate asks whether it could win before it starts an election."""
+
     FOLLOWER = auto()
-    HOPEFUL = auto()
+    PRE_CANDIDATE = auto()
     CANDIDATE = auto()
     LEADER = auto()
 
 
 class Raft:
-    """Feed it with `step`, `tick` and `propose`; then send `messages()` and carry out `write()`, one at a time."""
+    """One Raft node. Call `step`, `tick` or `propose`; then send `messages()` and store each `write()` in turn."""
 
-    def __init__(self, node_id: str, state: Stored, entries: list[Entry], random: Random, now: float) -> None:
+    def __init__(self, node_id: str, state: PersistentState, entries: list[Entry], random: Random, now: float) -> None:
         self.id = node_id
-        self.term, self.vote, self.whole = state.term, state.vote, state.whole
+        self.term, self.vote, self.has_log = state.term, state.vote, state.has_log
         self.log = Log(state.base, entries)
         self.commit = self.applied = state.applied.at
-        self.role = Role.FOLLOWER
+        self.role = RaftRole.FOLLOWER
         self.leader: str | None = None
-        self.followers: dict[str, Follower] = {}
-        self.successor: str | None = None
+        self.followers: dict[str, Progress] = {}
+        self.transferee: str | None = None
         self.needs_snapshot = False
         self._random = random
         self._stored = state
@@ -54,85 +55,87 @@ class Raft:
         self._votes: set[str] = set()
         self._outbox: list[tuple[str, Message]] = []
         self._after_write: list[tuple[str, Message]] = []
-        self._now = self._next_heartbeat = self._succession_ends = now
+        self._now = self._next_heartbeat = self._transfer_ends = now
         self._heard_leader = now - LEASE_S
-        self._deadline = now if self.log.seats.voters == (node_id,) else now + self._patience()
+        self._deadline = now if self.log.configuration.voters == (node_id,) else now + self._election_timeout_s()
 
     def tick(self, now: float) -> None:
         self._now = now
-        if self.role is Role.LEADER:
+        if self.role is RaftRole.LEADER:
             self._lead()
         elif now >= self._deadline:
             self.leader = None
-            if self.whole and self.id in self.log.seats.voters + self.log.seats_at(self.commit).voters:
-                self._campaign(trial=True)
+            voters = self.log.configuration.voters + self.log.configuration_at(self.commit).voters
+            if self.has_log and self.id in voters:
+                self._campaign(pre_vote=True)
 
     def step(self, sender: str, message: Message, now: float) -> None:
         self._now = now
-        if isinstance(message, AskVote):
-            self._consider(sender, message)
+        if isinstance(message, RequestVote):
+            self._on_request_vote(sender, message)
         elif isinstance(message, Vote):
-            self._count(sender, message)
+            self._on_vote(sender, message)
         elif message.term < self.term:
             if isinstance(message, Heartbeat):
-                self._outbox.append((sender, Alive(self.term)))
+                self._outbox.append((sender, HeartbeatReply(self.term)))
         else:
             if message.term > self.term:
                 self._step_down(message.term)
-            if isinstance(message, Appended | Mismatch | Alive):
-                self._hear_follower(sender, message)
+            if isinstance(message, AppendAccepted | AppendRejected | HeartbeatReply):
+                self._on_follower_message(sender, message)
             else:
-                self._hear_leader(sender, message)
+                self._on_leader_message(sender, message)
 
     def propose(self, command: bytes) -> int | None:
-        """The index that the command takes if it commits in this term, or None if this node takes no commands."""
-        if self.role is not Role.LEADER or self.successor:
+        """Append a command and return its index, or None if this node is not leading. It may yet fail to commit."""
+        if self.role is not RaftRole.LEADER or self.transferee:
             return None
         self._append(Entry(self.term, command))
         return self.log.last
 
-    def reseat(self, seats: Configuration) -> bool:
-        """Change at most one voter, once the previous change and an entry of this term are committed."""
-        if len(set(seats.voters) ^ set(self.log.seats.voters)) > 1:
+    def reconfigure(self, configuration: Configuration) -> bool:
+        """Append a change of at most one voter. False until the last change and an entry of this term are committed."""
+        if len(set(configuration.voters) ^ set(self.log.configuration.voters)) > 1:
             raise ValueError("voters change one at a time")
-        settled = self.log.seats_since <= self.commit and self.log.term_at(self.commit) == self.term
-        if self.role is not Role.LEADER or self.successor or not settled:
+        settled = self.log.configuration_since <= self.commit and self.log.term_at(self.commit) == self.term
+        if self.role is not RaftRole.LEADER or self.transferee or not settled:
             return False
-        self._append(Entry(self.term, seats=seats))
+        self._append(Entry(self.term, configuration=configuration))
         return True
 
-    def hand_over(self, successor: str) -> None:
+    def transfer_leadership(self, transferee: str) -> None:
         """Stop taking commands, and have a voter call an election as soon as it holds the whole log."""
-        if successor in self.followers and not self.successor:
-            self.successor, self._succession_ends = successor, self._now + ELECTION_S
-            self._invite_successor()
+        if transferee in self.followers and not self.transferee:
+            self.transferee, self._transfer_ends = transferee, self._now + ELECTION_S
+            self._send_timeout_now()
 
     def restore(self, position: Position) -> bool:
-        """Whether a snapshot is to replace the state, in the next write."""
+        """Accept a snapshot at `position`, and return whether the next write must replace the table with it."""
         self.needs_snapshot = False
-        if self.role is Role.LEADER or position.at < self.commit:
+        if self.role is RaftRole.LEADER or position.at < self.commit:
             return False
-        replaces = not self.whole or self.log.term_at(position.at) != position.term
+        replaces = not self.has_log or self.log.term_at(position.at) != position.term
         if replaces:
-            self._rebase(position, whole=True)
+            self._rebase(position, has_log=True)
         self.commit = position.at
         if self.leader:
-            self._after_write.append((self.leader, Appended(self.term, position.at)))
+            self._after_write.append((self.leader, AppendAccepted(self.term, position.at)))
         return replaces
 
-    def stand_by(self, position: Position) -> bool:
-        """Whether to hold no log, and only note a committed position, from the next write on.
+    def drop_log(self, position: Position) -> bool:
+        """Drop the log and keep only a committed position, from the next write on. Return whether that is allowed.
 
         The position must cover all that this node ever acknowledged. It then refuses its vote to every candidate
         that it would have refused with its log.
         """
-        if (position.term, position.at) < self.log.recency or (self.whole and self.id in position.seats.holders):
+        is_replica = self.has_log and self.id in position.configuration.replicas
+        if is_replica or (position.term, position.at) < self.log.last_id:
             return False
-        self._rebase(position, whole=False)
+        self._rebase(position, has_log=False)
         return True
 
     def messages(self) -> list[tuple[str, Message]]:
-        """What may be sent now. A leader sends entries while it writes them, but nothing leaves before its term."""
+        """Take the messages to send. None leaves before the term and vote are stored, but entries need not be."""
         if (self.term, self.vote) != self._stored[:2]:
             return []
         messages, self._outbox = self._outbox, []
@@ -143,106 +146,106 @@ class Raft:
 
     @property
     def needs_write(self) -> bool:
-        stored = (self._stored.term, self._stored.vote, self._stored.whole, self._stored.applied.at, self._stable)
-        return bool(self._after_write) or stored != (self.term, self.vote, self.whole, self.commit, self.log.last)
+        stored = (self._stored.term, self._stored.vote, self._stored.has_log, self._stored.applied.at, self._stable)
+        return bool(self._after_write) or stored != (self.term, self.vote, self.has_log, self.commit, self.log.last)
 
     def write(self, compact_through: int, *, force: bool = False) -> Write | None:
-        """The next write, if forced or there is anything to store or apply. It compacts up to `compact_through`."""
+        """Return what to store and apply next, or None if nothing changed. Compact the log to `compact_through`."""
         committed, self.applied = self.log.between(self.applied, self.commit), self.commit
         if (through := min(compact_through, self.applied)) > self.log.base.at:
             self.log.compact(through)
-        state = Stored(self.term, self.vote, self.log.base, self.log.position(self.applied), self.whole)
+        state = PersistentState(self.term, self.vote, self.log.base, self.log.position(self.applied), self.has_log)
         replies, self._after_write = self._after_write, []
-        sync = self._stable < self.log.last or state[:2] != self._stored[:2] or state.whole != self._stored.whole
+        sync = self._stable < self.log.last or state[:2] != self._stored[:2] or state.has_log != self._stored.has_log
         if not (sync or force) and state == self._stored:
             self._outbox += replies
             return None
         kept, self._handed_out = self._handed_out, self.log.last
         entries = self.log.between(max(kept, self.log.base.at), self.log.last)
-        return Write(state, kept, entries, committed, sync, self.log.recency, replies)
+        return Write(state, kept, entries, committed, sync, self.log.last_id, replies)
 
     def written(self, write: Write) -> None:
         self._stored = write.state
-        self._stable = min(write.recency[1], self._handed_out)
+        self._stable = min(write.last_id[1], self._handed_out)
         self._outbox += write.replies
-        if self.role is Role.LEADER:
+        if self.role is RaftRole.LEADER:
             self._advance_commit()
 
-    def _patience(self) -> float:
-        """Voters stand in turn, which avoids most split votes on slow links."""
-        rivals = [voter for voter in self.log.seats.voters if voter != self.leader]
-        turn = rivals.index(self.id) if self.id in rivals else len(rivals)
+    def _election_timeout_s(self) -> float:
+        """Draw an election timeout. Voters time out in turn, which avoids most split votes on slow links."""
+        candidates = [voter for voter in self.log.configuration.voters if voter != self.leader]
+        turn = candidates.index(self.id) if self.id in candidates else len(candidates)
         return ELECTION_S + STAGGER_S * (turn + self._random.random() / 2)
 
     def _is_majority(self, agrees: Callable[[str], bool]) -> bool:
-        voters = self.log.seats.voters
+        voters = self.log.configuration.voters
         return 2 * sum(map(agrees, voters)) > len(voters)
 
     def _step_down(self, term: int) -> None:
         if term > self.term:
             self.term, self.vote = term, None
-        self.role, self.leader, self.successor, self.followers = Role.FOLLOWER, None, None, {}
-        self._deadline = self._now + self._patience()
+        self.role, self.leader, self.transferee, self.followers = RaftRole.FOLLOWER, None, None, {}
+        self._deadline = self._now + self._election_timeout_s()
 
-    def _campaign(self, *, trial: bool, invited: bool = False) -> None:
-        if trial:
-            self.role, self._deadline = Role.HOPEFUL, self._now + STAGGER_S * (2 + self._random.random())
+    def _campaign(self, *, pre_vote: bool, transfer: bool = False) -> None:
+        if pre_vote:
+            self.role, self._deadline = RaftRole.PRE_CANDIDATE, self._now + STAGGER_S * (2 + self._random.random())
         else:
             self._step_down(self.term + 1)
-            self.role, self.vote = Role.CANDIDATE, self.id
+            self.role, self.vote = RaftRole.CANDIDATE, self.id
         self._votes = set()
-        request = AskVote(self.term + trial, self.log.recency, trial, invited)
-        self._outbox += [(voter, request) for voter in self.log.seats.voters if voter != self.id]
-        self._count(self.id, Vote(request.term, trial))
+        request = RequestVote(self.term + pre_vote, self.log.last_id, pre_vote, transfer)
+        self._outbox += [(voter, request) for voter in self.log.configuration.voters if voter != self.id]
+        self._on_vote(self.id, Vote(request.term, pre_vote))
 
-    def _consider(self, sender: str, request: AskVote) -> None:
-        if request.term < self.term + request.trial:
-            self._outbox.append((sender, Alive(self.term)))
+    def _on_request_vote(self, sender: str, request: RequestVote) -> None:
+        if request.term < self.term + request.pre_vote:
+            self._outbox.append((sender, HeartbeatReply(self.term)))
             return
-        if not request.invited and (self.role is Role.LEADER or self._now - self._heard_leader < LEASE_S):
+        if not request.transfer and (self.role is RaftRole.LEADER or self._now - self._heard_leader < LEASE_S):
             return
-        if not request.trial and request.term > self.term:
+        if not request.pre_vote and request.term > self.term:
             self._step_down(request.term)
-        if request.recency < self.log.recency:
+        if request.last_id < self.log.last_id:
             return
-        if request.trial:
+        if request.pre_vote:
             self._deadline = max(self._deadline, self._now + 2 * STAGGER_S)
-            self._outbox.append((sender, Vote(request.term, trial=True)))
+            self._outbox.append((sender, Vote(request.term, pre_vote=True)))
         elif self.vote in (None, sender):
-            self.vote, self._deadline = sender, self._now + self._patience()
-            self._outbox.append((sender, Vote(self.term, trial=False)))
+            self.vote, self._deadline = sender, self._now + self._election_timeout_s()
+            self._outbox.append((sender, Vote(self.term, pre_vote=False)))
 
-    def _count(self, voter: str, vote: Vote) -> None:
-        if self.role is not (Role.HOPEFUL if vote.trial else Role.CANDIDATE) or vote.term != self.term + vote.trial:
+    def _on_vote(self, voter: str, vote: Vote) -> None:
+        asking = RaftRole.PRE_CANDIDATE if vote.pre_vote else RaftRole.CANDIDATE
+        if self.role is not asking or vote.term != self.term + vote.pre_vote:
             return
         self._votes.add(voter)
         if not self._is_majority(self._votes.__contains__):
             return
-        if vote.trial:
-            self._campaign(trial=False)
+        if vote.pre_vote:
+            self._campaign(pre_vote=False)
         else:
-            self.role, self.leader, self._next_heartbeat = Role.LEADER, self.id, self._now
+            self.role, self.leader, self._next_heartbeat = RaftRole.LEADER, self.id, self._now
             self._append(Entry(self.term))
             self._lead()
 
-    def _hear_leader(self, leader: str, message: Append | Heartbeat | FetchSnapshot | TakeOver) -> None:
-        self.role, self.leader, self._heard_leader = Role.FOLLOWER, leader, self._now
-        self._deadline = self._now + self._patience()
+    def _on_leader_message(self, leader: str, message: AppendEntries | Heartbeat | FetchSnapshot | TimeoutNow) -> None:
+        self.role, self.leader, self._heard_leader = RaftRole.FOLLOWER, leader, self._now
+        self._deadline = self._now + self._election_timeout_s()
         if isinstance(message, Heartbeat):
             self.commit = max(self.commit, min(message.commit, self.log.last))
-            self._outbox.append((leader, Alive(self.term)))
-        elif isinstance(message, FetchSnapshot) or not self.whole:
+            self._outbox.append((leader, HeartbeatReply(self.term)))
+        elif isinstance(message, FetchSnapshot) or not self.has_log:
             self.needs_snapshot = True
-        elif isinstance(message, TakeOver):
-            self._campaign(trial=False, invited=True)
+        elif isinstance(message, TimeoutNow):
+            self._campaign(pre_vote=False, transfer=True)
         else:
             self._after_write.append((leader, self._accept(message)))
 
-    def _accept(self, append: Append) -> Appended | Mismatch:
+    def _accept(self, append: AppendEntries) -> AppendAccepted | AppendRejected:
         if append.previous > self.commit and self.log.term_at(append.previous) != append.previous_term:
-            return Mismatch(
-                self.term, append.previous, self.log.last if append.previous > self.log.last else self.commit
-            )
+            try_after = self.log.last if append.previous > self.log.last else self.commit
+            return AppendRejected(self.term, append.previous, try_after)
         for index, entry in enumerate(append.entries, append.previous + 1):
             if index > self.commit and self.log.term_at(index) != entry.term:
                 if index <= self.log.last:
@@ -252,12 +255,12 @@ class Raft:
         through = append.previous + len(append.entries)
         self.commit = max(self.commit, min(append.commit, through))
         self.needs_snapshot = False
-        return Appended(self.term, max(through, self.commit))
+        return AppendAccepted(self.term, max(through, self.commit))
 
-    def _rebase(self, position: Position, *, whole: bool) -> None:
-        if position.term > self.term or self.role is not Role.FOLLOWER:
+    def _rebase(self, position: Position, *, has_log: bool) -> None:
+        if position.term > self.term or self.role is not RaftRole.FOLLOWER:
             self._step_down(position.term)
-        self.log, self.whole = Log(position), whole
+        self.log, self.has_log = Log(position), has_log
         self.commit = self.applied = position.at
         self._forget_disk_after(0)
 
@@ -268,48 +271,51 @@ class Raft:
         def in_touch(voter: str) -> bool:
             return voter == self.id or self._now - self.followers[voter].heard < QUORUM_S
 
-        unseated = self.id not in self.log.seats.voters and self.log.seats_since <= self._stored.applied.at
-        if unseated or not self._is_majority(in_touch):
+        change_applied = self.log.configuration_since <= self._stored.applied.at
+        if (change_applied and self.id not in self.log.configuration.voters) or not self._is_majority(in_touch):
             self._step_down(self.term)
-        if self._now >= self._succession_ends:
-            self.successor = None
+        if self._now >= self._transfer_ends:
+            self.transferee = None
         if self._now >= self._next_heartbeat:
             self._next_heartbeat = self._now + HEARTBEAT_S
             for node_id, follower in self.followers.items():
                 commit = min(self.commit, self._stable, follower.matched)
-                self._outbox.append((node_id, Heartbeat(self.term, commit, seated=True)))
+                self._outbox.append((node_id, Heartbeat(self.term, commit, in_configuration=True)))
 
     def _append(self, entry: Entry) -> None:
         self.log.append(entry)
         if not entry.command:
             self.followers = {
-                node_id: self.followers.get(node_id) or Follower(sent=self.log.last - 1, heard=self._now)
-                for node_id in self.log.seats.holders
+                node_id: self.followers.get(node_id) or Progress(sent=self.log.last - 1, heard=self._now)
+                for node_id in self.log.configuration.replicas
                 if node_id != self.id
             }
         self._advance_commit()
 
-    def _hear_follower(self, sender: str, message: Appended | Mismatch | Alive) -> None:
+    def _on_follower_message(self, sender: str, message: AppendAccepted | AppendRejected | HeartbeatReply) -> None:
         if not (follower := self.followers.get(sender)):
             return
         follower.heard = self._now
-        if isinstance(message, Alive):
-            follower.nudge = follower.matched < self.log.last
-        elif isinstance(message, Mismatch):
+        if isinstance(message, HeartbeatReply):
+            follower.must_send = follower.matched < self.log.last
+        elif isinstance(message, AppendRejected):
             follower.rejected(message)
         else:
             follower.accepted(message.through)
             self._advance_commit()
-        if sender == self.successor:
-            self._invite_successor()
+        if sender == self.transferee:
+            self._send_timeout_now()
 
-    def _invite_successor(self) -> None:
-        if self.successor and self.followers[self.successor].matched == self.log.last:
-            self._outbox.append((self.successor, TakeOver(self.term)))
+    def _send_timeout_now(self) -> None:
+        if self.transferee and self.followers[self.transferee].matched == self.log.last:
+            self._outbox.append((self.transferee, TimeoutNow(self.term)))
 
     def _advance_commit(self) -> None:
-        """A sole voter commits at once, so that one transaction both stores and applies the entry."""
-        voters = self.log.seats.voters
+        """Commit up to the last entry that a majority has stored, if it is of this term.
+
+        A sole voter commits at once, so that one transaction both stores and applies the entry.
+        """
+        voters = self.log.configuration.voters
         own = self.log.last if voters == (self.id,) else self._stable
         held = sorted(own if voter == self.id else self.followers[voter].matched for voter in voters)
         by_majority = held[(len(held) - 1) // 2]

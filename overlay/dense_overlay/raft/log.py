@@ -5,54 +5,54 @@ from typing import Any, NamedTuple
 
 
 class Configuration(NamedTuple):
-    """Who holds the log. Learners receive it, but count toward no majority."""
+    """The nodes that hold the log. Learners receive it, but count toward no majority."""
 
     voters: tuple[str, ...] = ()
     learners: tuple[str, ...] = ()
 
     @property
-    def holders(self) -> tuple[str, ...]:
+    def replicas(self) -> tuple[str, ...]:
         return self.voters + self.learners
 
 
 class Entry(NamedTuple):
-    """A command, a change of seats, or neither: a new leader's first entry."""
+    """A command, a change of configuration, or neither: a new leader's first entry."""
 
     term: int
     command: bytes = b""
-    seats: Configuration | None = None
+    configuration: Configuration | None = None
 
     @classmethod
     def decode(cls, fields: Sequence[Any]) -> "Entry":
-        term, command, seats = fields
-        return cls(term, command, seats and Configuration(*seats))
+        term, command, configuration = fields
+        return cls(term, command, configuration and Configuration(*configuration))
 
 
 class Position(NamedTuple):
-    """A committed place in the log, and the seats in force there."""
+    """A committed place in the log, and the configuration in force there."""
 
     at: int = 0
     term: int = 0
-    seats: Configuration = Configuration()
+    configuration: Configuration = Configuration()
 
     @classmethod
     def decode(cls, fields: Sequence[Any]) -> "Position":
-        at, term, seats = fields
-        return cls(at, term, Configuration(*seats))
+        at, term, configuration = fields
+        return cls(at, term, Configuration(*configuration))
 
     def after(self, entry: Entry) -> "Position":
-        return Position(self.at + 1, entry.term, entry.seats or self.seats)
+        return Position(self.at + 1, entry.term, entry.configuration or self.configuration)
 
 
 class Log:
-    """Entries are numbered from `base.at + 1`. A change of seats takes effect as soon as it is in the log."""
+    """A node's entries, numbered from `base.at + 1`. A configuration takes effect as soon as it is appended."""
 
     def __init__(self, base: Position, entries: Sequence[Entry] = ()) -> None:
         self.base = base
         self._entries: list[Entry] = []
         self._ends = [0]
         """Running total of command bytes, at the base and after each entry."""
-        self._changes = [(base.at, base.seats)]
+        self._changes = [(base.at, base.configuration)]
         for entry in entries:
             self.append(entry)
 
@@ -61,20 +61,20 @@ class Log:
         return self.base.at + len(self._entries)
 
     @property
-    def recency(self) -> tuple[int, int]:
-        """Orders logs by how up to date they are."""
+    def last_id(self) -> tuple[int, int]:
+        """The last entry's term and index, which order logs by how up to date they are."""
         return self._entries[-1].term if self._entries else self.base.term, self.last
 
     @property
-    def seats(self) -> Configuration:
+    def configuration(self) -> Configuration:
         return self._changes[-1][1]
 
     @property
-    def seats_since(self) -> int:
+    def configuration_since(self) -> int:
         return self._changes[-1][0]
 
-    def seats_at(self, index: int) -> Configuration:
-        return next(seats for since, seats in reversed(self._changes) if since <= index)
+    def configuration_at(self, index: int) -> Configuration:
+        return next(configuration for since, configuration in reversed(self._changes) if since <= index)
 
     def term_at(self, index: int) -> int | None:
         if not self.base.at <= index <= self.last:
@@ -82,7 +82,7 @@ class Log:
         return self._entries[index - self.base.at - 1].term if index > self.base.at else self.base.term
 
     def position(self, index: int) -> Position:
-        return Position(index, self.term_at(index) or 0, self.seats_at(index))
+        return Position(index, self.term_at(index) or 0, self.configuration_at(index))
 
     def bytes_between(self, after: int, through: int) -> int:
         return self._ends[through - self.base.at] - self._ends[max(after - self.base.at, 0)]
@@ -91,7 +91,7 @@ class Log:
         return self._entries[after - self.base.at : through - self.base.at]
 
     def batch(self, after: int, through: int, max_bytes: int) -> list[Entry]:
-        """The first of the entries `between`, up to the one that reaches `max_bytes`."""
+        """Return the entries `between` two indexes, stopping with the one that reaches `max_bytes`."""
         end = after
         while end < through and self.bytes_between(after, end) < max_bytes:
             end += 1
@@ -100,8 +100,8 @@ class Log:
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
         self._ends.append(self._ends[-1] + len(entry.command))
-        if entry.seats:
-            self._changes.append((self.last, entry.seats))
+        if entry.configuration:
+            self._changes.append((self.last, entry.configuration))
 
     def truncate(self, last: int) -> None:
         del self._entries[last - self.base.at :]
@@ -112,5 +112,5 @@ class Log:
         base = self.position(through)
         del self._entries[: through - self.base.at]
         del self._ends[: through - self.base.at]
-        self._changes = [(through, base.seats), *(change for change in self._changes if change[0] > through)]
+        self._changes = [(through, base.configuration), *(change for change in self._changes if change[0] > through)]
         self.base = base

@@ -6,22 +6,26 @@ from typing import Any, NamedTuple, get_args
 from dense_overlay.raft.log import Entry
 
 
-class AskVote(NamedTuple):
-    """A `trial` (pre-vote) names the term that the sender would start, and changes nothing at the receiver."""
+class RequestVote(NamedTuple):
+    """Asks for a vote. A pre-vote names the term that the sender would start, and changes no term or vote."""
 
     term: int
-    recency: tuple[int, int]
-    trial: bool
-    invited: bool
+    last_id: tuple[int, int]
+    pre_vote: bool
+    transfer: bool
     """The leader asked for this election, so its lease does not stand in the way."""
 
 
 class Vote(NamedTuple):
+    """Grants a vote. A refusal is not sent."""
+
     term: int
-    trial: bool
+    pre_vote: bool
 
 
-class Append(NamedTuple):
+class AppendEntries(NamedTuple):
+    """Carries the entries that follow the index `previous`."""
+
     term: int
     previous: int
     previous_term: int
@@ -29,38 +33,58 @@ class Append(NamedTuple):
     entries: Sequence[Entry]
 
 
-class Appended(NamedTuple):
+class AppendAccepted(NamedTuple):
+    """Says that the follower has stored the leader's log up to `through`."""
+
     term: int
     through: int
 
 
-class Mismatch(NamedTuple):
+class AppendRejected(NamedTuple):
+    """Says that the logs differ at `previous`, and where the leader should try next."""
+
     term: int
     previous: int
     try_after: int
 
 
 class Heartbeat(NamedTuple):
-    """Apart from Append, so that it waits neither for large entries nor for the disk."""
+    """Says that the leader is alive. Unlike an append, it waits neither for large entries nor for the disk."""
 
     term: int
     commit: int
-    seated: bool
+    in_configuration: bool
 
 
-class Alive(NamedTuple):
+class HeartbeatReply(NamedTuple):
+    """Answers a heartbeat, or tells a node that its term is over."""
+
     term: int
 
 
 class FetchSnapshot(NamedTuple):
+    """Tells a follower that the entries it needs are compacted away."""
+
     term: int
 
 
-class TakeOver(NamedTuple):
+class TimeoutNow(NamedTuple):
+    """Tells a voter to start an election at once, to take over the leadership."""
+
     term: int
 
 
-Message = AskVote | Vote | Append | Appended | Mismatch | Heartbeat | Alive | FetchSnapshot | TakeOver
+Message = (
+    RequestVote
+    | Vote
+    | AppendEntries
+    | AppendAccepted
+    | AppendRejected
+    | Heartbeat
+    | HeartbeatReply
+    | FetchSnapshot
+    | TimeoutNow
+)
 _KINDS = get_args(Message)
 
 
@@ -70,6 +94,6 @@ def encode(message: Message) -> tuple[Any, ...]:
 
 def decode(fields: Sequence[Any]) -> Message:
     message: Message = _KINDS[fields[0]](*fields[1:])
-    if isinstance(message, Append):
+    if isinstance(message, AppendEntries):
         return message._replace(entries=[Entry.decode(entry) for entry in message.entries])
     return message

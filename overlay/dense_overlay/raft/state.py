@@ -1,32 +1,82 @@
-"""What a Raft node keeps on disk, and the writes that it asks for."""
+"""What a Raft node keeps on disk, the writes that it asks for, and what a leader knows of each follower."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dense_overlay.raft.log import Entry, Position
-from dense_overlay.raft.messages import Message
+from dense_overlay.raft.log import Entry, Log, Position
+from dense_overlay.raft.messages import AppendEntries, AppendRejected, FetchSnapshot, Message
+
+BATCH_BYTES = 1 << 20
+IN_FLIGHT_BYTES = 8 << 20
+IN_FLIGHT_ENTRIES = 4096
 
 
-class Stored(NamedTuple):
+class PersistentState(NamedTuple):
+    """What a node keeps on disk beside its log's entries."""
+
     term: int = 0
     vote: str | None = None
     base: Position = Position()
     applied: Position = Position()
-    whole: bool = False
+    has_log: bool = False
     """False on a node that holds neither log nor snapshot, and only knows that `base` is committed."""
 
 
 @dataclass(frozen=True)
 class Write:
-    """Do all of it in one transaction, then call `Raft.written`. If it fails, start again from the disk."""
+    """A change to store in one transaction, followed by `Raft.written`. If it fails, reload the node from disk."""
 
-    state: Stored
+    state: PersistentState
     keep_through: int
     """Stored entries beyond this index are replaced by `entries`."""
     entries: list[Entry]
     committed: list[Entry]
-    """To apply; the last one is at `state.applied`."""
+    """The entries to apply, of which the last is at `state.applied`."""
     sync: bool
-    recency: tuple[int, int]
+    last_id: tuple[int, int]
     replies: list[tuple[str, Message]]
-    """Promises about the disk, which `written` releases."""
+    """Replies that vouch for this write, which `written` releases for sending."""
+
+
+@dataclass
+class Progress:
+    """A leader's record of how much of the log one follower has, which decides what to send it next."""
+
+    sent: int
+    heard: float
+    matched: int = 0
+    told_commit: int = 0
+    probing: bool = True
+    """It is not yet known where the two logs agree, so only empty appends go out."""
+    must_send: bool = True
+    """Send something even with no news: the answer shows whether earlier messages were lost."""
+
+    def accepted(self, through: int) -> None:
+        self.matched = max(self.matched, through)
+        if through >= self.sent:
+            self.sent, self.probing = through, False
+
+    def rejected(self, rejection: AppendRejected) -> None:
+        outdated = rejection.previous <= self.matched or (self.probing and rejection.previous != self.sent)
+        if not outdated:
+            self.sent = max(self.matched, rejection.try_after)
+            self.probing = self.must_send = True
+
+    def messages(self, term: int, log: Log, commit: int) -> list[Message]:
+        must_send, self.must_send = self.must_send, False
+        if self.sent < log.base.at:
+            return [FetchSnapshot(term)] if must_send else []
+        appends: list[Message] = []
+        while not self.probing and self.sent < log.last and self._has_room(log):
+            entries = log.batch(self.sent, min(log.last, self.sent + IN_FLIGHT_ENTRIES), BATCH_BYTES)
+            appends.append(AppendEntries(term, self.sent, log.term_at(self.sent) or 0, commit, entries))
+            self.sent += len(entries)
+        if not appends and (must_send or (not self.probing and self.told_commit < min(commit, self.sent))):
+            appends.append(AppendEntries(term, self.sent, log.term_at(self.sent) or 0, commit, ()))
+        if appends:
+            self.told_commit = min(commit, self.sent)
+        return appends
+
+    def _has_room(self, log: Log) -> bool:
+        few = self.sent - self.matched < IN_FLIGHT_ENTRIES
+        return few and log.bytes_between(self.matched, self.sent) < IN_FLIGHT_BYTES

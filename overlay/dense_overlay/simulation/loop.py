@@ -14,7 +14,7 @@ from typing import Any
 
 @dataclass(eq=False)
 class Process:
-    """Owns every task and callback that starts in its context."""
+    """A simulated process, which owns every task and callback that starts in its context."""
 
     killed: bool = False
     parked: list[asyncio.Handle] | None = None
@@ -29,7 +29,7 @@ PROCESS: ContextVar[Process] = ContextVar("process")
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
-    """Time jumps to the next timer whenever nothing is ready. Timers that tie run in the order they were set."""
+    """An event loop that jumps to the next timer when nothing is ready. Timers that tie run in the order set."""
 
     _ready: deque[asyncio.Handle]
 
@@ -72,7 +72,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         process.parked = None
 
     def discard_tasks(self) -> None:
-        """Unwind every unfinished task without a sound, since no `finally` block can await any more."""
+        """Unwind every unfinished task with logging off, since no `finally` block can await any more."""
         silenced = logging.root.manager.disable
         logging.disable()
         self.set_exception_handler(lambda loop, context: None)

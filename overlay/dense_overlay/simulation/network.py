@@ -6,7 +6,7 @@ from random import Random
 
 from dense_overlay.errors import Unreachable
 from dense_overlay.simulation.loop import Process, VirtualLoop
-from dense_overlay.transport import Lane, Receiver, Traffic
+from dense_overlay.transport import Lane, MessageSink, Traffic
 
 FRAMING_BYTES = 30
 """What a frame's header and its TLS record add to a message."""
@@ -14,7 +14,7 @@ DUPLICATE_LAG_S = 1.0
 
 
 class Network:
-    """Hosts are named by their addresses. Messages keep their order in each lane, but duplicates come late."""
+    """Carries messages between hosts, by address. They keep their order in each lane, but duplicates come late."""
 
     def __init__(self, loop: VirtualLoop, random: Random) -> None:
         self.delay_s = 0.001
@@ -78,10 +78,10 @@ class Endpoint:
         self.traffic = Traffic()
         self.node_id = ""
         self._network = network
-        self._receiver: Receiver | None = None
+        self._receiver: MessageSink | None = None
         self._linked: dict[str, Endpoint] = {}
 
-    async def start(self, node_id: str, receiver: Receiver) -> None:
+    async def start(self, node_id: str, receiver: MessageSink) -> None:
         self.node_id, self._receiver = node_id, receiver
         self._network.endpoints[self.address] = self
 

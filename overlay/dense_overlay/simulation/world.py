@@ -1,6 +1,7 @@
-"""Hosts that boot, freeze and die."""
+"""Simulated hosts that boot, freeze and die, and their disks."""
 
 import asyncio
+import sqlite3
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
@@ -8,32 +9,33 @@ from typing import Any, TypeVar
 from dense_overlay.errors import Unreachable
 from dense_overlay.machine import Machine
 from dense_overlay.peer import Peer
-from dense_overlay.simulation.disk import MemoryDisk
 from dense_overlay.simulation.loop import Process, VirtualLoop
 from dense_overlay.simulation.network import Endpoint, Network
 
 T = TypeVar("T")
 
+EPOCH = 1_700_000_000.0  # the wall clock at virtual time zero
+
 
 class World:
-    def __init__(self, seed: int, *, epoch: float = 1_700_000_000.0) -> None:
+    """Simulated hosts and the network between them, on one virtual clock and one seed."""
+
+    def __init__(self, seed: int) -> None:
         self.random = Random(seed)
-        self.epoch = epoch
-        """The wall clock at virtual time zero."""
         self.offload_s = 0.002
         """Offloaded work waits up to this long, and then runs inline."""
         self.loop = VirtualLoop()
         self.network = Network(self.loop, Random(self.random.getrandbits(64)))
-        self.hosts: dict[str, Host] = {}
+        self.hosts: dict[str, SimulatedHost] = {}
 
-    def host(self, name: str) -> "Host":
+    def host(self, name: str) -> "SimulatedHost":
         """The host with this address, made on first use."""
         if name not in self.hosts:
-            self.hosts[name] = Host(self, name)
+            self.hosts[name] = SimulatedHost(self, name)
         return self.hosts[name]
 
     def now(self) -> float:
-        return self.epoch + self.loop.time()
+        return EPOCH + self.loop.time()
 
     def run(self, scenario: Coroutine[Any, Any, T], *, limit_s: float = 86_400.0) -> T:
         """Play a scenario, and end the world. It fails if it takes longer than `limit_s` of virtual time."""
@@ -41,24 +43,20 @@ class World:
         try:
             return self.loop.run_until_complete(scenario)
         finally:
-            self._end()
-
-    def _end(self) -> None:
-        """Unwind what is left now, rather than at some later collection."""
-        for host in self.hosts.values():
-            host.kill()
-        self.loop.discard_tasks()
-        for host in self.hosts.values():
-            host.disk.erase()
-        self.loop.close()
+            for host in self.hosts.values():
+                host.kill()
+            self.loop.discard_tasks()  # now, rather than at some later garbage collection
+            for host in self.hosts.values():
+                host.disk.erase()
+            self.loop.close()
 
 
-class Host:
+class SimulatedHost:
     """A machine with an address, a disk and a clock, which runs one process at a time."""
 
     def __init__(self, world: World, name: str) -> None:
         self.name = name
-        self.disk = MemoryDisk(name)
+        self.disk = MemoryDisk()
         self.skew_s = 0.0
         """How far ahead the wall clock is."""
         self.cpu = 0.0
@@ -72,10 +70,6 @@ class Host:
     @property
     def up(self) -> bool:
         return not self._process.killed
-
-    @property
-    def frozen(self) -> bool:
-        return self.up and self._process.parked is not None
 
     def boot(self, *, join: Sequence[str] = (), info: Mapping[str, Any] | None = None) -> Peer:
         """Start a new process in place of the last one. Its peer is not started yet."""
@@ -124,7 +118,7 @@ class Host:
         return task.result()
 
     def kill(self, *, wipe: bool = False) -> None:
-        """Like SIGKILL: none of the process's code runs again, and its open transactions are undone."""
+        """Kill the process as SIGKILL does: none of its code runs again, and its open transactions are undone."""
         self._process.killed, self.peer = True, None
         if self._endpoint:
             self._endpoint.unplug()
@@ -136,9 +130,48 @@ class Host:
             self.disk.erase()
 
     def freeze(self) -> None:
-        """Like SIGSTOP: links stay open, and timers and messages wait for `thaw`."""
+        """Stop the process as SIGSTOP does: links stay open, and timers and messages wait for `thaw`."""
         if self._process.parked is None:
             self._process.parked = []
 
     def thaw(self) -> None:
         self._world.loop.thaw(self._process)
+
+
+class _KeptConnection(sqlite3.Connection):
+    """A connection that only rolls back when it is closed, since closing would erase the database."""
+
+    def close(self) -> None:
+        self.rollback()
+
+
+class MemoryDisk:
+    """A host's databases, in memory. They outlive the process that writes them."""
+
+    def __init__(self) -> None:
+        self._databases: dict[str, sqlite3.Connection] = {}
+
+    def connect(self, name: str) -> sqlite3.Connection:
+        """Return a database's one connection, which every caller shares."""
+        if name not in self._databases:
+            self._databases[name] = sqlite3.connect(":memory:", isolation_level=None, factory=_KeptConnection)
+        return self._databases[name]
+
+    def snapshot(self, name: str) -> sqlite3.Connection:
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        self.connect(name).backup(copy)
+        return copy
+
+    def set_full(self, full: bool) -> None:
+        """Make every write raise sqlite3.OperationalError, or succeed again."""
+        for connection in self._databases.values():
+            connection.execute(f"PRAGMA query_only = {int(full)}")
+
+    def crash(self) -> None:
+        for connection in self._databases.values():
+            connection.rollback()
+
+    def erase(self) -> None:
+        for connection in self._databases.values():
+            sqlite3.Connection.close(connection)
+        self._databases = {}
