@@ -16,6 +16,7 @@ from kademlia.node import Node
 from kademlia.routing import RoutingTable
 from kademlia.utils import digest
 
+from dense_overlay.backoff import Backoff
 from dense_overlay.calls import Calls
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
@@ -25,6 +26,7 @@ COPIES = 8
 PARALLEL = 4
 TIMEOUT_S = 1.5
 REPUBLISH_PAUSE_S = 0.2
+LONGEST_RETRY_S = 3.0
 
 Details = tuple[str, ...]
 
@@ -66,10 +68,13 @@ class KademliaDirectory:
 
     async def run(self) -> None:
         """Store an offer again whenever the nodes that should hold it change, or one of them missed it."""
+        backoff = Backoff(REPUBLISH_PAUSE_S, LONGEST_RETRY_S, self._random)
         while True:
             seen = self.changed.count
-            if await self._place(list(self._copies)) and self.changed.count == seen:
-                await self.changed.wait()
+            if placed := await self._place(list(self._copies)):
+                backoff.reset()
+            if self.changed.count == seen:
+                await self.changed.wait(None if placed else backoff.next_pause_s())
             await asyncio.sleep(REPUBLISH_PAUSE_S)
 
     async def publish(self, names: Iterable[str], value: Details | bool) -> None:

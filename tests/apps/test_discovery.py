@@ -7,6 +7,7 @@ import pytest
 
 from dense.core.errors import InputError
 from dense.node.hosting.directory import ComponentFinder, find_flows, find_servers
+from dense_overlay.discovery import COPIES, contact
 from tests.apps.test_faults import disturb
 from tests.apps.town import CARDS, Town, graph
 
@@ -117,6 +118,34 @@ def test_components_and_streams_are_found_after_each_fault(tmp_path, seed):
         assert (await town.submit(graph("other", COLLECT, period_s=60, ttl_s=60))).app.flow == flow
 
     Town(tmp_path, 10, seed=seed, extras={"host3": ["collect"], "host7": ["collect", "burn"]}).run(scenario)
+
+
+def test_an_offer_outlives_all_its_holders(tmp_path):
+    uses = [f"rare{number}" for number in range(50)]  # so that some name's holders include no voter
+
+    async def scenario(town):
+        town.crowd = 0
+        flow = (await town.submit(graph("watch", period_s=600, ttl_s=600))).app.flow
+        await asyncio.sleep(1)
+        owner, ids = town.leader(), [host.id for host in town.up()]
+        asker = next(host for host in town.up() if host is not owner and host.id in owner.node.peer.voters)
+        spares = [host for host in town.up() if host.id not in owner.node.peer.voters]
+
+        def nearest(use):
+            return sorted(ids, key=lambda node: contact(f"component/{use}").distance_to(contact(node)))[:COPIES]
+
+        use = next(use for use in uses if set(nearest(use)) <= {host.id for host in spares})
+        holders = [host for host in spares if host.id in nearest(use)]
+        for host in holders[1:]:
+            town.world.host(host.name).freeze()
+        assert await town.on(lambda host: ComponentFinder(host.node.peer).holders(use), asker) == [owner.id]
+        for host in holders:
+            town.kill(host)
+        await asyncio.sleep(5)
+        assert await town.on(lambda host: ComponentFinder(host.node.peer).holders(use), asker) == [owner.id]
+        await check_all_is_found(town, asker, flow)
+
+    Town(tmp_path, 30, extras={"host0": uses}).run(scenario)
 
 
 def test_64_nodes_with_a_third_dead_find_components_and_streams(tmp_path):
