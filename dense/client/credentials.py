@@ -1,5 +1,6 @@
 """Finding a cluster, and proving a right to use it."""
 
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,13 +19,11 @@ _LIFE_US = 900 * SECOND_US
 def connect(nodes: str | None = None, key: Path | None = None, token: str | None = None) -> Client:
     """Make a client for `async with`. It uses the token, or else the key file, or else the default node's key file."""
     urls = [parse_url(url) for url in (nodes or "").split(",") if url.strip()] or [defaults.URL]
-    return Client(urls, _given(token.strip()) if token else _operator(key))
-
-
-def _given(token: str) -> Callable[[], str]:
-    if not (token.isascii() and token.isprintable()) or " " in token:
+    if not token:
+        return Client(urls, _operator(key))
+    if not re.fullmatch("[!-~]*", token := token.strip()):
         raise InputError("That is not a token. Give only the first line of what `dense token` printed.")
-    return lambda: token
+    return Client(urls, lambda: token)
 
 
 def _operator(key: Path | None) -> Callable[[], str]:

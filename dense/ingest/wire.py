@@ -35,9 +35,12 @@ _TOO_MANY = (
 def decode(body: bytes | str, *, packed: bool) -> Any:
     """Decode JSON or msgpack. A value may take a byte to send and sixty to hold, so their number is limited."""
     try:
-        if len(body) <= limits.CONTAINERS:
-            return msgpack.unpackb(body) if packed else from_json(body, cache_strings="keys")
-        return _unpack_large(body) if packed else _parse_large(body.encode() if isinstance(body, str) else body)
+        if len(body) > limits.CONTAINERS:
+            if packed:
+                return _unpack_large(body)
+            body = body.encode() if isinstance(body, str) else body
+            _check_counts(body.count(b"[") + body.count(b"{"), body.count(b","))
+        return msgpack.unpackb(body) if packed else from_json(body, cache_strings="keys")
     except InputError:
         raise
     except (ValueError, msgpack.UnpackException) as error:
@@ -45,11 +48,6 @@ def decode(body: bytes | str, *, packed: bool) -> Any:
             raise InputError(_TOO_MANY) from None
         cause = "it is nested too deeply" if isinstance(error, msgpack.StackError) else error
         raise InputError(f"The body is not {'msgpack' if packed else 'JSON'}: {cause}") from None
-
-
-def _parse_large(text: bytes) -> Any:
-    _check_counts(text.count(b"[") + text.count(b"{"), text.count(b","))
-    return from_json(text, cache_strings="keys")
 
 
 def _unpack_large(body: bytes | str) -> Any:

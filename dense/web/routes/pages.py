@@ -35,6 +35,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+_PAGES = {"/": "dashboard.html", "/phone": "phone.html"}
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 
 
@@ -53,7 +54,8 @@ def _served() -> dict[str, str]:
     }
 
 
-def _file(name: str) -> web.Response:
+async def _file(call: ApiCall) -> web.Response:
+    name = _PAGES.get(call.request.path) or call.request.match_info["name"]
     if name not in _served():
         raise HttpError(404, "unknown_route", "There is no such page.")
     response = web.Response(text=_served()[name], content_type=_TYPES[name.rpartition(".")[2]], headers=_HEADERS)
@@ -61,19 +63,9 @@ def _file(name: str) -> web.Response:
     return response
 
 
-@route("GET", "/", Access.OPEN, reply="text/html")
-async def dashboard(call: ApiCall) -> web.Response:
-    return _file("dashboard.html")
-
-
-@route("GET", "/phone", Access.OPEN, reply="text/html")
-async def phone(call: ApiCall) -> web.Response:
-    return _file("phone.html")
-
-
-@route("GET", "/pages/{name}", Access.OPEN, reply="text/html")
-async def asset(call: ApiCall) -> web.Response:
-    return _file(call.request.match_info["name"])
+dashboard = route("GET", "/", Access.OPEN, reply="text/html")(_file)
+phone = route("GET", "/phone", Access.OPEN, reply="text/html")(_file)
+asset = route("GET", "/pages/{name}", Access.OPEN, reply="text/html")(_file)
 
 
 @route("GET", "/v1/apps/{app}/backdrop", Access.READ)
