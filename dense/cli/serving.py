@@ -21,8 +21,7 @@ from dense.node.apps.service import AppService
 from dense.node.backup.taking import serve_backups
 from dense.node.flow_service import FlowService
 from dense.node.process.accepting import accepting
-from dense.node.process.key import key_file_for
-from dense.node.process.settings import NodeSettings
+from dense.node.process.settings import NodeSettings, key_file_for
 from dense.node.store import record_key_fingerprint
 from dense.web import live_backdrop
 from dense.web.access import Authorizer

@@ -1,4 +1,4 @@
-"""Lengths, durations and budgets, as users type them."""
+"""Lengths, durations, budgets and areas, as users type them."""
 
 import math
 import re
@@ -92,6 +92,17 @@ class Budget:
 
     def __str__(self) -> str:
         return f"{self.amount:.12g}{'%' if self.percent else ''}"
+
+
+def parse_area(text: str) -> tuple[float, ...]:
+    """Read W,S,E,N. West is greater than east for an area across the antimeridian."""
+    try:
+        west, south, east, north = map(float, text.split(","))
+        if -90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180 and west != east:
+            return west, south, east, north
+    except ValueError:
+        pass
+    raise InputError(f"{text!r} is not an area. Give west,south,east,north in degrees: 115.4,39.4,117.5,41.1")
 
 
 def on_earth(lat: Any, lon: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
 from dense.core.fixes import Fixes
-from dense.core.units import SECOND_US
+from dense.core.units import SECOND_US, on_earth
 from dense.ingest.refusals import Unavailable, UnknownStream
 from dense.ingest.tally import Tally
 from dense.node import roster, store
@@ -154,7 +154,7 @@ class FlowService:
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
         """The node that clusters this place, and so the best one to send its fixes to."""
         for flow in self.catalog.streams.get(stream, ()):
-            if (order := self._shard_runner.holdings[flow.id].order) and abs(lat) <= 90 and abs(lon) <= 180:
+            if (order := self._shard_runner.holdings[flow.id].order) and on_earth(lat, lon):
                 if order.homes == 1:
                     return order.host(1)
                 return order.host(int(order.plan.owner(lat=np.array([lat]), lon=np.array([lon]))[0]))

@@ -32,9 +32,9 @@ def serve_loads(peer: Peer) -> None:
     _LOADS.serve(peer, loads)
 
 
-async def cluster_status(site: NodeServices) -> ClusterStatus:
+async def cluster_status(services: NodeServices) -> ClusterStatus:
     """Gather the status. With no leader, `problem` says so, and the nodes are as this one last knew them."""
-    peer, problems = site.peer, []
+    peer, problems = services.peer, []
 
     async def or_else(asking: Awaitable[T], nothing: T) -> T:
         try:
@@ -44,7 +44,7 @@ async def cluster_status(site: NodeServices) -> ClusterStatus:
             return nothing
 
     loads, flows, apps = await asyncio.gather(
-        or_else(_LOADS.ask_leader(peer), {}), or_else(site.node.progress(), []), or_else(site.apps.status(), {})
+        or_else(_LOADS.ask_leader(peer), {}), or_else(services.node.progress(), []), or_else(services.apps.status(), {})
     )
     return {
         "node": peer.id,

@@ -76,8 +76,8 @@ def node(
 ) -> None:
     """Run a node: alone, or as one of a cluster."""
     from dense.core.defaults import parse_url
-    from dense.node.process.key import key_file_for
-    from dense.node.process.settings import NodeSettings, parse_area
+    from dense.core.units import parse_area
+    from dense.node.process.settings import NodeSettings, key_file_for
 
     settings = NodeSettings(
         data=data or defaults.data_folder("node"),

@@ -1,11 +1,14 @@
-"""What a node is told when it starts."""
+"""What a node is told when it starts, and which key file it then uses."""
 
 import math
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
+from dense.core import defaults
 from dense.core.errors import InputError
+from dense.node.store import FINGERPRINT_FILE, key_fingerprint
+from dense_overlay import keys
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,18 @@ class NodeSettings:
         return context
 
 
-def parse_area(text: str) -> tuple[float, ...]:
-    """Read W,S,E,N. West is greater than east for an area across the antimeridian."""
-    try:
-        west, south, east, north = map(float, text.split(","))
-        if -90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180 and west != east:
-            return west, south, east, north
-    except ValueError:
-        pass
-    raise InputError(f"{text!r} is not an area. Give west,south,east,north in degrees: 115.4,39.4,117.5,41.1")
+def key_file_for(settings: NodeSettings) -> Path:
+    """Find the node's key file, and check it against the data. Only a founding node that was given none makes one."""
+    path, recorded = settings.key or defaults.key_file(), settings.data / FINGERPRINT_FILE
+    if not path.exists():
+        if settings.join or recorded.exists():
+            raise InputError(f"There is no key file at {path}. Copy the cluster's there, or name it with --key.")
+        if settings.key:
+            raise InputError(f"There is no key file at {path}. Make one with: dense keygen {path}")
+        keys.load_or_create(path)
+    if recorded.exists() and recorded.read_text() != key_fingerprint(keys.load(path)):
+        raise InputError(
+            f"The data in {settings.data} belongs to a cluster with another key file than {path}. "
+            "Name that one with --key, or use another --data."
+        )
+    return path
