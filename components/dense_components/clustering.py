@@ -1,4 +1,4 @@
-"""dynamic-clustering"""
+"""The component that clusters devices exactly."""
 
 from typing import TYPE_CHECKING, Any
 

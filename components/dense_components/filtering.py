@@ -1,4 +1,4 @@
-"""filter"""
+"""The component that passes on some events."""
 
 from dataclasses import replace
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""gps-ingest"""
+"""The component that takes the fixes sent to a stream."""
 
 from dense.graph.component import Ingest
 

@@ -1,4 +1,4 @@
-"""project and weighted-aggregate"""
+"""The components that select from readings, and estimate from them."""
 
 from typing import Annotated, Any, Literal
 

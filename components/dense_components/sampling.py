@@ -1,4 +1,4 @@
-"""k-sampling and rate-allocation"""
+"""The components that choose representatives, and decide how many."""
 
 from importlib import import_module
 from typing import Any, Literal, cast

@@ -1,4 +1,4 @@
-"""stream-clustering"""
+"""The components that cluster from a fading summary."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ class StreamClustering(Step):
 
     inputs = (Port.FIXES,)
     output = Port.CLUSTERS
+    takes_points = True
 
     eps: Length = Field(description="How far apart neighbours may be, such as 100m")
     min_points: int = Field(ge=1, le=10**9, description="The faded weight within eps that makes a place dense")

@@ -1,4 +1,4 @@
-"""event-tracking"""
+"""The component that turns clusters into events."""
 
 from dataclasses import replace
 from functools import cached_property

@@ -50,7 +50,7 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
             if sampled:
                 notes.add(_WITHHELD if samples is None else _HASHED)
     if not results.periods:
-        raise InputError(f"{app} has published no period with devices and an event-tracking component yet.")
+        raise InputError(f"{app} has published no period with devices and a component that gives events yet.")
     estimates = await client.call("GET", f"{path}/estimates", None, **window)
     later = await client.call("GET", f"{path}/gaps", None, **window)  # and retention may overtake the first
     gaps = list(dict.fromkeys(gaps + later))

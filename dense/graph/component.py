@@ -147,6 +147,7 @@ class Step(Component):
 
     role = Role.STEP
     local_time: ClassVar[bool] = False  # whether it reads `context.tz`
+    takes_points: ClassVar[bool] = False  # whether rows with no id are each a point of their own
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:

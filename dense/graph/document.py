@@ -28,12 +28,12 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 class Document:
     source: str
     value: Any = None
-    marks: dict[Place, Any] = field(default_factory=dict)
+    positions: dict[Place, Any] = field(default_factory=dict)
 
     def where(self, place: Sequence[str | int]) -> str:
         """`file:line:column` of a value, or of the nearest one that holds it."""
         for length in range(len(place), -1, -1):
-            if mark := self.marks.get(tuple(place[:length])):
+            if mark := self.positions.get(tuple(place[:length])):
                 return _spell(self.source, mark)
         return self.source
 
@@ -89,7 +89,7 @@ class _Builder:
             raise self.error(event, f"The graph holds more than {MAX_VALUES:,} values or 256 KB, aliases included.")
 
     def node(self, event: Any, place: Place) -> Any:
-        self.document.marks.setdefault(place, event.start_mark)
+        self.document.positions.setdefault(place, event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self.error(event, f"No &{event.anchor} is complete before this alias.")
@@ -124,7 +124,7 @@ class _Builder:
             if event.value in items:
                 raise self.error(event, f"{event.value!r} is given twice. Remove or rename one.")
             self.count(event, 0, len(event.value), 0)
-            self.document.marks[*place, event.value] = event.start_mark
+            self.document.positions[*place, event.value] = event.start_mark
             items[event.value] = self.node(next(self.events), (*place, event.value))
         merged = items.pop("<<", [])
         for base in merged if isinstance(merged, list) else [merged]:

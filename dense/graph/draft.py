@@ -40,7 +40,7 @@ class Header(BaseModel):
     deadline: Duration = "2s"
     keep: Duration = "30d"
     keep_size: ByteSize | None = Field(None, ge=10**4, le=_MOST_KEPT)
-    components: dict[str, Any] = Field(description="Start with one such as `gps: {use: gps-ingest}`")
+    components: dict[str, Any] = Field(description="Start with an ingest; `dense components` lists them")
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class Draft:
         problems: list[Problem] = []
         parts = []
         for name, entry in self.entries.items():
-            card, found = examined[name].card, list(examined[name].problems)
-            if card is not None:
-                cards = {source: examined[source].card for source in entry.inputs}
-                inputs, faults = _connect(card, {source: given for source, given in cards.items() if given})
-                found += [(["input"], fault) for fault in faults if all(cards.values())]
+            info, found = examined[name].info, list(examined[name].problems)
+            if info is not None:
+                infos = {source: examined[source].info for source in entry.inputs}
+                inputs, faults = _connect(info, {source: given for source, given in infos.items() if given})
+                found += [(["input"], fault) for fault in faults if all(infos.values())]
                 settings = examined[name].settings
                 parts.append(
-                    ComponentSpec(name, card.use, card.role, inputs, card.output, settings, card.local_time, card.batch)
+                    ComponentSpec(name, info.use, info.role, inputs, info.output, settings, info.local_time, info.batch)
                 )
             problems += [(["components", name, *place], message) for place, message in found]
         if problems or (problems := self._conflicts(parts)):
@@ -117,7 +117,7 @@ class Draft:
         for budget in (part.name for part in parts if part.role == Role.BUDGET):
             users = [part.name for part in parts if budget in part.inputs]
             if len(users) != 1:
-                message = f"A budget is the input of exactly one k-sampling, and {budget} is the input of {len(users)}."
+                message = f"A budget is the input of exactly one sampler, and {budget} is the input of {len(users)}."
                 problems.append((["components", budget], message))
             elif "k" in self.entries[users[0]].settings:
                 problems.append((["components", users[0], "k"], f"{budget} decides k here. Remove one of the two."))
@@ -162,7 +162,9 @@ def _entry(document: Document, name: str, components: dict[str, Any]) -> DraftCo
     settings = _given(components[name]) if isinstance(components[name], dict) else {}
     use, inputs = settings.pop("use", None), settings.pop("input", [])
     if not isinstance(use, str) or len(use) > 100:
-        raise refuse(f"Say which component {name} is, as in `{name}: {{use: gps-ingest}}`.", "use")
+        raise refuse(
+            f"Say which component {name} is, as in `{name}: {{use: NAME}}`. `dense components` lists them.", "use"
+        )
     inputs = [str(source) for source in (inputs if isinstance(inputs, list) else [inputs])]
     for source in inputs:
         if source not in components:
@@ -172,25 +174,25 @@ def _entry(document: Document, name: str, components: dict[str, Any]) -> DraftCo
     return DraftComponent(use, inputs, settings)
 
 
-def _connect(card: ComponentInfo, given: Mapping[str, ComponentInfo]) -> tuple[list[str], list[str]]:
+def _connect(info: ComponentInfo, given: Mapping[str, ComponentInfo]) -> tuple[list[str], list[str]]:
     """The inputs in the order of the component's ports, and what is wrong with them."""
-    ports = card.inputs + card.optional_inputs
-    takes = (" or " if card.role == Role.SINK else " and ").join(ports) or "no input"
+    ports = info.inputs + info.optional_inputs
+    takes = (" or " if info.role == Role.SINK else " and ").join(ports) or "no input"
     faults = [
-        f"{card.use} takes {takes}, but {name} gives {source.output or 'nothing'}."
+        f"{info.use} takes {takes}, but {name} gives {source.output or 'nothing'}."
         for name, source in given.items()
         if source.output not in ports
     ]
     if faults:
         return [], faults
     by_port = {port: [name for name, source in given.items() if source.output == port] for port in ports}
-    if card.role == Role.SINK:
-        return list(given), [] if given else [f"{card.use} needs an input that gives {takes}."]
+    if info.role == Role.SINK:
+        return list(given), [] if given else [f"{info.use} needs an input that gives {takes}."]
     for port, names in by_port.items():
         if len(names) > 1:
-            faults.append(f"{card.use} takes one input of {port}, not {' and '.join(names)}.")
-        elif not names and port in card.inputs:
-            faults.append(f"{card.use} needs an input that gives {port}.")
+            faults.append(f"{info.use} takes one input of {port}, not {' and '.join(names)}.")
+        elif not names and port in info.inputs:
+            faults.append(f"{info.use} needs an input that gives {port}.")
     return [name for names in by_port.values() for name in names], faults
 
 

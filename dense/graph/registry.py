@@ -14,19 +14,19 @@ from pydantic_core import to_jsonable_python
 from dense.core.codec import storable
 from dense.core.errors import DenseError
 from dense.graph.component import Component, Context
-from dense.graph.graph import ComponentInfo, Role
+from dense.graph.graph import ComponentInfo, Graph, Role
 from dense.graph.problems import Problem, explain
 
 _OUR_PACKAGE = "dense_components"
 _ISOLATED_ROLES = (Role.TRANSFORM, Role.AGGREGATE, Role.SINK)
 
 
-@storable("graph.Examined")
+@storable("graph.Examined", stored_as={"info": "card"})
 @dataclass(frozen=True)
 class Examined:
-    """A node's verdict on one component of a graph."""
+    """What a node found when it checked one component of a graph."""
 
-    card: ComponentInfo | None
+    info: ComponentInfo | None
     settings: dict[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)  # placed within the component
 
@@ -42,7 +42,7 @@ def _is_ours(point: EntryPoint) -> bool:
 
 
 def is_built_in(use: str) -> bool:
-    """Only these may be loaded in a node's own process."""
+    """Whether DENSE itself provides a component. Only those may be loaded in a node's own process."""
     return use in installed() and _is_ours(installed()[use])
 
 
@@ -56,6 +56,13 @@ def load_component(use: str) -> type[Component]:
     return component
 
 
+def takes_points(graph: Graph) -> bool:
+    """Whether a graph clusters one-off points, so that each row with no id is a point of its own."""
+    return any(
+        getattr(load_component(part.use), "takes_points", False) for part in graph.parts if is_built_in(part.use)
+    )
+
+
 def component_info(use: str) -> ComponentInfo:
     component, package = load_component(use), installed()[use].dist
     settings = {
@@ -65,7 +72,7 @@ def component_info(use: str) -> ComponentInfo:
             "default": None if about.is_required() else to_jsonable_python(about.get_default(), fallback=str),
         }
         for name, about in component.model_fields.items()
-        if not any(isinstance(mark, SkipJsonSchema) for mark in about.metadata)  # type: ignore[misc]
+        if not any(isinstance(note, SkipJsonSchema) for note in about.metadata)  # type: ignore[misc]
     }
     return ComponentInfo(
         use=use,
@@ -83,12 +90,12 @@ def component_info(use: str) -> ComponentInfo:
 
 def examine(use: str, settings: dict[str, Any], files: Mapping[str, bytes], context: Context) -> Examined:
     """Check a component's settings, and that it can run here."""
-    card, component = component_info(use), load_component(use)
+    info, component = component_info(use), load_component(use)
     try:
         built = component.model_validate(settings, context=files)
         built.check(context)
     except ValidationError as error:
-        return Examined(card, problems=explain(error, component, use))
+        return Examined(info, problems=explain(error, component, use))
     except DenseError as error:
-        return Examined(card, problems=[([], str(error))])
-    return Examined(card, built.model_dump(mode="json", by_alias=True))
+        return Examined(info, problems=[([], str(error))])
+    return Examined(info, built.model_dump(mode="json", by_alias=True))

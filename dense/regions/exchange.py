@@ -81,9 +81,9 @@ class Region:
 def run_alone(stage: Stage[T]) -> T:
     """Run a stage for a region that is the whole map and its own coordinator."""
     try:
-        turn = next(stage)
+        round_ = next(stage)
         while True:
-            turn = stage.send(dict(turn.parcels))
+            round_ = stage.send(dict(round_.parcels))
     except StopIteration as finished:
         result: T = finished.value
         return result

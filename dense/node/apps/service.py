@@ -91,10 +91,10 @@ class AppService:
         for use, nodes in zip(names, holders, strict=True):
             if not nodes:
                 continue
-            card = ComponentInfo(use, "unknown", [], [], None, False, 1, "It cannot be loaded.", "", {})
+            info = ComponentInfo(use, "unknown", [], [], None, False, 1, "It cannot be loaded.", "", {})
             with suppress(OverlayError, DenseError):
-                card = await COMPONENT_INFO.ask(self._peer, nodes[0], use) or card
-            listed.append(vars(card) | {"nodes": nodes})
+                info = await COMPONENT_INFO.ask(self._peer, nodes[0], use) or info
+            listed.append(vars(info) | {"nodes": nodes})
         return listed
 
     async def _catch_up(self, app: App) -> None:

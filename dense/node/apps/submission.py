@@ -126,9 +126,9 @@ class Submissions:
             except (Unable, OverlayError):
                 continue
             verdicts.append(verdict)
-            if verdict.card and verdict.card.role == Role.STEP:
+            if verdict.info and verdict.info.role == Role.STEP:
                 return await self._on_every_node(verdict, entry.use)
-            if not verdict.problems or (verdict.card and all(place for place, _ in verdict.problems)):
+            if not verdict.problems or (verdict.info and all(place for place, _ in verdict.problems)):
                 return verdict
         if not verdicts:
             raise Unavailable(f"No node that has {entry.use} answers just now.")

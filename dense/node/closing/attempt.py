@@ -51,7 +51,9 @@ class Attempt:
         await together(copies)
         await self._commit(replace(self._before, shards=self.lineup.shards), {}, {})
 
-    async def close(self, span: Span, post: ExchangeTransport, allowances: dict[str, int], sealed_at: float) -> None:
+    async def close(
+        self, span: Span, transport: ExchangeTransport, allowances: dict[str, int], sealed_at: float
+    ) -> None:
         """Close the span's next period on every node, and publish it."""
         started = self._peer.now()
         end_us, plan = await self._look_ahead(span)
@@ -64,7 +66,7 @@ class Attempt:
         async def order_node(node: str) -> None:
             closed[node] = await CLOSE.ask(self._peer, node, order)
 
-        await together([post.drive(stage, order, COORDINATOR), *map(order_node, self._nodes)])
+        await together([transport.drive(stage, order, COORDINATOR), *map(order_node, self._nodes)])
         closed = dict(sorted(closed.items()))
         progress = FlowProgress(
             end_us=end_us,
@@ -95,9 +97,9 @@ class Attempt:
         routine_look = len(self._nodes) > 1 and before.number % SURVEY_EVERY == 0
         if span.first_us is not None and not (empty or routine_look or self._regrouped):
             return span.first_us, before.plan
-        outlooks = await together(self._survey(node, span) for node in self._nodes)
-        dues_us = [outlook.earliest_due_us for outlook in outlooks] if empty else [span.first_us]
-        return span.skip_empty(dues_us), await self._peer.offload(self._plan, outlooks)
+        replies = await together(self._survey(node, span) for node in self._nodes)
+        dues_us = [reply.earliest_due_us for reply in replies] if empty else [span.first_us]
+        return span.skip_empty(dues_us), await self._peer.offload(self._plan, replies)
 
     async def _survey(self, node: str, span: Span) -> SurveyReply:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
@@ -106,9 +108,9 @@ class Attempt:
             self._peer, node, self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
         )
 
-    def _plan(self, outlooks: list[SurveyReply]) -> Plan:
+    def _plan(self, replies: list[SurveyReply]) -> Plan:
         serves = [self._peer.members[node].info.get("serves") for node in self._nodes]
-        survey = Planner([outlook.held for outlook in outlooks], [outlook.arriving for outlook in outlooks], serves)
+        survey = Planner([reply.held for reply in replies], [reply.arriving for reply in replies], serves)
         plan = self._before.plan
         if not self._regrouped:
             return survey.revise(plan)

@@ -16,6 +16,7 @@ from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.flow import COMPLETE, Flow, progress_prefix
 from dense.node.intake.writer import FUTURE_US
+from dense_overlay.backoff import Backoff
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -30,7 +31,7 @@ STEP_FAILED = Call[[str, str, str], None]("step.failed")
 
 
 def read_progress(peer: Peer, flow: str) -> FlowProgress:
-    """On a node that holds the whole table."""
+    """Read how far a flow has got. Only a node that holds the whole table can."""
     packed = peer.table.get(f"{progress_prefix(flow)}progress")
     progress: FlowProgress = codec.unpack(packed) if packed else FlowProgress()
     return progress
@@ -40,9 +41,15 @@ class Coordinator:
     """Closes one flow's periods. It keeps nothing that matters in memory, so it may be stopped at any moment."""
 
     def __init__(
-        self, peer: Peer, catalog: Catalog, post: ExchangeTransport, flow: str, allowances: Allowances
+        self, peer: Peer, catalog: Catalog, transport: ExchangeTransport, flow: str, allowances: Allowances
     ) -> None:
-        self._peer, self._catalog, self._post, self._flow, self._allowances = peer, catalog, post, flow, allowances
+        self._peer, self._catalog, self._transport, self._flow, self._allowances = (
+            peer,
+            catalog,
+            transport,
+            flow,
+            allowances,
+        )
         self._sealed_at: float | None = None
         self._attempt: Attempt | None = None
         self._has_waited = self._stopped = False
@@ -54,23 +61,23 @@ class Coordinator:
         self._task.cancel()
 
     async def _run(self) -> None:
-        failures = 0
+        backoff = Backoff(0.1, 3, self._peer.random)
         while not self._stopped:
             try:
                 await self._advance()
-                failures, self.error = 0, None
+                backoff.reset()
+                self.error = None
             except Exception as error:
-                failures += 1
-                expected = isinstance(error, OverlayError | DenseError)
-                if failures >= 3 or not expected:
+                pause_s, expected = backoff.next_pause_s(), isinstance(error, OverlayError | DenseError)
+                if backoff.failures >= 3 or not expected:
                     if self.error is None:
                         traced = not expected or error.__cause__ is not None
                         log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=traced)
                     self.error = str(error) or type(error).__name__
-                await asyncio.sleep(min(0.05 * failures**2, 2))
+                await asyncio.sleep(pause_s)
                 if self._attempt:
                     self._attempt.abandon()  # after the pause, by when the other nodes have done writing
-                if isinstance(error, StepFailed) and failures >= STEP_TRIES:
+                if isinstance(error, StepFailed) and backoff.failures >= STEP_TRIES:
                     with suppress(OverlayError, DenseError):
                         await STEP_FAILED.ask(self._peer, self._peer.id, self._flow, error.step, str(error))
 
@@ -88,7 +95,7 @@ class Coordinator:
             await attempt.reassign()
         elif span := self._ready(program.flow, progress):
             self._sealed_at = self._sealed_at or peer.now()
-            await attempt.close(span, self._post, self._allowances(), self._sealed_at)
+            await attempt.close(span, self._transport, self._allowances(), self._sealed_at)
             self._sealed_at = None
         else:
             await self._wait(program.flow, progress)

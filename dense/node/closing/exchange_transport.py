@@ -46,19 +46,19 @@ class _StageRunner:
         """The next round, or None at the end."""
         received = {sender: codec.unpack(parcel) for sender, parcel in inbox.items()} | (self._own or {})
         try:
-            turn = next(self._stage) if self._own is None else self._stage.send(dict(sorted(received.items())))
+            round_ = next(self._stage) if self._own is None else self._stage.send(dict(sorted(received.items())))
         except StopIteration:
             return None
-        self._own = {to: parcel for to, parcel in turn.parcels.items() if to == self._index}
-        return turn
+        self._own = {to: parcel for to, parcel in round_.parcels.items() if to == self._index}
+        return round_
 
     def advance_packed(self, inbox: Inbox) -> Round | None:
-        turn = self.advance(inbox)
-        if turn is None:
+        round_ = self.advance(inbox)
+        if round_ is None:
             return None
-        away = {to: parcel for to, parcel in turn.parcels.items() if to != self._index}
+        away = {to: parcel for to, parcel in round_.parcels.items() if to != self._index}
         packed = {key: codec.pack(parcel) for key, parcel in {id(parcel): parcel for parcel in away.values()}.items()}
-        return Round({to: packed[id(parcel)] for to, parcel in away.items()}, turn.senders, turn.recipients)
+        return Round({to: packed[id(parcel)] for to, parcel in away.items()}, round_.senders, round_.recipients)
 
 
 def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> None:
@@ -71,64 +71,64 @@ def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> None:
 class ExchangeTransport:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self._attempts: dict[str, _Mailbox] = {}  # by flow
+        self._mailboxes: dict[str, _Mailbox] = {}  # by flow
         peer.handle("close.parcels", self._receive)
 
     def open(self, flow: str, version: str) -> _Mailbox:
-        """A newer attempt at a flow ends the older one, and a stale one is refused."""
-        current = self._attempts.get(flow)
+        """Open the mailbox of an attempt. A newer attempt at a flow ends the older one, and a stale one is refused."""
+        current = self._mailboxes.get(flow)
         if current and current.version > version:
             raise Refused("a newer order has replaced this one")
         if current is None or current.version < version:
             self.forget(flow)
-            self._attempts[flow] = _Mailbox(version)
-        return self._attempts[flow]
+            self._mailboxes[flow] = _Mailbox(version)
+        return self._mailboxes[flow]
 
     def close(self, flow: str) -> None:
         """End the attempt that is under way, and refuse any other."""
         self.open(flow, _LAST_VERSION)
 
     def forget(self, flow: str) -> None:
-        if flow in self._attempts:
-            self._attempts.pop(flow).fail("a newer order has replaced this one")
+        if flow in self._mailboxes:
+            self._mailboxes.pop(flow).fail("a newer order has replaced this one")
 
     async def drive(self, stage: Stage[object], order: Order, index: int) -> list[Inbox]:
         """Run one region to its end, and return what it received in each round."""
-        attempt, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
+        mailbox, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
         inboxes: list[Inbox] = []
         deliveries = []
-        while turn := await self._peer.offload(runner.advance_packed, inboxes[-1] if inboxes else {}):
+        while round_ := await self._peer.offload(runner.advance_packed, inboxes[-1] if inboxes else {}):
             number = len(inboxes)
-            heard = attempt.rounds[number]
-            for node, parcels in (_by_host(order, turn) if index in turn.senders else {}).items():
+            heard = mailbox.rounds[number]
+            for node, parcels in (_by_host(order, round_) if index in round_.senders else {}).items():
                 if node == self._peer.id:
                     heard[index] = parcels
-                    attempt.news.set()
+                    mailbox.news.set()
                 else:
                     message = codec.pack([order.flow, order.version, number, index, parcels])
-                    deliveries.append(self._peer.spawn(self._deliver(attempt, node, message)))
-            while index in turn.recipients and len(heard) < len(turn.senders) and not attempt.failure:
-                attempt.news.clear()
-                await attempt.news.wait()
-            if attempt.failure:
-                raise Refused(attempt.failure)
+                    deliveries.append(self._peer.spawn(self._deliver(mailbox, node, message)))
+            while index in round_.recipients and len(heard) < len(round_.senders) and not mailbox.failure:
+                mailbox.news.clear()
+                await mailbox.news.wait()
+            if mailbox.failure:
+                raise Refused(mailbox.failure)
             inboxes.append({sender: parcels.pop(index) for sender, parcels in heard.items() if index in parcels})
         await asyncio.gather(*deliveries)
-        if attempt.failure:
-            raise Refused(attempt.failure)
+        if mailbox.failure:
+            raise Refused(mailbox.failure)
         return inboxes
 
-    async def _deliver(self, attempt: _Mailbox, node: str, message: bytes) -> None:
+    async def _deliver(self, mailbox: _Mailbox, node: str, message: bytes) -> None:
         try:
             await self._peer.call(node, "close.parcels", message, timeout=CLOSE_TIMEOUT_S)
         except OverlayError as error:
-            attempt.fail(f"node {node} did not take its parcels: {error}")
+            mailbox.fail(f"node {node} did not take its parcels: {error}")
 
     async def _receive(self, sender: str, body: bytes) -> bytes:
         flow, version, number, index, parcels = codec.unpack(body)
-        attempt = self.open(flow, version)
-        attempt.rounds[number].setdefault(index, parcels)
-        attempt.news.set()
+        mailbox = self.open(flow, version)
+        mailbox.rounds[number].setdefault(index, parcels)
+        mailbox.news.set()
         return b""
 
 
@@ -142,9 +142,9 @@ async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
             task.cancel()
 
 
-def _by_host(order: Order, turn: Round) -> dict[str, dict[int, bytes]]:
-    """Every recipient's node hears from every sender, if only that there is nothing."""
-    messages: dict[str, dict[int, bytes]] = {order.host(to): {} for to in turn.recipients}
-    for to, parcel in turn.parcels.items():
+def _by_host(order: Order, round_: Round) -> dict[str, dict[int, bytes]]:
+    """Group parcels by node. Every recipient's node gets a message, even an empty one."""
+    messages: dict[str, dict[int, bytes]] = {order.host(to): {} for to in round_.recipients}
+    for to, parcel in round_.parcels.items():
         messages[order.host(to)][to] = parcel
     return messages

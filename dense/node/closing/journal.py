@@ -67,7 +67,7 @@ class LoadedShard:
 def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryview) -> list[JournalEntry]:
     """A record or checkpoint in parts, so that no write or message is large.
 
-    Two nodes may checkpoint one version, so the parts of a checkpoint are marked with a digest of the whole.
+    Two nodes may checkpoint one version, so the parts of a checkpoint carry a digest of the whole.
     """
     parent += f"{zlib.crc32(body):08x}" if parent == CHECKPOINT else ""
     parts = [body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES)]
@@ -78,6 +78,7 @@ def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryvie
 
 
 def replay(entries: Sequence[JournalEntry]) -> LoadedShard:
+    """Rebuild a shard from its checkpoint, by closing each later period again."""
     loaded = LoadedShard()
     for (version, parent), parts in groupby(entries, lambda entry: (entry.version, entry.parent)):
         packed, *content = codec.unpack(b"".join(part.body for part in parts))
@@ -93,7 +94,7 @@ def replay(entries: Sequence[JournalEntry]) -> LoadedShard:
 
 
 def write(database: Connection, entry: JournalEntry) -> None:
-    """The part that completes a checkpoint deletes all that came before it."""
+    """Store an entry. The part that completes a checkpoint deletes all that came before it."""
     database.execute(
         "INSERT INTO journal VALUES (:flow, :shard, :version, :parent, :part, :parts, :stamp, :body) "
         "ON CONFLICT DO UPDATE SET stamp = excluded.stamp WHERE excluded.stamp > stamp",

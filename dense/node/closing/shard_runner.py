@@ -49,8 +49,12 @@ class FlowShards:
 
 
 class ShardRunner:
-    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, intake: Intake, post: ExchangeTransport) -> None:
-        self._peer, self._store, self._catalog, self._intake, self._post = peer, store, catalog, intake, post
+    """Answers the coordinator's calls, for every flow."""
+
+    def __init__(
+        self, peer: Peer, store: FlowStore, catalog: Catalog, intake: Intake, transport: ExchangeTransport
+    ) -> None:
+        self._peer, self._store, self._catalog, self._intake, self._transport = peer, store, catalog, intake, transport
         self.holdings: defaultdict[str, FlowShards] = defaultdict(FlowShards)  # by flow
         self.news = asyncio.Event()  # set at each commit that this node hears of
         SURVEY.serve(peer, self._survey)
@@ -63,8 +67,8 @@ class ShardRunner:
     async def _survey(
         self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None, lapsed_us: int
     ) -> SurveyReply:
-        """A batch that is due by `lapsed_us` is too old to make anyone present, and is overlooked."""
-        self._post.open(flow, version)  # ends an abandoned attempt, which may hold the lock
+        """Say when the next batch is due, and where devices are. A batch due by `lapsed_us` is too old to count."""
+        self._transport.open(flow, version)  # ends an abandoned attempt, which may hold the lock
         me, holding = self._peer.id, self.holdings[flow]
         others = [node for node in nodes if node != me]
         earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
@@ -85,7 +89,7 @@ class ShardRunner:
         me, holding = self._peer.id, self.holdings[order.flow]
         if order.incarnations[me] != self._peer.incarnation:
             raise Refused("this node has restarted since the order was given")
-        self._post.open(order.flow, order.version)
+        self._transport.open(order.flow, order.version)
         async with holding.lock:
             if holding.order is None or holding.order.version < order.version:
                 holding.order, holding.answer = order, None
@@ -107,7 +111,7 @@ class ShardRunner:
         return CloseReply(held, sealed.tallies)
 
     async def _program(self, order: Order) -> Program:
-        """The order may arrive before this node's table has caught up with it."""
+        """Find the order's version of the flow, waiting briefly for this node's table to catch up."""
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 while (program := self._catalog.programs.get(order.flow)) is None or program.digest != order.digest:
@@ -122,7 +126,7 @@ class ShardRunner:
             await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
         del shards[shard.name]  # a failed attempt leaves the state half changed
         stage = loaded.close(program, order, index, arrived)
-        inboxes = await self._post.drive(stage, order, index)
+        inboxes = await self._transport.drive(stage, order, index)
         if index <= order.homes:
             record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
             await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)
@@ -190,11 +194,12 @@ class ShardRunner:
         await self._checkpoint(flow, periods=CHECKPOINT_PERIODS)
 
     async def checkpoint_now(self, flow: str) -> None:
-        """Leave nothing to replay, even of a shard that an unfinished close has changed."""
+        """Checkpoint every shard as last committed, so that nothing is left to replay."""
         holding = self.holdings[flow]
         async with holding.lock:
-            for shard in self._mine(holding.published).values() if holding.published else ():
-                await self._load(flow, shard)
+            if holding.published:
+                for shard in self._mine(holding.published).values():
+                    await self._load(flow, shard)
         await self._checkpoint(flow, periods=1)
 
     def _mine(self, notice: CommitNotice) -> dict[str, Shard]:

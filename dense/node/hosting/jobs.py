@@ -16,6 +16,7 @@ from dense.node import records
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
 from dense.node.hosting.runners import START_TIMEOUT_S, Runner, RunnerFactory
+from dense_overlay.backoff import Backoff
 from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ def identity(app: str, part: ComponentSpec) -> str:
 
 @dataclass
 class RunningComponent:
+    """A component that has been started here, and is kept for the next call."""
+
     part: ComponentSpec
     runner: Runner
     used_at: float
@@ -52,12 +55,12 @@ class RunningComponent:
 
 
 class Jobs:
-    def __init__(self, peer: Peer, toolbox: RunnerFactory, folder: Path, receiver: Receiver | None) -> None:
-        self._peer, self._toolbox = peer, toolbox
+    def __init__(self, peer: Peer, runners: RunnerFactory, folder: Path, receiver: Receiver | None) -> None:
+        self._peer, self._runners = peer, runners
         self._context = Context("", "", "", folder, receiver)
-        self._benches: dict[str, RunningComponent] = {}
-        self._cards: dict[str, ComponentInfo | None] = {}
-        COMPONENT_INFO.serve(peer, self._card)
+        self._running: dict[str, RunningComponent] = {}
+        self._infos: dict[str, ComponentInfo | None] = {}
+        COMPONENT_INFO.serve(peer, self._info)
         EXAMINE.serve(peer, self._examine)
         DELIVER.serve(peer, self._deliver)
         ESTIMATE.serve(peer, self._estimate)
@@ -71,90 +74,88 @@ class Jobs:
         try:
             while True:
                 await asyncio.sleep(1)
-                apps = records.running(self._peer.table) if self._benches else []
+                apps = records.running(self._peer.table) if self._running else []
                 wanted = {identity(app.name, part) for app in apps for part in app.graph.parts}
-                for key, bench in list(self._benches.items()):
-                    idle_s = 0 if bench.calls else clock() - bench.used_at
-                    if idle_s > (1 if key not in wanted else LEASE_S if bench.source else 600):
+                for key, running in list(self._running.items()):
+                    idle_s = 0 if running.calls else clock() - running.used_at
+                    if idle_s > (1 if key not in wanted else LEASE_S if running.source else 600):
                         await self._close(key)
         finally:
-            await asyncio.gather(*map(self._close, list(self._benches)))
+            await asyncio.gather(*map(self._close, list(self._running)))
 
     async def _close(self, key: str) -> None:
-        if bench := self._benches.pop(key, None):
-            if bench.source:
-                bench.source.cancel()
-                await asyncio.wait([bench.source], timeout=5)
-            await bench.runner.close()
+        if running := self._running.pop(key, None):
+            if running.source:
+                running.source.cancel()
+                await asyncio.wait([running.source], timeout=5)
+            await running.runner.close()
 
-    async def _card(self, use: str) -> ComponentInfo | None:
-        if use not in self._cards:
-            self._cards[use] = (await self._examine(use, {}, {}, ["", "", ""])).card
-        return self._cards[use]
+    async def _info(self, use: str) -> ComponentInfo | None:
+        if use not in self._infos:
+            self._infos[use] = (await self._examine(use, {}, {}, ["", "", ""])).info
+        return self._infos[use]
 
     async def _examine(self, use: str, settings: dict[str, Any], files: dict[str, bytes], where: list[str]) -> Examined:
         self._require(use)
-        return await self._toolbox.examine(use, settings, files, self.context(*where))
+        return await self._runners.examine(use, settings, files, self.context(*where))
 
     def _require(self, use: str) -> None:
-        if use not in self._toolbox.names():
+        if use not in self._runners.names():
             raise Unable(f"Node {self._peer.id} does not have {use}.")
 
-    async def _bench(self, app: str, stream: str, part: ComponentSpec) -> RunningComponent:
+    async def _started(self, app: str, stream: str, part: ComponentSpec) -> RunningComponent:
         self._require(part.use)
         key = identity(app, part)
-        if key in self._benches and (self._benches[key].part.use, self._benches[key].part.settings) != (
-            part.use,
-            part.settings,
-        ):
+        if (old := self._running.get(key)) and (old.part.use, old.part.settings) != (part.use, part.settings):
             await self._close(key)
-        if key not in self._benches:
-            runner = self._toolbox.open(part.use, part.settings, self.context(app, part.name, stream))
-            self._benches[key] = RunningComponent(part, runner, clock())
-        bench = self._benches[key]
-        bench.used_at = clock()
-        if not bench.checked:
+        if key not in self._running:
+            runner = self._runners.open(part.use, part.settings, self.context(app, part.name, stream))
+            self._running[key] = RunningComponent(part, runner, clock())
+        running = self._running[key]
+        running.used_at = clock()
+        if not running.checked:
             try:
-                await self._call(bench, "check", timeout=START_TIMEOUT_S)
+                await self._call(running, "check", timeout=START_TIMEOUT_S)
             except DenseError as error:
                 raise Unable(str(error)) from None
-            bench.checked = True
-        return bench
+            running.checked = True
+        return running
 
-    async def _call(self, bench: RunningComponent, method: str, *arguments: Any, timeout: float) -> Any:
-        bench.calls += 1
+    async def _call(self, running: RunningComponent, method: str, *arguments: Any, timeout: float) -> Any:
+        running.calls += 1
         try:
-            return await bench.runner.call(method, *arguments, timeout=timeout)
+            return await running.runner.call(method, *arguments, timeout=timeout)
         finally:
-            bench.calls -= 1
-            bench.used_at = clock()
+            running.calls -= 1
+            running.used_at = clock()
 
     async def _deliver(self, app: str, stream: str, part: ComponentSpec, notices: list[Notice]) -> None:
-        await self._call(await self._bench(app, stream, part), "deliver", notices, timeout=CALL_TIMEOUT_S)
+        await self._call(await self._started(app, stream, part), "deliver", notices, timeout=CALL_TIMEOUT_S)
 
     async def _estimate(self, app: str, stream: str, part: ComponentSpec, events: list[dict[str, Any]]) -> Any:
-        return await self._call(await self._bench(app, stream, part), "estimate", events, timeout=CALL_TIMEOUT_S)
+        return await self._call(await self._started(app, stream, part), "estimate", events, timeout=CALL_TIMEOUT_S)
 
     async def _lease(self, app: str, stream: str, part: ComponentSpec) -> tuple[int, str | None]:
-        bench = await self._bench(app, stream, part)
-        bench.source = bench.source or self._peer.spawn(self._keep_running(app, bench))
-        return bench.restarts, bench.error
+        running = await self._started(app, stream, part)
+        running.source = running.source or self._peer.spawn(self._keep_running(app, running))
+        return running.restarts, running.error
 
-    async def _keep_running(self, app: str, bench: RunningComponent) -> None:
-        pause_s = 0.5
+    async def _keep_running(self, app: str, running: RunningComponent) -> None:
+        backoff = Backoff(1, 30, self._peer.random)
         while True:
             started = clock()
-            recovered = asyncio.get_running_loop().call_later(10, setattr, bench, "error", None)
+            recovered = asyncio.get_running_loop().call_later(10, setattr, running, "error", None)
             try:
-                await bench.runner.call("run", timeout=None)
+                await running.runner.call("run", timeout=None)
                 reason = "It ended"
             except DenseError as error:
                 reason = str(error)
             finally:
                 recovered.cancel()
-            if reason != bench.error:
-                log.warning("The source %s/%s is restarted: %s", app, bench.part.name, reason)
-            bench.restarts, bench.error = bench.restarts + 1, reason
-            pause_s = 0.5 if clock() - started > 60 else min(2 * pause_s, 30)
-            await bench.runner.close()
-            await asyncio.sleep(pause_s * (0.5 + self._peer.random.random() / 2))
+            if reason != running.error:
+                log.warning("The source %s/%s is restarted: %s", app, running.part.name, reason)
+            running.restarts, running.error = running.restarts + 1, reason
+            if clock() - started > 60:
+                backoff.reset()
+            await running.runner.close()
+            await asyncio.sleep(backoff.next_pause_s())

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from dense.core.errors import InputError
 from dense.graph.attachments import MAX_ATTACHED_BYTES
 from dense.graph.document import MAX_GRAPH_BYTES
+from dense.graph.registry import takes_points
 from dense.ingest.bodies import STRICT
 from dense.ingest.receiver import now_us
 from dense.node import gaps, records
@@ -90,7 +91,7 @@ async def app_input(call: ApiCall) -> dict[str, Any]:
         "period_us": graph.period_us,
         "ttl_us": graph.ttl_us,
         "future_us": now_us() + FUTURE_US,
-        "points": any(part.use == "stream-clustering" for part in graph.parts),
+        "points": takes_points(graph),
     }
 
 
