@@ -146,13 +146,13 @@ class FlowService:
         return await FLOW_STATUS.ask_leader(self.peer)
 
     async def present(self, flow: str) -> Fixes:
-        """The devices that this node holds."""
+        """Return the devices that this node holds."""
         holding = self._shard_runner.holdings[flow]
         async with holding.lock:
             return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in holding.shards.values())])
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
-        """The node that clusters this place, and so the best one to send its fixes to."""
+        """Return the node that clusters this place, which is the best one to send its fixes to."""
         for flow in self.catalog.streams.get(stream, ()):
             if (order := self._shard_runner.holdings[flow.id].order) and on_earth(lat, lon):
                 if order.homes == 1:
@@ -206,18 +206,14 @@ class FlowService:
             with suppress(OverlayError, DenseError):
                 held = await self._store.run(store.stored_flows) | set(self._shard_runner.holdings)
                 if stopped := held - set(self.catalog.programs):
-                    stopped -= {key.removeprefix(FLOWS) for key, _ in await self._current_flows()}
+                    await self.peer.commit({})  # catch up: a standby may hold batches of a flow that it has not seen
+                    stopped -= {key.removeprefix(FLOWS) for key, _ in self.peer.table.scan(FLOWS)}
                     for flow in stopped:
                         self._shard_runner.holdings.pop(flow, None)
                         self._transport.forget(flow)
                         self.intake.forget(flow)
                     await self._store.run(store.forget_flows, stopped)
             await asyncio.sleep(10)
-
-    async def _current_flows(self) -> list[tuple[str, bytes]]:
-        """List the flows after catching up with the log: a standby may hold batches of a flow that it has not seen."""
-        await self.peer.commit({})
-        return self.peer.table.scan(FLOWS)
 
     async def _status(self) -> list[FlowStatus]:
         by_node = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()

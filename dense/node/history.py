@@ -62,24 +62,15 @@ async def rows_after(peer: Peer, prefix: str, after: str) -> AsyncGenerator[tupl
         await asyncio.sleep(0)
 
 
-async def _read_last_key(peer: Peer, prefix: str) -> str:
-    rows = await peer.read(prefix, limit=1, reverse=True)
-    return rows[0][0] if rows else ""
-
-
 class History:
     """Reads applications' periods and estimates from the replicated table."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self.appended = Signal()
-        """Fires when this node's table gains a result or an estimate."""
+        self.updated = Signal()
+        """Fires when the results or estimates in this node's table change."""
         for prefix in (RESULTS, ESTIMATES):
-            peer.table.watch(prefix, self._on_change)
-
-    def _on_change(self, key: str, value: bytes | None) -> None:
-        if value is not None:
-            self.appended.fire()
+            peer.table.watch(prefix, lambda key, value: self.updated.fire())
 
     async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
         graph = records.find(self._peer.table, name).graph
@@ -104,11 +95,12 @@ class History:
         """Periods and estimates after a time, or from now, as they are published. It ends when the application does."""
         peer, results, estimates = self._peer, results_prefix(name), records.estimates_prefix(name)
         if after_us is None:
-            cursors = {prefix: await _read_last_key(peer, prefix) for prefix in (results, estimates)}
+            newest = {prefix: await peer.read(prefix, limit=1, reverse=True) for prefix in (results, estimates)}
+            cursors = {prefix: rows[0][0] if rows else "" for prefix, rows in newest.items()}
         else:
             cursors = {results: result_key(name, after_us), estimates: records.estimates_key(name, after_us + 1)}
         while True:
-            app, seen = records.find(peer.table, name), self.appended.count
+            app, seen = records.find(peer.table, name), self.updated.count
             for prefix in cursors:
                 async for cursors[prefix], packed in rows_after(peer, prefix, cursors[prefix]):  # noqa: B020
                     value = codec.unpack(packed)
@@ -118,5 +110,5 @@ class History:
                         yield value.rows
             if not app.running:
                 return
-            if self.appended.count == seen:
-                await self.appended.wait(1 if peer.holds_all else 0.25)
+            if self.updated.count == seen:
+                await self.updated.wait(1 if peer.holds_all else 0.25)

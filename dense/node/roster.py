@@ -11,10 +11,6 @@ def working(peer: Peer) -> list[str]:
     return sorted(node for node, member in peer.members.items() if member.alive and not member.leaving)
 
 
-def others(peer: Peer) -> list[str]:
-    return [node for node in working(peer) if node != peer.id]
-
-
 def standby(node: str, among: Iterable[str]) -> str | None:
     """Choose a node's standby by rendezvous hashing, so it changes only when it leaves or a better match joins."""
     candidates = (other for other in among if other != node)

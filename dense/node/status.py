@@ -3,10 +3,12 @@
 The values are plain dictionaries, both as JSON and between nodes. A field marked with a `Metric` is exported as one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from typing_extensions import TypedDict
+
+from dense.core.codec import storable
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,26 @@ class Metric:
     name: str
     help: str
     label: str = ""  # that carries the field's keys, or its text
+
+
+@storable("runtime.Health")
+@dataclass
+class Health:
+    """How one component of one application is doing on one node."""
+
+    handled: int = 0  # readings, estimates or notices
+    failures: int = 0
+    streak: int = 0  # failures since the last success
+    restarts: int = 0
+    backlog: int = 0
+    error: str | None = None  # cleared by the next success
+    nodes: list[str] = field(default_factory=list)
+
+    def fail(self, error: Exception | str) -> None:
+        self.failures, self.streak, self.error = self.failures + 1, self.streak + 1, str(error)
+
+    def succeed(self, count: int) -> None:
+        self.handled, self.streak, self.error = self.handled + count, 0, None
 
 
 class Load(TypedDict):
@@ -61,9 +83,7 @@ class StreamStatus(TypedDict):
     stream: str
     apps: list[str]
     period: str
-    last_period_end: Annotated[
-        str | None, Metric("period_end_timestamp_seconds", "The end of the last published period.")
-    ]
+    last_period_end: Annotated[str | None, Metric("period_end_timestamp_seconds", "The last published period's end.")]
     close_s: Annotated[float, Metric("period_close_seconds", "Time that the last period took to close.")]
     partial: Annotated[bool, Metric("period_partial", "Whether the last period lacked a region.")]
     error: str | None  # why periods do not close
@@ -83,9 +103,7 @@ class SamplingFigures(TypedDict):
     k: Annotated[int, Metric("app_k", "Representatives allowed per period.")]
     limited_by: Annotated[str | None, Metric("app_limit_info", "What limits k.", "limit")]
     deadline_s: Annotated[float, Metric("app_deadline_seconds", "The deadline for a reading.")]
-    latency_p50_s: Annotated[
-        float | None, Metric("app_latency_median_seconds", "The median time from a reading's arrival to its effect.")
-    ]
+    latency_p50_s: Annotated[float | None, Metric("app_latency_median_seconds", "Median time from arrival to effect.")]
     latency_p99_s: Annotated[float | None, Metric("app_latency_p99_seconds", "The 99th percentile of that time.")]
     requested: Annotated[int, Metric("app_requests_total", "Requests for readings.")]
     readings: Annotated[int, Metric("app_readings_total", "Readings processed.")]

@@ -41,8 +41,9 @@ def record_key_fingerprint(folder: Path, keys: Keys) -> None:
             file.write(key_fingerprint(keys).encode())
 
 
-def key_fingerprint(keys: Keys) -> str:
-    return blake2b(key=keys.salt, digest_size=16, person=b"dense.folder").hexdigest()
+def key_fingerprint(keys: Keys, purpose: str = "folder") -> str:
+    """Return a digest that identifies a cluster, and stays the same when its keys rotate."""
+    return blake2b(key=keys.salt, digest_size=16, person=f"dense.{purpose}".encode()).hexdigest()
 
 
 class FlowStore:

@@ -1,11 +1,15 @@
 """`dense status`."""
 
+from typing import TYPE_CHECKING
+
 import typer
 
 from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
 from dense.core.units import SECOND_US, parse_duration_us
-from dense.node.status import AppStatus, ClusterStatus, NodeStatus, StreamStatus
+
+if TYPE_CHECKING:
+    from dense.node.status import AppStatus, ClusterStatus, NodeStatus, StreamStatus
 
 app = typer.Typer()
 
@@ -38,7 +42,7 @@ def status(
                 say(f"{one['name']}: {name} is failing: {part['error']}")
 
 
-def _node_row(node: NodeStatus) -> list[str]:
+def _node_row(node: "NodeStatus") -> list[str]:
     if not node["alive"]:
         state = "stopped" if node["leaving"] else "dead"
     else:
@@ -48,7 +52,7 @@ def _node_row(node: NodeStatus) -> list[str]:
     return [node["id"], state, node["url"] or node["address"], f"{node['regions']:,}", f"{node['devices']:,}", *usage]
 
 
-def _print_stream(stream: StreamStatus) -> None:
+def _print_stream(stream: "StreamStatus") -> None:
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
     say(
@@ -74,14 +78,14 @@ def _print_stream(stream: StreamStatus) -> None:
         say(f"These are the smallest {_REGIONS_SHOWN} of {len(regions):,} regions. --json lists them all.")
 
 
-def _heard(stream: StreamStatus) -> str:
+def _heard(stream: "StreamStatus") -> str:
     if (silent_s := stream["silent_s"]) is None:
         return "No fix has come yet."
     overdue = silent_s * SECOND_US > parse_duration_us(stream["period"])
     return f"Silent for {_span(silent_s)}." if overdue else f"The last came {_span(silent_s)} ago."
 
 
-def _app_row(one: AppStatus) -> list[str]:
+def _app_row(one: "AppStatus") -> list[str]:
     latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
     counts = (f"{count:,}" for count in (one["readings"], one["missed"], one["readings_saved"]))
     timing = f"{latency} / {_span(one['deadline_s'])}"

@@ -25,7 +25,7 @@ async def admit(
 
     Returns notes on what could not be checked, and the measured CPU seconds of one reading, by sampler.
     """
-    notes, profiles = [], []
+    unknown, profiles = [], []
     for sampler in graph.samplers:
         nodes = await directory.holders_of_all(transforms(graph, sampler))
         if not nodes:
@@ -33,11 +33,11 @@ async def admit(
             message = f"Its readings pass through {uses}, and no node has them all. Install them on one node."
             raise draft.document.refuse([(["components", sampler.name], message)])
         if (budget := graph.budget_of(sampler)) and sampler.settings["sensor"]:
-            cost_s = await _profile(peer, graph, sampler, nodes)
+            cost_s = None
+            with suppress(OverlayError, DenseError):
+                cost_s = await PROFILE.ask(peer, nodes[0], graph, sampler) if is_isolated(graph, sampler) else 0.0
             if cost_s is None:
-                notes.append(
-                    f"The cost of {sampler.name}'s readings is unknown until one arrives, so min is unchecked."
-                )
+                unknown.append(sampler.name)
             else:
                 profiles.append((sampler, budget, nodes, cost_s))
     running = [
@@ -61,15 +61,8 @@ async def admit(
             )
             raise draft.document.refuse([(place, message)])
         running.append(need)
+    notes = [f"The cost of {name}'s readings is unknown until one arrives, so min is unchecked." for name in unknown]
     return notes, {sampler.name: cost_s for sampler, _, _, cost_s in profiles}
-
-
-async def _profile(peer: Peer, graph: Graph, sampler: ComponentSpec, nodes: list[str]) -> float | None:
-    if not is_isolated(graph, sampler):
-        return 0.0
-    with suppress(OverlayError, DenseError):
-        return await PROFILE.ask(peer, nodes[0], graph, sampler)
-    return None
 
 
 def _need(graph: Graph, budget: ComponentSpec, cost_s: float, nodes: list[str]) -> Need:

@@ -14,13 +14,12 @@ from dense.node.apps.retention import Retention
 from dense.node.calls import clock
 from dense.node.delivery.outbox import Outbox
 from dense.node.flow import Result, results_prefix
-from dense.node.health import Health
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import LEASE
 from dense.node.readings.estimator import RoundEstimator
 from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
 from dense.node.records import App
-from dense.node.status import AppStatus, ComponentStatus, SamplerStatus
+from dense.node.status import AppStatus, ComponentStatus, Health, SamplerStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 class AppTasks:
     """Runs one version of one application, and reports its status. The next leader starts it all afresh."""
 
-    def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App) -> None:
+    def __init__(self, peer: Peer, directory: ComponentFinder, updated: Signal, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
         self.health = {part.name: Health() for part in graph.parts}
@@ -43,7 +42,7 @@ class AppTasks:
         jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app).run()]
         jobs += [estimator.run for estimator in self.estimators]
         for sink in graph.having(Role.SINK):
-            jobs.append(Outbox(peer, directory, appended, app, sink, self.health[sink.name]).run)
+            jobs.append(Outbox(peer, directory, updated, app, sink, self.health[sink.name]).run)
         jobs += [partial(self._keep_source, source) for source in graph.having(Role.SOURCE) if app.running]
         self._tasks = [peer.spawn(self._keep_running(job)) for job in jobs]
 
@@ -60,11 +59,10 @@ class AppTasks:
         for scheduler in self.schedulers:
             scheduler.open(result, clock())
 
-    async def status(self) -> AppStatus:
-        """Describe one application. Counts are summed over its samplers, and latencies are the worst."""
+    async def status(self, running: list[App]) -> AppStatus:
+        """Describe the application. Counts are summed over its samplers, and latencies are the worst."""
         app, samplers = self.app, {each.sampler.name: _sampler_status(each) for each in self.schedulers}
         last, parts = records.last_key(self._peer.table, results_prefix(app.name)), samplers.values()
-        running = records.running(self._peer.table)
         return {
             "name": app.name,
             "k": sum(each["k"] for each in parts),
@@ -136,10 +134,8 @@ class AppTasks:
         graph, health = self.app.graph, self.health[source.name]
         while True:
             try:
-                node, (health.restarts, health.error) = await self._directory.delegate(
-                    LEASE, graph.name, graph.stream, source
-                )
-                health.nodes = [node]
+                node, state = await self._directory.delegate(LEASE, graph.name, graph.stream, source)
+                health.nodes, (health.restarts, health.error) = [node], state
             except DenseError as error:
                 health.error, health.nodes = str(error), []
             await asyncio.sleep(1)

@@ -24,8 +24,8 @@ _IDLE_TICK_S = 1.0
 class LeaderLoop:
     """Runs each application's tasks while this node leads, and exchanges its schedulers' bids for the nodes' quotes."""
 
-    def __init__(self, peer: Peer, directory: ComponentFinder, appended: Signal) -> None:
-        self._peer, self._directory, self._appended = peer, directory, appended
+    def __init__(self, peer: Peer, directory: ComponentFinder, updated: Signal) -> None:
+        self._peer, self._directory, self._updated = peer, directory, updated
         self.apps: dict[str, AppTasks] = {}
         self._term: int | None = None
         self._wake, self._serials = Signal(), itertools.count(1)
@@ -47,7 +47,9 @@ class LeaderLoop:
     async def status(self) -> dict[str, AppStatus]:
         require_leading(self._peer)
         self.sync()
-        return {name: await tasks.status() for name, tasks in list(self.apps.items()) if tasks.app.running}
+        running = [tasks for tasks in self.apps.values() if tasks.app.running]
+        apps = [tasks.app for tasks in running]
+        return {tasks.app.name: await tasks.status(apps) for tasks in running}
 
     def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
         """Start an application's bidders from the costs that admission measured, until workers measure their own."""
@@ -64,11 +66,7 @@ class LeaderLoop:
                 self.sync()
                 if self._peer.leading:
                     self._tick()
-                busy = [
-                    scheduler.tick_s
-                    for scheduler in self.schedulers
-                    if scheduler.rounds or not scheduler.bidder.working
-                ]
+                busy = [each.tick_s for each in self.schedulers if each.rounds or not each.bidder.working]
                 if self._wake.count == seen:
                     await self._wake.wait(min([*busy, _IDLE_TICK_S]) if self.apps else None)
         finally:
@@ -91,7 +89,7 @@ class LeaderLoop:
             if term != self._term or (wanted.get(name) is not tasks.app and wanted.get(name) != tasks.app):
                 self.apps.pop(name).cancel()
         for name in sorted(wanted.keys() - self.apps.keys()):
-            self.apps[name] = AppTasks(peer, self._directory, self._appended, wanted[name])
+            self.apps[name] = AppTasks(peer, self._directory, self._updated, wanted[name])
         if term != self._term:
             self._idle_nodes.clear()
         self._term = term

@@ -47,7 +47,7 @@ class AppService:
         self._worker = Worker(peer, self._runners, folder)
         self.devices = DeviceRequests(peer, self._worker)
         self._jobs = Jobs(peer, self._runners, folder, receiver_for(self.devices) if receiver_for else None)
-        self._leader_loop = LeaderLoop(peer, self._directory, history.appended)
+        self._leader_loop = LeaderLoop(peer, self._directory, history.updated)
         self.allowances = self._leader_loop.allowances
         submissions = Submissions(peer, self._directory, self._leader_loop)
         SUBMIT.serve(peer, submissions.submit)

@@ -12,7 +12,6 @@ import gzip
 import zlib
 from collections.abc import AsyncIterable, Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ import msgpack
 
 from dense.core.atomic import replacing
 from dense.core.errors import DenseError, InputError
+from dense.node.store import key_fingerprint
 from dense_overlay.keys import Keys
 
 FORMAT = 1
@@ -35,11 +35,6 @@ class Contents:
     taken_at: float
     cluster: str
     apps: list[str]
-
-
-def fingerprint(keys: Keys) -> str:
-    """Return a digest that identifies a cluster, and stays the same when its keys rotate."""
-    return blake2b(key=keys.salt, digest_size=16, person=b"dense.backup").hexdigest()
 
 
 def read(path: Path) -> tuple[Contents, Iterator[Record]]:
@@ -61,7 +56,7 @@ def check(path: Path) -> Contents:
 
 
 def check_key(contents: Contents, keys: Keys) -> None:
-    if contents.cluster != fingerprint(keys):
+    if contents.cluster != key_fingerprint(keys, "backup"):
         raise InputError("The backup is of a cluster with another key file. Name that one with --key.")
 
 

@@ -63,13 +63,12 @@ def _rows(records: Iterator[archive.Record], database: sqlite3.Connection, node:
                 for entry in journal.entries_of(flow, shard, version, journal.CHECKPOINT, body):
                     journal.write(database, entry)
             case ["rows", rows]:
-                yield from ((key, _kept_by(node, value) if _is_progress(key) else value) for key, value in rows)
+                yield from ((key, _kept_by(node, key, value)) for key, value in rows)
 
 
-def _is_progress(key: str) -> bool:
-    return key == progress_key(key.partition("/")[2].rpartition("/")[0])
-
-
-def _kept_by(node: str, packed: bytes) -> bytes:
+def _kept_by(node: str, key: str, packed: bytes) -> bytes:
+    """Return a row's value. If it is a flow's progress, make `node` the only keeper of its shards."""
+    if key != progress_key(key.partition("/")[2].rpartition("/")[0]):
+        return packed
     progress = codec.unpack(packed)
     return codec.pack(replace(progress, shards=[replace(shard, keepers=[node]) for shard in progress.shards]))

@@ -18,11 +18,11 @@ from dense.graph.graph import ComponentSpec
 from dense.node import records
 from dense.node.delivery.notices import Announcer, estimate_notice, event_notice
 from dense.node.flow import Result, results_prefix
-from dense.node.health import Health
 from dense.node.history import Estimates, rows_after
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import DELIVER
 from dense.node.records import APPS, App
+from dense.node.status import Health
 from dense_overlay.backoff import Backoff
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
@@ -54,16 +54,16 @@ class Outbox:
     """Sends one sink its notices, from the leader. A stopped application's ends once it is empty or has failed."""
 
     def __init__(
-        self, peer: Peer, directory: ComponentFinder, appended: Signal, app: App, sink: ComponentSpec, health: Health
+        self, peer: Peer, directory: ComponentFinder, updated: Signal, app: App, sink: ComponentSpec, health: Health
     ) -> None:
-        self._peer, self._directory, self._appended = peer, directory, appended
+        self._peer, self._directory, self._updated = peer, directory, updated
         self._app, self._sink, self._health = app, sink, health
         self._record = peer.table.get(APPS + app.name)
 
     async def run(self) -> None:
         cursor, unsaved = read_cursor(self._peer, self._app.name, self._sink.name), 0
         while True:
-            seen = self._appended.count
+            seen = self._updated.count
             cursor, notices, rows = await self._next_page(cursor)
             for start in range(0, len(notices), self._sink.batch):
                 self._health.backlog = len(notices) - start
@@ -76,8 +76,8 @@ class Outbox:
                 unsaved = 0
             if not rows and not self._app.running:
                 return
-            if not rows and self._appended.count == seen:
-                await self._appended.wait()
+            if not rows and self._updated.count == seen:
+                await self._updated.wait()
 
     async def _next_page(self, cursor: OutboxCursor) -> tuple[OutboxCursor, list[Notice], int]:
         """Read on from a cursor. Return the new cursor, the notices in order of time, and the number of rows read."""

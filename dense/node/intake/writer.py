@@ -10,7 +10,7 @@ import numpy as np
 
 from dense.core.arrays import Ints
 from dense.core.fixes import Drop, Fixes, bad_positions
-from dense.core.units import SECOND_US
+from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.ingest.tally import Tally
 from dense.node import roster
@@ -24,8 +24,7 @@ from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
 FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
-_DAY_US = 86_400 * SECOND_US
-_ROLLOVER_US = 7168 * _DAY_US  # GPS counts weeks modulo 1,024
+_ROLLOVER_US = 7168 * DAY_US  # GPS counts weeks modulo 1,024
 
 MAX_STORING = 2_000_000  # fixes on their way to disk
 MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
@@ -194,7 +193,7 @@ class Intake:
 
     async def mirror(self) -> None:
         """Give the standby every batch that this node answers for. Needed whenever nodes come or go."""
-        others = roster.others(self._peer)
+        others = [node for node in roster.working(self._peer) if node != self._peer.id]
         standby = roster.standby(self._peer.id, others)
         if standby is None:
             return
@@ -217,7 +216,7 @@ def screen(rows: Presence, beats: list[int], *, now_us: int, live: bool) -> tupl
             faulty[beats] = False
     faults[Drop.FUTURE] = fixes.time_us > now_us + FUTURE_US
     if live:
-        faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < _DAY_US
+        faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < DAY_US
     good, dropped = np.ones(len(rows), np.bool_), {}
     for reason, faulty in faults.items():
         if len(found := np.flatnonzero(faulty & good)):

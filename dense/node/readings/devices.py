@@ -28,6 +28,7 @@ MAX_FIELDS = 64
 _MAX_HELD_BYTES = 64 * 2**20  # of one sampler's readings on their way, and again of those kept for other applications
 
 Push = Callable[[Request], object]
+_RequestKey = tuple[str, str]  # a stream, and a request's id
 
 
 class OpenRequests:
@@ -99,10 +100,8 @@ class DeviceRequests:
         self.samplers: dict[str, LocalSampler] = {}  # by sampler
         self._streams: dict[str, list[LocalSampler]] = {}
         self._connected: dict[tuple[str, int], Push] = {}
-        self._pushed: dict[tuple[str, str], set[int]] = {}  # by stream and request: the devices told
-        self._shareable: dict[
-            tuple[str, str], dict[int, tuple[Reading, int]]
-        ] = {}  # likewise: readings others may want
+        self._pushed: dict[_RequestKey, set[int]] = {}  # the devices that have been told
+        self._shareable: dict[_RequestKey, dict[int, tuple[Reading, int]]] = {}  # readings that other samplers may want
         self._shareable_bytes = 0
 
     def requests(self, stream: str, device: int) -> list[Request]:
@@ -177,7 +176,8 @@ class DeviceRequests:
         if row in opened.received:
             return True
         if opened.closed or clock() >= opened.closes_at:
-            sampler.forwarder.discard()
+            sampler.forwarder.counts.readings += 1
+            sampler.forwarder.counts.missed += 1
             return False
         opened.receive(row)
         sampler.forwarder.take(PendingReading(opened.end_us, row, reading, size, clock(), opened.closes_at))

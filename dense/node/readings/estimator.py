@@ -11,13 +11,12 @@ from dense.graph.graph import ComponentSpec, Role
 from dense.graph.registry import is_built_in
 from dense.node import records
 from dense.node.calls import clock
-from dense.node.health import Health
 from dense.node.history import Estimates, Row
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import ESTIMATE
-from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
-from dense.node.readings.rounds import RequestRound
+from dense.node.readings.request_scheduler import RequestRound, RequestScheduler, SamplerTotals
 from dense.node.records import APPS
+from dense.node.status import Health
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 

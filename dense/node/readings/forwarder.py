@@ -68,10 +68,6 @@ class Forwarder:
         if len(self._waiting) == 1:
             self.peer.spawn(self._send_waiting())
 
-    def discard(self) -> None:
-        self.counts.readings += 1
-        self.counts.missed += 1
-
     def renew(self, bid: Bid) -> None:
         before, self.bid = self.bid, bid
         ends = {state.end_us for state in bid.rounds}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dense.core.arrays import Floats, Ints
 from dense.core.codec import storable
 from dense.node.calls import Call
-from dense.node.health import Health
+from dense.node.status import Health
 from dense.rates.prices import Demand
 
 

@@ -34,7 +34,7 @@ class Pricing:
         self._peer, self._devices, self._worker = peer, devices, worker
         self._prices: dict[str, Price] = {}
         self._hot_rounds: dict[str, int] = {}
-        self._newest = [0, 0]
+        self._newest, self._cpu_name = [0, 0], f"the CPU of node {peer.id}"
 
     async def quote(self, serial: list[int], bids: list[Bid]) -> dict[str, Quote] | None:
         """Answer the leader's bids. `serial` is its term and a count, so a stale or repeated call changes nothing."""
@@ -60,15 +60,9 @@ class Pricing:
     def _report_arrivals(self, bid: Bid) -> Quote:
         sampler = self._devices.samplers[bid.key]
         latencies, sampler.forwarder.latencies.bins = sampler.forwarder.latencies.bins, {}
-        return Quote(
-            released={end_us: opened.released for end_us, opened in sampler.rounds.items()},
-            counts=sampler.forwarder.counts,
-            counted_since=sampler.opened_at,
-            latencies=latencies,
-        )
-
-    def _cpu_name(self) -> str:
-        return f"the CPU of node {self._peer.id}"
+        quote = Quote(counts=sampler.forwarder.counts, counted_since=sampler.opened_at, latencies=latencies)
+        quote.released = {end_us: opened.released for end_us, opened in sampler.rounds.items()}
+        return quote
 
     def _processes_name(self, bid: Bid) -> str:
         return f"the processes of {bid.key} on node {self._peer.id}"
@@ -82,7 +76,7 @@ class Pricing:
         quote.cost_s = queue.cpu_s.value if queue.isolated else 0.0
         cost_s = (quote.cost_s if bid.working > 0.01 else None) or bid.cost_s or 0.0
         room = usable(cores, service_s=cost_s / min(cores, 1) if bid.rate else 0.0, deadline_s=bid.deadline_s)
-        _add(resources, self._cpu_name(), room, bid, (cost_s + HANDLING_S) * bid.working)
+        _add(resources, self._cpu_name, room, bid, (cost_s + HANDLING_S) * bid.working)
         quote.max_rate = room / (cost_s + HANDLING_S)
         if wall_s := queue.wall_s.value:
             _add(resources, self._processes_name(bid), max_processes * MOST_BUSY, bid, wall_s * bid.working)
@@ -113,13 +107,13 @@ class Pricing:
 
     def _offer(self, bid: Bid, queue: SamplerQueue, resources: dict[str, _Resource], quote: Quote) -> None:
         """Fill in how busy this node is as a worker, and lower the ceiling if its queue is long."""
-        own = [resources[name] for name in (self._cpu_name(), self._processes_name(bid)) if name in resources]
+        own = [resources[name] for name in (self._cpu_name, self._processes_name(bid)) if name in resources]
         held_back = _held_back(queue.backlog_s(self._worker.cores), bid.deadline_s)
         quote.busy = max(resource.busy for resource in own) + held_back
         quote.max_rate *= queue.ready
         quote.health = {name: replace(each, nodes=[self._peer.id]) for name, each in queue.health.items()}
         if held_back:
-            _cap(quote, bid.rate * (1 - held_back), self._cpu_name())
+            _cap(quote, bid.rate * (1 - held_back), self._cpu_name)
 
     def _place(self, bid: Bid, queue: SamplerQueue | None, resources: dict[str, _Resource], quote: Quote) -> None:
         forwarder, routes = self._devices.samplers[bid.key].forwarder, {}

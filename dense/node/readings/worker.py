@@ -17,9 +17,9 @@ from dense.graph.graph import ComponentSpec, Graph
 from dense.node import records
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
-from dense.node.health import Health
 from dense.node.hosting.runners import Runner, RunnerFactory
 from dense.node.readings.pipeline import Pipeline, Processed, is_isolated, transforms
+from dense.node.status import Health
 from dense.rates.meters import Cost, TokenBucket
 from dense_overlay.backoff import Backoff
 from dense_overlay.machine import Signal
@@ -235,8 +235,7 @@ class Worker:
             await pipeline.start()
             reading = await pipeline.example()
             for _ in range(2):  # the first may pay for loading a model
-                processed = await pipeline.process([reading])
-                if processed.lost.any():
+                if (processed := await pipeline.process([reading])).lost.any():
                     return None
             return processed.cpu_s
         except DenseError:

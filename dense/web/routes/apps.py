@@ -12,7 +12,8 @@ from dense.graph.document import MAX_GRAPH_BYTES
 from dense.graph.registry import takes_points
 from dense.ingest.bodies import STRICT
 from dense.ingest.receiver import now_us
-from dense.node import gaps, records
+from dense.node import records
+from dense.node.apps import gaps
 from dense.node.hosting.directory import find_servers
 from dense.node.intake.writer import FUTURE_US
 from dense.web.access import Access, check_stream

@@ -13,7 +13,7 @@ from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, Pars
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
 from dense.ingest.receiver import now_us
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
-from dense.node import gaps
+from dense.node.apps import gaps
 from dense.node.intake.writer import FUTURE_US
 from dense.presence.latest import period_end
 from dense.presence.settle import Reach
