@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -18,7 +17,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FORMAT = 1
-FINGERPRINT_FILE = "key-fingerprint"  # in the data folder
+FINGERPRINT_FILE, FOLDER_PURPOSE = "key-fingerprint", b"dense.folder"
 _SCHEMA = """
 CREATE TABLE accounts (
     flow TEXT, origin TEXT, seq INTEGER, tally BLOB, PRIMARY KEY (flow, origin));
@@ -38,12 +37,7 @@ def record_key_fingerprint(folder: Path, keys: Keys) -> None:
     """Record which cluster's keys a data folder is written with. Under another salt, every device would count twice."""
     if not (folder / FINGERPRINT_FILE).exists():
         with replacing(folder / FINGERPRINT_FILE) as file:
-            file.write(key_fingerprint(keys).encode())
-
-
-def key_fingerprint(keys: Keys, purpose: str = "folder") -> str:
-    """Return a digest that identifies a cluster, and stays the same when its keys rotate."""
-    return blake2b(key=keys.salt, digest_size=16, person=f"dense.{purpose}".encode()).hexdigest()
+            file.write(keys.fingerprint(FOLDER_PURPOSE).encode())
 
 
 class FlowStore:

@@ -7,6 +7,7 @@ import secrets
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from pathlib import Path
 
 from dense_overlay.errors import SetupError
@@ -25,6 +26,10 @@ class Keys:
     salt: bytes = field(repr=False)
     link: tuple[bytes, ...] = field(repr=False)
     token: tuple[bytes, ...] = field(repr=False)
+
+    def fingerprint(self, purpose: bytes) -> str:
+        """Return a digest that identifies the cluster, and stays the same when its keys rotate."""
+        return blake2b(key=self.salt, digest_size=16, person=purpose).hexdigest()
 
 
 def generate() -> Keys:

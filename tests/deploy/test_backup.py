@@ -13,7 +13,6 @@ from dense.core.errors import DenseError, InputError
 from dense.events.published import Kind
 from dense.node.backup import archive
 from dense.node.backup.restoring import restore
-from dense.node.store import key_fingerprint
 from dense_overlay import keys
 from planetlab.load import periods
 from tests.web.served import eventually, node_in_process
@@ -91,7 +90,7 @@ def write(path, *records):
 
 def test_a_backup_that_is_not_whole_or_not_this_clusters_restores_nothing(tmp_path):
     ours, file, folder = keys.generate(), tmp_path / "backup", tmp_path / "data"
-    begin = ["begin", archive.FORMAT, 0.0, key_fingerprint(ours, "backup"), []]
+    begin = ["begin", archive.FORMAT, 0.0, ours.fingerprint(archive.KEY_PURPOSE), []]
     whole = write(file, begin, ["rows", [["c/key", bytes(range(256)) * 9]]], ["end"]).read_bytes()
     flipped = bytearray(whole)
     flipped[-60] ^= 1

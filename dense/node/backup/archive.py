@@ -19,10 +19,10 @@ import msgpack
 
 from dense.core.atomic import replacing
 from dense.core.errors import DenseError, InputError
-from dense.node.store import key_fingerprint
 from dense_overlay.keys import Keys
 
 FORMAT = 1
+KEY_PURPOSE = b"dense.backup"
 _LARGEST_RECORD = 1 << 30  # as large as a call between nodes
 
 Record = list[Any]
@@ -56,7 +56,7 @@ def check(path: Path) -> Contents:
 
 
 def check_key(contents: Contents, keys: Keys) -> None:
-    if contents.cluster != key_fingerprint(keys, "backup"):
+    if contents.cluster != keys.fingerprint(KEY_PURPOSE):
         raise InputError("The backup is of a cluster with another key file. Name that one with --key.")
 
 

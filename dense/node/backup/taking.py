@@ -11,7 +11,7 @@ from contextlib import closing
 from dense.core import codec
 from dense.ingest.refusals import Unavailable
 from dense.node import records, roster
-from dense.node.backup.archive import FORMAT, Record
+from dense.node.backup.archive import FORMAT, KEY_PURPOSE, Record
 from dense.node.calls import Call
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import together
@@ -19,7 +19,6 @@ from dense.node.closing.orders import EMPTY, FlowProgress, Shard
 from dense.node.flow import COMPLETE, FLOWS, progress_prefix
 from dense.node.history import rows_after
 from dense.node.intake import batches
-from dense.node.store import key_fingerprint
 from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
@@ -69,7 +68,7 @@ async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
     declared = dict(peer.table.scan(COMPLETE))  # a later declaration might cover fixes that are not copied
     flows = [key.removeprefix(FLOWS) for key, _ in peer.table.scan(FLOWS)]
     apps = [app.name for app in records.everything(peer.table)]
-    yield ["begin", FORMAT, peer.now(), key_fingerprint(keys, "backup"), apps]
+    yield ["begin", FORMAT, peer.now(), keys.fingerprint(KEY_PURPOSE), apps]
     for node in roster.working(peer):
         for flow in flows:
             async for copy in _batches(peer, node, flow):

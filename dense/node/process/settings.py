@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dense.core import defaults
 from dense.core.errors import InputError
-from dense.node.store import FINGERPRINT_FILE, key_fingerprint
+from dense.node.store import FINGERPRINT_FILE, FOLDER_PURPOSE
 from dense_overlay import keys
 
 
@@ -54,7 +54,7 @@ def key_file_for(settings: NodeSettings) -> Path:
         if settings.key:
             raise InputError(f"There is no key file at {path}. Make one with: dense keygen {path}")
         keys.load_or_create(path)
-    if recorded.exists() and recorded.read_text() != key_fingerprint(keys.load(path)):
+    if recorded.exists() and recorded.read_text() != keys.load(path).fingerprint(FOLDER_PURPOSE):
         raise InputError(
             f"The data in {settings.data} belongs to a cluster with another key file than {path}. "
             "Name that one with --key, or use another --data."
