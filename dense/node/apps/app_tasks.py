@@ -59,7 +59,7 @@ class AppTasks:
         for scheduler in self.schedulers:
             scheduler.open(result, clock())
 
-    async def status(self, running: list[App]) -> AppStatus:
+    async def status(self, running: list["AppTasks"]) -> AppStatus:
         """Describe the application. Counts are summed over its samplers, and latencies are the worst."""
         app, samplers = self.app, {each.sampler.name: _sampler_status(each) for each in self.schedulers}
         last, parts = records.last_key(self._peer.table, results_prefix(app.name)), samplers.values()
@@ -78,7 +78,7 @@ class AppTasks:
             "deadline_s": min((each["deadline_s"] for each in parts), default=app.graph.deadline_us / 1e6),
             "samplers": samplers,
             "last_period_end": iso_time(records.end_of(last)) if last else None,
-            "shares_with": [other.name for other in running if other.name != app.name and other.flow == app.flow],
+            "shares_with": [other.app.name for other in running if other is not self and other.app.flow == app.flow],
             "estimates": [row for estimator in self.estimators for row in await estimator.running()],
             "components": {part.name: self._component_status(part) for part in app.graph.parts},
         }

@@ -48,8 +48,7 @@ class LeaderLoop:
         require_leading(self._peer)
         self.sync()
         running = [tasks for tasks in self.apps.values() if tasks.app.running]
-        apps = [tasks.app for tasks in running]
-        return {tasks.app.name: await tasks.status(apps) for tasks in running}
+        return {tasks.app.name: await tasks.status(running) for tasks in running}
 
     def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
         """Start an application's bidders from the costs that admission measured, until workers measure their own."""

@@ -136,10 +136,9 @@ class Intake:
         del self._singles[stream]
 
     async def _accept(self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
-        flows = self._catalog.streams.get(stream)
         if not self._peer.ready.is_set():
             raise Unavailable("This node is still starting.")
-        if not flows:
+        if not (flows := self._catalog.streams.get(stream)):
             raise UnknownStream(stream)
         if self._storing and self._storing + len(rows) > MAX_STORING:
             raise Overloaded("Fixes arrive faster than this node can store them.")

@@ -46,7 +46,7 @@ class OpenRequests:
         self.closed = False
         self.sent: set[int] = set()
         self.received: set[int] = set()
-        self._answered, self._stand_in_asked = np.zeros((2, self.k), np.bool_)
+        self.answered, self._stand_in_asked = np.zeros((2, self.k), np.bool_)
 
     def update(self, state: RoundState) -> list[int]:
         """Take the scheduler's latest state, and return the rows that it opens."""
@@ -54,7 +54,7 @@ class OpenRequests:
         new_stand_ins = np.flatnonzero(stand_in_asked & ~self._stand_in_asked) + self.k
         opened = [*range(self.released, state.released), *new_stand_ins.tolist()]
         self.released = max(self.released, state.released)
-        self._answered |= np.unpackbits(state.answered, count=self.k) > 0
+        self.answered |= np.unpackbits(state.answered, count=self.k) > 0
         self._stand_in_asked |= stand_in_asked
         return opened
 
@@ -62,12 +62,8 @@ class OpenRequests:
         return row < self.released if row < self.k else bool(self._stand_in_asked[row - self.k])
 
     def is_wanted(self, row: int) -> bool:
-        wanted = not self.closed and not self._answered[row % self.k] and self.was_requested(row)
+        wanted = not self.closed and not self.answered[row % self.k] and self.was_requested(row)
         return wanted and clock() < self.closes_at
-
-    def receive(self, row: int) -> None:
-        self.received.add(row)
-        self._answered[row % self.k] = True
 
 
 @dataclass
@@ -179,7 +175,8 @@ class DeviceRequests:
             sampler.forwarder.counts.readings += 1
             sampler.forwarder.counts.missed += 1
             return False
-        opened.receive(row)
+        opened.received.add(row)
+        opened.answered[row % opened.k] = True
         sampler.forwarder.take(PendingReading(opened.end_us, row, reading, size, clock(), opened.closes_at))
         return True
 

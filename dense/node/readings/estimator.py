@@ -30,9 +30,8 @@ class RoundEstimator:
         self, peer: Peer, directory: ComponentFinder, scheduler: RequestScheduler, health: dict[str, Health]
     ) -> None:
         self._peer, self._directory, self._scheduler, self._health = peer, directory, scheduler, health
-        self._aggregates = [
-            part for part in scheduler.app.graph.fed_by(scheduler.sampler) if part.role == Role.AGGREGATE
-        ]
+        parts = scheduler.app.graph.fed_by(scheduler.sampler)
+        self._aggregates = [part for part in parts if part.role == Role.AGGREGATE]
         self._finished: asyncio.Queue[tuple[RequestRound, SamplerTotals]] = asyncio.Queue()
         self._record = peer.table.get(APPS + scheduler.app.name)
         self._latest: list[Row] = []
@@ -76,7 +75,7 @@ class RoundEstimator:
     async def _estimate(self, answers: RequestRound) -> list[Row]:
         rows, method = [], self._scheduler.sampler.settings["method"]
         for part in self._aggregates:
-            health = self._health.setdefault(part.name, Health())
+            health = self._health[part.name]
             events: list[Any] = await self._peer.offload(list, answers.by_event(part.name, method))
             try:
                 results = await self._compute(part, [fields for _, fields, _ in events], health) if events else []
