@@ -45,7 +45,7 @@ def river_dbstream(speed: int) -> Maker:
 
 
 def evaluate(model: Any, stream: Stream, stops: Sequence[int], horizons: Sequence[int]) -> dict[int, list[Scores]]:
-    return score_at(stops, stream, horizons, model.partial_fit, model.predict)
+    return score_at(stops, stream, horizons, model)
 
 
 def tuned(make: Maker, grid: Sequence[Sequence[float]], stream: Stream, stops: Sequence[int]) -> tuple[Any, str]:

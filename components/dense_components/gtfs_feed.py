@@ -44,10 +44,6 @@ def _fix(entity: Any, feed_time: float) -> ParsedFix | Drop:
         return Drop.NO_TIME
     if not (position.HasField("latitude") and position.HasField("longitude")):
         return Drop.NO_POSITION
-    return ParsedFix.of(
-        name.decode(errors="backslashreplace") if isinstance(name, bytes) else name,  # bytes, if it is not UTF-8
-        time_us,
-        position.latitude,
-        position.longitude,
-        position.speed if position.HasField("speed") else None,
-    )
+    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name  # bytes, if it is not UTF-8
+    speed = position.speed if position.HasField("speed") else None
+    return ParsedFix.of(text, time_us, position.latitude, position.longitude, speed)

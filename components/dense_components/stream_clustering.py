@@ -32,17 +32,12 @@ class StreamClustering(Step):
         return [{"eps": "100m", "min_points": 5}]
 
     def run(self, context: StepContext, presence: Presence) -> Stage[Clustered]:
-        fixes, eps = presence.fixes, Radius.parse(self.eps)
+        eps = Radius.parse(self.eps)
         afresh = yield from context.region.broadcast(context.shared != self.eps)
         context.shared = self.eps
+        fading = Fading(eps, self.min_points, parse_duration_us(self.half_life), context.period_us)
+        memory = None if afresh else context.local
         context.local, labels = yield from cluster_stream(
-            context.region,
-            Fading(eps, self.min_points, parse_duration_us(self.half_life), context.period_us),
-            None if afresh else context.local,
-            end_us=context.end_us,
-            time_us=fixes.time_us,
-            lat=fixes.lat,
-            lon=fixes.lon,
-            fresh=presence.fresh | afresh,
+            context.region, fading, memory, presence.fixes, fresh=presence.fresh | afresh, end_us=context.end_us
         )
         return Clustered(labels, eps, self.min_points)

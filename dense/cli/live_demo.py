@@ -11,7 +11,6 @@ from typing import Any
 from dense.cli.console import announcing_compilation, say
 from dense.client.client import Client, NoNodeAnswered
 from dense.client.credentials import connect
-from dense.core.defaults import parse_url
 from dense.core.errors import InputError
 from dense.deploy.local_cluster import LocalCluster
 from dense.simulate import live
@@ -68,7 +67,6 @@ async def _drive(city: Evening, nodes: str, key: Path | None, token: str | None,
 
 
 async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, role: str) -> None:
-    urls = [parse_url(url) for url in nodes.split(",") if url.strip()]
     async with connect(nodes, key, token) as client:
         _check_name_free(await _first_answer(client))
         routine = await asyncio.to_thread(_learn, city)
@@ -78,7 +76,7 @@ async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, 
     say("", f"Dashboard: {reader['url']}/#token={reader['token']}&app={live.APP}", "")
     say("Ctrl-C stops the demo." if role == "operator" else f"Ctrl-C stops the devices. Then: dense stop {live.APP}")
     started = time.monotonic()
-    await live.drive(city, lambda: city.time_us(time.monotonic() - started), urls, sender["token"])
+    await live.drive(city, lambda: city.time_us(time.monotonic() - started), client.urls, sender["token"])
 
 
 def _learn(city: Evening) -> bytes:

@@ -119,7 +119,6 @@ async def _drained(services: NodeServices) -> None:
 
 def _url(settings: NodeSettings, http: Address) -> str:
     if http.host in WILDCARDS:
-        http = http._replace(
-            host=Address.parse(settings.advertise, 0).host if settings.advertise else socket.gethostname()
-        )
+        host = Address.parse(settings.advertise, 0).host if settings.advertise else socket.gethostname()
+        http = http._replace(host=host)
     return settings.public_url or f"{'https' if settings.tls_cert else 'http'}://{http}"

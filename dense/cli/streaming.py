@@ -67,14 +67,12 @@ def run(options: StreamOptions) -> None:
     with announcing_compilation(), ExitStack() as stack:
         source = sys.stdin.buffer if options.file == "-" else stack.enter_context(Path(options.file).open("rb"))
         where = "The input" if options.file == "-" else options.file
-        table = NumericTable(
-            cast(BufferedReader, source), where, label=options.label, time=options.time, ignore=options.ignore
-        )
+        reader = cast(BufferedReader, source)
+        table = NumericTable(reader, where, label=options.label, time=options.time, ignore=options.ignore)
         names = [("log " if options.log else "") + table.names[at].casefold() for at in table.used]
         names = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names)]
-        model, blocks = _prepare(
-            options, (_log_scaled(b) if options.log else b for b in table.points() if len(b)), where
-        )
+        blocks: Iterator[Points] = filter(len, table.points())
+        model, blocks = _prepare(options, map(_log_scaled, blocks) if options.log else blocks, where)
         saved = stack.enter_context(replacing(options.model)) if options.model else None
         out = (
             sys.stdout.buffer if options.piped else stack.enter_context(replacing(options.out)) if options.out else None

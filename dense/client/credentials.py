@@ -7,7 +7,6 @@ from pathlib import Path
 
 from dense.client.client import Client
 from dense.core import defaults
-from dense.core.defaults import parse_url
 from dense.core.errors import InputError
 from dense.core.tokens import Bearer, TokenRole, mint
 from dense.core.units import SECOND_US
@@ -18,7 +17,7 @@ _LIFE_US = 900 * SECOND_US
 
 def connect(nodes: str | None = None, key: Path | None = None, token: str | None = None) -> Client:
     """Make a client for `async with`. It uses the token, or else the key file, or else the default node's key file."""
-    urls = [parse_url(url) for url in (nodes or "").split(",") if url.strip()] or [defaults.URL]
+    urls = [defaults.parse_url(url) for url in (nodes or "").split(",") if url.strip()] or [defaults.URL]
     if not token:
         return Client(urls, _operator(key))
     if not re.fullmatch("[!-~]*", token := token.strip()):

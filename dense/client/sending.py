@@ -56,7 +56,7 @@ async def send_trace(
 ) -> Tally:
     """Send a trace, and return once every fix is stored and, in a replay, the last period is published.
 
-    Several batches are in in_flight at once. A period is declared complete only when all batches before its end are
+    Several batches are in flight at once. A period is declared complete only when all batches before its end are
     acknowledged. With `speed` and a wall clock, each fix is dated at the moment that it is due to be sent.
     """
     client.patience_s = PATIENCE_S

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dense.core import defaults
-from dense.core.defaults import parse_url
 from dense.core.errors import InputError
 from dense.core.units import parse_area
 from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, read_document
@@ -83,7 +82,7 @@ class Host(HostSettings):
 
     host: Annotated[str, AfterValidator(_host_name), Field(description="Its name or address, as for ssh")]
     advertise: Where | None = None
-    public_url: Annotated[str, AfterValidator(parse_url)] | None = None
+    public_url: Annotated[str, AfterValidator(defaults.parse_url)] | None = None
     serves: Annotated[tuple[float, ...], BeforeValidator(_area)] | None = None
 
     @model_validator(mode="after")
@@ -172,9 +171,8 @@ def read_inventory(path: Path) -> Inventory:
     bare_names = all(map(_parse_host, words)) or not re.search(r":\s|^\s*[-\[{]", text + "\n", re.MULTILINE)
     document = Document(str(path), words) if bare_names else read_document(text, str(path))
     listed = not isinstance(document.value, dict)
-    settings = _checked(
-        _FileSettings, document, (), {"hosts": document.value} if listed else document.value, "An inventory"
-    )
+    top_level = {"hosts": document.value} if listed else document.value
+    settings = _checked(_FileSettings, document, (), top_level, "An inventory")
     places: list[Place] = [(index,) if listed else ("hosts", index) for index in range(len(settings.hosts))]
     hosts = [_host(document, place, entry, settings) for place, entry in zip(places, settings.hosts, strict=True)]
     slugs = Counter(host.slug for host in hosts)

@@ -72,11 +72,10 @@ async def remove(inventory: Inventory, key_file: Path, say: Say, name: str, *, p
     async with connect_all(inventory, inventory.hosts + [host] * (host not in inventory.hosts), say) as group:
         check_key(group, key_file)
         leaving = next((remote for remote in group.remotes if remote.host == host), None)
-        survivor, cluster = await _healthy_host(
-            [remote for remote in group.remotes if remote is not leaving], cluster_keys
-        )
+        others = [remote for remote in group.remotes if remote is not leaving]
+        survivor, cluster = await _healthy_host(others, cluster_keys)
         address = leaving.state["advertise"] if leaving else str(addresses_of(host, host.host).advertise)
-        taken = [remote.state["advertise"] for remote in group.remotes if remote is not leaving]
+        taken = [remote.state["advertise"] for remote in others]
         members = [node for node in cluster["nodes"] if node["address"] == address and address not in taken]
         if not leaving and not members:
             raise InputError(f"No member is known to be on {host.name}. See: dense status, and dense retire NODE")

@@ -54,10 +54,7 @@ def build_release(inventory: Inventory) -> Release:
     if len(set(shipped)) < len(shipped):
         raise InputError(f"{inventory.path}: packages would ship {max(shipped, key=shipped.count)} twice.")
     needed = [need for wheel in theirs for need in _needs(wheel.requirements(), ())]
-    extras = {
-        *inventory.settings.extras,
-        *(extra for need in needed if _name(need) == _PROJECT for extra in need.extras),
-    }
+    extras = set(inventory.settings.extras).union(*(need.extras for need in needed if _name(need) == _PROJECT))
     needed = [need for need in (*_needs(ours.requirements(), extras), *needed) if _name(need) not in shipped]
     return Release([ours, *theirs], sorted({*map(str, needed), *_pins(needed, shipped)}))
 

@@ -43,18 +43,17 @@ class Events(Columns):
     @classmethod
     def of(cls, period: Period) -> "Events":
         """The period's sightings, as events that were seen only then."""
-        events = cls._seen(period.sightings, [period.end_us], [period.history_needed_us], [len(period.sightings)])
-        return events._with_lineage(period.ended, period.merges, period.splits)
+        return cls._seen(period.sightings, [period])._with_lineage([period])
 
     def followed_by(self, period: Period) -> "Events":
         """These events and the next period's, by rising id."""
-        return (
-            Events.concat([self, Events.of(period)])._folded()._with_lineage(period.ended, period.merges, period.splits)
-        )
+        return Events.concat([self, Events.of(period)])._folded()._with_lineage([period])
 
     @classmethod
-    def _seen(cls, seen: Sightings, ends_us: list[int], needed_us: list[int], rows: list[int]) -> "Events":
-        end_us = np.repeat(np.array(ends_us, np.int64), rows)
+    def _seen(cls, seen: Sightings, periods: list[Period]) -> "Events":
+        """An event for each of the periods' sightings, which `seen` holds in order."""
+        rows = [len(period.sightings) for period in periods]
+        end_us = np.repeat(np.array([period.end_us for period in periods], np.int64), rows)
         area_m2 = np.maximum(seen.area_m2, SMALLEST_AREA_M2)
         return cls(
             event=seen.event,
@@ -71,25 +70,25 @@ class Events(Columns):
             peak_density=seen.size / area_m2 * 1e6,
             median_fix_age_s=seen.median_fix_age_s,
             outline=seen.outline,
-            history_needed_us=np.repeat(np.array(needed_us, np.int64), rows),
+            history_needed_us=np.repeat(np.array([period.history_needed_us for period in periods], np.int64), rows),
             ended=np.zeros(len(seen), np.bool_),
             merged_into=np.full(len(seen), NO_EVENT),
             split_from=np.full(len(seen), NO_EVENT),
         )
 
-    def _with_lineage(self, ended: Ints, merges: Ints, splits: Ints) -> "Events":
-        """These events, which must be by rising id, with their ends, merges and splits filled in."""
+    def _with_lineage(self, periods: list[Period]) -> "Events":
+        """These events, which must be by rising id, with the periods' ends, merges and splits filled in."""
 
-        def filled(column: Ints, pairs: Ints) -> Ints:
-            padded = np.append(column, NO_EVENT)
+        def filled(column: Ints, parts: list[Ints]) -> Ints:
+            padded, pairs = np.append(column, NO_EVENT), np.concatenate(parts)
             padded[find(self.event, pairs[:, 0])] = pairs[:, 1]
             return padded[:-1]
 
         return replace(
             self,
-            ended=self.ended | np.isin(self.event, ended),
-            merged_into=filled(self.merged_into, merges),
-            split_from=filled(self.split_from, splits),
+            ended=self.ended | np.isin(self.event, np.concatenate([period.ended for period in periods])),
+            merged_into=filled(self.merged_into, [period.merges for period in periods]),
+            split_from=filled(self.split_from, [period.splits for period in periods]),
         )
 
     def _folded(self) -> "Events":
@@ -112,32 +111,17 @@ class Events(Columns):
         )
 
 
-@storable("events.Series")
-@dataclass(frozen=True, eq=False)
-class Series(Columns):
-    """Each event's size against its routine: one row for each period in which it was seen."""
-
-    event: Ints
-    end_us: Ints
-    size: Ints
-    expected: Floats
-    score: Floats
-
-
 class Chronicle:
     """Folds periods, added in order, into the events so far. Only each peak's outline is kept."""
 
     def __init__(self) -> None:
         self.history_needed_us = 0  # as of the last period
         self._waiting: list[Period] = []
-        ints, floats = np.zeros(0, np.int64), np.zeros(0)
+        ints, kinds, floats = np.zeros(0, np.int64), np.zeros(0, np.int8), np.zeros(0)
         outline = np.zeros((0, CORNERS, 2))
-        nothing = Sightings(
-            ints, np.zeros(0, np.int8), ints, ints, floats, floats, floats, floats, floats, floats, outline
-        )
-        self._open = Events._seen(nothing, [0], [0], [0])
+        nothing = Sightings(ints, kinds, ints, ints, floats, floats, floats, floats, floats, floats, outline)
+        self._open = Events._seen(nothing, [])
         self._ended: list[Events] = []
-        self._series = [Series(ints, ints, ints, floats, floats)]
 
     def add(self, period: Period) -> None:
         self.history_needed_us = period.history_needed_us
@@ -151,26 +135,11 @@ class Chronicle:
         events = Events.concat([self._open, *self._ended])
         return events.take(np.lexsort((events.event, -events.peak_size, -events.score, _RANK[events.kind])))
 
-    def series(self) -> Series:
-        """Every sighting's size and score, by event and then by time."""
-        self._fold()
-        series = Series.concat(self._series)
-        return series.take(np.argsort(series.event, kind="stable"))
-
     def _fold(self) -> None:
         periods, self._waiting = self._waiting, []
         if not periods:
             return
-        seen = Events._seen(
-            Sightings.concat([period.sightings for period in periods]),
-            [period.end_us for period in periods],
-            [period.history_needed_us for period in periods],
-            [len(period.sightings) for period in periods],
-        )
-        self._series.append(Series(seen.event, seen.end_us, seen.peak_size, seen.expected, seen.score))
-        lineage = (
-            np.concatenate([getattr(period, name) for period in periods]) for name in ("ended", "merges", "splits")
-        )
-        events = Events.concat([self._open, seen])._folded()._with_lineage(*lineage)
+        seen = Events._seen(Sightings.concat([period.sightings for period in periods]), periods)
+        events = Events.concat([self._open, seen])._folded()._with_lineage(periods)
         self._open = events.take(~events.ended)
         self._ended.append(events.take(events.ended))

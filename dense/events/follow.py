@@ -83,9 +83,8 @@ def follow(
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
     events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
-    return FollowResult(
-        scored.local, shared, encode_membership(events, tags, fresh, period_number), events, kinds, period
-    )
+    membership = encode_membership(events, tags, fresh, period_number)
+    return FollowResult(scored.local, shared, membership, events, kinds, period)
 
 
 def _members(scored: RegionScores, devices: RegionDevices, tags: Ints) -> Members:

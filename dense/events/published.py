@@ -26,6 +26,10 @@ def event_name(event: int) -> str:
     return f"ev{event:013x}"
 
 
+def event_names(events: Ints) -> list[str | None]:
+    return [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
+
+
 @storable("events.Clusters")
 @dataclass(frozen=True, eq=False)
 class Clusters(Columns):

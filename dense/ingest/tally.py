@@ -22,6 +22,5 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         dropped = dict(Counter(self.dropped) + Counter(other.dropped)) if other.dropped else self.dropped
-        return Tally(
-            self.accepted + other.accepted, self.late + other.late, dropped, max(self.heard_at, other.heard_at)
-        )
+        heard_at = max(self.heard_at, other.heard_at)
+        return Tally(self.accepted + other.accepted, self.late + other.late, dropped, heard_at)

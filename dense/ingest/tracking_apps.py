@@ -37,17 +37,10 @@ def traccar(message: AppMessage) -> ParsedFixes:
     if not document:
         return [Drop.MALFORMED]
     location = _child(document, "location")
-    coords = _child(location, "coords")
-    return [
-        _parsed_fix(
-            document.get("device_id"),
-            _time_us(location.get("timestamp"), absent=message.now_us),
-            coords.get("latitude"),
-            coords.get("longitude"),
-            _number(coords.get("speed")),
-            _number(_child(location, "battery").get("level")),
-        )
-    ]
+    coords, time_us = _child(location, "coords"), _time_us(location.get("timestamp"), absent=message.now_us)
+    lat, lon = coords.get("latitude"), coords.get("longitude")
+    speed, battery = _number(coords.get("speed")), _number(_child(location, "battery").get("level"))
+    return [_parsed_fix(document.get("device_id"), time_us, lat, lon, speed, battery)]
 
 
 def osmand(message: AppMessage) -> ParsedFixes:
@@ -63,16 +56,10 @@ def traccar_forward(message: AppMessage) -> ParsedFixes:
         return [Drop.MALFORMED]
     if position.get("valid") is False or position.get("latitude") is None:
         return [Drop.NO_POSITION]
-    return [
-        _parsed_fix(
-            device.get("uniqueId") or device.get("id"),
-            _time_us(position.get("fixTime")),
-            position.get("latitude"),
-            position.get("longitude"),
-            _number(position.get("speed")) * KNOT_M_S,
-            _number(_child(position, "attributes").get("batteryLevel")) / 100,
-        )
-    ]
+    name, time_us = device.get("uniqueId") or device.get("id"), _time_us(position.get("fixTime"))
+    speed = _number(position.get("speed")) * KNOT_M_S
+    battery = _number(_child(position, "attributes").get("batteryLevel")) / 100
+    return [_parsed_fix(name, time_us, position["latitude"], position.get("longitude"), speed, battery)]
 
 
 def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
@@ -84,21 +71,11 @@ def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
         return [] if "_type" in document else [Drop.MALFORMED]
     if document.get("lat") is None:
         return [Drop.NO_POSITION]
-    names = (
-        message.headers.get("x-limit-u") or message.query.get("u"),
-        message.headers.get("x-limit-d") or message.query.get("d"),
-    )
+    names = [message.headers.get(f"x-limit-{part}") or message.query.get(part) for part in ("u", "d")]
     from_topic = "/".join(str(topic or document.get("topic") or "").split("/")[1:3])
-    return [
-        _parsed_fix(
-            from_topic if from_topic and not all(names) else "/".join(filter(None, names)),
-            _time_us(document.get("tst")),
-            document.get("lat"),
-            document.get("lon"),
-            _number(document.get("vel")) / 3.6,
-            _number(document.get("batt")) / 100,
-        )
-    ]
+    name = from_topic if from_topic and not all(names) else "/".join(filter(None, names))
+    speed, battery = _number(document.get("vel")) / 3.6, _number(document.get("batt")) / 100
+    return [_parsed_fix(name, _time_us(document.get("tst")), document["lat"], document.get("lon"), speed, battery)]
 
 
 def overland(message: AppMessage) -> ParsedFixes:
@@ -130,28 +107,18 @@ def _from_parameters(message: AppMessage, speed_unit_m_s: float) -> ParsedFix | 
     lat, lon = given.get("lat") or None, given.get("lon") or None
     if lat is None and given.get("location"):
         lat, _, lon = given["location"].partition(",")
-    return _parsed_fix(
-        given.get("id") or given.get("deviceid"),
-        _time_us(given.get("timestamp"), absent=message.now_us),
-        lat,
-        lon,
-        _number(given.get("speed")) * speed_unit_m_s,
-        _number(given.get("batt")) / 100,
-    )
+    time_us = _time_us(given.get("timestamp"), absent=message.now_us)
+    speed, battery = _number(given.get("speed")) * speed_unit_m_s, _number(given.get("batt")) / 100
+    return _parsed_fix(given.get("id") or given.get("deviceid"), time_us, lat, lon, speed, battery)
 
 
 def _from_overland_point(point: object) -> ParsedFix | Drop:
     properties, place = _child(point, "properties"), _child(point, "geometry").get("coordinates")
     if not isinstance(place, list) or len(place) < 2 or place[0] is None:
         return Drop.NO_POSITION
-    return _parsed_fix(
-        properties.get("device_id") or properties.get("unique_id"),
-        _time_us(properties.get("timestamp")),
-        place[1],
-        place[0],
-        _number(properties.get("speed")),
-        _number(properties.get("battery_level")),
-    )
+    name = properties.get("device_id") or properties.get("unique_id")
+    speed, battery = _number(properties.get("speed")), _number(properties.get("battery_level"))
+    return _parsed_fix(name, _time_us(properties.get("timestamp")), place[1], place[0], speed, battery)
 
 
 def _parsed_fix(

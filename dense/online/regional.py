@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from dense.clustering.space import Space, embed, space_of
 from dense.core.arrays import Bools, Columns, Floats, Ints, find, run_starts
 from dense.core.codec import storable
+from dense.core.fixes import Fixes
 from dense.core.sphere import directions
 from dense.core.units import Radius
 from dense.online.linking import connect, density
@@ -88,24 +89,16 @@ class Fading:
 
 
 def cluster_stream(
-    region: Region,
-    settings: Fading,
-    memory: StreamMemory | None,
-    *,
-    end_us: int,
-    time_us: Ints,
-    lat: Floats,
-    lon: Floats,
-    fresh: Bools,
+    region: Region, settings: Fading, memory: StreamMemory | None, points: Fixes, *, fresh: Bools, end_us: int
 ) -> Stage[tuple[StreamMemory, Ints]]:
-    """Learn the `fresh` ones among this region's present points, and label them all, from 0 across all regions.
+    """Learn the `fresh` ones among the `points` present in this region, and label them all, from 0 across all regions.
 
     A point weighs 1 in its own period. A micro-cluster is core if those within ε weigh `min_points`. A cluster is
     only reported while at least half that many points are present in it, so that a crowd's fading trace is not one.
     """
     space = space_of(settings.eps)
-    age_us = np.maximum(end_us - 1 - time_us, 0) // settings.period_us * settings.period_us
-    present = FadingCells.of_points(space, lat, lon, np.exp2(-age_us / settings.half_life_us))
+    age_us = np.maximum(end_us - 1 - points.time_us, 0) // settings.period_us * settings.period_us
+    present = FadingCells.of_points(space, points.lat, points.lon, np.exp2(-age_us / settings.half_life_us))
     held = FadingCells.none()
     if memory is not None:
         held = memory.cells.faded(2 ** ((memory.end_us - end_us) / settings.half_life_us))

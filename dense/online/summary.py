@@ -139,9 +139,8 @@ class Summary:
         labels, progress.unused_label = name_groups(self.link(self), self.rows, progress.unused_label)
         remember(self.rows, labels)
         if float(self.settings.decay) * (time - progress.landmark) >= 1:
-            self._count = learning.fade(
-                self.rows, self._centres, self._fading(time), self.buffer, self.settings.promotion
-            )
+            factor = self._fading(time)
+            self._count = learning.fade(self.rows, self._centres, factor, self.buffer, self.settings.promotion)
             progress.landmark = time
         progress.due = progress.seen + min(16 + progress.seen // 2, 4096 + 16 * self._count)
         if self.width > 2 and self.buffer != learning.GRID and self._count:

@@ -164,9 +164,8 @@ def _sampler(figures: FigureSet) -> partial[Sample]:
 
 def sampling_errors(figures: FigureSet) -> None:
     taxis, labels = figures.taxis, figures.sampled
-    samples = {
-        method: [_sampler(figures)(k=f"{percent}%", method=method) for percent in PERCENTS] for method in METHODS
-    }
+    sample = _sampler(figures)
+    samples = {method: [sample(k=f"{percent}%", method=method) for percent in PERCENTS] for method in METHODS}
     for figure, name, unit, errors_of in (
         (11, "centre", "m", partial(measures.centre_errors_m, taxis, labels)),
         (12, "mean speed", "km/h", partial(measures.mean_errors, taxis.speed * KMH, labels)),

@@ -51,9 +51,8 @@ def centre_gaps_m(taxis: Taxis, reference: Ints, other: Ints) -> Floats:
     found = np.flatnonzero(shared.any(axis=1) & (shared.argmax(axis=0)[match] == np.arange(len(match))))
     (lat, lon), (other_lat, other_lon) = centres(taxis, reference), centres(taxis, other)
     gaps = np.full(len(match), np.nan)
-    gaps[found] = distance_m(
-        lat=lat[found], lon=lon[found], to_lat=other_lat[match[found]], to_lon=other_lon[match[found]]
-    )
+    theirs = match[found]
+    gaps[found] = distance_m(lat=lat[found], lon=lon[found], to_lat=other_lat[theirs], to_lon=other_lon[theirs])
     return gaps
 
 

@@ -50,11 +50,11 @@ def run(out: Path, *, chameleon: Path | None, kdd: Path | None) -> list[Path]:
     on_traffic = [kind(1.9, 3, 0.4, 0.5, 1000) for kind in (RTDBStream, DenStream, DStream)]
     values: list[PlotPoint] = []
     for model in on_shapes:
-        values += _quality("purity-shapes", model, shapes, (2, 10), 1)
+        values += _quality("purity-shapes", model, shapes, [2, 10], 1)
         values += [*_costs(model, shapes), *_decay(model, shapes)]
     if traffic:
         for model in on_traffic:
-            values += [*_quality("purity-kdd", model, traffic, (2, 5), 25), *_costs(model, traffic)]
+            values += [*_quality("purity-kdd", model, traffic, [2, 5], 25), *_costs(model, traffic)]
     with (out / "rtdbstream.csv").open("w", newline="") as file:
         csv.writer(file).writerows([PlotPoint._fields, *(row._replace(value=round(row.value, 5)) for row in values)])
     changes = [end / shapes.speed for end in shapes.changes]
@@ -62,11 +62,9 @@ def run(out: Path, *, chameleon: Path | None, kdd: Path | None) -> list[Path]:
     return [*(_draw(out, plot, values, changes * (plot == "purity-shapes")) for plot in plots), out / "rtdbstream.csv"]
 
 
-def _quality(
-    plot: str, model: StreamModel, stream: Stream, horizons: Sequence[int], pooled: int
-) -> Iterator[PlotPoint]:
+def _quality(plot: str, model: StreamModel, stream: Stream, horizons: list[int], pooled: int) -> Iterator[PlotPoint]:
     model, stops = model.clone(), range(stream.speed, len(stream.points) + 1, stream.speed)
-    for horizon, scores in score_at(stops, stream, horizons, model.partial_fit, model.predict).items():
+    for horizon, scores in score_at(stops, stream, horizons, model).items():
         for start in range(0, len(scores), pooled):
             end = min(start + pooled, len(scores))
             yield from _scored(plot, f"{stream.name}, horizon {horizon}", model, end, scores[start:end])
@@ -74,8 +72,7 @@ def _quality(
 
 def _decay(model: StreamModel, stream: Stream) -> Iterator[PlotPoint]:
     for decay in DECAYS:
-        variant = model.clone({"decay": decay})
-        scores = score_at(stream.changes, stream, [2], variant.partial_fit, variant.predict)[2]
+        scores = score_at(stream.changes, stream, [2], model.clone({"decay": decay}))[2]
         yield from _scored("decay", f"{stream.name}, horizon 2", model, decay, scores)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -87,19 +88,13 @@ def evolving(name: str, sets: Sequence[Points], seed: int, segments: int = 10) -
     return Stream(name, np.vstack([part.values for part in parts]), classes, 2000, ends)
 
 
-def score_at(
-    stops: Sequence[int],
-    stream: Stream,
-    horizons: Sequence[int],
-    learn: Callable[[Floats], object],
-    label: Callable[[Floats], Ints],
-) -> dict[int, list[Scores]]:
+def score_at(stops: Sequence[int], stream: Stream, horizons: Sequence[int], model: Any) -> dict[int, list[Scores]]:
     """Learn up to each stop, then label and score the points of the last `horizon` time units."""
     scores: dict[int, list[Scores]] = {horizon: [] for horizon in horizons}
     for start, stop in zip([0, *stops], stops, strict=False):
-        learn(stream.points[start:stop])
+        model.partial_fit(stream.points[start:stop])
         window = slice(max(0, stop - max(horizons) * stream.speed), stop)
-        classes, labels = stream.classes[window], label(stream.points[window])
+        classes, labels = stream.classes[window], model.predict(stream.points[window])
         for horizon in horizons:
             scores[horizon].append(Scores.of(classes[-horizon * stream.speed :], labels[-horizon * stream.speed :]))
     return scores

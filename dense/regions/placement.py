@@ -100,13 +100,10 @@ class Planner:
 
     def _cut(self) -> Plan:
         plan = Plan.whole()
-        total = self.load.weight.sum()
+        most = max(self.load.weight.sum() / self.nodes / _TILES_PER_NODE, 4 * self.load.weight.max(initial=0))
         while True:
             declared = self._declarations(plan)
-            split = declared.sum(axis=1) > max(
-                total / self.nodes / _TILES_PER_NODE, 4 * self.load.weight.max(initial=0)
-            )
-            split |= _mixed(declared)
+            split = (declared.sum(axis=1) > most) | _mixed(declared)
             if self.by_area:
                 split |= _mixed(self._arrivals(plan))
             split &= plan.sizes > _SMALLEST_TILE

@@ -19,10 +19,8 @@ _STRIDE_S = 97  # of the demo's time, between the moments that are learnt from
 def learn_routine(city: Evening, now_us: int) -> bytes:
     """A routine file from the week up to now, in which every hour was some moment of an ordinary evening."""
     past, eps = replace(city, ordinary=True), Radius.parse(EPS)
-    chain, state = (
-        StepChain.of(DetectSettings(DetectOptions(), eps, MIN_POINTS, _HOUR_US, _HOUR_US).graph()),
-        ReplayState(),
-    )
+    settings = DetectSettings(DetectOptions(), eps, MIN_POINTS, _HOUR_US, _HOUR_US)
+    chain, state = StepChain.of(settings.graph()), ReplayState()
     for hour in range(_HOURS):
         end_us = (now_us // _HOUR_US - _HOURS + hour + 1) * _HOUR_US
         fixes = replace(past.positions(past.time_us(hour * _STRIDE_S)), time_us=np.full(city.devices, end_us - 1))

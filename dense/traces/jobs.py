@@ -150,9 +150,8 @@ class Reader:
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
         elif part.size and part.format is Format.GPX:
-            for table in gpx_tables(
-                read_whole(file, part, "Save it as CSV"), part.device, part.path, self.options.sensor
-            ):
+            content = read_whole(file, part, "Save it as CSV")
+            for table in gpx_tables(content, part.device, part.path, self.options.sensor):
                 yield from by_name._typed(table.lazy(), part.path, part.device)
         elif part.size:
             yield from by_name._json(file, part)

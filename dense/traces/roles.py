@@ -149,9 +149,8 @@ def guess_columns(sample: Sequence[pl.Series], options: ReadOptions, where: str,
 
 def _could_be_times(values: pl.Series, options: ReadOptions) -> pl.Series:
     stats = ReadStats()
-    return read_times(values, options, stats, "").is_not_null() | bool(
-        {"day_first", "month_first"} & {*stats.date_orders}
-    )
+    read = read_times(values, options, stats, "").is_not_null()
+    return read | ("day_first" in stats.date_orders or "month_first" in stats.date_orders)
 
 
 def _mostly(holds: pl.Series) -> bool:

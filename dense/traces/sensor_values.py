@@ -32,7 +32,6 @@ def read_sensor(source: Any, options: ReadOptions | None, name: str) -> SensorVa
     with read_trace(source, options, period_us=NEVER_US) as trace:  # one endless period keeps the fewest fixes
         if not trace.sensor:
             return None
-        rows = (
-            pl.concat(trace.sensor).filter(pl.col("value").is_finite()).sort("fix", "value", descending=[False, True])
-        )
+        rows = pl.concat(trace.sensor).filter(pl.col("value").is_finite())
+    rows = rows.sort("fix", "value", descending=[False, True])
     return SensorValues(rows["fix"].to_numpy(), np.append(rows["value"].to_numpy(), np.nan))

@@ -108,9 +108,8 @@ def _min_points(snapshots: Sequence[Fixes], eps: Radius | None) -> tuple[int, st
     online = int(np.median([len(snapshot) for snapshot in snapshots]))
     least = _nearest(COUNTS, min(math.sqrt(online), max(5, 1.7 * online**0.25)))
     if eps is not None and online:
-        usual, high = np.quantile(
-            np.concatenate([_neighbour_counts(snapshot, eps) for snapshot in snapshots]), [0.5, 0.95]
-        )
+        counts = np.concatenate([_neighbour_counts(snapshot, eps) for snapshot in snapshots])
+        usual, high = np.quantile(counts, [0.5, 0.95])
         wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))
         if wanted > least:
             return wanted, f"the usual device has {usual:,.0f} within {eps}, and the most crowded have {high:,.0f}"
@@ -154,9 +153,8 @@ def _core_distances_m(snapshot: Fixes, min_points: int) -> Floats:
 
 def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
     """Count each probe's neighbours, itself included."""
-    points = (
-        np.column_stack([snapshot.lat, snapshot.lon]) if eps.flat else unit_vectors(lat=snapshot.lat, lon=snapshot.lon)
-    )
+    lat, lon = snapshot.lat, snapshot.lon
+    points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
     tree, probes = _index(snapshot, points, len(points) // 20)
     counts: Ints = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
     return counts
@@ -165,6 +163,5 @@ def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
 def _index(snapshot: Fixes, points: Floats, cost: int) -> tuple[KDTree, Floats]:
     """Build a tree, and pick the probes: an even sample from south to north, smaller if each query is costly."""
     probes = max(_PROBES * 100 // max(cost, 100), 50)
-    return KDTree(points, balanced_tree=False), points[
-        np.lexsort((snapshot.lon, snapshot.lat))[:: 1 + len(points) // probes]
-    ]
+    northwards = np.lexsort((snapshot.lon, snapshot.lat))
+    return KDTree(points, balanced_tree=False), points[northwards[:: 1 + len(points) // probes]]

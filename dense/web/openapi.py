@@ -57,20 +57,14 @@ def _operation(route: HttpRoute, method: str, schemas: dict[Any, Any]) -> dict[s
     summary, _, details = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
     text = {"type": "string"}
     reply = {route.reply: {}} if isinstance(route.reply, str) else {wire.JSON: {"schema": schemas.get(route.reply, {})}}
+    in_path, in_query = re.findall(r"{(\w+)}", route.path), route.query.items()
+    parameters = [{"name": name, "in": "path", "required": True, "schema": text} for name in in_path]
+    parameters += [{"name": name, "in": "query", "description": about, "schema": text} for name, about in in_query]
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__ + (f"_{method.lower()}" if len(route.methods) > 1 else ""),
         "summary": summary,
         "description": f"{details}\n\nTokens: {', '.join(route.access.roles) or 'none needed'}.".strip(),
-        "parameters": [
-            *(
-                {"name": name, "in": "path", "required": True, "schema": text}
-                for name in re.findall(r"{(\w+)}", route.path)
-            ),
-            *(
-                {"name": name, "in": "query", "description": about, "schema": text}
-                for name, about in route.query.items()
-            ),
-        ],
+        "parameters": parameters,
         "responses": {
             "200": {"description": "Done.", "content": reply},
             "default": {"description": "Refused.", "content": {wire.JSON: {"schema": schemas[Error]}}},

@@ -77,5 +77,4 @@ def test_the_fold_against_a_naive_one_in_batches_of_any_size(monkeypatch):
 
 def test_nothing_folds_into_nothing():
     assert features(Chronicle().events()) == []
-    assert not len(Chronicle().series())
     assert (history_note(0), "1 more hour of" in history_note(1)) == ("", True)

@@ -37,7 +37,7 @@ def test_an_event_has_a_start_a_peak_and_an_end(follower, rng):
     assert (events.peak_size[0], events.kind[0], events.ended[0]) == (40, Kind.UNKNOWN, True)
     assert distance_m(lat=events.lat, lon=events.lon, to_lat=HOME[0], to_lon=HOME[1]) < 10
     assert 2200 < events.area_m2[0] < 3600
-    assert follower.chronicle().series().size.tolist() == [12, 40, 40, 15]
+    assert [size for period in follower.periods for size in period.sightings.size] == [12, 40, 40, 15]
 
 
 def test_a_dip_of_one_period_does_not_end_an_event_but_two_do(follower, rng):

@@ -258,6 +258,6 @@ def test_rtdbstream_does_not_cross_a_thin_trail_that_denstream_crosses():
 
 def test_rtdbstream_follows_changing_shapes():
     stream, model = evolving("", drawn_shapes(), seed=0), dense.RTDBStream(10, 4, 0.3, 1, 2000)
-    scores = Scores.mean(score_at(stream.changes, stream, [2], model.partial_fit, model.predict)[2])
+    scores = Scores.mean(score_at(stream.changes, stream, [2], model)[2])
     assert scores.purity > 0.9
     assert scores.rand_index > 0.85

@@ -14,13 +14,12 @@ def column(packed):
 
 def test_counts_are_exact_and_bounded_however_the_positions_arrive():
     lat, lon = np.random.default_rng(0).normal(40, 0.01, (2, 20_000))
-    whole, early, late = Backdrop(500), Backdrop(500), Backdrop(500)
+    whole, in_parts = Backdrop(500), Backdrop(500)
     whole.add(lat=lat, lon=lon)
     for rows in np.array_split(np.arange(20_000), 50):
-        (early if rows[0] < 300 else late).add(lat=lat[rows], lon=lon[rows])
-    early.merge(late)
+        in_parts.add(lat=lat[rows], lon=lon[rows])
     packed = whole.packed()
-    assert early.packed() == packed
+    assert in_parts.packed() == packed
 
     cells, counts = np.unique(codes(lat=lat, lon=lon) >> 2 * (DEPTH - packed["depth"]), return_counts=True)
     assert 125 < len(cells) <= 500

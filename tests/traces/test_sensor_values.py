@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from dense.core.fixes import Fixes
-from dense.traces import read_sensor
 from dense.traces.options import ReadOptions
+from dense.traces.sensor_values import read_sensor
 from dense.traces.trace import read_trace
 
 ROWS = pl.DataFrame(

@@ -75,7 +75,6 @@ def node(
     ] = None,
 ) -> None:
     """Run a node: alone, or as one of a cluster."""
-    from dense.core.defaults import parse_url
     from dense.core.units import parse_area
     from dense.node.process.settings import NodeSettings, key_file_for
 
@@ -87,7 +86,7 @@ def node(
         join=tuple(join or ()),
         serves=None if serves is None else parse_area(serves),
         advertise=advertise,
-        public_url=None if public_url is None else parse_url(public_url),
+        public_url=None if public_url is None else defaults.parse_url(public_url),
         tls_cert=tls_cert,
         tls_key=tls_key,
         cpu=cpu,

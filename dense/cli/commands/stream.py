@@ -49,8 +49,5 @@ def stream(
 
     given = {"eps": eps, "mu": mu, "beta": beta, "decay": decay, "stream_speed": stream_speed}
     settings = {name: value for name, value in given.items() if value is not None}
-    run(
-        StreamOptions(
-            file, algorithm, settings, time, label, ignore.split(",") if ignore else [], log, horizon, out, model
-        )
-    )
+    ignored = ignore.split(",") if ignore else []
+    run(StreamOptions(file, algorithm, settings, time, label, ignored, log, horizon, out, model))

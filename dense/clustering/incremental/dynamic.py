@@ -100,9 +100,8 @@ class DynamicClustering:
         """Each device's cluster, or -1 for noise. A cluster's number may differ after a change."""
         names = self._index.read(ids)
         entries = self._index.find(names)
-        if len(entries) and (
-            entries.min() == VACANT or (self._vacated and np.isnan(self._positions[0][entries]).any())
-        ):
+        unknown = entries.min(initial=0) == VACANT
+        if unknown or (self._vacated and np.isnan(self._positions[0][entries]).any()):
             row = int(((entries == VACANT) | np.isnan(np.append(self._positions[0], np.nan)[entries])).argmax())
             raise InputError(f"The device {str(names[row])!r} is not present. Add it with upsert, or leave it out.")
         return self._update().read(entries)

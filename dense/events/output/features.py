@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from dense.core.arrays import Floats, Ints
+from dense.core.arrays import Floats
 from dense.core.times import iso_times
 from dense.core.units import SECOND_US
 from dense.events.chronicle import Events
 from dense.events.output.geometry import geometries
-from dense.events.published import NO_EVENT, Kind, event_name
+from dense.events.published import Kind, event_names
 
 
 def features(events: Events) -> list[dict[str, Any]]:
     """One feature per event, in order, ready for `json.dumps`."""
-    properties = {
-        "id": _names(events.event),
+    properties: dict[str, list[Any]] = {
+        "id": event_names(events.event),
         "kind": [Kind(kind).name.lower() for kind in events.kind.tolist()],
         "start": iso_times(events.start_us),
         "peak": iso_times(events.peak_us),
@@ -27,8 +27,8 @@ def features(events: Events) -> list[dict[str, Any]]:
         "area_m2": _numbers(events.area_m2, 1),
         "peak_density": _numbers(events.peak_density, 3),
         "median_fix_age_s": _numbers(events.median_fix_age_s, 1),
-        "merged_into": _names(events.merged_into),
-        "split_from": _names(events.split_from),
+        "merged_into": event_names(events.merged_into),
+        "split_from": event_names(events.split_from),
         "description": describe(events),
     }
     rows = [dict(zip(properties, values, strict=True)) for values in zip(*properties.values(), strict=True)]
@@ -66,10 +66,6 @@ def _sentence(kind: int, size: int, expected: float, history_needed_us: int) -> 
     usual = "at most 1 is usual" if expected < 1.5 else f"about {expected:,.0f} are usual"
     chance = ", which is within normal variation" if kind == Kind.ROUTINE and size >= 2 * expected else ""
     return f"{seen} where {usual} at this time of day{chance}."
-
-
-def _names(events: Ints) -> list[Any]:
-    return [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
 
 
 def _numbers(values: Floats, digits: int) -> list[Any]:

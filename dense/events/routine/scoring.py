@@ -72,9 +72,8 @@ def score_by_routine(
     grid = settings.grid
     counts, cells = cell_counts.count(grid, devices)
     sizes = int(counts.devices.sum()), len(local.places)
-    asked, all_sizes = yield from _exchange_and_gather(
-        region, cell_counts.halos(region, grid, counts, SURROUNDINGS), sizes
-    )
+    halos = cell_counts.halos(region, grid, counts, SURROUNDINGS)
+    asked, all_sizes = yield from _exchange_and_gather(region, halos, sizes)
     proposed = None
     if region.coordinates:
         online, places = map(sum, zip(*all_sizes, strict=True))
@@ -88,14 +87,12 @@ def score_by_routine(
         blocks = _against_surroundings(region, near, settings)
         if settings.crush_grid != grid:
             surge_counts, surge_cells = cell_counts.count(settings.crush_grid, devices)
-            finer = yield from region.exchange(
-                cell_counts.halos(region, settings.crush_grid, surge_counts, SURROUNDINGS)
-            )
+            halos = cell_counts.halos(region, settings.crush_grid, surge_counts, SURROUNDINGS)
+            finer = yield from region.exchange(halos)
             near = cell_counts.total(list(finer.values()))
         crushes = _find_crushes(region, near, settings)
-    answers, reports = yield from _exchange_and_gather(
-        region, cell_counts.replies(blocks, asked), (candidates, crushes)
-    )
+    replies = cell_counts.replies(blocks, asked)
+    answers, reports = yield from _exchange_and_gather(region, replies, (candidates, crushes))
     found: dict[int, Surges] = {}
     if region.coordinates:
         candidates, crushes = (cell_counts.merge_by_cell(parts) for parts in zip(*reports, strict=True))
@@ -104,9 +101,8 @@ def score_by_routine(
     surges = (yield from region.scatter(found)) or Surges.none()
     blocks = cell_counts.align(cell_counts.merge_by_cell(answers.values()), counts.cell)
     threshold = weights.threshold if weights.known else None
-    return RegionScores(
-        RegionRoutine(remembered), shared, threshold, blocks, cells, surges.of(surge_counts.cell)[surge_cells], surges
-    )
+    surge = surges.of(surge_counts.cell)[surge_cells]
+    return RegionScores(RegionRoutine(remembered), shared, threshold, blocks, cells, surge, surges)
 
 
 def _by_region(region: Region, grid: SphereGrid, surges: Surges) -> dict[int, Surges]:

@@ -52,9 +52,8 @@ def group(pieces: Pieces, scores: Floats, settings: Tracking, *, threshold: floa
         cause[oversized], scores = len(scores) + np.arange(len(oversized)), np.concatenate([scores, their_scores])
     if len(scores):
         surge = _crushes(pieces, surge, size) if threshold is None else _absorb(pieces, surge, cause)
-        enough = group_sums(surge, pieces.size, len(scores) + 1) >= (
-            settings.least_crush if threshold is None else min_points
-        )
+        least = settings.least_crush if threshold is None else min_points
+        enough = group_sums(surge, pieces.size, len(scores) + 1) >= least
         enough[cause] = True
         surge = np.where(enough[surge], surge, -1)
     plain, kept = stands & (cause < 0), distinct(surge[surge >= 0])

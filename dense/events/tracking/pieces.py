@@ -114,9 +114,8 @@ class Members(Columns):
 
 def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
     """Summarise a region's members by piece. Also returns each member's piece."""
-    keys, piece, size = np.unique(
-        members.label << 32 | (members.surge - IGNORED), return_inverse=True, return_counts=True
-    )
+    pairs = members.label << 32 | (members.surge - IGNORED)
+    keys, piece, size = np.unique(pairs, return_inverse=True, return_counts=True)
     count, lat, lon = len(keys), present.lat[members.row], present.lon[members.row]
     score = np.zeros(count)
     np.maximum.at(score, piece, members.score)

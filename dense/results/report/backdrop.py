@@ -31,10 +31,6 @@ class Backdrop:
         if self._waiting_rows >= min(_BATCH, 2 * self._most_cells):
             self._count_waiting()
 
-    def merge(self, other: "Backdrop") -> None:
-        other._count_waiting()
-        self.add_cells(other._cells, other._counts, other._depth)
-
     def packed(self) -> dict[str, Any]:
         """JSON for `EventMap.setBackdrop`. Each cell's code is given as a step from the one before."""
         self._count_waiting()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dense.core.arrays import Floats, Ints, find
 from dense.events.chronicle import Events
 from dense.events.output.features import describe
-from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings, event_name
+from dense.events.published import Kind, Period, Samples, Sightings, event_names
 from dense.results.report.bundle import pack
 
 # These bound the page, however long the run. What ranks lowest is left out, and the page says so.
@@ -73,15 +73,12 @@ def _wrapped(lon: Floats) -> Floats:
 
 
 def _events(events: Events) -> dict[str, Any]:
-    def names(ids: Ints) -> list[str | None]:
-        return [None if event == NO_EVENT else event_name(event) for event in ids.tolist()]
-
     numbers = ("peak_size", "score", "lat", "lon", "area_m2", "peak_density", "median_fix_age_s")
     times = {name: getattr(events, f"{name}_us") / 1000 for name in ("start", "peak", "end")}
     return {
-        "id": names(events.event),
-        "merged_into": names(events.merged_into),
-        "split_from": names(events.split_from),
+        "id": event_names(events.event),
+        "merged_into": event_names(events.merged_into),
+        "split_from": event_names(events.split_from),
         "kind": [Kind(kind).name.lower() for kind in events.kind.tolist()],
         "description": describe(events),
         **pack(times | {name: getattr(events, name) for name in numbers}, np.float64),

@@ -29,7 +29,6 @@ class Layout:
     header: tuple[str, ...] | None
     width: int
     start: int  # the offset of the first byte after the title and header
-    decimal_comma: bool = False
     joins_clock: bool = False  # the blank between a date and its time of day separates nothing
     opening: bytes = b""  # everything before `start` or, if that is nothing, the first row without its digits
 
@@ -62,7 +61,6 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
     width = _mode([len(row) for row, count in zip(rows, values, strict=True) if count >= usual])
     if width > MOST_COLUMNS:
         raise InputError(f"{where} has {width:,} columns. At most {MOST_COLUMNS:,} are read.")
-    decimal_comma = any(re.fullmatch(r"[-+−]?\d*,\d+", field) for row in rows[first:] for field in row)
     clocks = len(_BEFORE_CLOCK.findall(lines[first][0])) if separator == BLANKS else 0
     headers = [index for index in range(first) if _could_name(rows[index], width - clocks)]
     if headers:
@@ -72,11 +70,11 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
         joins = len(header) < len(rows[first]) and clocks > 0
         if len(header) == width - 1 and not joins and rows[first][-1] and re.match(rb'"\d+"', lines[first][0]):
             header.insert(0, "")  # R writes row names without naming their column
-        return Layout(separator, tuple(header), len(header), start, decimal_comma, joins, head[:start])
+        return Layout(separator, tuple(header), len(header), start, joins, head[:start])
     first = next((at for at in range(first) if values[at] > (len(rows[at]) < width)), first)  # a bad row is no title
     start, joins = lines[first].start() if first else skip, clocks > 0 and not split_clock
     opening = lines[first][0].translate(None, _DIGITS)
-    return Layout(separator, None, width - clocks * joins, start, decimal_comma, joins, opening)
+    return Layout(separator, None, width - clocks * joins, start, joins, opening)
 
 
 def split(line: bytes, separator: str) -> list[str]:

@@ -8,15 +8,8 @@ import polars as pl
 from dense.core.arrays import Ints
 from dense.core.fixes import Drop
 from dense.presence.latest import greatest_rows
-from dense.traces.conversion import (
-    ConvertedRows,
-    fixes_of,
-    from_columns,
-    note_ids,
-    sensor_column,
-    valid_positions,
-    wanted_columns,
-)
+from dense.traces import conversion
+from dense.traces.conversion import ConvertedRows
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
 from dense.traces.formats.csv_tolerant import split_rows
@@ -53,10 +46,10 @@ def read_text(
     if _suits_fast_path(text, roles, options):
         rows = csv_fast.read_fast(text, layout.separator, layout.width, roles.at)
         keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
-        fixes = fixes_of(keys, _instants(rows, options.tz, stats), rows.numbers, roles)
+        fixes = conversion.fixes_of(keys, _instants(rows, options.tz, stats), rows.numbers, roles)
         timed = fixes.time_us != _SKIPPED
         stats.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
-        valid = valid_positions(fixes, timed, stats)
+        valid = conversion.valid_positions(fixes, timed, stats)
         stats.accepted += int(np.count_nonzero(valid))
         fixes.time_us[~valid] = _SKIPPED  # so that a dropped row displaces no fix
         kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
@@ -67,16 +60,16 @@ def read_text(
             names = csv_fast.ids_at(text, layout.separator, offsets[each])
         else:
             names = files["name"][np.searchsorted(ends, offsets[each], "right")]
-        note_ids(roles, options, stats)
+        conversion.note_ids(roles, options, stats)
         yield ConvertedRows(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):
-        wanted = wanted_columns(roles, options, where)
+        wanted = conversion.wanted_columns(roles, options, where)
         found, offsets, malformed = split_rows(text, layout, wanted, roles.needed, rest)
         stats.drop(Drop.MALFORMED, malformed)
         columns = dict(zip(wanted, found, strict=True))
         devices = columns[roles.at["id"]] if files is None else files["name"][np.searchsorted(ends, offsets, "right")]
-        yield from_columns(columns, roles, devices, options, stats, where)
+        yield conversion.from_columns(columns, roles, devices, options, stats, where)
 
 
 def _joined(blocks: list[bytes], layout: Layout) -> bytes:
@@ -86,7 +79,7 @@ def _joined(blocks: list[bytes], layout: Layout) -> bytes:
 
 def _suits_fast_path(text: bytes, roles: Roles, options: ReadOptions) -> bool:
     usual_times = options.time_format in (None, DAY_FIRST, MONTH_FIRST)
-    only_fixes = options.where is None and sensor_column(roles, options) is None
+    only_fixes = options.where is None and conversion.sensor_column(roles, options) is None
     return usual_times and only_fixes and not {"date", "point"} & {*roles.at} and b'"' not in text
 
 

@@ -27,7 +27,7 @@ from dense_overlay.errors import OverlayError
 _PAGE_BYTES = 4 << 20
 _PAGE_PERIODS = 500
 _AFTER = {"after_us": "Only periods that end after this, in Unix microseconds."}
-_SINCE = {"since": "Only this long back from the latest period, such as `6h`."}
+_SPAN = _AFTER | {"since": "Only this long back from the latest period, such as `6h`."}
 
 
 async def _start(call: ApiCall) -> tuple[str, int | None]:
@@ -39,9 +39,7 @@ async def _start(call: ApiCall) -> tuple[str, int | None]:
     return name, after_us
 
 
-@route(
-    "GET", "/v1/apps/{app}/events", Access.READ, query=_AFTER | _SINCE | {"limit": "At most so many, the top first."}
-)
+@route("GET", "/v1/apps/{app}/events", Access.READ, query=_SPAN | {"limit": "At most so many, the top first."})
 async def events(call: ApiCall) -> dict[str, Any]:
     """Events as a GeoJSON FeatureCollection, ranked, each with its outline at its peak. `total` ignores `limit`."""
     chronicle, limit = Chronicle(), call.integer("limit")
@@ -54,19 +52,19 @@ async def events(call: ApiCall) -> dict[str, Any]:
     return {"type": "FeatureCollection", "total": len(found), "features": shown}
 
 
-@route("GET", "/v1/apps/{app}/gaps", Access.READ, query=_AFTER | _SINCE)
+@route("GET", "/v1/apps/{app}/gaps", Access.READ, query=_SPAN)
 async def list_gaps(call: ApiCall) -> list[str]:
     """What the history lacks, as sentences: deleted periods, changed settings, or an unfinished replay."""
     return await gaps.describe(call.services.peer, call.services.apps, call.services.node, *await _start(call))
 
 
-@route("GET", "/v1/apps/{app}/estimates", Access.READ, query=_AFTER | _SINCE)
+@route("GET", "/v1/apps/{app}/estimates", Access.READ, query=_SPAN)
 async def estimates(call: ApiCall) -> list[dict[str, Any]]:
     """One estimate for each event, period and aggregate, with its 95% interval."""
     return await call.services.apps.estimates(*await _start(call))
 
 
-@route("GET", "/v1/apps/{app}/history", Access.READ, query=_AFTER | _SINCE, reply=wire.MSGPACK)
+@route("GET", "/v1/apps/{app}/history", Access.READ, query=_SPAN, reply=wire.MSGPACK)
 async def history(call: ApiCall) -> web.Response:
     """A page of whole periods, for `dense export`. Only an operator is given the representatives and their places."""
     page: list[bytes] = []
