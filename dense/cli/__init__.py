@@ -1,5 +1,7 @@
 """The `dense` command."""
 
+import gc
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -37,7 +39,13 @@ def _dense(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # loading libraries makes many objects and little garbage
     try:
         app(prog_name="dense")
     except (DenseError, OverlayError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except SystemExit as stop:
+        if not stop.code and sys.argv[1:2] == ["detect"]:  # its files are closed, and unloading libraries is slow
+            sys.stdout.flush()
+            os._exit(0)
+        raise

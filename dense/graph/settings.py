@@ -37,7 +37,7 @@ Share = Annotated[str, AfterValidator(lambda text: str(Budget.parse(text)))]
 class Attachment(BaseModel):
     """A file that a graph names. It is read where the graph is submitted; a node never opens the path."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     file: str
     base64: str

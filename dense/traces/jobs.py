@@ -19,7 +19,6 @@ from dense.traces.conversion import ConvertedRows, from_columns, wanted_columns
 from dense.traces.formats import frames, json_documents
 from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, sniff
 from dense.traces.formats.csv_text import read_text
-from dense.traces.formats.gpx import gpx_tables
 from dense.traces.formats.lines import line_blocks
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
@@ -150,6 +149,8 @@ class Reader:
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
         elif part.size and part.format is Format.GPX:
+            from dense.traces.formats.gpx import gpx_tables
+
             content = read_whole(file, part, "Save it as CSV")
             for table in gpx_tables(content, part.device, part.path, self.options.sensor):
                 yield from by_name._typed(table.lazy(), part.path, part.device)

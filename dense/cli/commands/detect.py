@@ -2,10 +2,8 @@
 
 import gc
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,22 +35,10 @@ def _starting_quickly() -> Iterator[None]:
     usual = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
-        _skip_blas()
         yield
     finally:
         gc.freeze()
         gc.set_threshold(*usual)
-
-
-def _skip_blas() -> None:
-    """Load Numba's array functions with `scipy.linalg` hidden, which they import only to probe for a BLAS."""
-    if "scipy.linalg" not in sys.modules:
-        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-        try:
-            with suppress(ImportError):
-                import_module("numba.np.arraymath")
-        finally:
-            del sys.modules["scipy.linalg"]
 
 
 @app.command(rich_help_panel="Files")
