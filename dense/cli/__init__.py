@@ -39,13 +39,15 @@ def _dense(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # loading libraries makes many objects and little garbage
+    detecting = sys.argv[1:2] == ["detect"]  # most of a short run goes on loading and unloading libraries
+    if detecting:
+        gc.set_threshold(100_000)
     try:
         app(prog_name="dense")
     except (DenseError, OverlayError, OSError) as error:
         sys.exit(f"Error: {error}")
     except SystemExit as stop:
-        if not stop.code and sys.argv[1:2] == ["detect"]:  # its files are closed, and unloading libraries is slow
+        if detecting and not stop.code:  # its files are closed, so nothing is left to tidy
             sys.stdout.flush()
             os._exit(0)
         raise

@@ -10,6 +10,7 @@ from dense.deploy.ssh import HostFailure
 from dense_overlay.keys import Keys
 
 WAIT_S = 180.0
+_RECOVER_S = 30.0  # for a node that was left alone to be healthy
 _STEADY_S = 1.0
 _POLL_S = 0.25
 
@@ -48,14 +49,10 @@ def failing_streams(answer: dict[str, Any]) -> dict[str, str]:
 
 
 async def wait_healthy(
-    remote: ConnectedHost,
-    keys: Keys,
-    *,
-    started: bool = True,
-    already_failing: Collection[str] | None = None,
-    wait_s: float = WAIT_S,
+    remote: ConnectedHost, keys: Keys, *, started: bool = True, already_failing: Collection[str] | None = None
 ) -> None:
     """Wait until a node is healthy. One that was just `started` must not end, and must stay healthy a moment."""
+    wait_s = WAIT_S if started else _RECOVER_S
     unhealthy_at = begun = time.monotonic()
     while True:
         answer = await remote.call(keys)

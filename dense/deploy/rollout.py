@@ -21,7 +21,6 @@ from dense_overlay import keys
 _INSTALL_S = 3600.0
 _JOIN_ADDRESSES = 5
 _CHUNK_BYTES = 4 << 20
-_RECOVER_S = 30.0  # for a node that was left alone to be healthy
 
 
 async def deploy(
@@ -163,7 +162,7 @@ class Rollout:
         self.group.tell(remote.host, f"Running at {remote.addresses.url}; {returns}.")
 
     async def _check(self, remote: ConnectedHost) -> None:
-        await wait_healthy(remote, self.key.keys, started=False, wait_s=_RECOVER_S)
+        await wait_healthy(remote, self.key.keys, started=False)
 
     async def _report_unlisted(self, remote: ConnectedHost) -> None:
         """Name the members that are dead or not in the inventory, since a deploy retires none."""

@@ -39,17 +39,7 @@ class FixWriter(Protocol):
         self, stream: str, fixes: Fixes, *, reach: Reach, heartbeats: Fixes | None, dropped: Mapping[str, int]
     ) -> Tally: ...
 
-    async def accept_one(
-        self,
-        stream: str,
-        device: int,
-        time_us: int,
-        lat: float | None,
-        lon: float | None,
-        speed: float,
-        battery: float,
-        reach: Reach,
-    ) -> Drop | None: ...
+    async def accept_one(self, stream: str, device: int, fix: ParsedFix, reach: Reach) -> Drop | None: ...
 
     async def drop_one(self, stream: str, reason: str) -> None: ...
 
@@ -103,7 +93,7 @@ class Receiver:
     async def store(self, stream: str, item: Item, *, device: int | None = None, reach: Reach = Reach.NONE) -> Tally:
         """Store a fix or a batch, or count a dropped row, and return once that is safe."""
         if isinstance(item, ParsedFix) and (key := self.key(item.id, device)) is not None:
-            fault = await self.writer.accept_one(stream, key, *item[1:], reach)
+            fault = await self.writer.accept_one(stream, key, item, reach)
             return _ACCEPTED if fault is None else Tally(dropped={fault.value: 1})
         if isinstance(item, ParsedBatch):
             reach = Reach.NONE if device is None and not item.ids else reach

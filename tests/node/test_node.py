@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dense.core.fixes import Drop, Fixes
+from dense.ingest.bodies import ParsedFix
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.node import roster
 from dense.node.intake import writer
@@ -21,8 +22,8 @@ def test_a_bad_clock_harms_only_its_own_fix(tmp_path):
         now_us = round(cluster.world.now() * SECOND_US)
         reasons = []
         for ahead_us, lat in [(0, 1), (5 * 365 * DAY_US, 2), (60 * SECOND_US, 3), (-7168 * DAY_US, 4)]:
-            fix = "watch", 7, now_us + ahead_us, lat, 20.0
-            reasons.append(await cluster.insist(lambda p, fix=fix: p.node.intake.accept_one(*fix)))
+            fix = ParsedFix(None, now_us + ahead_us, lat, 20.0)
+            reasons.append(await cluster.insist(lambda p, fix=fix: p.node.intake.accept_one("watch", 7, fix)))
         await asyncio.sleep(10)
         before = cluster.present().lat.tolist()
         await asyncio.sleep(60.2)

@@ -11,6 +11,7 @@ import numpy as np
 from dense.core.arrays import Ints
 from dense.core.fixes import Drop, Fixes, bad_positions
 from dense.core.units import DAY_US, SECOND_US
+from dense.ingest.bodies import ParsedFix
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.ingest.tally import Tally
 from dense.node import roster
@@ -73,20 +74,11 @@ class Intake:
         tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {})
         return tally
 
-    async def accept_one(
-        self,
-        stream: str,
-        device: int,
-        time_us: int,
-        lat: float | None,
-        lon: float | None,
-        speed: float = math.nan,
-        battery: float = math.nan,
-        reach: Reach = Reach.NONE,
-    ) -> Drop | None:
+    async def accept_one(self, stream: str, device: int, fix: ParsedFix, reach: Reach = Reach.NONE) -> Drop | None:
         """Like `accept`, for one fix or, with no position, a heartbeat. Returns why it was dropped, if it was."""
         singles = self._open_singles(stream)
         row = len(singles.rows)
+        _, time_us, lat, lon, speed, battery = fix
         if lat is None or lon is None:
             singles.beats.append(row)
             lat = lon = math.nan
