@@ -1,7 +1,6 @@
 """The `dense` command."""
 
 import gc
-import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -39,15 +38,9 @@ def _dense(
 
 
 def main() -> None:
-    detecting = sys.argv[1:2] == ["detect"]  # most of a short run goes on loading and unloading libraries
-    if detecting:
+    if sys.argv[1:2] == ["detect"]:  # most of a short run goes on loading libraries, which leaves little garbage
         gc.set_threshold(100_000)
     try:
         app(prog_name="dense")
     except (DenseError, OverlayError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except SystemExit as stop:
-        if detecting and not stop.code:  # its files are closed, so nothing is left to tidy
-            sys.stdout.flush()
-            os._exit(0)
-        raise

@@ -13,7 +13,6 @@ import uvloop
 
 from dense.cli.console import announcing_compilation
 from dense.cli.serving import listening, serving
-from dense.graph.registry import installed, load_component
 from dense.node.process.settings import NodeSettings
 from dense.node.warm_up import warm_up
 
@@ -33,13 +32,6 @@ def run_node(settings: NodeSettings) -> None:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _OPEN_FILES) if most > 0 else _OPEN_FILES, most))
     uvloop.run(_run(settings))
-
-
-def try_release() -> None:
-    """Import every component, and compile. A deploy runs this on a new release before it stops any node for it."""
-    for use in installed():
-        load_component(use)
-    warm_up()
 
 
 async def _run(settings: NodeSettings) -> None:

@@ -25,6 +25,7 @@ from dense.node.process.settings import NodeSettings, key_file_for
 from dense.node.store import record_key_fingerprint
 from dense.web import live_backdrop
 from dense.web.access import Authorizer
+from dense.web.routes import all_routes
 from dense.web.routing import application
 from dense.web.services import NodeServices
 from dense.web.status import serve_loads
@@ -70,7 +71,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         services = NodeServices(url, peer, node, apps, receiver_for(apps.devices), Authorizer(peer, key_file), key_file)
 
         runner = web.AppRunner(
-            application(services),
+            application(services, all_routes()),
             access_log=None,
             keepalive_timeout=limits.IDLE_S,
             shutdown_timeout=_DRAIN_S,

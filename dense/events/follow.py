@@ -17,7 +17,7 @@ from dense.core.fixes import Fixes
 from dense.core.sphere import directions
 from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
 from dense.events.routine.cell_counts import RegionDevices
-from dense.events.routine.scoring import RegionScores, move_places, score_by_routine, score_by_surroundings
+from dense.events.scoring import RegionScores, move_places, score_by_routine, score_by_surroundings
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
 from dense.events.tracking.gatherings import gatherings, group

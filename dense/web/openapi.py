@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +10,7 @@ from typing_extensions import TypedDict
 
 from dense.ingest import wire
 from dense.web.access import Access
-from dense.web.routing import HttpRoute, all_routes
+from dense.web.routing import HttpRoute
 
 
 class Error(TypedDict):
@@ -21,9 +20,8 @@ class Error(TypedDict):
     code: str
 
 
-@cache
-def describe() -> dict[str, Any]:
-    routes = [route for route in all_routes() if route.reply != "text/html"]
+def describe(served: list[HttpRoute]) -> dict[str, Any]:
+    routes = [route for route in served if route.reply != "text/html"]
     types = [Error, *(shape for route in routes for shape in (route.body, route.reply) if _is_type(shape))]
     found, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in types], ref_template="#/components/schemas/{model}"

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import pkgutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 from aiohttp import BasicAuth, web
@@ -18,7 +16,6 @@ from dense.ingest import limits, wire
 from dense.ingest.bodies import checked
 from dense.ingest.refusals import Overloaded, status_and_code
 from dense.node.failures import NoSuchApp
-from dense.web import routes
 from dense.web.access import Access
 from dense.web.services import HttpError, NodeServices
 from dense_overlay.errors import OverlayError, Refused
@@ -140,15 +137,9 @@ def route(methods: str, path: str, access: Access, **description: Any) -> Callab
     return lambda handler: HttpRoute(methods.split(), path, access, handler, **description)
 
 
-def all_routes() -> list[HttpRoute]:
-    """The routes that the modules of `dense.web.routes` define."""
-    modules = (import_module(f"{routes.__name__}.{module.name}") for module in pkgutil.iter_modules(routes.__path__))
-    return [value for module in modules for value in vars(module).values() if isinstance(value, HttpRoute)]
-
-
-def application(services: NodeServices) -> web.Application:
+def application(services: NodeServices, routes: list[HttpRoute]) -> web.Application:
     app = web.Application()
-    for each in all_routes():
+    for each in routes:
         for method in each.methods:
             app.router.add_route(method, each.path, each.bind(services))
 

@@ -6,7 +6,7 @@ from aiohttp import WSCloseCode
 
 from dense.core.tokens import Bearer, TokenRole, mint
 from dense.ingest import limits
-from dense.web.routing import all_routes
+from dense.web.routes import all_routes
 from dense_overlay import keys
 
 FIX = {"lat": 52.5, "lon": 13.4}

@@ -9,7 +9,7 @@ import re
 import msgpack
 import pytest
 
-from dense.web.routing import all_routes
+from dense.web.routes import all_routes
 from tests.nodes import graph
 from tests.web.served import crowd
 

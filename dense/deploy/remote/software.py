@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 _READY = ".ready"  # in an environment, it names the interpreter
-_WARM_UP = "from dense.cli.node_process import try_release; try_release()"
+_WARM_UP = "from dense.deploy.trial import try_release; try_release()"
 
 
 class Failure(Exception):

@@ -1,6 +1,7 @@
 """The cluster's health, figures, members and backup."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgpack
@@ -14,9 +15,12 @@ from dense.node.status import ClusterStatus
 from dense.web import openapi
 from dense.web.access import Access
 from dense.web.metrics import exposition
+from dense.web.routes import all_routes
 from dense.web.routing import ApiCall, route
 from dense.web.status import cluster_status
 from dense_overlay.errors import OverlayError
+
+_description = cache(lambda: openapi.describe(all_routes()))
 
 
 @route("GET HEAD", "/healthz", Access.OPEN)
@@ -69,4 +73,4 @@ async def backup(call: ApiCall) -> web.StreamResponse:
 @route("GET", "/openapi.json", Access.OPEN)
 async def description(call: ApiCall) -> dict[str, Any]:
     """This description."""
-    return openapi.describe()
+    return _description()
