@@ -15,6 +15,7 @@ from dense.client.failover import Failover, Refused, TryLater, retry_after_s
 from dense.core.errors import DenseError
 from dense.ingest import wire
 
+_FIRST_CONTACT_S = 3.0
 _PROBE_AFTER_S = 1.5
 _PAUSE_S, _LONGEST_PAUSE_S = 0.2, 10.0
 _CHUNK_WAIT_S = 330.0
@@ -29,16 +30,13 @@ class NoNodeAnswered(DenseError):
 class Client(Failover):
     """Makes calls to the API, and retries each on one node after another.
 
-    A call gives up after `patience_s` of failures, or after `first_contact_s` if no node has ever answered. It waits
+    A call gives up after `patience_s` of failures, or after a few seconds if no node has ever answered. It waits
     without limit for a node that is alive and says that it is starting or overloaded.
     """
 
-    def __init__(
-        self, urls: Sequence[str], token: Callable[[], str], *, patience_s: float = 20.0, first_contact_s: float = 3.0
-    ) -> None:
+    def __init__(self, urls: Sequence[str], token: Callable[[], str], *, patience_s: float = 20.0) -> None:
         super().__init__(urls)
         self.patience_s = patience_s
-        self._first_contact_s = first_contact_s
         self._token = token
         self._answered = False
 
@@ -105,7 +103,7 @@ class Client(Failover):
                         self.leave(url)
             if any(failure.code in ("starting", "overloaded") for failure in failures.values()):
                 since = time.monotonic()
-            if time.monotonic() - since > (self.patience_s if self._answered else self._first_contact_s):
+            if time.monotonic() - since > (self.patience_s if self._answered else _FIRST_CONTACT_S):
                 reasons = "; ".join(f"{url}: {str(failure).rstrip('.')}" for url, failure in failures.items())
                 hint = "" if self._answered else " Start one with `dense node`, or name one with --node or DENSE_NODE."
                 raise NoNodeAnswered(f"No node could answer ({reasons}).{hint}")

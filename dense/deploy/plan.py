@@ -14,18 +14,12 @@ from dense.deploy.ssh import HostFailure, remote_source
 from dense_overlay import keys
 
 
-@dataclass(frozen=True)
-class Key:
-    """The cluster's keys, and their file's text in a canonical form that can be compared by digest."""
-
-    keys: keys.Keys
-    text: str
-
-
-def read_key(path: Path) -> Key | None:
+def read_key(path: Path) -> str | None:
+    """Return a key file's text in a canonical form that can be compared by digest, or None if there is no file."""
     if not path.exists():
         return None
-    return Key(keys.load(path), json.dumps(json.loads(path.read_bytes()), indent=2, sort_keys=True) + "\n")
+    keys.load(path)  # refuses a damaged file
+    return json.dumps(json.loads(path.read_bytes()), indent=2, sort_keys=True) + "\n"
 
 
 @dataclass(frozen=True)
@@ -57,17 +51,17 @@ def check_key(group: HostGroup, path: Path) -> None:
         name = remote.host.name
         if key is None:
             raise InputError(f"{name} belongs to a cluster, but there is no key file at {path}. Give --key.")
-        if remote.state["salt"] != digest_of(json.loads(key.text)["salt"]):
+        if remote.state["salt"] != digest_of(json.loads(key)["salt"]):
             raise InputError(
                 f"{name} belongs to a cluster with another key file than {path}. Name that one with --key, "
                 "or give this cluster another 'folder'."
             )
-        digest, seen = digest_of(key.text), remote.state["keys_seen"]
+        digest, seen = digest_of(key), remote.state["keys_seen"]
         if digest in seen and digest != seen[-1]:
             raise InputError(f"The keys have been rotated since {path} was copied. Use the current key file.")
 
 
-async def plan_host(remote: ConnectedHost, release: Release, key: Key | None, secrets: dict[str, str]) -> HostPlan:
+async def plan_host(remote: ConnectedHost, release: Release, key: str | None, secrets: dict[str, str]) -> HostPlan:
     host, addresses, state = remote.host, remote.addresses, remote.state
     software = await remote.session.ask("check_software", release=release.manifest)
     files, certificate = {"keeper.py": remote_source("keeper")}, state["certificate"] if addresses.tls else None
@@ -82,7 +76,7 @@ async def plan_host(remote: ConnectedHost, release: Release, key: Key | None, se
     return HostPlan(
         missing=software["missing"],
         install=not software["ready"],
-        give_key=key is None or state["key"] != digest_of(key.text),
+        give_key=key is None or state["key"] != digest_of(key),
         switch=state["digest"] != service["digest"],
         service=service,
         files=files,

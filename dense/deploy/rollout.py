@@ -12,7 +12,7 @@ from dense.core.errors import DenseError, InputError
 from dense.deploy.health import Crashed, failing_streams, health_problem, wait_healthy
 from dense.deploy.hosts import ConnectedHost, HostGroup, connect_all
 from dense.deploy.inventory import Inventory
-from dense.deploy.plan import HostPlan, Key, check_key, plan_host, read_key
+from dense.deploy.plan import HostPlan, check_key, plan_host, read_key
 from dense.deploy.release import Release, build_release
 from dense.deploy.ssh import HostFailure
 from dense.node.backup import archive
@@ -46,7 +46,7 @@ async def deploy(
         if backup and dry_run:
             say(f"Would restore {backup} on the first of them.")
         if key and not dry_run:
-            await Rollout(group, release, key, plans).run(founding, backup)
+            await Rollout(group, release, keys.load(key_file), key, plans).run(founding, backup)
             await _write_env_files(inventory, group, key_file)
 
 
@@ -69,7 +69,8 @@ class Rollout:
 
     group: HostGroup
     release: Release
-    key: Key
+    cluster_keys: keys.Keys
+    key_text: str
     plans: dict[str, HostPlan]  # by name
 
     async def run(self, founding: bool, backup: Path | None) -> None:
@@ -106,7 +107,7 @@ class Rollout:
     async def _prepare(self, remote: ConnectedHost) -> None:
         plan, ask = self._plan(remote), remote.session.ask
         if plan.give_key:
-            await ask("give_key", key=self.key.text)
+            await ask("give_key", key=self.key_text)
             await asyncio.sleep(keys.KeyFile.RECHECK_S if remote.state["running"] else 0)  # until the node uses it
         if plan.install:
             wheels = self.release.wheels_for(plan.missing)
@@ -152,7 +153,7 @@ class Rollout:
             raise HostFailure("There is no other node left to join.")
         await self._switch(remote, join)
         try:
-            await wait_healthy(remote, self.key.keys)
+            await wait_healthy(remote, self.cluster_keys)
         except Crashed:
             await remote.session.ask("disable")
             raise
@@ -162,12 +163,12 @@ class Rollout:
         self.group.tell(remote.host, f"Running at {remote.addresses.url}; {returns}.")
 
     async def _check(self, remote: ConnectedHost) -> None:
-        await wait_healthy(remote, self.key.keys, started=False)
+        await wait_healthy(remote, self.cluster_keys, started=False)
 
     async def _report_unlisted(self, remote: ConnectedHost) -> None:
         """Name the members that are dead or not in the inventory, since a deploy retires none."""
         listed = {str(each.addresses.advertise) for each in self.group.remotes}
-        for node in (await remote.call(self.key.keys))["body"].get("nodes", ()):
+        for node in (await remote.call(self.cluster_keys))["body"].get("nodes", ()):
             if node["address"] not in listed:
                 self.group.say(f"The member at {node['address']} is not in the inventory. To retire it, use --remove.")
             elif not node["alive"]:
@@ -178,17 +179,17 @@ class Rollout:
         unhealthy = []
 
         async def examine(remote: ConnectedHost) -> None:
-            if health_problem(remote, await remote.call(self.key.keys)):
+            if health_problem(remote, await remote.call(self.cluster_keys)):
                 unhealthy.append(remote)
 
         await self.group.each(examine, remotes)
         return sorted((one for one in remotes if one in self.group.remotes), key=lambda one: one not in unhealthy)
 
     async def _upgrade(self, remote: ConnectedHost) -> None:
-        already_failing = failing_streams(await remote.call(self.key.keys))
+        already_failing = failing_streams(await remote.call(self.cluster_keys))
         await self._switch(remote, self._join(remote))
         try:
-            await wait_healthy(remote, self.key.keys, already_failing=already_failing)
+            await wait_healthy(remote, self.cluster_keys, already_failing=already_failing)
         except HostFailure as failure:
             await remote.session.ask("switch_back")
             raise HostFailure(f"{failure}\nIt was started again as it ran before.") from None

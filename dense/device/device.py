@@ -155,8 +155,7 @@ class Device:
             self._emptied.set()
 
     async def _send(self, fixes: list[QueuedFix]) -> None:
-        named = [fix | self._name for fix in fixes]
-        receipt = await self._connection.send("fixes", named)
+        receipt = await self._connection.send("fixes", [fix | self._name for fix in fixes])
         self._counts.update(accepted=receipt["accepted"], dropped=sum(receipt["dropped"].values()))
         if receipt["dropped"]:
             log.warning("The node dropped fixes: %s", receipt["dropped"])

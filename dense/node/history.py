@@ -86,9 +86,8 @@ class History:
     async def estimates(self, name: str, after_us: int | None = None) -> list[Row]:
         records.find(self._peer.table, name)
         after = "" if after_us is None else records.estimates_key(name, after_us + 1)
-        found = [
-            codec.unpack(packed) async for _, packed in rows_after(self._peer, records.estimates_prefix(name), after)
-        ]
+        stored = rows_after(self._peer, records.estimates_prefix(name), after)
+        found = [codec.unpack(packed) async for _, packed in stored]
         return [row for each in found if after_us is None or each.end_us > after_us for row in each.rows]
 
     async def follow(self, name: str, after_us: int | None = None) -> AsyncIterator[Published | list[Row]]:

@@ -50,12 +50,11 @@ class ApiCall:
         content, length = self.request.content, self.request.content_length or 0
         if length > limit:
             raise _too_large(limit)
+        whole = b""
         if content.is_eof() and content.total_bytes <= _FIRST_PACKET_BYTES:
             whole = content.read_nowait()
             if content.at_eof():
                 return whole
-        else:
-            whole = b""
         if self.services.bytes_in_flight + length > limits.BYTES_IN_FLIGHT:
             raise Overloaded(FULL)
         chunks = [whole]

@@ -69,9 +69,8 @@ class LeaderDuties:
 
     def _update_liveness(self, member: Member, silence: float, now: float) -> None:
         alive = silence < DEAD_AFTER_S if member.alive else now - self._heard(member, now) < FRESH_S
-        if alive == member.alive or (
-            member.id in self._liveness_updates and not self._liveness_updates[member.id].done()
-        ):
+        proposed = self._liveness_updates.get(member.id)
+        if alive == member.alive or (proposed and not proposed.done()):
             return
         update = Command([(member.key, replace(member, alive=alive).encode())], expect=[(member.key, member.encode())])
         if proposal := self._replica.propose(msgpack.packb(update)):

@@ -123,11 +123,10 @@ class Agent:
         finally:
             backup.unlink()
 
-    def set_data_aside(self) -> str | None:
+    def set_data_aside(self) -> None:
         """Rename the data folder of a node that is no member, since it could never start again."""
-        if not self._data.exists():
-            return None
-        return str(self._data.rename(self._folder / time.strftime("data-until-%Y%m%dT%H%M%S")))
+        if self._data.exists():
+            self._data.rename(self._folder / time.strftime("data-until-%Y%m%dT%H%M%S"))
 
     def uninstall(self, purge: bool) -> str | None:
         """Remove the service, the secrets and the software. Returns where data was kept, if any."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,15 +44,9 @@ def deadline_s(graph: Graph, sampler: ComponentSpec) -> float:
 class Pipeline:
     """It takes one batch at a time."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        sampler: ComponentSpec,
-        open_runner: Callable[[ComponentSpec], Runner],
-        health: dict[str, Health],
-    ):
+    def __init__(self, graph: Graph, sampler: ComponentSpec, runners: dict[str, Runner], health: dict[str, Health]):
         self._sampler, self._parts, self._health = sampler, graph.fed_by(sampler), health
-        self._runners = {part.name: open_runner(part) for part in transforms(graph, sampler)}
+        self._runners = runners  # by transform
         self._timeout_s = max(2 * deadline_s(graph, sampler), 2.0)
         self.ready = not is_isolated(graph, sampler)
 

@@ -71,9 +71,8 @@ class RequestRound:
     def ask_stand_ins(self, most: int, *, silent_since: float) -> int:
         """Let the stand-ins of long silent devices be asked too. The first to answer fills the slot."""
         has_one = self.devices[self.k :] != self.devices[: self.k]
-        due = np.flatnonzero((self._released_at <= silent_since) & has_one & ~self.answered & ~self.stand_in_asked)[
-            :most
-        ]
+        silent = (self._released_at <= silent_since) & ~self.answered
+        due = np.flatnonzero(silent & has_one & ~self.stand_in_asked)[:most]
         self.stand_in_asked[due] = True
         return len(due)
 

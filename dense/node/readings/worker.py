@@ -17,7 +17,7 @@ from dense.graph.graph import ComponentSpec, Graph
 from dense.node import records
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
-from dense.node.hosting.runners import Runner, RunnerFactory
+from dense.node.hosting.runners import RunnerFactory
 from dense.node.readings.pipeline import Pipeline, Processed, is_isolated, transforms
 from dense.node.status import Health
 from dense.rates.meters import Cost, TokenBucket
@@ -193,11 +193,11 @@ class Worker:
         await self._make_ready(queue, pipeline)
 
     def _pipeline(self, graph: Graph, sampler: ComponentSpec, health: dict[str, Health]) -> Pipeline:
-        def open_runner(part: ComponentSpec) -> Runner:
+        runners = {}
+        for part in transforms(graph, sampler):
             context = Context(graph.name, part.name, graph.stream, self._folder)
-            return self._runners.open(part.use, part.settings, context)
-
-        return Pipeline(graph, sampler, open_runner, health)
+            runners[part.name] = self._runners.open(part.use, part.settings, context)
+        return Pipeline(graph, sampler, runners, health)
 
     def _add_pipeline(self, queue: SamplerQueue) -> None:
         queue.pipelines.append(self._pipeline(queue.graph, queue.sampler, queue.health))

@@ -46,7 +46,7 @@ async def open_socket(call: ApiCall) -> web.StreamResponse:
         with suppress(ConnectionError):
             await socket.prepare(call.request)
             if transport := call.request.transport:
-                await _SocketSession(call, stream, socket).run(_MessageLimiter(services, transport))
+                await _SocketSession(call, socket).run(_MessageLimiter(services, transport))
     finally:
         services.sockets -= 1
     return socket
@@ -96,9 +96,9 @@ class _MessageLimiter(asyncio.Protocol):
 class _SocketSession:
     """Answers one WebSocket's messages, several at once, and pushes the requests for its devices."""
 
-    def __init__(self, call: ApiCall, stream: str, socket: web.WebSocketResponse) -> None:
+    def __init__(self, call: ApiCall, socket: web.WebSocketResponse) -> None:
         self._services, self._token, self._device = call.services, call.token, call.bearer.device
-        self._stream, self._socket = stream, socket
+        self._stream, self._socket = call.stream, socket
         self._packed = False  # whether the last message was msgpack, and so the next push will be
         self._connected: dict[int, Callable[[], object]] = {}  # by device: how to disconnect it
         self._unsent: dict[tuple[int, str], ReadingRequest] = {}
