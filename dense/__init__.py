@@ -8,29 +8,19 @@ The names below load on first use, so that importing `dense` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dense.core.errors import DenseError, InputError
+from dense.core.errors import DenseError as DenseError
+from dense.core.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from dense.clustering.dbscan import DBSCAN, cluster
-    from dense.clustering.incremental.dynamic import DynamicClustering
-    from dense.clustering.optics.model import OPTICS
-    from dense.online.algorithms import DenStream, DStream, RTDBStream
-    from dense.replay.detect import detect
-    from dense.sampling.sample import sample
-
-__all__ = [
-    "DBSCAN",
-    "OPTICS",
-    "DStream",
-    "DenStream",
-    "DenseError",
-    "DynamicClustering",
-    "InputError",
-    "RTDBStream",
-    "cluster",
-    "detect",
-    "sample",
-]
+    from dense.clustering.dbscan import DBSCAN as DBSCAN
+    from dense.clustering.dbscan import cluster as cluster
+    from dense.clustering.incremental.dynamic import DynamicClustering as DynamicClustering
+    from dense.clustering.optics.model import OPTICS as OPTICS
+    from dense.online.algorithms import DenStream as DenStream
+    from dense.online.algorithms import DStream as DStream
+    from dense.online.algorithms import RTDBStream as RTDBStream
+    from dense.replay.detect import detect as detect
+    from dense.sampling.sample import sample as sample
 
 _HOMES = {
     "DBSCAN": "clustering.dbscan",
@@ -43,6 +33,7 @@ _HOMES = {
     "detect": "replay.detect",
     "sample": "sampling.sample",
 }
+__all__ = sorted([*_HOMES, "DenseError", "InputError"])
 
 
 def __dir__() -> list[str]:

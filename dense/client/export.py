@@ -9,8 +9,8 @@ from dense.client.client import Client, app_path
 from dense.core import codec
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
+from dense.core.fixes import Tally
 from dense.ingest import wire
-from dense.ingest.tally import Tally
 from dense.results.folder import check_folder
 from dense.results.tables import Results
 from dense.traces.read_stats import counted

@@ -12,10 +12,9 @@ import numpy as np
 
 from dense.client.client import Client, app_path
 from dense.core.errors import DenseError
-from dense.core.fixes import Fixes
+from dense.core.fixes import Fixes, Tally
 from dense.core.units import SECOND_US
 from dense.ingest import limits, wire
-from dense.ingest.tally import Tally
 
 if TYPE_CHECKING:
     from dense.traces.ids import DeviceIds

@@ -14,8 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dense.core import defaults
 from dense.core.errors import InputError
 from dense.core.units import parse_area
-from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, read_document
-from dense.graph.problems import explain
+from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, explain, read_document
 from dense_overlay.errors import SetupError
 from dense_overlay.links.addresses import Address
 

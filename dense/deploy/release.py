@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from dense.core.errors import InputError
 from dense.deploy import wheels
 from dense.deploy.inventory import Inventory
-from dense.graph.problems import suggest
+from dense.graph.document import suggest
 
 _PROJECT = "dense-events"
 _PACKAGES = ("dense", "dense_overlay", "dense_components")

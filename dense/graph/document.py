@@ -1,16 +1,18 @@
-"""YAML as plain values that remember their place in the file.
+"""YAML as plain values that remember their place in the file, and saying what is wrong at such a place.
 
 A value is a number only if that loses nothing of its spelling. So `no`, `1:30`, `007` and `1.10` stay text until a
 setting's type says otherwise.
 """
 
+import difflib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
 from dense.core.errors import InputError
 
@@ -140,3 +142,33 @@ def _scalar(event: Any) -> Any:
     if _NUMBER.fullmatch(event.value) and str(number := json.loads(event.value)) == event.value:
         return number
     return _WORDS.get(event.value.lower(), event.value)
+
+
+Problem = tuple[list[str | int], str]  # a place in the file, and a sentence
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    known = sorted(known)
+    close = difflib.get_close_matches(word[:100].lower(), known, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none."
+
+
+def explain(error: ValidationError, model: type[BaseModel], owner: str) -> list[Problem]:
+    problems: list[Problem] = []
+    found = error.errors(include_url=False)
+    strays = [str(each["loc"][0]) for each in found if each["type"] == "extra_forbidden"]
+    meant = {suggest(stray, model.model_fields) for stray in strays}
+    for each in found:
+        place, name = list(each["loc"]), ".".join(map(str, each["loc"]))
+        if each["type"] == "extra_forbidden" and len(place) == 1:
+            problems.append((place, f"{owner} has no setting {name!r}. {suggest(name, model.model_fields)}"))
+        elif each["type"] == "missing":
+            about = getattr(model.model_fields.get(name), "description", None)
+            if f"Did you mean {name}?" not in meant:
+                problems.append((place, f"{owner} needs the setting {name!r}." + (f" {about}." if about else "")))
+        else:
+            message = each["msg"].removeprefix("Value error, ").replace("Input should", "This should").rstrip(".")
+            problems.append((place, f"{name}: {message}." if name else f"{message}."))
+    return problems

@@ -1,9 +1,10 @@
-"""From a graph's text to a `Graph`: first its form, then, once its components are known, its wiring."""
+"""From a graph's file to a `Graph`: first its form, then, once its components are known, its wiring."""
 
 import graphlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
@@ -11,11 +12,10 @@ from dense.core.errors import InputError
 from dense.core.times import check_zone
 from dense.core.units import parse_duration_us
 from dense.graph.component import Step
-from dense.graph.document import Document, read_document
+from dense.graph.document import MAX_GRAPH_BYTES, Document, Problem, explain, read_document, suggest
 from dense.graph.graph import ComponentInfo, ComponentSpec, Graph, Port, Role
-from dense.graph.problems import Problem, explain, suggest
-from dense.graph.registry import Examined, load_component
-from dense.graph.settings import Duration, Name, check_name
+from dense.graph.registry import Examined, is_built_in, load_component
+from dense.graph.settings import Attachment, Duration, Name, check_name, read_limited
 
 MAX_COMPONENTS = 64
 
@@ -198,3 +198,30 @@ def _connect(info: ComponentInfo, given: Mapping[str, ComponentInfo]) -> tuple[l
 
 def _with_stream(part: ComponentSpec, stream: str) -> ComponentSpec:
     return replace(part, settings=part.settings | {"stream": stream}) if part.output == Port.FIXES else part
+
+
+MAX_ATTACHED_BYTES = 16 * 2**20
+
+
+def read_submission(path: Path) -> tuple[str, dict[str, bytes]]:
+    """The graph's text, and its files by the names that it gives them. Those are relative to the graph's folder."""
+    try:
+        text = read_limited(path, MAX_GRAPH_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    draft, files = read_draft(text, str(path)), {}
+    for name, entry in draft.entries.items():
+        fields = load_component(entry.use).model_fields if is_built_in(entry.use) else {}
+        for setting, value in entry.settings.items():
+            if setting in fields and Attachment in get_args(fields[setting].annotation) and isinstance(value, str):
+                try:
+                    files[value] = read_limited(path.parent / Path(value).expanduser(), MAX_ATTACHED_BYTES)
+                except InputError as error:
+                    raise draft.document.refuse([(["components", name, setting], str(error))]) from None
+    check_size(files)
+    return text, files
+
+
+def check_size(files: dict[str, bytes]) -> None:
+    if sum(map(len, files.values())) > MAX_ATTACHED_BYTES:
+        raise InputError(f"The graph's files come to more than {MAX_ATTACHED_BYTES // 2**20} MB, which is the limit.")

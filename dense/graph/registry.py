@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 from dense.core.codec import storable
 from dense.core.errors import DenseError
 from dense.graph.component import Component, Context
+from dense.graph.document import Problem, explain
 from dense.graph.graph import ComponentInfo, Graph, Role
-from dense.graph.problems import Problem, explain
 
 _OUR_PACKAGE = "dense_components"
 _ISOLATED_ROLES = (Role.TRANSFORM, Role.AGGREGATE, Role.SINK)

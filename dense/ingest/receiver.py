@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dense.core.arrays import Ints
-from dense.core.fixes import Drop, Fixes
+from dense.core.fixes import Drop, Fixes, Tally
 from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.refusals import Forbidden
-from dense.ingest.tally import Tally
 from dense.presence.settle import Reach
 
 _ROWS_ON_LOOP = 2_000  # a longer batch is read on a thread

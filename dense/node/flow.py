@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dense.core.codec import storable
-from dense.ingest.tally import Tally
+from dense.core.fixes import Tally
 from dense.period import StepSpec
 
 FLOWS = "c/flow/"

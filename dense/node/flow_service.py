@@ -8,10 +8,9 @@ import numpy as np
 
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
-from dense.core.fixes import Fixes
+from dense.core.fixes import Fixes, Tally
 from dense.core.units import SECOND_US, on_earth
 from dense.ingest.refusals import Unavailable, UnknownStream
-from dense.ingest.tally import Tally
 from dense.node import roster, store
 from dense.node.calls import Call
 from dense.node.catalog import Catalog

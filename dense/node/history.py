@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from dense.core import codec
+from dense.core.fixes import Tally
 from dense.events.published import Period, Samples
 from dense.graph.graph import Graph, Port
 from dense.graph.ports import Draw
-from dense.ingest.tally import Tally
 from dense.node import records
 from dense.node.flow import Result, result_key, results_prefix
 from dense.node.records import ESTIMATES, RESULTS

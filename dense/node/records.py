@@ -13,8 +13,8 @@ from typing import Any
 
 from dense.core import codec
 from dense.core.units import format_duration
+from dense.graph.document import suggest
 from dense.graph.graph import ComponentSpec, Graph, Port, Role
-from dense.graph.problems import suggest
 from dense.graph.settings import Attachment
 from dense.node.failures import NoSuchApp
 from dense.node.flow import result_key, results_prefix

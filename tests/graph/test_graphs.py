@@ -3,8 +3,8 @@ import codecs
 import pytest
 
 from dense.core.errors import InputError
-from dense.graph.attachments import read_submission
 from dense.graph.document import read_document
+from dense.graph.draft import read_submission
 from tests.graph.graphs import BASE, FULL, checked
 
 ZONE = '{"type": "Polygon", "coordinates": [[[9, 45], [9.1, 45], [9.1, 45.1], [9, 45]]]}'

@@ -22,7 +22,7 @@ def submit(
     token: TokenOption = None,
 ) -> None:
     """Start an application, or update the one of that name."""
-    from dense.graph.attachments import read_submission
+    from dense.graph.draft import read_submission
 
     graph, files = read_submission(file)
     answer = ask(node, key, token, "POST", "/v1/apps", {"graph": graph, "files": files, "source": str(file)})

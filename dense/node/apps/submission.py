@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from dense.core import codec
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
-from dense.graph.attachments import check_size
-from dense.graph.draft import Draft, read_draft
+from dense.graph.document import suggest
+from dense.graph.draft import Draft, check_size, read_draft
 from dense.graph.graph import Graph, Role
-from dense.graph.problems import suggest
 from dense.graph.registry import Examined
 from dense.ingest.refusals import Unavailable
 from dense.node import records

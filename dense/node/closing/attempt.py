@@ -1,7 +1,8 @@
 """One attempt by the coordinator to move a flow on. It changes nothing unless its commit goes through."""
 
 import itertools
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,13 +11,12 @@ from dense.node import roster
 from dense.node.calls import Call, P
 from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import ExchangeTransport, together
-from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, version
-from dense.node.closing.schedule import Span
+from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, line_up, version
 from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, SURVEY
-from dense.node.closing.shards import line_up
 from dense.node.flow import REVISION, Result, progress_prefix, result_key
 from dense.node.intake import batches
 from dense.period import CoordinatorState, ShardState, close_period
+from dense.presence.latest import period_end
 from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
 from dense.regions.placement import NOBODY, Planner
@@ -26,6 +26,21 @@ from dense_overlay.peer import Peer
 SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
 
 _attempts = itertools.count()
+
+
+@dataclass(frozen=True)
+class Span:
+    """The ends of the first and last periods that are ready. A new replay does not know its first."""
+
+    first_us: int | None
+    last_us: int
+    period_us: int
+
+    def skip_empty(self, dues_us: Iterable[int | None]) -> int:
+        """With nobody present, the end worth closing: the first that a batch is due by, or else the last."""
+        ends = (period_end(due_us - 1, self.period_us) for due_us in dues_us if due_us is not None)
+        end_us = min([self.last_us, *ends])
+        return end_us if self.first_us is None else max(self.first_us, end_us)
 
 
 class Attempt:

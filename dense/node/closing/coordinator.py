@@ -10,12 +10,12 @@ from dense.core.errors import DenseError, StepFailed
 from dense.core.units import SECOND_US
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.closing import schedule
-from dense.node.closing.attempt import Attempt
+from dense.node.closing.attempt import Attempt, Span
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.flow import COMPLETE, Flow, progress_prefix
 from dense.node.intake.writer import FUTURE_US
+from dense.presence.latest import period_end
 from dense_overlay.backoff import Backoff
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
@@ -100,16 +100,28 @@ class Coordinator:
         else:
             await self._wait(program.flow, progress)
 
-    def _ready(self, flow: Flow, progress: FlowProgress) -> schedule.Span | None:
-        declared = self._peer.table.get(COMPLETE + flow.id)
-        now_us = round(self._peer.now() * SECOND_US)
-        return schedule.ready(flow, progress.end_us, now_us=now_us, declared_us=int(declared) if declared else None)
+    def _ready(self, flow: Flow, progress: FlowProgress) -> Span | None:
+        """Find the periods that may close now: by the clock or, in a replay, as far as it is declared complete."""
+        if not flow.replay:
+            complete_us = round(self._peer.now() * SECOND_US) - flow.grace_us
+        elif declared := self._peer.table.get(COMPLETE + flow.id):
+            complete_us = int(declared)
+        else:
+            return None
+        first_us, last_us = _next_end(flow, progress.end_us), complete_us // flow.period_us * flow.period_us
+        return Span(first_us, last_us, flow.period_us) if first_us is None or first_us <= last_us else None
 
     async def _wait(self, flow: Flow, progress: FlowProgress) -> None:
-        next_us = None if flow.replay else schedule.next_end(flow, progress.end_us)
+        next_us = None if flow.replay else _next_end(flow, progress.end_us)
         due_s = 60 if next_us is None else (next_us + flow.grace_us) / SECOND_US - self._peer.now()
         if due_s > (flow.period_us + flow.grace_us + FUTURE_US) / SECOND_US and next_us is not None:
             self.error = f"The next period ends in {due_s:,.0f} s. A node's clock is, or was, wrong."
         with suppress(TimeoutError):
             async with asyncio.timeout(min(max(due_s, 0.001), 60)):
                 await self._peer.changed()
+
+
+def _next_end(flow: Flow, published_us: int | None) -> int | None:
+    if published_us is None:
+        return None if flow.replay else period_end(flow.created_us, flow.period_us)
+    return period_end(published_us, flow.period_us)

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core import codec
-from dense.core.fixes import Fixes
-from dense.ingest.tally import Tally
+from dense.core.fixes import Fixes, Tally
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, nobody
 

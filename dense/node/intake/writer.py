@@ -9,11 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dense.core.arrays import Ints
-from dense.core.fixes import Drop, Fixes, bad_positions
+from dense.core.fixes import Drop, Fixes, Tally, bad_positions
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.bodies import ParsedFix
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
-from dense.ingest.tally import Tally
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog

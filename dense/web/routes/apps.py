@@ -7,8 +7,8 @@ from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from dense.core.errors import InputError
-from dense.graph.attachments import MAX_ATTACHED_BYTES
 from dense.graph.document import MAX_GRAPH_BYTES
+from dense.graph.draft import MAX_ATTACHED_BYTES
 from dense.graph.registry import takes_points
 from dense.ingest.bodies import STRICT
 from dense.ingest.receiver import now_us
