@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dense.online.algorithms import DStream as DStream
     from dense.online.algorithms import RTDBStream as RTDBStream
     from dense.replay.detect import detect as detect
+    from dense.replay.run import run as run
     from dense.sampling.sample import sample as sample
 
 _HOMES = {
@@ -31,6 +32,7 @@ _HOMES = {
     "RTDBStream": "online.algorithms",
     "cluster": "clustering.dbscan",
     "detect": "replay.detect",
+    "run": "replay.run",
     "sample": "sampling.sample",
 }
 __all__ = sorted([*_HOMES, "DenseError", "InputError"])

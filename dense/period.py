@@ -1,15 +1,17 @@
 """The one period function. Files, Dask, the demo, a lone node and every region of a cluster all run it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from dense.core.codec import storable
-from dense.core.errors import StepFailed
+from dense.core.errors import StepFailed, describe_error
 from dense.graph.component import Port, Step, StepContext
 from dense.graph.graph import ComponentSpec, Graph, Role
-from dense.graph.registry import load_component
+from dense.graph.registry import Loader, is_built_in, load_component
+from dense.graph.steps import FixFilter, stand_in
 from dense.presence.settle import DeviceDirectory, Presence, nobody, settle
 from dense.regions.exchange import Region, Stage
 
@@ -26,6 +28,7 @@ class StepSpec:
     settings: dict[str, Any]
     inputs: list[str]  # keys of earlier steps, or SOURCE
     tz: str
+    hosted: str | None = None  # for a package's step, which a node runs through a stand-in: the port that it gives
 
     @classmethod
     def of(cls, graph: Graph, part: ComponentSpec, keys: dict[str, str]) -> "StepSpec":
@@ -37,7 +40,8 @@ class StepSpec:
         settings = part.settings
         if budget := graph.budget_of(part):
             settings = settings | {"k": str(budget.settings["min"]), "allocated_to": f"{graph.name}/{part.name}"}
-        return cls("", part.use, settings, [key for key in inputs if key], graph.tz if part.local_time else "UTC")
+        tz, hosted = graph.tz if part.local_time else "UTC", None if is_built_in(part.use) else part.output
+        return cls("", part.use, settings, [key for key in inputs if key], tz, hosted)
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,27 @@ class StepChain:
     steps: list[tuple[StepSpec, Step]]
 
     @classmethod
-    def build(cls, period_us: int, ttl_us: int, specs: Sequence[StepSpec]) -> "StepChain":
-        built = [(spec, load_component(spec.use).model_validate(spec.settings)) for spec in specs]
-        return cls(period_us, ttl_us, [(spec, step) for spec, step in built if isinstance(step, Step)])
+    def build(cls, period_us: int, ttl_us: int, specs: Sequence[StepSpec], load: Loader | None = None) -> "StepChain":
+        """Build the steps. Unless `load` is given, a package's steps get stand-ins, and its code is not imported."""
+
+        def built(spec: StepSpec) -> Any:
+            if spec.hosted and load is None:
+                return stand_in(spec.hosted, spec.settings)
+            return (load or load_component)(spec.use).model_validate(spec.settings)
+
+        return cls(period_us, ttl_us, [(spec, built(spec)) for spec in specs])
 
     @classmethod
-    def of(cls, graph: Graph) -> "StepChain":
-        """One graph's steps, keyed by their names with a slash before them, which keeps them apart from SOURCE."""
-        keys = {part.name: f"/{part.name}" for part in graph.having(Role.STEP)}
+    def of(cls, graph: Graph, load: Loader = load_component) -> "StepChain":
+        """Build one graph's steps, to run in this process."""
+        keys = {part.name: key_of(part) for part in graph.having(Role.STEP)}
         specs = [replace(StepSpec.of(graph, graph.part(name), keys), key=key) for name, key in keys.items()]
-        return cls.build(graph.period_us, graph.ttl_us, specs)
+        return cls.build(graph.period_us, graph.ttl_us, specs, load)
+
+    @cached_property
+    def filters(self) -> list[tuple[StepSpec, FixFilter]]:
+        """The steps that must see every fix, so that no lesser fix may be shed before the period closes."""
+        return [(spec, step) for spec, step in self.steps if isinstance(step, FixFilter)]
 
     @cached_property
     def needs_speeds(self) -> bool:
@@ -88,7 +103,10 @@ class CoordinatorState:
 def close_period(
     chain: StepChain, region: Region, end_us: int, arrived: Presence, state: ShardState, central: CoordinatorState
 ) -> Stage[dict[str, Any]]:
-    """Advance one region to `end_us`: settle its arrivals, then run each step. Returns the steps' outputs there."""
+    """Advance one region to `end_us`: filter and settle its arrivals, then run each step. Returns their outputs."""
+    for spec, fix_filter in chain.filters:
+        with _blaming(spec):
+            arrived = yield from fix_filter.screen(spec.key, region, arrived)
     presence, state.directory = yield from settle(
         region, state.presence, state.directory, arrived, since_us=end_us - chain.ttl_us, speeds=chain.needs_speeds
     )
@@ -97,6 +115,7 @@ def close_period(
     contexts = {}
     for spec, step in chain.steps:
         context = contexts[spec.key] = StepContext(
+            spec.key,
             region,
             end_us,
             chain.period_us,
@@ -108,15 +127,26 @@ def close_period(
             local=state.local.get(spec.key),
             shared=central.shared.get(spec.key),
         )
-        try:
+        with _blaming(spec):
             outputs[spec.key] = yield from step.run(context, *(outputs[key] for key in spec.inputs))
-        except (MemoryError, OSError):  # the machine's fault, which may pass
-            raise
-        except Exception as error:
-            raise StepFailed(spec.key, f"{spec.use} failed: {error!r}") from error
     kept = {key: each.device_state for key, each in contexts.items() if each.device_state is not None}
     state.presence = Presence(presence.fixes, presence.reach, presence.fresh, kept)
     state.local = {key: each.local for key, each in contexts.items()}
     central.shared = {key: each.shared for key, each in contexts.items()}
     central.published = {key: each.published for key, each in contexts.items() if each.published is not None}
     return outputs
+
+
+def key_of(part: ComponentSpec) -> str:
+    """A step's key in a chain of one graph. The slash keeps it apart from SOURCE."""
+    return f"/{part.name}"
+
+
+@contextmanager
+def _blaming(spec: StepSpec) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError | OSError) and not spec.hosted:  # the machine's fault, which may pass
+            raise
+        raise StepFailed(spec.key, f"{spec.use} failed: {describe_error(error)}") from error

@@ -1,6 +1,7 @@
 """Every `python` and `sh` block of the manual runs as printed, and every link leads somewhere."""
 
 import os
+import pkgutil
 import re
 import signal
 import subprocess
@@ -62,3 +63,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_architecture_names_real_functions():
+    names = re.findall(r"`((?:[a-z_]+\.)+\w+(?:\.\w+)?)`", (ROOT / "docs/architecture.md").read_text())
+    functions = [name for name in names if not name.endswith((".py", ".sqlite"))]
+    assert len(functions) > 20 and all(pkgutil.resolve_name(f"dense.{name}") for name in functions)
+
+
+def test_the_layers_contract_covers_every_package():
+    layers = set(re.findall(r"dense\.[\w.]+", (ROOT / ".importlinter").read_text().split("[importlinter:")[1]))
+    for package in ("dense", "dense.node"):
+        inside = {f"{package}.{module.name}" for module in pkgutil.iter_modules([ROOT / package.replace(".", "/")])}
+        assert inside - {"dense.node"} <= layers

@@ -2,26 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
 from dense.core.units import Radius
-from dense.graph.component import Port, Step, StepContext
+from dense.graph.component import Clusterer, StepContext
 from dense.graph.ports import Clustered
-from dense.graph.settings import Length
 from dense.regions.exchange import Stage
 
 if TYPE_CHECKING:
     from dense.presence.settle import Presence
 
 
-class DynamicClustering(Step):
-    """Each period's dense groups of devices, exactly as DBSCAN finds them."""
+class DynamicClustering(Clusterer):
+    """Each period's dense groups of devices, exactly as DBSCAN finds them.
 
-    inputs = (Port.FIXES,)
-    output = Port.CLUSTERS
-
-    eps: Length = Field(description="How far apart neighbours may be, such as 100m; `dense tune` suggests one")
-    min_points: int = Field(ge=1, le=10**9, description="How many neighbours, itself included, make a device a core")
+    It replaces `run`, so that each region clusters its own devices instead of having them gathered.
+    """
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from dense.client.client import Client, app_path
 from dense.core import codec
-from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.core.fixes import Tally
 from dense.ingest import wire
+from dense.ingest.device_keys import key_names
 from dense.results.folder import check_folder
 from dense.results.tables import Results
 from dense.traces.read_stats import counted
@@ -34,7 +32,7 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
     check_folder(out)
     path = app_path(app)
     settings = (await client.call("GET", path))["settings"]
-    results, tally, notes = Results(_device_names), Tally(), set()
+    results, tally, notes = Results(key_names), Tally(), set()
     query: dict[str, str | int] = {"since": since} if since else {}
     window, partial = dict(query), 0
     gaps = await client.call("GET", f"{path}/gaps", None, **window)  # a replay may finish just after the last page
@@ -51,7 +49,7 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
                 notes.add(_WITHHELD if samples is None else _HASHED)
     if not results.periods:
         raise InputError(f"{app} has published no period with devices and a component that gives events yet.")
-    estimates = await client.call("GET", f"{path}/estimates", None, **window)
+    results.estimates = await client.call("GET", f"{path}/estimates", None, **window)
     later = await client.call("GET", f"{path}/gaps", None, **window)  # and retention may overtake the first
     gaps = list(dict.fromkeys(gaps + later))
     if partial:
@@ -60,10 +58,5 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
         gaps.append(f"This is only the last {since}, but the counts of fixes cover the whole run.")
     counts = {"received": tally.received, "accepted": tally.accepted, "dropped": tally.dropped}
     summary = counts | {"settings": settings, "gaps": gaps}
-    results.write(out, summary=summary, title=app, notes=sorted(notes), estimates=estimates)
-    return Exported(len(results.periods), len(results.chronicle.events()), len(estimates), sorted(notes), gaps)
-
-
-def _device_names(keys: Ints) -> list[str]:
-    """Name devices by their keys. The letters keep a spreadsheet from reading a hash as a number."""
-    return [f"dv{key:016x}" for key in keys.view(np.uint64).tolist()]
+    results.write(out, summary=summary, title=app, notes=sorted(notes))
+    return Exported(len(results.periods), len(results.chronicle.events()), len(results.estimates), sorted(notes), gaps)

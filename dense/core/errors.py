@@ -1,7 +1,11 @@
 """The errors that users meet. Each says what was wrong, where, and what to type instead."""
 
 import importlib
+import sys
+import traceback
 from types import ModuleType
+
+_NOT_THEIRS = {"dense", "dense_components", "__main__", *sys.stdlib_module_names}
 
 
 class DenseError(Exception):
@@ -21,6 +25,15 @@ class StepFailed(DenseError):
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return StepFailed, (self.step, str(self))
+
+
+def describe_error(error: BaseException) -> str:
+    """Put an error in a line. One that is not ours comes with its type and, if a package raised it, with where."""
+    if isinstance(error, DenseError):
+        return str(error)[:500]
+    frames = [(frame.f_globals.get("__name__", ""), line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    theirs = (f" (in {module}, line {line})" for module, line in frames if module.partition(".")[0] not in _NOT_THEIRS)
+    return f"{type(error).__name__}: {error}"[:500] + next(theirs, "")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

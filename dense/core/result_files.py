@@ -6,6 +6,7 @@ RESULT_FILES = (
     "samples.csv",
     "members.csv",
     "estimates.csv",
+    "notices.jsonl",
     "report.html",
     "summary.json",
 )

@@ -13,7 +13,7 @@ from dense.core.times import check_zone
 from dense.core.units import parse_duration_us
 from dense.graph.component import Step
 from dense.graph.document import MAX_GRAPH_BYTES, Document, Problem, explain, read_document, suggest
-from dense.graph.graph import ComponentInfo, ComponentSpec, Graph, Port, Role
+from dense.graph.graph import INGESTS, ComponentInfo, ComponentSpec, Graph, Port, Role
 from dense.graph.registry import Examined, is_built_in, load_component
 from dense.graph.settings import Attachment, Duration, Name, check_name, read_limited
 
@@ -95,6 +95,8 @@ class Draft:
             parts=[_with_stream(part, self.stream()) for part in parts],
         )
         for part in graph.having(Role.STEP):
+            if not is_built_in(part.use):
+                continue
             step = load_component(part.use).model_validate(part.settings)
             assert isinstance(step, Step)
             try:
@@ -105,8 +107,11 @@ class Draft:
 
     def _agreed(self, parts: list[ComponentSpec], setting: str) -> list[tuple[str, Any]]:
         """The values that the graph's ingests were given for a setting or, if none was, the default."""
-        values = [(part.name, part.settings[setting]) for part in parts if part.output == Port.FIXES]
+        values = [(part.name, part.settings[setting]) for part in parts if part.role in INGESTS]
         return [(name, value) for name, value in values if setting in self.entries[name].settings] or values[:1]
+
+    def _upstream(self, name: str) -> set[str]:
+        return {name}.union(*map(self._upstream, self.entries[name].inputs))
 
     def _conflicts(self, parts: list[ComponentSpec]) -> list[Problem]:
         problems: list[Problem] = []
@@ -114,6 +119,14 @@ class Draft:
             (first, value), *others = self._agreed(parts, setting)
             message = f"An application has one {setting}, and {first} has set it to {value}."
             problems += [(["components", name, setting], message) for name, other in others if other != value]
+        filters = {part.name for part in parts if part.role == Role.STEP and part.output == Port.FIXES}
+        for clusterer in (part.name for part in parts if part.output == Port.CLUSTERS):
+            if skipped := sorted(filters - self._upstream(clusterer)):
+                message = (
+                    f"An application has one presence, so {skipped[0]} would drop fixes for {clusterer} too. "
+                    f"Put it on the way to {clusterer}, or in an application of its own."
+                )
+                problems.append((["components", clusterer, "input"], message))
         for budget in (part.name for part in parts if part.role == Role.BUDGET):
             users = [part.name for part in parts if budget in part.inputs]
             if len(users) != 1:
@@ -197,7 +210,7 @@ def _connect(info: ComponentInfo, given: Mapping[str, ComponentInfo]) -> tuple[l
 
 
 def _with_stream(part: ComponentSpec, stream: str) -> ComponentSpec:
-    return replace(part, settings=part.settings | {"stream": stream}) if part.output == Port.FIXES else part
+    return replace(part, settings=part.settings | {"stream": stream}) if part.role in INGESTS else part
 
 
 MAX_ATTACHED_BYTES = 16 * 2**20

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from dense.core.codec import storable
+from dense.core.units import format_duration
 
 
 class Port(StrEnum):
@@ -26,6 +27,9 @@ class Role(StrEnum):
     TRANSFORM = "transform"
     AGGREGATE = "aggregate"
     SINK = "sink"
+
+
+INGESTS = (Role.INGEST, Role.SOURCE)
 
 
 @storable("graph.Card")
@@ -85,6 +89,10 @@ class Graph:
         return [part for part in self.parts if part.output == port]
 
     @property
+    def ingests(self) -> list[ComponentSpec]:
+        return [part for part in self.parts if part.role in INGESTS]
+
+    @property
     def samplers(self) -> list[ComponentSpec]:
         return [part for part in self.having(Role.STEP) if part.output == Port.READINGS]
 
@@ -98,3 +106,19 @@ class Graph:
             if part.role in (Role.TRANSFORM, Role.AGGREGATE) and part.inputs[0] in reached:
                 reached[part.name] = part
         return list(reached.values())[1:]
+
+    def described(self) -> dict[str, Any]:
+        """Give the settings behind its events and samples, as summary.json has them."""
+        trackers = self.giving(Port.EVENTS)
+        clustering = self.part(trackers[0].inputs[0]).settings if trackers else {}
+        budget = self.samplers and self.budget_of(self.samplers[0])
+        fixed = self.samplers[0].settings["k"] if self.samplers else "0"
+        return {
+            "eps": clustering.get("eps"),
+            "min_points": clustering.get("min_points"),
+            "period": format_duration(self.period_us),
+            "ttl": format_duration(self.ttl_us),
+            "budget": f"{budget.settings['min']} to {budget.settings['max']}" if budget else fixed,
+            "tz": self.tz,
+            "routine": bool(trackers and trackers[0].settings["routine"]),
+        }

@@ -1,7 +1,7 @@
 """Finding components. Built-in and third-party ones alike come through the `dense.components` entry points."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -13,12 +13,15 @@ from pydantic_core import to_jsonable_python
 
 from dense.core.codec import storable
 from dense.core.errors import DenseError
-from dense.graph.component import Component, Context
+from dense.graph.component import Aggregate, Component, Context, Sink, Source, Transform
 from dense.graph.document import Problem, explain
-from dense.graph.graph import ComponentInfo, Graph, Role
+from dense.graph.graph import ComponentInfo, Graph
+from dense.graph.steps import STAND_INS, ArrayStep, Clusterer, FixFilter, Sampler, stand_in
 
 _OUR_PACKAGE = "dense_components"
-_ISOLATED_ROLES = (Role.TRANSFORM, Role.AGGREGATE, Role.SINK)
+_PUBLIC_BASES = (Source, FixFilter, Clusterer, Sampler, Transform, Aggregate, Sink)
+
+Loader = Callable[[str], type[Component]]  # finds a component by name
 
 
 @storable("graph.Examined", stored_as={"info": "card"})
@@ -29,6 +32,7 @@ class Examined:
     info: ComponentInfo | None
     settings: dict[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)  # placed within the component
+    unable: bool | None = None  # the settings are sound, but this machine lacks a secret or a library
 
 
 @cache
@@ -49,10 +53,22 @@ def is_built_in(use: str) -> bool:
 @cache
 def load_component(use: str) -> type[Component]:
     component: type[Component] = installed()[use].load()
-    if not (isinstance(component, type) and issubclass(component, Component) and hasattr(component, "role")):
-        raise DenseError(f"The entry point {use} is not a subclass of Transform, Aggregate or Sink.")
-    if component.role not in _ISOLATED_ROLES and not is_built_in(use):
-        raise DenseError(f"{use} is a {component.role}. A package can add transforms, aggregates and sinks only.")
+    return component if is_built_in(use) else check_class(use, component)
+
+
+def check_class(use: str, component: Any) -> type[Component]:
+    """Return a package's class if it is one that a package may add."""
+    if not (isinstance(component, type) and issubclass(component, _PUBLIC_BASES)):
+        raise DenseError(f"{use} must be a subclass of one of {', '.join(base.__name__ for base in _PUBLIC_BASES)}.")
+    if issubclass(component, ArrayStep):
+        base, needed = next(base for base in STAND_INS.values() if issubclass(component, base)), component.method_name
+        if getattr(component, needed) is getattr(base, needed):
+            raise DenseError(f"{use} is a {base.__name__}, so it must define `{needed}`.")
+        for name in ("run", "compute", "screen", "_chooser", "inputs", "output"):
+            if getattr(component, name, None) != getattr(base, name, None):
+                raise DenseError(
+                    f"{use} may not replace `{name}`. Subclass {base.__name__} itself, and define `{needed}`."
+                )
     return component
 
 
@@ -63,8 +79,8 @@ def takes_points(graph: Graph) -> bool:
     )
 
 
-def component_info(use: str) -> ComponentInfo:
-    component, package = load_component(use), installed()[use].dist
+def component_info(use: str, load: Loader = load_component) -> ComponentInfo:
+    component, package = load(use), installed()[use].dist if use in installed() else None
     settings = {
         name: {
             "description": about.description or "",
@@ -88,14 +104,20 @@ def component_info(use: str) -> ComponentInfo:
     )
 
 
-def examine(use: str, settings: dict[str, Any], files: Mapping[str, bytes], context: Context) -> Examined:
+def examine(
+    use: str, settings: dict[str, Any], files: Mapping[str, bytes], context: Context, load: Loader = load_component
+) -> Examined:
     """Check a component's settings, and that it can run here."""
-    info, component = component_info(use), load_component(use)
+    info, component = component_info(use, load), load(use)
     try:
         built = component.model_validate(settings, context=files)
-        built.check(context)
+        spelt = built.model_dump(mode="json", by_alias=True)
+        if isinstance(built, ArrayStep) and not is_built_in(use):  # it may have redeclared a setting of its base
+            spelt |= stand_in(str(built.output), spelt).model_dump()
     except ValidationError as error:
         return Examined(info, problems=explain(error, component, use))
+    try:
+        built.check(context)
     except DenseError as error:
-        return Examined(info, problems=[([], str(error))])
-    return Examined(info, built.model_dump(mode="json", by_alias=True))
+        return Examined(info, spelt, [([], str(error))], unable=True)
+    return Examined(info, spelt)

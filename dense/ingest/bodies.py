@@ -108,6 +108,9 @@ class ParsedBatch:
 Item = ParsedFix | Drop | ParsedBatch
 
 
+_PLAINER = {"extra_forbidden": "there is no such field", "model_type": "expected an object with named fields"}
+
+
 def checked(shape: TypeAdapter[T], message: object) -> T:
     """Validate a decoded message, or name its fault and the place."""
     parts = [message, *message.values()] if isinstance(message, dict) else message
@@ -120,7 +123,7 @@ def checked(shape: TypeAdapter[T], message: object) -> T:
         faults = error.errors(include_url=False, include_input=False)
         fault = max(faults, key=lambda one: (one["type"] in ("extra_forbidden", "too_long"), len(one["loc"])))
         place = [str(part)[:40] for part in fault["loc"] if isinstance(part, int) or _is_field(part, fault["loc"])]
-        what = "there is no such field" if fault["type"] == "extra_forbidden" else fault["msg"]
+        what = _PLAINER.get(fault["type"], fault["msg"])
         raise InputError(f"In {'.'.join(place) or 'the body'}: {what}. See /openapi.json.") from None
 
 

@@ -55,3 +55,8 @@ def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
+
+
+def key_names(keys: Ints) -> list[str]:
+    """Name devices by their keys. The letters keep a spreadsheet from reading a hash as a number."""
+    return [f"dv{key:016x}" for key in keys.view(np.uint64).tolist()]

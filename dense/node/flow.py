@@ -14,6 +14,7 @@ from typing import Any
 
 from dense.core.codec import storable
 from dense.core.fixes import Tally
+from dense.graph.graph import Port
 from dense.period import StepSpec
 
 FLOWS = "c/flow/"
@@ -48,6 +49,16 @@ class Flow:
     created_us: int
     steps: list[StepSpec]  # inputs first
     users: dict[str, dict[str, str]]  # application → its name for a component → that step's key
+
+    @property
+    def hosted(self) -> bool:
+        """Whether a package's code takes part in its periods. Such a flow is never shared."""
+        return any(step.hosted for step in self.steps)
+
+    @property
+    def filtered(self) -> bool:
+        """Whether a filter must see every fix, so that none may be shed before its period closes."""
+        return any(step.hosted == Port.FIXES for step in self.steps)
 
 
 @storable("runtime.Result")

@@ -3,13 +3,15 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dense.core import codec
-from dense.core.errors import DenseError, InputError
+from dense.core.errors import DenseError, InputError, StepFailed
 from dense.core.fixes import Fixes, Tally
 from dense.core.units import SECOND_US, on_earth
+from dense.graph.graph import ComponentSpec, Role
 from dense.ingest.refusals import Unavailable, UnknownStream
 from dense.node import roster, store
 from dense.node.calls import Call
@@ -19,7 +21,8 @@ from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
-from dense.node.hosting.directory import offer_streams
+from dense.node.hosting.directory import ComponentFinder, offer_streams
+from dense.node.hosting.jobs import COMPUTE
 from dense.node.intake import batches
 from dense.node.intake.writer import FUTURE_US, Intake
 from dense.presence.latest import period_end
@@ -54,12 +57,14 @@ class FlowStatus:
     seconds: float  # that the last close took
     partial: bool
     error: str | None  # why periods do not close
+    failing: dict[str, str] | None = None  # by application: the component that is the cause
 
 
-def _describe(flow: Flow, progress: FlowProgress, tally: Tally, error: str | None) -> FlowStatus:
+def _describe(flow: Flow, progress: FlowProgress, tally: Tally, coordinator: Coordinator | None) -> FlowStatus:
     shards = {shard.name: shard for shard in progress.shards}
     keepers = [shards[name].keepers if name in shards else [name.partition("@")[0]] for name in progress.homes]
     tiles = zip(progress.plan.bounds.tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
+    failed = coordinator and coordinator.failed_step
     return FlowStatus(
         flow.id,
         flow.stream,
@@ -72,7 +77,8 @@ def _describe(flow: Flow, progress: FlowProgress, tally: Tally, error: str | Non
         {nodes[0]: held for nodes, held in zip(keepers, progress.held, strict=True)},
         progress.seconds,
         progress.partial,
-        error,
+        coordinator.error if coordinator else None,
+        {app: name for app, keys in flow.users.items() for name, key in keys.items() if key == failed} or None,
     )
 
 
@@ -88,7 +94,8 @@ class FlowService:
         self.catalog = Catalog(peer)
         self._store, self._transport = store.FlowStore(peer), ExchangeTransport(peer)
         self.intake = Intake(peer, self._store, self.catalog)
-        self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport)
+        self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
+        self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
         FLOW_STATUS.serve(peer, self._status)
@@ -214,14 +221,23 @@ class FlowService:
                     await self._store.run(store.forget_flows, stopped)
             await asyncio.sleep(10)
 
+    async def _compute(self, flow: Flow, key: str, inputs: list[dict[str, Any]]) -> list[Any]:
+        """Have a package's step compute its answers, on a node that has it."""
+        ((app, keys),) = flow.users.items()
+        step, name = next(step for step in flow.steps if step.key == key), next(n for n in keys if keys[n] == key)
+        part = ComponentSpec(name, step.use, Role.STEP, [], step.hosted, step.settings)
+        try:
+            return (await self._finder.delegate(COMPUTE, app, flow.stream, part, inputs))[1]
+        except DenseError as error:
+            raise StepFailed(key, f"{step.use} failed: {error}") from None
+
     async def _status(self) -> list[FlowStatus]:
         by_node = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
         statuses = []
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
             tallies = batches.newest([progress.accounts, *(theirs.get(flow, {}) for theirs in by_node)])
-            error = self._coordinators[flow].error if flow in self._coordinators else None
-            statuses.append(_describe(program.flow, progress, batches.total(tallies), error))
+            statuses.append(_describe(program.flow, progress, batches.total(tallies), self._coordinators.get(flow)))
         return statuses
 
     async def _tallies(self) -> dict[str, dict[str, batches.OriginTally]]:

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from typing import Any
 
 from dense.core import codec
 from dense.core.fixes import Tally
 from dense.events.published import Period, Samples
+from dense.graph.estimates import Row
 from dense.graph.graph import Graph, Port
 from dense.graph.ports import Draw
 from dense.node import records
@@ -17,8 +17,6 @@ from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
 _PAGE_BYTES = 2**19
-
-Row = dict[str, Any]  # one estimate, as JSON
 
 
 @codec.storable("runtime.Estimates")

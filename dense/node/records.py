@@ -14,7 +14,7 @@ from typing import Any
 from dense.core import codec
 from dense.core.units import format_duration
 from dense.graph.document import suggest
-from dense.graph.graph import ComponentSpec, Graph, Port, Role
+from dense.graph.graph import ComponentSpec, Graph, Role
 from dense.graph.settings import Attachment
 from dense.node.failures import NoSuchApp
 from dense.node.flow import result_key, results_prefix
@@ -109,23 +109,6 @@ class App:
             "deadline": format_duration(graph.deadline_us),
             "tz": graph.tz,
             "components": {part.name: _describe(part) for part in graph.parts},
-        }
-
-    def settings(self) -> dict[str, Any]:
-        """The settings behind its events and samples, as a replay of files reports them."""
-        graph = self.graph
-        trackers = graph.giving(Port.EVENTS)
-        clustering = graph.part(trackers[0].inputs[0]).settings if trackers else {}
-        budget = graph.samplers and graph.budget_of(graph.samplers[0])
-        fixed = graph.samplers[0].settings["k"] if graph.samplers else "0"
-        return {
-            "eps": clustering.get("eps"),
-            "min_points": clustering.get("min_points"),
-            "period": format_duration(graph.period_us),
-            "ttl": format_duration(graph.ttl_us),
-            "budget": f"{budget.settings['min']} to {budget.settings['max']}" if budget else fixed,
-            "tz": graph.tz,
-            "routine": bool(trackers and trackers[0].settings["routine"]),
         }
 
 

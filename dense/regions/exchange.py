@@ -19,6 +19,7 @@ from dense.regions.plan import Plan
 T = TypeVar("T")
 
 COORDINATOR = 0
+OUTSIDE = -1  # the recipient of a parcel that is for the stage's driver
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Region:
         """Send each parcel to its region, and return those received, in the order of their senders."""
         return (yield Round(parcels, range(self.count), range(self.count)))
 
-    def gather(self, parcel: T) -> Stage[list[T]]:
-        """The coordinator gets every region's parcel, in order. The others get an empty list."""
-        return list((yield Round({COORDINATOR: parcel}, range(self.count), range(1))).values())
+    def gather(self, parcel: T, to: int = COORDINATOR) -> Stage[list[T]]:
+        """One region gets every region's parcel, in order. The others get an empty list."""
+        return list((yield Round({to: parcel}, range(self.count), range(to, to + 1))).values())
 
     def broadcast(self, parcel: T | None) -> Stage[T]:
         """Everyone gets the coordinator's parcel. The others' argument is ignored."""
@@ -64,14 +65,18 @@ class Region:
         received: dict[int, T] = yield Round(parcels, range(1), everyone)
         return received[COORDINATOR]
 
-    def scatter(self, parcels: Mapping[int, T]) -> Stage[T | None]:
-        """Each region gets the coordinator's parcel for it, if there is one. The others' argument is ignored."""
-        received: dict[int, T] = yield Round(parcels if self.coordinates else {}, range(1), range(self.count))
-        return received.get(COORDINATOR)
+    def scatter(self, parcels: Mapping[int, Any], sender: int = COORDINATOR) -> Stage[Any]:
+        """Each region gets the sender's parcel for it, or None. The others' argument is ignored."""
+        received = yield Round(parcels if self.index == sender else {}, range(sender, sender + 1), range(self.count))
+        return received.get(sender)
 
     def share(self, parcel: T) -> Stage[list[T]]:
         """Everyone gets everyone's parcel, in order. For small values only."""
         return list((yield from self.exchange(dict.fromkeys(range(self.count), parcel))).values())
+
+    def call_out(self, request: object) -> Stage[Any]:
+        """Have the driver answer a request. This is no round, so the other regions need not do the same."""
+        return (yield Round({OUTSIDE: request}, range(0), range(0)))[OUTSIDE]
 
     def border(self, *, lat: Floats, lon: Floats, reach_m: float) -> dict[int, Ints]:
         """For each other region, the rows that may lie within `reach_m` of its tiles: its halo."""

@@ -84,7 +84,7 @@ def detect(
 
         zones = Attachment.of(Path(ignore), LARGEST_ZONES)
         zones.read(read_zones)
-    reading = ReadOptions(spell_columns(columns), str(tz or "UTC"), where, time_format)
+    reading = ReadOptions.of(columns, tz, where, time_format)
     options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
         min_points=None if min_points is None else whole_number(min_points, "min_points"),
@@ -136,12 +136,6 @@ def _read(
     from dense.replay.on_dask import DaskReplay
 
     return DaskReplay(client, source, reading, period_us, progress)
-
-
-def spell_columns(columns: str | Sequence[str] | Mapping[str, str] | None) -> str | None:
-    if isinstance(columns, Mapping):
-        return ",".join(f"{role}={name}" for role, name in columns.items())
-    return columns if columns is None or isinstance(columns, str) else ",".join(columns)
 
 
 def _zone_note(lon: float) -> str:

@@ -55,6 +55,30 @@ class Detection:
         tables = list(self.results.members())
         return pl.concat(tables) if tables else None
 
+    @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """From `dense.run`: each estimate, beside its `true_value` over all the event's members."""
+        return self.results.estimates_table()
+
+    @property
+    def notices(self) -> list[dict[str, Any]]:
+        """From `dense.run`: the CloudEvents that sinks would get, in order, each with the name of its `sink`."""
+        return self.results.notices or []
+
+    def accuracy(self) -> pl.DataFrame:
+        """From `dense.run`: each aggregate's errors against the truth, and how often its bounds hold the truth."""
+        table = self.estimates if self.results.estimates else self.estimates.with_columns(true_value=0.0)
+        truth, slack = pl.col("true_value"), pl.col("true_value").abs() * 1e-9
+        held = (pl.col("low") <= truth + slack).fill_null(True) & (pl.col("high") >= truth - slack).fill_null(True)
+        bounded = pl.col("low").is_not_null() | pl.col("high").is_not_null()
+        return table.group_by("component", maintain_order=True).agg(
+            pl.len().alias("estimates"),
+            pl.sum("asked", "size"),
+            mean_error=(pl.col("value") - truth).abs().mean(),
+            worst_error=(pl.col("value") - truth).abs().max(),
+            within_bounds=held.filter(bounded).mean(),
+        )
+
     @property
     def __geo_interface__(self) -> dict[str, Any]:
         """The content of events.geojson, so `geopandas.GeoDataFrame.from_features(result, crs=4326)` works."""

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from dense.core.fixes import Fixes
+from dense.ingest.device_keys import anonymous_keys, key_names
 from dense.period import StepChain
 from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, period_windows
 from dense.results.report.backdrop import Backdrop
+from dense.results.tables import DeviceNames
 from dense.traces.jobs import run_ahead
 from dense.traces.runs import BLOCK_ROWS
 from dense.traces.trace import Progress, Trace
@@ -19,10 +22,12 @@ T = TypeVar("T")
 class LocalReplay:
     """A trace that has been read here, and the state of the replay that runs over it."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, *, points: bool = False) -> None:
+        """With `points`, each fix is a device of its own, with the key that a node would give it."""
         self.stats, self.ids = trace.stats, trace.ids
         self.state, self.backdrop = ReplayState(), Backdrop()
-        self._trace = trace
+        self.device_names: DeviceNames = key_names if points else trace.ids
+        self._trace, self._points = trace, points
 
     def inspect(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a function with a sample of the fixes, and a job that reads the first of them again."""
@@ -34,12 +39,18 @@ class LocalReplay:
         with closing(run_ahead((partial(self._block, window, chain) for window in spans), threads=1)) as blocks:
             for index, (window, fixes) in enumerate(zip(spans, blocks, strict=True)):
                 progress(index / len(spans))
-                yield from map(keep, self.state.close_window(chain, window, fixes))
+                for closed in self.state.close_window(chain, window, fixes):
+                    if chain.filters:  # the map must not show what they drop
+                        self.backdrop.add(lat=closed.present.lat, lon=closed.present.lon)
+                    yield keep(closed)
 
     def close(self) -> None:
         self._trace.runs.close()
 
     def _block(self, window: Window, chain: StepChain) -> Fixes:
-        fixes = self._trace.runs.between(*window, chain.period_us)
-        self.backdrop.add(lat=fixes.lat, lon=fixes.lon)
+        fixes = self._trace.runs.between(*window, 0 if chain.filters or self._points else chain.period_us)
+        if self._points:
+            fixes = replace(fixes, device=anonymous_keys(time_us=fixes.time_us, lat=fixes.lat, lon=fixes.lon))
+        if not chain.filters:
+            self.backdrop.add(lat=fixes.lat, lon=fixes.lon)
         return by_period_and_device(fixes, chain.period_us)

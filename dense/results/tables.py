@@ -60,6 +60,8 @@ class Results:
         self.chronicle = Chronicle()
         self.backdrop = Backdrop()  # the report's map; feed it positions
         self.periods: list[Period] = []
+        self.estimates: list[dict[str, Any]] = []
+        self.notices: list[dict[str, Any]] | None = None  # that sinks would get, in a replay of a graph that has any
         self._names = names
         self._samples: list[Samples] = []
         self._members: IO[bytes] | None = None
@@ -101,6 +103,11 @@ class Results:
             rows = map(codec.unpack, msgpack.Unpacker(self._members, max_buffer_size=0))
             yield from self._tables(rows, Membership(_INTS, _INTS, _INTS, _FLOATS, _FLOATS))
 
+    def estimates_table(self) -> pl.DataFrame:
+        """In a replay of a graph, the estimates have a `true_value` too."""
+        truth = {"true_value": pl.Float64} if self.estimates and "true_value" in self.estimates[0] else {}
+        return pl.DataFrame(self.estimates, schema=_ESTIMATE_TYPES | truth)
+
     def write(
         self,
         out: Path,
@@ -108,7 +115,6 @@ class Results:
         summary: Mapping[str, Any],
         title: str,
         notes: Sequence[str] = (),
-        estimates: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         """Write every file. `summary` has `received`, `accepted`, `dropped`, `settings`, and any `gaps` to warn of."""
         from dense.results.report.page import write_report
@@ -118,10 +124,11 @@ class Results:
             _write_csv(draft / "samples.csv", self.samples())
             if self._members is not None:
                 _write_csv(draft / "members.csv", self.members())
-            if estimates:
-                table = pl.DataFrame(estimates, schema=_ESTIMATE_TYPES)
-                inert = (_as_inert_text(pl.col(name)) for name in ("field", "statistic"))
-                table.with_columns(inert).write_csv(draft / "estimates.csv")
+            if self.estimates:
+                inert = map(_as_inert_text, map(pl.col, ("field", "statistic")))
+                self.estimates_table().with_columns(inert).write_csv(draft / "estimates.csv")
+            if self.notices is not None:
+                (draft / "notices.jsonl").write_text("".join(json.dumps(notice) + "\n" for notice in self.notices))
             lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in features(self.chronicle.events()))
             (draft / "events.geojson").write_text(f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n')
             write_report(

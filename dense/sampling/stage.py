@@ -1,6 +1,6 @@
 """The last step in closing a period: gather each event's members in one region, and choose its representatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,9 @@ from dense.core.units import Budget
 from dense.events.published import NO_EVENT, Kind, Period, Samples, Sightings
 from dense.regions.exchange import Region, Stage
 from dense.sampling.design import Method, quotas
-from dense.sampling.groups import Candidates, choose
+from dense.sampling.groups import Candidates, Picks, choose
+
+Chooser = Callable[[Candidates, Ints], Stage[Picks]]  # is given the members, and each group's quota
 
 _OVERLOAD = 1.25  # an event stays where most of its members are, up to this multiple of that region's fair share
 
@@ -42,12 +44,14 @@ def sample_events(
     spare: Sequence[float] | None = None,
     eps_m: float | None = None,
     stand_ins: bool = False,
+    chooser: Chooser | None = None,
 ) -> Stage[Choice]:
     """Give the coordinator the period's representatives, the same under any plan. The others get none.
 
     `event` and `preference` (see `dense.sample`) have a value for each of this region's present devices. `period`,
     `budget`, `all_events` and `spare` are read on the coordinator only. `spare` is each region's free capacity, in any
-    one unit. A budget in percent is a share of the members of the events that it goes to.
+    one unit. A budget in percent is a share of the members of the events that it goes to. A `chooser` picks
+    in place of the `method`.
     """
     rows = np.flatnonzero(event != NO_EVENT)
     if region.count == 1 and not len(rows):  # among several regions, each must make every round
@@ -77,7 +81,11 @@ def sample_events(
     choice = Choice.empty()
     if received:
         members = Candidates.concat(list(received.values()))
-        picks = choose(members, np.where(home == region.index, quota, 0), method, eps_m=eps_m, stand_ins=stand_ins)
+        quota = np.where(home == region.index, quota, 0)
+        if chooser is None:
+            picks = choose(members, quota, method, eps_m=eps_m, stand_ins=stand_ins)
+        else:
+            picks = yield from chooser(members, quota)
         chosen = members.take(picks.row)
         samples = Samples(events[chosen.group], chosen.device, picks.weight, chosen.lat, chosen.lon)
         choice = Choice(samples, members.device[picks.stand_in])

@@ -196,14 +196,14 @@ class Reader:
         self, rows: pl.DataFrame, wanted: list[int], roles: Roles, where: str, device: str | None, stats: ReadStats
     ) -> Iterable[ConvertedRows]:
         columns = dict(zip(wanted, rows.get_columns(), strict=True))
-        devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device, len(rows), eager=True)
+        devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device or "points", len(rows), eager=True)
         return [from_columns(columns, roles, devices, self.options, stats, where)]
 
     def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
         known = _known_roles(header, width, self.options)
         roles = known or find_roles(header, width, self.options, where)
         uncertain = roles.id_uncertain and not (self.several_files or self.options.points)
-        if "id" not in roles.at and (uncertain or not in_file):
+        if "id" not in roles.at and (uncertain or not (in_file or self.options.points)):
             alone = ", or --columns id=- if the file is one device" if in_file else ""
             raise InputError(
                 f"No column of {where} is named like a device id. It has {listed(roles.names)}. "

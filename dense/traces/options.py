@@ -1,5 +1,6 @@
 """The options that say how to read a trace."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dense.core.errors import InputError
@@ -34,6 +35,22 @@ class ReadOptions:
                 f"--columns {self.columns} mixes two forms. Name all by position, as in id,time,-,lon,lat, "
                 "or all by header, as in id=MMSI,time=BaseDateTime."
             )
+
+    @classmethod
+    def of(
+        cls,
+        columns: str | Sequence[str] | Mapping[str, str] | None,
+        tz: object,
+        where: str | None,
+        time_format: str | None,
+        *,
+        points: bool = False,
+    ) -> "ReadOptions":
+        """Build the options from a Python caller's arguments."""
+        if isinstance(columns, Mapping):
+            columns = [f"{role}={name}" for role, name in columns.items()]
+        spelt = columns if columns is None or isinstance(columns, str) else ",".join(columns)
+        return cls(spelt, str(tz or "UTC"), where, time_format, points=points)
 
     def by_position(self, *, has_header: bool) -> list[str]:
         columns = self.columns or (None if has_header else self.guessed_columns)

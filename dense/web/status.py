@@ -46,6 +46,10 @@ async def cluster_status(services: NodeServices) -> ClusterStatus:
     loads, flows, apps = await asyncio.gather(
         or_else(_LOADS.ask_leader(peer), {}), or_else(services.node.progress(), []), or_else(services.apps.status(), {})
     )
+    for flow in flows:
+        for app, name in (flow.failing or {}).items():
+            if app in apps and name in apps[app]["components"]:
+                apps[app]["components"][name]["error"] = flow.error
     return {
         "node": peer.id,
         "leader": peer.leader,

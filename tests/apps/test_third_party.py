@@ -16,7 +16,7 @@ from tests.apps.crowd import Crowd
 from tests.apps.town import costly, graph
 from tests.nodes import Cluster, wait_for
 
-EXAMPLE = Path(__file__).parents[2] / "examples/loudness"
+EXAMPLE = Path(__file__).parents[2] / "examples/package"
 TONE = (np.sin(np.arange(4000) * np.pi / 4) * 3276.8).astype("<i2").tobytes()  # 23 dB below full scale
 
 
@@ -60,10 +60,11 @@ def test_the_example_runs_beside_a_component_that_raises_crashes_and_hangs(tmp_p
 
     with Cluster(tmp_path / "nodes") as cluster:
         node = cluster.add(env={"PYTHONPATH": site}).start().wait_ready()
-        for use, words in [("meddle", "can add transforms, aggregates and sinks only"), ("broken", "no attribute")]:
+        for use, words in [("meddle", "must be a subclass of one of Source, FixFilter"), ("broken", "no attribute")]:
             with pytest.raises(DenseError, match=f":9:7: {use} cannot be loaded: .*{words}"):
                 cluster.submit(graph("bad", f"x: {{use: {use}, input: gps}}"))
-        cluster.submit((EXAMPLE / "app.yaml").read_text().replace("1m", "1s\ngrace: 0\ndeadline: 5s"))
+        clips = (EXAMPLE.with_name("researcher") / "app.yaml").read_text().replace("concert", "clips")
+        cluster.submit(clips.replace("2s", "1s").replace("0.5s", "0\ndeadline: 5s").replace("30m", "100m"))
         cluster.submit(
             graph("moody", *costly("mood", k=2), "out: {use: note, input: mean}", period_s=1, top="deadline: 1s")
         )

@@ -1,10 +1,24 @@
-"""Third-party components that burn CPU or misbehave, as each reading tells them to."""
+"""Third-party components: some that are plain, and some that burn CPU or misbehave as they are told to."""
 
+import asyncio
 import os
 import time
 from pathlib import Path
 
-from dense.graph.component import Port, Sink, Step, Transform
+import numpy as np
+
+from dense.graph.component import Clusterer, FixFilter, Port, Sampler, Sink, Source, Step, Transform
+
+CLASSES = {
+    "burn": "Burn",
+    "note": "Note",
+    "meddle": "Meddle",
+    "broken": "Missing",
+    "even": "EvenSeconds",
+    "boxes": "Boxes",
+    "lottery": "Lottery",
+    "huddle": "Huddle",
+}
 
 
 def install(folder):
@@ -12,10 +26,55 @@ def install(folder):
     info = folder / "unruly-1.0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: unruly\nVersion: 1.0\n")
-    points = ["burn = unruly:Burn", "note = unruly:Note", "meddle = unruly:Meddle", "broken = unruly:Missing"]
+    points = [f"{use} = unruly:{name}" for use, name in CLASSES.items()]
     (info / "entry_points.txt").write_text("\n".join(["[dense.components]", *points]))
     (folder / "unruly.py").write_text(Path(__file__).read_text())
     return str(folder)
+
+
+def trouble(mood):
+    """Raise or hang, if the file `mood` says so. Returns whether to give nonsense."""
+    wish = Path(mood).read_text() if mood and Path(mood).exists() else ""
+    if wish == "raise":
+        raise ValueError("a bad day")
+    while wish == "hang" and Path(mood).read_text() == wish:
+        time.sleep(0.05)
+    return wish == "nonsense"
+
+
+class EvenSeconds(FixFilter):
+    """Drops the fixes of odd seconds, which are often a device's latest."""
+
+    def keep(self, fixes):
+        return fixes.time_us // 10**6 % 2 == 0
+
+
+class Boxes(Clusterer):
+    """Crowded boxes of a grid, under labels that are neither small nor positive."""
+
+    mood: str = ""
+
+    def labels(self, *, lat, lon):
+        if trouble(self.mood):
+            return "clusters"
+        box = np.floor(lat * 111_195 / self.eps_m) * 10**7 + np.floor(lon * 111_195 / self.eps_m)
+        _, which, sizes = np.unique(box, return_inverse=True, return_counts=True)
+        return np.where(sizes[which] >= self.min_points, -box.astype(int), -1)
+
+
+class Lottery(Sampler):
+    def choose(self, *, lat, lon, k):
+        return np.random.choice(len(lat), k, replace=False), np.random.uniform(1, 2, k)
+
+
+class Huddle(Source):
+    mood: str = ""
+
+    async def fixes(self, context):
+        while True:
+            ids = np.arange(20)
+            yield 7 if trouble(self.mood) else {"id": ids, "lat": 50 + ids * 1e-6, "lon": np.full(20, 8.0)}
+            await asyncio.sleep(0.2)
 
 
 class Burn(Transform):
@@ -48,5 +107,5 @@ class Note(Sink):
 class Meddle(Step):
     inputs = (Port.FIXES,)
 
-    def run(self, turn, *inputs):
+    def run(self, context, *inputs):
         yield from ()

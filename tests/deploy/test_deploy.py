@@ -55,7 +55,7 @@ class Hosts:
         self.settings = {"hosts": self.entries, "key": "cluster.key", "ssh_config": "ssh_config"}
         self.settings |= {"secrets": ["HOOK_SECRET"], "packages": [write_package(bed.folder, "1.0").name]}
         if SLOW:
-            self.settings["packages"].append(str(Path(__file__).parents[2] / "examples/loudness"))
+            self.settings["packages"].append(str(Path(__file__).parents[2] / "examples/package"))
         self.path.write_text(json.dumps(self.settings))
         if not SLOW:
             self.settings |= bed.shortcut(build_release(read_inventory(self.path)))

@@ -8,7 +8,7 @@ from functools import partial
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
-from dense.graph.graph import ComponentSpec, Port, Role
+from dense.graph.graph import ComponentSpec, Role
 from dense.node import records
 from dense.node.apps.retention import Retention
 from dense.node.calls import clock
@@ -54,7 +54,7 @@ class AppTasks:
         self.closing_s += (self._peer.now() - result.sealed_at - self.closing_s) * 0.2
         for name in self.app.steps:
             self.health[name].handled += 1
-        for ingest in self.app.graph.giving(Port.FIXES):
+        for ingest in self.app.graph.ingests:
             self.health[ingest.name].handled = result.tally.accepted
         for scheduler in self.schedulers:
             scheduler.open(result, clock())

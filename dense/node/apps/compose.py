@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from dense.graph.graph import Graph, Role
+from dense.graph.registry import is_built_in
 from dense.node.flow import Flow
 from dense.period import StepSpec
 
@@ -31,7 +32,9 @@ def without(flows: Mapping[str, Flow], app: str) -> dict[str, Flow]:
 def _choose(flows: Mapping[str, Flow], graph: Graph, shareable: Collection[str]) -> Flow | None:
     alike = [flow for flow in flows.values() if (flow.stream, flow.replay) == (graph.stream, graph.replay)]
     timing = graph.period_us, graph.ttl_us, graph.grace_us
-    fitting = [flow for flow in alike if (flow.period_us, flow.ttl_us, flow.grace_us) == timing]
+    fitting = [flow for flow in alike if (flow.period_us, flow.ttl_us, flow.grace_us) == timing and not flow.hosted]
+    if not all(is_built_in(part.use) for part in graph.having(Role.STEP)):
+        fitting = []  # a package's step that hangs must hold up nobody else
     own = [flow for flow in alike if set(flow.users) == {graph.name}]
     staying = [flow for flow in fitting if graph.name in flow.users]
     return next(iter(own + staying + [flow for flow in fitting if flow.id in shareable]), None)

@@ -11,7 +11,7 @@ from dense.core.units import SECOND_US
 from dense.graph.document import suggest
 from dense.graph.draft import Draft, check_size, read_draft
 from dense.graph.graph import Graph, Role
-from dense.graph.registry import Examined
+from dense.graph.registry import Examined, is_built_in
 from dense.ingest.refusals import Unavailable
 from dense.node import records
 from dense.node.apps.admission import admit
@@ -125,7 +125,7 @@ class Submissions:
             except (Unable, OverlayError):
                 continue
             verdicts.append(verdict)
-            if verdict.info and verdict.info.role == Role.STEP:
+            if verdict.info and verdict.info.role == Role.STEP and is_built_in(entry.use):
                 return await self._on_every_node(verdict, entry.use)
             if not verdict.problems or (verdict.info and all(place for place, _ in verdict.problems)):
                 return verdict

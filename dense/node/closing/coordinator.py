@@ -54,6 +54,7 @@ class Coordinator:
         self._attempt: Attempt | None = None
         self._has_waited = self._stopped = False
         self.error: str | None = None  # why attempts keep failing
+        self.failed_step: str | None = None  # the key of the step that is the cause, if one is
         self._task = peer.spawn(self._run())
 
     def stop(self) -> None:
@@ -66,10 +67,11 @@ class Coordinator:
             try:
                 await self._advance()
                 backoff.reset()
-                self.error = None
+                self.error = self.failed_step = None
             except Exception as error:
                 pause_s, expected = backoff.next_pause_s(), isinstance(error, OverlayError | DenseError)
-                if backoff.failures >= 3 or not expected:
+                self.failed_step = error.step if isinstance(error, StepFailed) else None
+                if backoff.failures >= 3 or self.failed_step or not expected:
                     if self.error is None:
                         traced = not expected or error.__cause__ is not None
                         log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=traced)

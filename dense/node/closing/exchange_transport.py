@@ -1,14 +1,15 @@
 """Carrying a stage's parcels between the nodes that run its regions."""
 
 import asyncio
+import itertools
 from collections import defaultdict
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dense.core import codec
 from dense.node.closing.orders import Order
-from dense.regions.exchange import Round, Stage
+from dense.regions.exchange import OUTSIDE, Round, Stage
 from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
 
@@ -54,8 +55,8 @@ class _StageRunner:
 
     def advance_packed(self, inbox: Inbox) -> Round | None:
         round_ = self.advance(inbox)
-        if round_ is None:
-            return None
+        if round_ is None or OUTSIDE in round_.parcels:
+            return round_
         away = {to: parcel for to, parcel in round_.parcels.items() if to != self._index}
         packed = {key: codec.pack(parcel) for key, parcel in {id(parcel): parcel for parcel in away.values()}.items()}
         return Round({to: packed[id(parcel)] for to, parcel in away.items()}, round_.senders, round_.recipients)
@@ -92,13 +93,18 @@ class ExchangeTransport:
         if flow in self._mailboxes:
             self._mailboxes.pop(flow).fail("a newer order has replaced this one")
 
-    async def drive(self, stage: Stage[object], order: Order, index: int) -> list[Inbox]:
-        """Run one region to its end, and return what it received in each round."""
+    async def drive(
+        self, stage: Stage[object], order: Order, index: int, answer: Callable[[Any], Awaitable[Any]] | None = None
+    ) -> list[Inbox]:
+        """Run one region to its end, and return what it received at each turn. `answer` takes its calls out."""
         mailbox, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
         inboxes: list[Inbox] = []
-        deliveries = []
+        deliveries, numbers = [], itertools.count()
         while round_ := await self._peer.offload(runner.advance_packed, inboxes[-1] if inboxes else {}):
-            number = len(inboxes)
+            if OUTSIDE in round_.parcels and answer:
+                inboxes.append({OUTSIDE: codec.pack(await answer(round_.parcels[OUTSIDE]))})
+                continue
+            number = next(numbers)
             heard = mailbox.rounds[number]
             for node, parcels in (_by_host(order, round_) if index in round_.senders else {}).items():
                 if node == self._peer.id:

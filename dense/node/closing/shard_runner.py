@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
+from typing import Any
 
 from dense.node.calls import Call, clock
 from dense.node.catalog import Catalog, Program
@@ -12,6 +14,7 @@ from dense.node.closing import journal
 from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
 from dense.node.closing.journal import CHECKPOINT, JournalEntry, LoadedShard, entries_of
 from dense.node.closing.orders import CloseReply, CommitNotice, Order, Shard, SurveyReply
+from dense.node.flow import Flow
 from dense.node.intake import batches
 from dense.node.intake.writer import Intake
 from dense.node.store import FlowStore
@@ -26,6 +29,8 @@ CHECKPOINT_DEVICES = 6_000_000
 
 _COUNT_EVERY_S = 1.0
 
+
+Compute = Callable[[Flow, str, list[dict[str, Any]]], Awaitable[list[Any]]]  # has a package's step do its work
 
 SURVEY = Call[[str, str, list[str], list[Shard], int | None, int], SurveyReply]("close.survey", CLOSE_TIMEOUT_S)
 CLOSE = Call[[Order], CloseReply]("close.run", CLOSE_TIMEOUT_S)
@@ -52,9 +57,16 @@ class ShardRunner:
     """Answers the coordinator's calls, for every flow."""
 
     def __init__(
-        self, peer: Peer, store: FlowStore, catalog: Catalog, intake: Intake, transport: ExchangeTransport
+        self,
+        peer: Peer,
+        store: FlowStore,
+        catalog: Catalog,
+        intake: Intake,
+        transport: ExchangeTransport,
+        compute: Compute,
     ) -> None:
         self._peer, self._store, self._catalog, self._intake, self._transport = peer, store, catalog, intake, transport
+        self._compute = compute
         self.holdings: defaultdict[str, FlowShards] = defaultdict(FlowShards)  # by flow
         self.news = asyncio.Event()  # set at each commit that this node hears of
         SURVEY.serve(peer, self._survey)
@@ -102,7 +114,7 @@ class ShardRunner:
         me, program = self._peer.id, await self._program(order)
         self._intake.sealed_us[order.flow] = order.end_us
         others = [node for node in order.incarnations if node != me]
-        sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others)
+        sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others, program.flow.filtered)
         holding.borrowed = sealed.borrowed
         home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
         arrivals = {home: sealed.arrived} | {index: nobody() for index in orphans}
@@ -126,7 +138,7 @@ class ShardRunner:
             await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
         del shards[shard.name]  # a failed attempt leaves the state half changed
         stage = loaded.close(program, order, index, arrived)
-        inboxes = await self._transport.drive(stage, order, index)
+        inboxes = await self._transport.drive(stage, order, index, lambda call: self._compute(program.flow, *call))
         if index <= order.homes:
             record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
             await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field, replace
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.events.chronicle import Events
-from dense.events.published import Period
 from dense.graph.component import Notice, RetryLater
 from dense.graph.graph import ComponentSpec
+from dense.graph.notices import estimate_notice, event_notices
 from dense.node import records
-from dense.node.delivery.notices import Announcer, estimate_notice, event_notice
-from dense.node.flow import Result, results_prefix
+from dense.node.flow import results_prefix
 from dense.node.history import Estimates, rows_after
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import DELIVER
@@ -88,7 +87,9 @@ class Outbox:
                 due = self._peer.table.scan(records.estimates_prefix(name), after=cursor.estimates, limit=1)
                 if due and records.end_of(due[0][0]) < records.end_of(key):
                     break
-                announced, told = await self._peer.offload(self._announce, cursor.announced, codec.unpack(packed))
+                announced, told = await self._peer.offload(
+                    event_notices, self._app, self._sink.inputs, cursor.announced, codec.unpack(packed).outputs
+                )
                 cursor, count = replace(cursor, results=key, announced=announced), count + 1
                 notices += told
                 if len(notices) >= self._sink.batch or count >= _ROWS_PER_SAVE:
@@ -99,17 +100,6 @@ class Outbox:
             notices += [estimate_notice(self._app, row) for row in rows]
             cursor, count = replace(cursor, estimates=key), count + 1
         return cursor, notices, count
-
-    def _announce(self, announced: dict[str, Events], result: Result) -> tuple[dict[str, Events], list[Notice]]:
-        after, notices = {}, []
-        for name in self._sink.inputs:
-            announcer = Announcer(announced.get(name))
-            if isinstance(period := result.outputs.get(name), Period):
-                told = announcer.advance(period)
-                notices += [event_notice(self._app, name, what, feature, result.end_us) for what, feature in told]
-            if announcer.announced is not None:
-                after[name] = announcer.announced
-        return after, notices
 
     async def _deliver(self, notices: list[Notice]) -> bool:
         backoff, health = Backoff(0.5, _LONGEST_PAUSE_S, self._peer.random), self._health

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dense.core import codec
-from dense.core.errors import DenseError
+from dense.core.errors import DenseError, describe_error
 from dense.graph import registry
 from dense.graph.component import Context
 from dense.node.failures import packed_error
-from dense.node.hosting.instance import Instance, describe_error
+from dense.node.hosting.instance import Instance
 
 
 def main() -> None:

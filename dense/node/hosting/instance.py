@@ -1,15 +1,17 @@
 """A component at work, in a node's own process or in a subprocess."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
+import msgpack
+import numpy as np
+
 from dense.core import codec
-from dense.core.errors import DenseError
+from dense.core.errors import DenseError, describe_error
 from dense.graph.component import Answers, Context, Notice, Reading
+from dense.graph.estimates import checked_estimate
 from dense.graph.registry import load_component
 
 log = logging.getLogger(__name__)
@@ -24,24 +26,22 @@ class Applied:
     error: str | None  # the last
 
 
-def describe_error(error: BaseException) -> str:
-    return (str(error) if isinstance(error, DenseError) else f"{type(error).__name__}: {error}")[:500]
-
-
-def number(value: object) -> float:
-    """NaN for anything but a finite number."""
-    try:
-        return float(value) if isinstance(value, float | int | Real) and math.isfinite(value) else math.nan
-    except OverflowError:
-        return math.nan
+def _plain(value: Any) -> object:
+    """Spell an array, a NumPy number or a time as the API takes it."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "M":
+        return np.datetime_as_string(value, "us", "UTC").tolist()
+    if hasattr(value, "tolist") or hasattr(value, "isoformat"):
+        return value.tolist() if hasattr(value, "tolist") else value.isoformat()
+    raise TypeError(f"A batch cannot hold a {type(value).__name__}. Yield lists and dicts of numbers and text")
 
 
 class Instance:
-    """A component that raises is built afresh for the next call."""
+    """Calls one component, and checks its answers. A component that raises is built afresh for the next call."""
 
     def __init__(self, use: str, settings: dict[str, Any], context: Context) -> None:
         self._use, self._settings, self._context = use, settings, context
         self._built: Any = None
+        self._batches: Any = None  # a source's generator
         self._logged: set[type] = set()
 
     @property
@@ -71,12 +71,7 @@ class Instance:
         return Applied(results, time.process_time() - started, list(errors), next(reversed(errors.values()), None))
 
     def estimate_now(self, events: list[dict[str, Any]]) -> list[dict[str, float | None]]:
-        rows = []
-        for answers in events:
-            found = self._component.estimate(Answers(**answers))
-            numbers = {name: number(found.get(name)) for name in ("value", "low", "high")}
-            rows.append({name: None if math.isnan(value) else value for name, value in numbers.items()})
-        return rows
+        return [checked_estimate(self._component, Answers(**answers)) for answers in events]
 
     async def estimate(self, events: list[dict[str, Any]]) -> list[dict[str, float | None]]:
         try:
@@ -95,9 +90,27 @@ class Instance:
     async def run(self) -> None:
         await self._component.run(self._context)
 
-    async def close(self) -> None:
-        built, self._built = self._built, None
+    async def next_batch(self) -> bytes:
+        """Resume a source until it yields, and return the batch as the body of a request."""
+        self._batches = self._batches or self._component.fixes(self._context)
         try:
+            return bytes(msgpack.packb(await anext(self._batches), default=_plain))
+        except StopAsyncIteration:
+            raise DenseError("It ended") from None
+        except Exception as error:
+            raise DenseError(await self._failed(error)) from None
+
+    async def compute(self, inputs: list[dict[str, Any]]) -> list[Any]:
+        try:
+            return list(self._component.compute(inputs))
+        except Exception as error:
+            raise DenseError(await self._failed(error)) from None
+
+    async def close(self) -> None:
+        built, batches, self._built, self._batches = self._built, self._batches, None, None
+        try:
+            if batches is not None:
+                await batches.aclose()
             if built is not None:
                 await built.close()
         except Exception as error:

@@ -1,17 +1,21 @@
-"""The sinks, sources and aggregates that this node runs when the leader asks it to."""
+"""The components that this node runs when another asks it to: sinks, sources, aggregates and packages' steps."""
 
 import asyncio
 import json
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dense.core.errors import DenseError
+from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Notice
 from dense.graph.graph import ComponentInfo, ComponentSpec, Role
-from dense.graph.registry import Examined
+from dense.graph.registry import Examined, is_built_in
+from dense.ingest import wire
 from dense.ingest.receiver import Receiver
+from dense.ingest.sources import store_batch
 from dense.node import records
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
@@ -32,6 +36,7 @@ EXAMINE = Call[[str, dict[str, Any], dict[str, bytes], list[str]], Examined]("ex
 # The first arguments of these are the application, its stream and the component.
 DELIVER = Call[[str, str, ComponentSpec, list[Notice]], None]("deliver", _WORK_S)
 ESTIMATE = Call[[str, str, ComponentSpec, list[dict[str, Any]]], list[dict[str, float | None]]]("estimate", _WORK_S)
+COMPUTE = Call[[str, str, ComponentSpec, list[dict[str, Any]]], list[Any]]("compute", _WORK_S)
 LEASE = Call[[str, str, ComponentSpec], tuple[int, str | None]]("lease", _WORK_S)
 
 
@@ -64,6 +69,7 @@ class Jobs:
         EXAMINE.serve(peer, self._examine)
         DELIVER.serve(peer, self._deliver)
         ESTIMATE.serve(peer, self._estimate)
+        COMPUTE.serve(peer, self._compute)
         LEASE.serve(peer, self._lease)
 
     def context(self, app: str, component: str, stream: str) -> Context:
@@ -135,18 +141,33 @@ class Jobs:
     async def _estimate(self, app: str, stream: str, part: ComponentSpec, events: list[dict[str, Any]]) -> Any:
         return await self._call(await self._started(app, stream, part), "estimate", events, timeout=CALL_TIMEOUT_S)
 
+    async def _compute(self, app: str, stream: str, part: ComponentSpec, inputs: list[dict[str, Any]]) -> Any:
+        return await self._call(await self._started(app, stream, part), "compute", inputs, timeout=CALL_TIMEOUT_S)
+
     async def _lease(self, app: str, stream: str, part: ComponentSpec) -> tuple[int, str | None]:
         running = await self._started(app, stream, part)
-        running.source = running.source or self._peer.spawn(self._keep_running(app, running))
+        running.source = running.source or self._peer.spawn(self._keep_running(app, stream, running))
         return running.restarts, running.error
 
-    async def _keep_running(self, app: str, running: RunningComponent) -> None:
+    async def _run_source(self, stream: str, source: RunningComponent) -> None:
+        """Run a built-in source here, or store what a package's yields. That has hung if it is silent for its `ttl`."""
+        if is_built_in(source.part.use) or self._context.receiver is None:
+            await source.runner.call("run", timeout=None)
+            return
+        silence_s = parse_duration_us(source.part.settings["ttl"]) / SECOND_US
+        while True:
+            body = await source.runner.call("next_batch", timeout=silence_s)
+            await store_batch(
+                self._context.receiver, stream, await self._peer.offload(partial(wire.decode, body, packed=True))
+            )
+
+    async def _keep_running(self, app: str, stream: str, running: RunningComponent) -> None:
         backoff = Backoff(1, 30, self._peer.random)
         while True:
             started = clock()
             recovered = asyncio.get_running_loop().call_later(10, setattr, running, "error", None)
             try:
-                await running.runner.call("run", timeout=None)
+                await self._run_source(stream, running)
                 reason = "It ended"
             except DenseError as error:
                 reason = str(error)

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from dense.core import codec
-from dense.core.errors import DenseError
+from dense.core.errors import DenseError, describe_error
 from dense.graph import registry
 from dense.graph.component import Context
 from dense.graph.registry import Examined
 from dense.node.failures import unpacked_error
-from dense.node.hosting.instance import Instance, describe_error
+from dense.node.hosting.instance import Instance
 
 START_TIMEOUT_S = 30
 _MAX_REPLY_BYTES = 64 * 2**20

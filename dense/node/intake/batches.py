@@ -65,9 +65,9 @@ def total(tallies: Mapping[str, OriginTally]) -> Tally:
     return sum((each.tally for each in tallies.values()), Tally())
 
 
-def by_period(rows: Presence, period_us: int) -> dict[int, bytes]:
+def by_period(rows: Presence, period_us: int, whole: bool = False) -> dict[int, bytes]:
     """The fixes that matter, as one batch per period's end."""
-    rows = rows.greatest(period_us)
+    rows = rows if whole else rows.greatest(period_us)
     records = np.empty(len(rows), ROW)
     for name, column in (*vars(rows.fixes).items(), ("reach", rows.reach)):
         records[name] = column
@@ -127,8 +127,8 @@ def earliest_due(database: Connection, flow: str, others: Collection[str], after
     return next((int(due_us) for (due_us,) in database.execute(query, (flow, after_us, *others))), None)
 
 
-def seal(database: Connection, flow: str, end_us: int, me: str, others: Collection[str]) -> Sealed:
-    """Read every batch that is due by `end_us`, keeping each device's greatest fix."""
+def seal(database: Connection, flow: str, end_us: int, me: str, others: Collection[str], whole: bool = False) -> Sealed:
+    """Read every batch that is due by `end_us`, keeping only each device's greatest fix, unless `whole`."""
     query = f"SELECT due_us, origin, seq, fixes FROM batches WHERE flow = ? AND due_us <= ? AND {_not_from(others)}"
     arrived, borrowed, unread, size = nobody(), [], [], 0
     for due_us, origin, seq, fixes in database.execute(query, (flow, end_us, *others)):
@@ -136,9 +136,10 @@ def seal(database: Connection, flow: str, end_us: int, me: str, others: Collecti
             borrowed.append((due_us, origin, seq))
         unread.append(fixes)
         size += len(fixes)
-        if size > max(_READ_BYTES, len(arrived) * ROW.itemsize):
+        if not whole and size > max(_READ_BYTES, len(arrived) * ROW.itemsize):
             arrived, unread, size = Presence.concat([arrived, _decode(unread)]).greatest(), [], 0
-    return Sealed(Presence.concat([arrived, _decode(unread)]).greatest(), tallies(database, flow), borrowed)
+    arrived = Presence.concat([arrived, _decode(unread)])
+    return Sealed(arrived if whole else arrived.greatest(), tallies(database, flow), borrowed)
 
 
 def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> None:

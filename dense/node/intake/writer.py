@@ -152,7 +152,7 @@ class Intake:
             reasons = Counter({reason.value: len(faulty) for reason, faulty in faults.items()})
             late = int(np.count_nonzero(good.fixes.time_us < sealed_us))
             tally = Tally(len(good), late, dict(Counter(dropped) + reasons), now if len(good) else 0.0)
-            return batches.by_period(good, flow.period_us), tally, faults
+            return batches.by_period(good, flow.period_us, flow.filtered), tally, faults
 
         parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
         copy = await self._store.run(batches.append, flow.id, me, parts, tally)

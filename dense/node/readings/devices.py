@@ -13,10 +13,10 @@ import numpy as np
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.graph.component import Reading
+from dense.graph.estimates import number
 from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, Unrequested
 from dense.node.calls import clock
-from dense.node.hosting.instance import number
 from dense.node.readings.forwarder import Forwarder, PendingReading
 from dense.node.readings.messages import Bid, RoundState
 from dense.node.readings.worker import Worker

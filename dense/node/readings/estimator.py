@@ -5,13 +5,12 @@ from typing import Any
 
 from dense.core import codec
 from dense.core.errors import DenseError
-from dense.core.times import iso_time
-from dense.events.published import event_name
+from dense.graph.estimates import Row, estimate_row
 from dense.graph.graph import ComponentSpec, Role
 from dense.graph.registry import is_built_in
 from dense.node import records
 from dense.node.calls import clock
-from dense.node.history import Estimates, Row
+from dense.node.history import Estimates
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import ESTIMATE
 from dense.node.readings.request_scheduler import RequestRound, RequestScheduler, SamplerTotals
@@ -82,10 +81,8 @@ class RoundEstimator:
             except (DenseError, OverlayError) as error:
                 health.fail(error)
                 continue
-            about = {"period_end": iso_time(answers.end_us), "field": part.settings["field"]}
-            about["statistic"] = part.settings.get("statistic", part.use)
             rows += [
-                {"component": part.name, "event": event_name(event), **about, **result, **counts}
+                estimate_row(part, answers.end_us, event, result | counts)
                 for (event, _, counts), result in zip(events, results, strict=True)
                 if result["value"] is not None
             ]

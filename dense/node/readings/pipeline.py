@@ -11,9 +11,10 @@ from dense.core.codec import storable
 from dense.core.errors import DenseError
 from dense.core.units import parse_duration_us
 from dense.graph.component import Reading
+from dense.graph.estimates import number
 from dense.graph.graph import ComponentSpec, Graph, Role
 from dense.graph.registry import is_built_in
-from dense.node.hosting.instance import Applied, number
+from dense.node.hosting.instance import Applied
 from dense.node.hosting.runners import START_TIMEOUT_S, Runner
 from dense.node.status import Health
 

@@ -45,7 +45,9 @@ async def submit(call: ApiCall) -> dict[str, Any]:
     services, before = call.services, {app.name: app for app in records.everything(call.services.peer.table)}
     submitted = await services.apps.submit(sent["graph"], files, source=sent.get("source", "the graph"))
     app, notes = submitted.app, list(submitted.notes)
-    if before.get(app.name, app).settings() != app.settings() and (latest := await services.apps.latest(app.name)):
+    if before.get(app.name, app).graph.described() != app.graph.described() and (
+        latest := await services.apps.latest(app.name)
+    ):
         await gaps.record(services.peer, app.name, gaps.CHANGED, latest.end_us)
         if app.graph.replay:
             notes.append(f"Published periods stay as they are. To run afresh: dense stop {app.name}, and submit again.")
@@ -63,7 +65,7 @@ async def show_app(call: ApiCall) -> dict[str, Any]:
     """One application's graph, the `settings` behind its events, and the `nodes` that serve its stream."""
     app = records.find(call.services.peer.table, call.app_name)
     nodes = await find_servers(call.services.peer, app.graph.stream) if app.running else []
-    return app.describe() | {"settings": app.settings(), "nodes": nodes}
+    return app.describe() | {"settings": app.graph.described(), "nodes": nodes}
 
 
 @route("DELETE", "/v1/apps/{app}", Access.OPERATE)

@@ -15,10 +15,10 @@ from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
 from dense.events.published import Period
+from dense.graph.notices import Announcer
 from dense.ingest import wire
 from dense.node import records
 from dense.node.apps import gaps
-from dense.node.delivery.notices import Announcer
 from dense.web.access import Access
 from dense.web.routing import ApiCall, route
 from dense.web.services import HttpError

@@ -1,7 +1,8 @@
 """What is worth telling a receiver, as CloudEvents whose ids depend only on what they tell."""
 
+from collections.abc import Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
 import numpy as np
@@ -11,10 +12,19 @@ from dense.events.chronicle import Events
 from dense.events.output.features import features
 from dense.events.published import Period
 from dense.graph.component import Notice
-from dense.node.history import Row
-from dense.node.records import App
+from dense.graph.estimates import Row
 
 Feature = dict[str, Any]
+
+
+class Origin(Protocol):
+    """The application that notices come from. Their ids differ between its runs."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def created_us(self) -> int: ...
 
 
 class Announcer:
@@ -38,15 +48,28 @@ class Announcer:
         ]
 
 
-def event_notice(app: App, component: str, what: str, feature: Feature, end_us: int) -> Notice:
-    return _notice(app, component, f"dense.event.{what}", feature["id"], iso_time(end_us), feature)
+def event_notices(
+    app: Origin, inputs: list[str], announced: dict[str, Events], outputs: Mapping[str, Any]
+) -> tuple[dict[str, Events], list[Notice]]:
+    """Make a sink's notices of one period's outputs. `announced`, by input, is what the last call returned first."""
+    after, notices = {}, []
+    for name in inputs:
+        announcer = Announcer(announced.get(name))
+        if isinstance(period := outputs.get(name), Period):
+            notices += [
+                _notice(app, name, f"dense.event.{what}", feature["id"], iso_time(period.end_us), feature)
+                for what, feature in announcer.advance(period)
+            ]
+        if announcer.announced is not None:
+            after[name] = announcer.announced
+    return after, notices
 
 
-def estimate_notice(app: App, row: Row) -> Notice:
+def estimate_notice(app: Origin, row: Row) -> Notice:
     return _notice(app, row["component"], "dense.estimate", row["event"], row["period_end"], row)
 
 
-def _notice(app: App, component: str, kind: str, event: str, time: str, data: object) -> Notice:
+def _notice(app: Origin, component: str, kind: str, event: str, time: str, data: object) -> Notice:
     identity = f"{app.name} {app.created_us} {component} {kind} {event} {time}"
     return {
         "specversion": "1.0",

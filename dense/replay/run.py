@@ -1,0 +1,121 @@
+"""`dense.run`: any application's graph on a recorded trace, with no node."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from functools import partial
+from typing import Any
+
+from dense.core.errors import InputError
+from dense.events.chronicle import Events
+from dense.events.output.features import history_note
+from dense.graph.component import Component, Notice
+from dense.graph.estimates import Row
+from dense.graph.graph import Graph, Port, Role
+from dense.graph.local import CheckedGraph, check_graph
+from dense.graph.notices import estimate_notice, event_notices
+from dense.graph.registry import takes_points
+from dense.period import StepChain, key_of
+from dense.replay.detection import Detection, summarise, title_of, to_publish
+from dense.replay.local import LocalReplay
+from dense.replay.periods import ClosedPeriod
+from dense.replay.readings import TraceReadings
+from dense.results.tables import Results
+from dense.traces.formats.frames import is_frame
+from dense.traces.options import ReadOptions
+from dense.traces.sensor_values import read_sensor
+from dense.traces.trace import paths_of, read_trace
+
+
+def run(
+    graph: str | os.PathLike[str],
+    source: Any,
+    *,
+    components: Mapping[str, type[Component]] | None = None,
+    columns: str | Sequence[str] | Mapping[str, str] | None = None,
+    tz: str | tzinfo | None = None,
+    time_format: str | None = None,
+    where: str | None = None,
+    members: bool = False,
+    progress: Callable[[str, float], None] = lambda step, share: None,
+) -> Detection:
+    """Run an application on a trace, which stands in for its ingests and sources. No sink is called.
+
+    The result is that of `dense.detect`, with `.estimates` and `.notices` too.
+
+    graph: the path of the application's YAML file.
+    components: classes by the names that the graph uses for them, so that they need not be installed.
+    tz: the zone of times that carry none. UTC unless given. The routine's zone is the graph's.
+
+    The other arguments are those of `dense.detect`.
+    """
+    checked = check_graph(graph, components)
+    app = checked.graph
+    if not app.giving(Port.EVENTS):
+        raise InputError(f"{app.name} has no component that gives events, so it would have no results. Add one.")
+    chain, source = StepChain.of(app, checked.load), source if is_frame(source) else paths_of(source)
+    options = ReadOptions.of(columns, tz, where, time_format, points=takes_points(app))
+    sensors, notes = _sensors(checked, source, options)
+    period_us = 0 if chain.filters or options.points else app.period_us
+    trace = read_trace(source, options, period_us=period_us, progress=partial(progress, "Reading"))
+    with closing(LocalReplay(trace, points=options.points and not trace.has_ids)) as replay:
+        results, sinks = Results(replay.device_names), _Sinks(app)
+        results.notices = [] if app.having(Role.SINK) else None
+        for closed in replay.periods(chain, lambda closed: closed, partial(progress, "Finding events")):
+            results.add(*to_publish(closed, members=members))
+            estimates = [row for sensor in sensors for row in sensor.estimates(closed)]
+            results.estimates += estimates
+            if results.notices is not None:
+                results.notices += sinks.notices(closed, estimates)
+    results.backdrop = replay.backdrop
+    summary = summarise(trace.stats, trace.ids, options, results, app.described(), chosen=[])
+    notes = [*trace.stats.notes, *notes, *filter(None, [history_note(results.chronicle.history_needed_us)])]
+    return Detection(summary, notes, title_of(source), trace.stats, results, chain, replay.state)
+
+
+def _sensors(checked: CheckedGraph, source: Any, options: ReadOptions) -> tuple[list[TraceReadings], list[str]]:
+    """Read the column of each sampler's sensor, and note what a replay cannot do as a node would."""
+    graph, sensors, notes, columns = checked.graph, [], [], {}
+    for sampler in graph.samplers:
+        if budget := graph.budget_of(sampler):
+            notes.append(
+                f"With no nodes to allocate a rate, {sampler.name} takes its minimum of {budget.settings['min']}."
+            )
+        if (name := sampler.settings["sensor"]) is None or not graph.fed_by(sampler):
+            continue
+        if name not in columns:
+            columns[name] = read_sensor(source, options, name)
+        if (values := columns[name]) is None:
+            notes.append(
+                f"The trace has no column named {name}, so the devices that {sampler.name} chose gave no reading."
+            )
+        else:
+            sensors.append(TraceReadings(graph, sampler, values, checked.load))
+    return sensors, notes
+
+
+@dataclass
+class _Sinks:
+    """Makes the notices that each of a graph's sinks would get."""
+
+    graph: Graph
+    created_us: int = 0
+    announced: dict[str, dict[str, Events]] = field(default_factory=dict)  # by sink, then input
+
+    @property
+    def name(self) -> str:
+        return self.graph.name
+
+    def notices(self, closed: ClosedPeriod, estimates: list[Row]) -> list[Notice]:
+        periods = {part.name: closed.outputs[key_of(part)].period for part in self.graph.giving(Port.EVENTS)}
+        notices = []
+        for sink in self.graph.having(Role.SINK):
+            self.announced[sink.name], told = event_notices(
+                self, sink.inputs, self.announced.get(sink.name, {}), periods
+            )
+            sent = ({key: row[key] for key in row if key != "true_value"} for row in estimates)
+            told += [estimate_notice(self, row) for row in sent if row["component"] in sink.inputs]
+            notices += [{"sink": sink.name, **notice} for notice in told]
+        return notices
