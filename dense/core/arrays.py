@@ -22,9 +22,10 @@ class Columns:
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """The rows picked by indices, a mask or a slice."""
-        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
-            rows = np.flatnonzero(rows)
-        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        if not isinstance(rows, np.ndarray):
+            return type(self)(*[column[rows] for column in vars(self).values()])
+        indices = rows.nonzero()[0] if rows.dtype == np.bool_ else rows
+        return type(self)(*[column.take(indices, axis=0) for column in vars(self).values()])
 
     @classmethod
     def concat(cls, tables: Sequence[Self]) -> Self:
