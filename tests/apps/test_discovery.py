@@ -60,6 +60,7 @@ def test_a_component_is_found_once_its_node_is_ready_and_only_while_it_has_it(tm
 
 def test_a_step_that_one_node_lacks_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(CARDS, "novel", replace(CARDS["burn"], use="novel", role="step", inputs=["events"]))
+    monkeypatch.setattr("dense.node.apps.submission.is_built_in", lambda use: True)  # as after an upgrade
 
     async def scenario(town):
         with pytest.raises(InputError, match=f"runs on every node, and {town.hosts['host2'].id} does not have it"):

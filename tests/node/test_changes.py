@@ -161,4 +161,4 @@ def test_a_step_that_keeps_failing_holds_up_only_its_own_application(size, tmp_p
     monkeypatch.setattr(StreamClustering, "run", fail_where_a_device_is)
     other = cluster.world.run(scenario(), limit_s=60)
     assert packed(cluster.periods()) == packed(one_machine(trace, 5 * SECOND_US))
-    assert not other.running and other.failure == "stream-clustering failed: ZeroDivisionError('no luck')"
+    assert not other.running and other.failure.startswith("stream-clustering failed: ZeroDivisionError: no luck")

@@ -48,7 +48,9 @@ class Nodes:
             presence = Presence(own, np.zeros(len(own), np.int8), own.time_us == minute * MINUTE)
             region = Region(index, len(self.states), plan, replanned=plan is not self.plan)
             turns.append(
-                StepContext(region, (minute + 1) * MINUTE, MINUTE, "UTC", presence, None, [], None, local, shared)
+                StepContext(
+                    "step", region, (minute + 1) * MINUTE, MINUTE, "UTC", presence, None, [], None, local, shared
+                )
             )
         results = run_together([step.run(turn, turn.presence) for turn in turns])
         self.plan, self.states = plan, codec.unpack(codec.pack([(turn.local, turn.shared) for turn in turns]))
@@ -112,7 +114,7 @@ def test_a_resent_batch_counts_once():
     for minute, arrived in (0, Fixes.concat([batch, batch])), (2, batch):
         stage = settle(Region(), held, DeviceDirectory(), Presence.arriving(arrived), since_us=0)
         held = run_alone(stage)[0]
-        turn = StepContext(Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
+        turn = StepContext("step", Region(), (minute + 1) * MINUTE, MINUTE, "UTC", held, None, [], None, local, shared)
         run_alone(STEP.run(turn, held))
         local, shared = turn.local, turn.shared
     assert local.cells.weight.sum() == 300 * 2**16
