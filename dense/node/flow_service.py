@@ -91,6 +91,7 @@ class FlowService:
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
+        peer.info["engine"] = roster.ENGINE
         self.catalog = Catalog(peer)
         self._store, self._transport = store.FlowStore(peer), ExchangeTransport(peer)
         self.intake = Intake(peer, self._store, self.catalog)

@@ -5,6 +5,24 @@ from hashlib import blake2b
 
 from dense_overlay.peer import Peer
 
+# Raise this in the first release that changes a period's rounds, its parcels or what its steps compute.
+ENGINE = 2
+
+
+def engine_of(peer: Peer, node: str) -> int:
+    """The engine that a member last started with. Release 0.1.0 names none, and is engine 1."""
+    return int(peer.members[node].info.get("engine", 1))
+
+
+def outdated(peer: Peer) -> list[str]:
+    """The members with an older engine than this node's. A dead one counts, since it may come back."""
+    return [node for node in peer.members if node != peer.id and engine_of(peer, node) < ENGINE]
+
+
+def all_upgraded(peer: Peer) -> bool:
+    """Whether every member can read all that this version sends and stores."""
+    return not outdated(peer)
+
 
 def working(peer: Peer) -> list[str]:
     """The live nodes that are not leaving, in an order that all agree on."""
