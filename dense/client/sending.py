@@ -24,7 +24,7 @@ BATCH_FIXES = 1 << 17
 PATIENCE_S = 120.0  # long enough for a lone node to restart
 LONGEST_SILENCE_S = 60.0  # at a chosen pace, a longer gap in the trace is cut to this
 
-_FIX_BYTES = 40  # packed, without its id
+_FIX_BYTES = 44  # packed, without its id
 _IN_FLIGHT = 4
 _TICK_S = 0.1
 

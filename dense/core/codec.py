@@ -15,17 +15,21 @@ import msgpack
 import numpy as np
 
 T = TypeVar("T", bound=type[Any])
+Unused = Callable[[Any], bool]  # whether a field's value says nothing, so that it can be left out
 
 _TAG = "\0"
 _classes: dict[str, tuple[type, dict[str, str]]] = {}  # by tag: the class, and its renamed fields by stored name
-_layouts: dict[type, tuple[str, list[tuple[str, str, bool]]]] = {}  # the tag, and (name, stored name, optional)
+_layouts: dict[type, tuple[str, list[tuple[str, str, Unused | None]]]] = {}  # the tag, and each field's names and test
 _PACKAGES = {"files": "results", "fixes": "core", "regions": "node", "runtime": "node"}  # that load a prefix's classes
 
 
-def storable(tag: str, *, stored_as: Mapping[str, str] | None = None) -> Callable[[T], T]:
+def storable(
+    tag: str, *, stored_as: Mapping[str, str] | None = None, unused: Mapping[str, Unused] | None = None
+) -> Callable[[T], T]:
     """Let a dataclass be packed under a tag such as `events.Period`, which never changes when the class moves.
 
-    `stored_as` gives the stored name of each field that has been renamed.
+    `stored_as` gives the stored name of each field that has been renamed. A field in `unused` is left out while it
+    passes its test there, and the class fills it in again.
     """
 
     def register(cls: T) -> T:
@@ -34,10 +38,15 @@ def storable(tag: str, *, stored_as: Mapping[str, str] | None = None) -> Callabl
         renamed = stored_as or {}
         fields = [field for field in dataclasses.fields(cls) if field.init]
         _classes[tag] = cls, {stored: name for name, stored in renamed.items()}
-        _layouts[cls] = tag, [(each.name, renamed.get(each.name, each.name), each.default is None) for each in fields]
+        tests = {each.name: _is_none for each in fields if each.default is None} | dict(unused or {})
+        _layouts[cls] = tag, [(each.name, renamed.get(each.name, each.name), tests.get(each.name)) for each in fields]
         return cls
 
     return register
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 def pack(value: object) -> bytes:
@@ -66,8 +75,9 @@ def _encode(value: Any) -> object:
     if type(value) in _layouts:
         tag, layout = _layouts[type(value)]
         fields = {_TAG: tag}
-        for name, stored, optional in layout:
-            if (content := getattr(value, name)) is not None or not optional:
+        for name, stored, is_unused in layout:
+            content = getattr(value, name)
+            if not (is_unused and is_unused(content)):
                 fields[stored] = content
         return fields
     raise TypeError(f"A {type(value).__name__} cannot be stored or sent. Use plain values, arrays or @storable.")

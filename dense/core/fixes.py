@@ -1,5 +1,6 @@
 """Fixes, the reports that everything starts from, the reasons for dropping one, and a tally of both."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from dense.core.arrays import Bools, Columns, Floats, Ints
 from dense.core.codec import storable
 from dense.core.units import on_earth
+
+LEFT = math.inf  # the latitude and longitude of a leave, which so outranks any fix of the same time
 
 
 class Drop(StrEnum):
@@ -26,7 +29,7 @@ class Drop(StrEnum):
     WEEK_ROLLOVER = "week_rollover"
 
 
-@storable("fixes.Fixes")
+@storable("fixes.Fixes", unused={"accuracy": lambda metres: np.isnan(metres).all()})
 @dataclass(frozen=True, eq=False)
 class Fixes(Columns):
     """A batch of fixes. Of two fixes of one device, the greater has the greater (time, lat, lon)."""
@@ -37,6 +40,11 @@ class Fixes(Columns):
     lon: Floats
     speed: NDArray[np.float32]  # m/s; NaN if unknown
     battery: NDArray[np.float32]  # 0 to 1; NaN if unknown
+    accuracy: NDArray[np.float32] = None  # type: ignore[assignment]  # metres; NaN if unknown
+
+    def __post_init__(self) -> None:
+        if self.accuracy is None:  # as it is stored while no fix has one
+            object.__setattr__(self, "accuracy", np.full(len(self.device), np.nan, np.float32))
 
     @classmethod
     def of(
@@ -48,6 +56,7 @@ class Fixes(Columns):
         lon: ArrayLike = (),
         speed: ArrayLike | None = None,
         battery: ArrayLike | None = None,
+        accuracy: ArrayLike | None = None,
     ) -> "Fixes":
         """Build a batch from anything array-like. With no arguments, it is empty."""
         keys = np.asarray(device, np.int64)
@@ -56,7 +65,7 @@ class Fixes(Columns):
             return np.full(len(keys), np.nan, np.float32) if column is None else np.asarray(column, np.float32)
 
         position = np.asarray(lat, np.float64), np.asarray(lon, np.float64)
-        return cls(keys, np.asarray(time_us, np.int64), *position, optional(speed), optional(battery))
+        return cls(keys, np.asarray(time_us, np.int64), *position, *map(optional, (speed, battery, accuracy)))
 
 
 def bad_positions(lat: Floats, lon: Floats) -> dict[Drop, Bools]:

@@ -25,7 +25,7 @@ STRICT = ConfigDict(extra="forbid", strict=True)
 NO_TIME = np.iinfo(np.int64).min
 _LAST_S = 253_402_300_799  # the end of the year 9999
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_HIGHEST = {"speed": 1e6, "battery": 1.0}  # a value above this, or below zero, is taken as unknown
+_HIGHEST = {"speed": 1e6, "battery": 1.0, "accuracy": 1e38}  # a value above this, or below zero, is taken as unknown
 
 Id = Annotated[str, Field(max_length=limits.ID_CHARS)] | int
 Column = Annotated[list[T | None], Field(max_length=limits.BATCH_FIXES, fail_fast=True)]
@@ -40,7 +40,7 @@ class Fix(TypedDict, total=False):
     lat: float | None
     lon: float | None
     speed: Annotated[float | None, Field(description="m/s")]
-    accuracy: Annotated[float | None, Field(description="Metres. Not used.")]
+    accuracy: Annotated[float | None, Field(description="Metres. Null or 0 if unknown.")]
     battery: Annotated[float | None, Field(description="0 to 1")]
     heartbeat: Annotated[bool, Field(description="The device is still where it last was; give no position.")]
 
@@ -57,7 +57,7 @@ class FixColumns(BaseModel):
     lat: bytes | Column[float] = Field(description="Packed: float64.")
     lon: bytes | Column[float] = Field(description="Packed: float64.")
     speed: bytes | Column[float] | None = Field(None, description="m/s. Packed: float32.")
-    accuracy: bytes | Column[float] | None = Field(None, description="Metres. Not used. Packed: float32.")
+    accuracy: bytes | Column[float] | None = Field(None, description="Metres. Packed: float32.")
     battery: bytes | Column[float] | None = Field(None, description="0 to 1. Packed: float32.")
     heartbeat: bytes | Column[bool] | None = Field(None, description="As for one fix. Packed: uint8.")
     dropped: dict[Annotated[Drop, Field(strict=False)], Annotated[int, Field(ge=0, le=10**12)]] = Field(
@@ -79,6 +79,7 @@ class ParsedFix(NamedTuple):
     lon: float | None
     speed: float = math.nan  # m/s
     battery: float = math.nan  # 0 to 1
+    accuracy: float = math.nan  # metres
 
     @classmethod
     def of(
@@ -89,9 +90,10 @@ class ParsedFix(NamedTuple):
         lon: float | None,
         speed: float | None,
         battery: float | None = None,
+        accuracy: float | None = None,
     ) -> "ParsedFix":
-        """Build a fix in which an absent or impossible speed or battery level is unknown."""
-        return cls(name, time_us, lat, lon, _bounded_value("speed", speed), _bounded_value("battery", battery))
+        """Build a fix in which an absent or impossible speed, battery level or accuracy is unknown."""
+        return cls(name, time_us, lat, lon, *map(_bounded_value, _HIGHEST, (speed, battery, accuracy)))
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,15 @@ def read_fix(message: object, *, now_us: int) -> ParsedFix | Drop:
     if (lat is None or lon is None) and not (fix.get("heartbeat") and lat is lon):
         return Drop.NO_POSITION
     name = fix.get("id")
-    return ParsedFix.of(None if name is None else str(name), time_us, lat, lon, fix.get("speed"), fix.get("battery"))
+    return ParsedFix.of(
+        None if name is None else str(name),
+        time_us,
+        lat,
+        lon,
+        fix.get("speed"),
+        fix.get("battery"),
+        fix.get("accuracy"),
+    )
 
 
 def epoch_us(moment: datetime) -> int:
@@ -184,7 +194,7 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
     else:
         devices, nameless = anonymous_keys(time_us=time_us, lat=lat, lon=lon), beating
 
-    fixes = Fixes(devices, time_us, lat, lon, *(_bounded_column(columns, name, count) for name in ("speed", "battery")))
+    fixes = Fixes(devices, time_us, lat, lon, *(_bounded_column(columns, name, count) for name in _HIGHEST))
     timeless = ~nameless & ((time_us > _LAST_S * SECOND_US) | (time_us < -_LAST_S * SECOND_US))
     dropped = Counter(columns.dropped) + Counter({Drop.NO_DEVICE: nameless.sum(), Drop.NO_TIME: timeless.sum()})
     usable = ~(nameless | timeless)

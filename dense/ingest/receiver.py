@@ -126,5 +126,13 @@ class Receiver:
 def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:
     if not keyed:
         return Fixes.of()
-    _, time_us, lat, lon, speed, battery = zip(*(fix for _, fix in keyed), strict=True)
-    return Fixes.of(device=[key for key, _ in keyed], time_us=time_us, lat=lat, lon=lon, speed=speed, battery=battery)
+    _, time_us, lat, lon, speed, battery, accuracy = zip(*(fix for _, fix in keyed), strict=True)
+    return Fixes.of(
+        device=[key for key, _ in keyed],
+        time_us=time_us,
+        lat=lat,
+        lon=lon,
+        speed=speed,
+        battery=battery,
+        accuracy=accuracy,
+    )

@@ -77,7 +77,7 @@ def pack_batch(fixes: Fixes, ids: Sequence[str] | None, dropped: Mapping[str, in
     """Encode a batch as packed columns. `fixes.device` indexes `ids`. With no ids, the fixes are anonymous points."""
     columns: dict[str, Any] = {"time_us": fixes.time_us, "lat": fixes.lat, "lon": fixes.lon}
     columns |= {} if ids is None else {"index": fixes.device}
-    optional = {"speed": fixes.speed, "battery": fixes.battery}
+    optional = {"speed": fixes.speed, "battery": fixes.battery, "accuracy": fixes.accuracy}
     columns |= {name: column for name, column in optional.items() if not np.isnan(column).all()}
     arrays = {name: np.ascontiguousarray(column, PACKED[name]).data.cast("B") for name, column in columns.items()}
     return encode({"id": None if ids is None else list(ids), **arrays, "dropped": dict(dropped or {})}, packed=True)

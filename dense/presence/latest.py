@@ -1,7 +1,7 @@
 """Each device's greatest fix, and the periods at whose ends it is read.
 
-Fixes are ordered by (time, lat, lon, speed, battery), with NaN least. Only a device's greatest fix of a period matters,
-so fixes may be repeated, reordered or reduced early.
+Fixes are ordered by (time, lat, lon, accuracy, speed, battery), with NaN least. Only a device's greatest fix of a
+period matters, so fixes may be repeated, reordered or reduced early. A leave is ordered as a fix at `LEFT`.
 """
 
 import math
@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.compiled import inline, kernel
-from dense.core.fixes import Fixes
+from dense.core.fixes import LEFT, Fixes
 from dense.core.sphere import arc_m, unit_vector
 from dense.core.units import SECOND_US
 
 Times = TypeVar("Times", int, Ints)
 Singles = NDArray[np.float32]
-Rows = tuple[Ints, Ints, Floats, Floats, Singles, Singles, NDArray[np.int8], Bools]  # a fix's columns, reach and fresh
+Rows = tuple[Ints, Ints, Floats, Floats, Singles, Singles, Singles, NDArray[np.int8], Bools]  # Fixes, reach and fresh
+Fix = tuple[int, float, float, float, float, float]  # time, lat, lon, accuracy, speed and battery
 
 
 def period_end(time_us: Times, period_us: int) -> Times:
@@ -28,17 +29,31 @@ def period_end(time_us: Times, period_us: int) -> Times:
 
 def greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
     """The row of each device's greatest fix or, given a period, of its greatest in each. In order of appearance."""
-    return _greatest(fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.speed, fixes.battery, period_us)
+    return _greatest(
+        fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery, period_us
+    )
 
 
 @inline
-def _rank(time_us: int, lat: float, lon: float, speed: float, battery: float) -> tuple[int, float, float, float, float]:
-    return time_us, lat, lon, -math.inf if math.isnan(speed) else speed, -math.inf if math.isnan(battery) else battery
+def _least_if_nan(value: float) -> float:
+    return -math.inf if math.isnan(value) else value
+
+
+@inline
+def _rank(fix: Fix) -> Fix:
+    return fix[0], fix[1], fix[2], _least_if_nan(fix[3]), _least_if_nan(fix[4]), _least_if_nan(fix[5])
 
 
 @kernel
 def _greatest(
-    device: Ints, time_us: Ints, lat: Floats, lon: Floats, speed: Singles, battery: Singles, period_us: int
+    device: Ints,
+    time_us: Ints,
+    lat: Floats,
+    lon: Floats,
+    accuracy: Singles,
+    speed: Singles,
+    battery: Singles,
+    period_us: int,
 ) -> Ints:
     """The greatest row of each group, found with an open-addressed table at most half full."""
     bits = 4
@@ -68,8 +83,8 @@ def _greatest(
         held = best[group]
         if time_us[row] > time_us[held] or (
             time_us[row] == time_us[held]
-            and _rank(0, lat[row], lon[row], speed[row], battery[row])
-            > _rank(0, lat[held], lon[held], speed[held], battery[held])
+            and _rank((0, lat[row], lon[row], accuracy[row], speed[row], battery[row]))
+            > _rank((0, lat[held], lon[held], accuracy[held], speed[held], battery[held]))
         ):
             best[group] = row
     return best[:groups]
@@ -80,12 +95,13 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
     """Merge the arrivals, taken in `order` of device, into the held devices, and return how many rows `out` gets.
 
     Each device keeps its greatest fix, unless that is from before `since_us`. A heartbeat, which has no position,
-    renews the time. With `speeds`, a fix that has none gets the mean since the held fix that it replaces. `origin` is
-    each device's held row or, for a newcomer, the number of held rows plus its row among the arrivals.
+    renews the time of a fix, but not of a leave. With `speeds`, a fix that has none gets the mean since the held fix
+    that it replaces. `origin` is each device's held row or, for a newcomer, the number of held rows plus its row among
+    the arrivals.
     """
-    old_device, old_time, old_lat, old_lon, old_speed, old_battery, old_reach, old_fresh = held
-    new_device, new_time, new_lat, new_lon, new_speed, new_battery, new_reach, new_fresh = arrived
-    device, time_us, lat, lon, speed, battery, reach, fresh = out
+    old_device, old_time, old_lat, old_lon, old_speed, old_battery, old_accuracy, old_reach, old_fresh = held
+    new_device, new_time, new_lat, new_lon, new_speed, new_battery, new_accuracy, new_reach, new_fresh = arrived
+    device, time_us, lat, lon, speed, battery, accuracy, reach, fresh = out
     old = at = count = 0
     while old < len(old_device) or at < len(order):
         known = old < len(old_device) and (at == len(order) or old_device[old] <= new_device[order[at]])
@@ -95,35 +111,35 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
             row = order[at]
             if math.isnan(new_lat[row]):
                 beat = row if beat < 0 or new_time[row] > new_time[beat] else beat
-            elif best < 0 or _rank(new_time[row], new_lat[row], new_lon[row], new_speed[row], new_battery[row]) > _rank(
-                new_time[best], new_lat[best], new_lon[best], new_speed[best], new_battery[best]
+            elif best < 0 or _rank(
+                (new_time[row], new_lat[row], new_lon[row], new_accuracy[row], new_speed[row], new_battery[row])
+            ) > _rank(
+                (new_time[best], new_lat[best], new_lon[best], new_accuracy[best], new_speed[best], new_battery[best])
             ):
                 best = row
             at += 1
         if not known and best < 0:
             continue
         if known:
-            fix = old_time[old], old_lat[old], old_lon[old], old_speed[old], old_battery[old]
+            fix = old_time[old], old_lat[old], old_lon[old], old_accuracy[old], old_speed[old], old_battery[old]
             reach[count], fresh[count], origin[count] = old_reach[old], old_fresh[old], old
             old += 1
         if best >= 0:
-            rival = new_time[best], new_lat[best], new_lon[best], new_speed[best], new_battery[best]
+            rival = new_time[best], new_lat[best], new_lon[best], new_accuracy[best], new_speed[best], new_battery[best]
             if not known:
                 fix = rival
                 reach[count], fresh[count], origin[count] = new_reach[best], new_fresh[best], len(old_device) + best
-            elif _rank(rival[0], rival[1], rival[2], rival[3], rival[4]) > _rank(
-                fix[0], fix[1], fix[2], fix[3], fix[4]
-            ):
-                if rival[:3] != fix[:3]:
+            elif _rank(rival) > _rank(fix):
+                if _rank(rival)[:4] != _rank(fix)[:4]:
                     reach[count], fresh[count] = new_reach[best], True
-                measured = rival[3]
-                if speeds and rival[0] > fix[0] and math.isnan(measured):
+                measured = rival[4]
+                if speeds and rival[0] > fix[0] and math.isnan(measured) and max(fix[1], rival[1]) != LEFT:
                     metres = _metres_between(fix[1], fix[2], rival[1], rival[2])
                     measured = np.float32(metres * SECOND_US / (rival[0] - fix[0]))
-                fix = rival[0], rival[1], rival[2], measured, rival[4]
+                fix = rival[0], rival[1], rival[2], rival[3], measured, rival[5]
         device[count] = key
-        time_us[count], lat[count], lon[count], speed[count], battery[count] = fix
-        if beat >= 0:
+        time_us[count], lat[count], lon[count], accuracy[count], speed[count], battery[count] = fix
+        if beat >= 0 and lat[count] != LEFT:
             time_us[count], reach[count] = max(time_us[count], new_time[beat]), max(reach[count], new_reach[beat])
         count += time_us[count] >= since_us
     return count

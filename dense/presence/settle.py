@@ -92,7 +92,7 @@ class Presence:
             column.resize(count, refcheck=False)
         steps = sorted({*self.device_state, *arrived.device_state})
         state = {step: np.concatenate([self.state_of(step), arrived.state_of(step)])[origin] for step in steps}
-        return Presence(Fixes(*out[:6]), *out[6:], state)
+        return Presence(Fixes(*out[:7]), *out[7:], state)
 
     def _columns(self) -> Rows:
         return (*vars(self.fixes).values(), self.reach, self.fresh)  # type: ignore[return-value]

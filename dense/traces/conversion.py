@@ -58,7 +58,9 @@ def from_columns(
         clock = texts(by_role["date"]).str.replace(r"[T ]00:00:00.*", "") + " " + texts(clock)
     times = read_times(clock, options, stats, where)
     lat, lon = _points(by_role["point"]) if "point" in by_role else (degrees(by_role[role]) for role in ("lat", "lon"))
-    values = {"lat": lat, "lon": lon} | {role: numbers(by_role[role]) for role in {"speed", "battery"} & {*by_role}}
+    values = {"lat": lat, "lon": lon} | {
+        role: numbers(by_role[role]) for role in {"speed", "battery", "accuracy"} & {*by_role}
+    }
     distinct = devices.drop_nulls().unique()
     names = texts(distinct).str.strip_chars(" \t").fill_null("")
     ids = id_table(names)
@@ -101,13 +103,23 @@ def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
     """Build fixes, with speeds in m/s and battery levels from 0 to 1. Impossible values become unknown."""
-    speed = battery = None
+    speed = battery = accuracy = None
     if "speed" in values:
         speed = np.where((values["speed"] >= 0) & (values["speed"] < 1e5), values["speed"] * roles.speed_unit, np.nan)
     if "battery" in values:
         level = values["battery"]
         battery = np.where((level >= 0) & (level <= 100), np.where(level > 1, level / 100, level), np.nan)
-    return Fixes.of(device=key, time_us=time_us, lat=values["lat"], lon=values["lon"], speed=speed, battery=battery)
+    if "accuracy" in values:
+        accuracy = np.where(values["accuracy"] > 0, np.minimum(values["accuracy"], 1e38), np.nan)
+    return Fixes.of(
+        device=key,
+        time_us=time_us,
+        lat=values["lat"],
+        lon=values["lon"],
+        speed=speed,
+        battery=battery,
+        accuracy=accuracy,
+    )
 
 
 def valid_positions(fixes: Fixes, among: Bools, stats: ReadStats) -> Bools:

@@ -38,6 +38,11 @@ _NAMES = {
     "point": [r"geometry|geom|the geom|wkt|point"],
     "speed": [r"(gps |position )?(speed|velocity)( ?(m s|mps|ms|km h|kmh|kph|mph|kn|knots|kts))?", r"sog( .*)?"],
     "battery": [r"batt|battery( level| pct| percent)?"],
+    # A radius in metres. HDOP is no distance, and AIS's "position accuracy" is a flag.
+    "accuracy": [
+        r"(coords |location |gps )?(horizontal |horiz |h ?)?accuracy( in)?( m| meters| metres)?",
+        r"(location|eobs) horizontal accuracy( m| estimate)?|location error numerical|h ?acc|acc",
+    ],
 }
 _METRES_PER_SECOND = {r"km ?h|kph": 1 / 3.6, r"mph": 0.44704, r"sog|kn|kts": 1852 / 3600}
 _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
@@ -66,7 +71,7 @@ class Roles:
     @property
     def needed(self) -> int:
         """How many fields a row needs in order to be a fix."""
-        return 1 + max(column for role, column in self.at.items() if role not in ("speed", "battery"))
+        return 1 + max(column for role, column in self.at.items() if role not in ("speed", "battery", "accuracy"))
 
 
 def find_roles(header: Sequence[str] | None, width: int, options: ReadOptions, where: str) -> Roles:

@@ -2,10 +2,13 @@
 
 The node that receives fixes is their origin. It numbers its writes to a flow, and keeps a running tally. Its standby
 keeps copies, which it brings to a close only while the origin is away. A batch that is brought twice changes nothing.
+
+A batch of version 1 is bare rows with no accuracy. A later one ends in its version, once or twice, so that its length
+is never that of whole rows of version 1, which is still written where it says all, and while an old node may read it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from sqlite3 import Connection
 
 import numpy as np
@@ -16,12 +19,13 @@ from dense.core.fixes import Fixes, Tally
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, nobody
 
-ROW = np.dtype(
+_ROW_1 = np.dtype(
     {
         "names": ["device", "time_us", "lat", "lon", "speed", "battery", "reach"],
         "formats": ["<i8", "<i8", "<f8", "<f8", "<f4", "<f4", "i1"],
     }
 )
+ROW = np.dtype([*_ROW_1.descr, ("accuracy", "<f4")])
 _READ_BYTES = 64 << 20  # a seal reduces what it has read whenever it has this much more
 
 BatchKey = tuple[int, str, int]  # the end of its period, its origin, and the number of the write
@@ -65,25 +69,45 @@ def total(tallies: Mapping[str, OriginTally]) -> Tally:
     return sum((each.tally for each in tallies.values()), Tally())
 
 
-def by_period(rows: Presence, period_us: int, whole: bool = False) -> dict[int, bytes]:
-    """The fixes that matter, as one batch per period's end."""
+def by_period(rows: Presence, period_us: int, whole: bool = False, *, upgraded: bool = True) -> dict[int, bytes]:
+    """The fixes that matter, as one batch per period's end. Accuracy is left out until every node is `upgraded`."""
     rows = rows if whole else rows.greatest(period_us)
-    records = np.empty(len(rows), ROW)
-    for name, column in (*vars(rows.fixes).items(), ("reach", rows.reach)):
-        records[name] = column
+    records = np.empty(len(rows), ROW if upgraded and not np.isnan(rows.fixes.accuracy).all() else _ROW_1)
+    for name in records.dtype.names or ():
+        records[name] = rows.reach if name == "reach" else getattr(rows.fixes, name)
     due = period_end(rows.fixes.time_us, period_us)
     order = np.argsort(due, kind="stable")
     ends, starts = np.unique(due[order], return_index=True)
-    return {end: records[part].tobytes() for end, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
+    return {end: _encode(records[part]) for end, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
 
 
 def presence_of(records: NDArray[np.void]) -> Presence:
-    fixes = Fixes(**{column.name: records[column.name].copy() for column in fields(Fixes)})
+    fixes = Fixes(**{name: records[name].copy() for name in records.dtype.names or () if name != "reach"})
     return Presence.arriving(fixes, records["reach"])
 
 
+def count(batch: bytes) -> int:
+    """How many rows a batch has."""
+    return len(batch) // (ROW if len(batch) % _ROW_1.itemsize else _ROW_1).itemsize
+
+
+def _encode(records: NDArray[np.void]) -> bytes:
+    if records.dtype == _ROW_1:
+        return records.tobytes()
+    return records.tobytes() + (b"\2" if (records.nbytes + 1) % _ROW_1.itemsize else b"\2\2")
+
+
 def _decode(batches: Sequence[bytes]) -> Presence:
-    return presence_of(np.frombuffer(b"".join(batches), ROW))
+    first, second = [], []
+    for batch in batches:
+        if len(batch) % _ROW_1.itemsize == 0:
+            first.append(batch)
+        elif batch[-1] == 2:
+            second.append(memoryview(batch)[: count(batch) * ROW.itemsize])
+        else:
+            raise ValueError(f"This version of DENSE does not know stored batches of version {batch[-1]}")
+    versions = np.frombuffer(b"".join(first), _ROW_1), np.frombuffer(b"".join(second), ROW)
+    return Presence.concat(map(presence_of, versions))
 
 
 def append(database: Connection, flow: str, origin: str, batches: Mapping[int, bytes], tally: Tally) -> Copy:
@@ -113,8 +137,11 @@ def tallies(database: Connection, flow: str) -> dict[str, OriginTally]:
 
 def backlog(database: Connection, flow: str) -> int:
     """How many fixes wait."""
-    query = "SELECT total(length(fixes)) FROM batches WHERE flow = ?"
-    return int(database.execute(query, (flow,)).fetchone()[0]) // ROW.itemsize
+    query = (
+        "SELECT total(length(fixes) / CASE length(fixes) % :first WHEN 0 THEN :first ELSE :second END) "
+        "FROM batches WHERE flow = :flow"
+    )
+    return int(database.execute(query, {"first": _ROW_1.itemsize, "second": ROW.itemsize, "flow": flow}).fetchone()[0])
 
 
 def _not_from(others: Collection[str]) -> str:

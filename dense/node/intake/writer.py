@@ -41,7 +41,7 @@ KEEP_BATCHES = Call[[batches.Copy], None]("batches.keep")
 class _Singles:
     """Requests that carry one row each, and will be written together."""
 
-    rows: list[tuple[int, int, float, float, float, float, int]] = field(default_factory=list)
+    rows: list[tuple[int, int, float, float, float, float, int, float]] = field(default_factory=list)
     beats: list[int] = field(default_factory=list)  # which rows are heartbeats
     dropped: Counter[str] = field(default_factory=Counter)  # requests that made no row
     waiting: list[asyncio.Future[dict[int, Drop]]] = field(default_factory=list)  # for the rows that were dropped
@@ -77,11 +77,11 @@ class Intake:
         """Like `accept`, for one fix or, with no position, a heartbeat. Returns why it was dropped, if it was."""
         singles = self._open_singles(stream)
         row = len(singles.rows)
-        _, time_us, lat, lon, speed, battery = fix
+        _, time_us, lat, lon, speed, battery, accuracy = fix
         if lat is None or lon is None:
             singles.beats.append(row)
             lat = lon = math.nan
-        singles.rows.append((device, time_us, lat, lon, speed, battery, reach))
+        singles.rows.append((device, time_us, lat, lon, speed, battery, reach, accuracy))
         return (await singles.waiting[-1]).get(row)
 
     async def drop_one(self, stream: str, reason: str) -> None:
@@ -146,17 +146,18 @@ class Intake:
     async def _write(self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
         now, me = self._peer.now(), self._peer.id
         sealed_us = self.sealed_us.get(flow.id, -(2**63))
+        upgraded = roster.all_upgraded(self._peer)
 
         def prepare() -> tuple[dict[int, bytes], Tally, dict[Drop, Ints]]:
             good, faults = screen(rows, beats, now_us=round(now * SECOND_US), live=not flow.replay)
             reasons = Counter({reason.value: len(faulty) for reason, faulty in faults.items()})
             late = int(np.count_nonzero(good.fixes.time_us < sealed_us))
             tally = Tally(len(good), late, dict(Counter(dropped) + reasons), now if len(good) else 0.0)
-            return batches.by_period(good, flow.period_us, flow.filtered), tally, faults
+            return batches.by_period(good, flow.period_us, flow.filtered, upgraded=upgraded), tally, faults
 
         parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
         copy = await self._store.run(batches.append, flow.id, me, parts, tally)
-        self.backlog[flow.id] += sum(map(len, parts.values())) // batches.ROW.itemsize
+        self.backlog[flow.id] += sum(map(batches.count, parts.values()))
         await self._copy(copy)
         return tally, faults
 

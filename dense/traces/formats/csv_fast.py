@@ -16,7 +16,7 @@ from dense.traces.formats.csv_tolerant import SPACE, ends_line
 from dense.traces.ids import SEED, hash_byte
 
 PADDING = b"\n" * 32  # ends the text, so that a time can be read without checking bounds
-NUMBERS = ("lat", "lon", "speed", "battery")
+NUMBERS = ("lat", "lon", "speed", "battery", "accuracy")
 
 _SKIP, _ID, _TIME = -1, -2, -3
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON, _T, _Z = b"+,-.0:TZ"
