@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
@@ -14,17 +15,19 @@ from dense.core.errors import DenseError, InputError
 from dense.core.tokens import BadToken, Bearer, TokenRole
 from dense.ingest import limits, wire
 from dense.ingest.bodies import checked
-from dense.ingest.refusals import Overloaded, status_and_code
+from dense.ingest.refusals import status_and_code
 from dense.node.failures import NoSuchApp
 from dense.web.access import Access
+from dense.web.quotas import Holder
 from dense.web.services import HttpError, NodeServices
 from dense_overlay.errors import OverlayError, Refused
 
 log = logging.getLogger(__name__)
 
-FULL = "This node holds as many unanswered batches as it can."
 _NOBODY = Bearer(TokenRole.DEVICE, stream="", device=0)  # on an open route
 _FIRST_PACKET_BYTES = 1 << 16
+_SPARED_BYTES = 1 << 10  # a body this small is taken whatever else its token holds
+_SMALL_ANSWER_BYTES = 1 << 16  # the connection's own buffer takes this much
 _OTHER_CODES = {BadToken: (401, "bad_token"), NoSuchApp: (404, "unknown_app"), Refused: (409, "refused")}
 
 T = TypeVar("T")
@@ -39,14 +42,22 @@ class ApiCall:
     def __init__(self, services: NodeServices, request: web.Request, token: str, bearer: Bearer) -> None:
         self.services, self.request, self.token, self.bearer = services, request, token, bearer
         self.stream, self.app_name = request.match_info.get("stream", ""), request.match_info.get("app", "")
-        self.held_bytes = 0  # of `services.bytes_in_flight`, until the answer is made
+        self.held_bytes = 0  # of the quota for bodies, until the answer is made
+
+    @property
+    def holder(self) -> Holder:
+        return Holder(self.bearer.role, self.token)
+
+    def sending(self, size: int) -> AbstractContextManager[None]:
+        """Count so many bytes as unread while the block writes them, and cut the caller off if it stops reading."""
+        return self.services.quotas.sending(self.holder, self.request.transport, size)
 
     @property
     def body_limit(self) -> int:
         return limits.SMALL_BODY_BYTES if self.bearer.role is TokenRole.DEVICE else limits.BODY_BYTES
 
     async def body(self, limit: int = limits.SMALL_BODY_BYTES) -> bytes:
-        """Read the body, within its own limit and the node's limit on all bodies together."""
+        """Read the body, within its own limit and the token's share of all bodies together."""
         content, length = self.request.content, self.request.content_length or 0
         if length > limit:
             raise _too_large(limit)
@@ -54,25 +65,27 @@ class ApiCall:
         if content.is_eof() and content.total_bytes <= _FIRST_PACKET_BYTES:
             whole = content.read_nowait()
             if content.at_eof():
+                if len(whole) > _SPARED_BYTES:
+                    self._hold(len(whole))
                 return whole
-        if self.services.bytes_in_flight + length > limits.BYTES_IN_FLIGHT:
-            raise Overloaded(FULL)
+        self.services.quotas.bodies.check(self.holder, length)
         chunks = [whole]
         try:
             async with asyncio.timeout(limits.BODY_WAIT_S):
                 async for chunk in content.iter_any():
                     if self.held_bytes + len(chunk) > limit:
                         raise _too_large(limit)
-                    self.held_bytes += len(chunk)
-                    self.services.bytes_in_flight += len(chunk)
-                    if self.services.bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                        raise Overloaded(FULL)
+                    self._hold(len(chunk))
                     chunks.append(chunk)
         except TimeoutError:
             raise HttpError(408, "too_slow", f"A body must arrive within {limits.BODY_WAIT_S:.0f} s.") from None
         except (ConnectionError, web.RequestPayloadError):
             raise InputError("The body was cut short, or is not in the encoding that it states.") from None
         return b"".join(chunks)
+
+    def _hold(self, size: int) -> None:
+        self.services.quotas.bodies.take(self.holder, size)
+        self.held_bytes += size
 
     async def message(self, limit: int = limits.SMALL_BODY_BYTES) -> Any:
         """The body, decoded as msgpack if its type says so, else as JSON."""
@@ -110,25 +123,54 @@ class HttpRoute:
     query: dict[str, str] = field(default_factory=dict)
 
     def bind(self, services: NodeServices) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        access, handler = self.access, self.handler
+        access, handler, quotas = self.access, self.handler, services.quotas
+        reads_history = access is Access.READ and "{app}/" in self.path and self.reply != "text/event-stream"
+
+        async def respond(call: ApiCall) -> web.StreamResponse:
+            answer = await handler(call)
+            return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
 
         async def handle(request: web.Request) -> web.StreamResponse:
             call = ApiCall(services, request, "", _NOBODY)
+            holder = None
             services.calls += 1
             try:
                 if access is not Access.OPEN:
                     call.token = _token(request)
                     call.bearer = services.authorizer.admit(call.token, access, call.stream or None)
                     services.require_open()
-                answer = await handler(call)
-                return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
+                    quotas.calls.take(admitted := call.holder)
+                    holder = admitted
+                if reads_history:
+                    async with quotas.reading(call.holder):
+                        response = await respond(call)
+                else:
+                    response = await respond(call)
+                if (
+                    holder
+                    and isinstance(response, web.Response)
+                    and (response.content_length or 0) > _SMALL_ANSWER_BYTES
+                ):
+                    await _send_large(call, response)
+                return response
             except Exception as error:
                 return _error_response(services, error)
             finally:
                 services.calls -= 1
-                services.bytes_in_flight -= call.held_bytes
+                if holder:
+                    quotas.calls.give_back(holder)
+                if call.held_bytes:
+                    quotas.bodies.give_back(call.holder, call.held_bytes)
 
         return handle
+
+
+async def _send_large(call: ApiCall, response: web.Response) -> None:
+    """Send an answer within the token's share, and let go of it: aiohttp keeps a response until the next request."""
+    with suppress(ConnectionError), call.sending(response.content_length or 0):
+        await response.prepare(call.request)
+        await response.write_eof()
+    response.body = None
 
 
 def route(methods: str, path: str, access: Access, **description: Any) -> Callable[[Handler], HttpRoute]:

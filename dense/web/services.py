@@ -11,6 +11,7 @@ from dense.ingest.refusals import Refusal
 from dense.node.apps.service import AppService
 from dense.node.flow_service import FlowService
 from dense.web.access import Authorizer
+from dense.web.quotas import Quotas
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
@@ -38,9 +39,7 @@ class NodeServices:
     stopping: bool = False
     stop_events: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
     calls: int = 0  # being answered
-    bytes_in_flight: int = 0
-    bytes_arriving: int = 0  # of WebSocket messages that are not whole yet
-    sockets: int = 0
+    quotas: Quotas = field(default_factory=Quotas)
     refusals: Counter[str] = field(default_factory=Counter)  # by code
 
     def require_open(self) -> None:

@@ -54,7 +54,7 @@ async def test_requests_are_answered_even_after_a_sensor_fails(served, websocket
     async with device(served, sensors={"sound_db": listen}, websocket=websocket, **options) as mine:
         mine.report(**HERE)
         first, *_ = await eventually(lambda: served.call("GET", "/v1/apps/phones/estimates"))
-        assert (first["value"], first["answered"], served.services.sockets) == (61.5, 1, int(websocket))
+        assert (first["value"], first["answered"], served.services.quotas.sockets.held) == (61.5, 1, int(websocket))
 
 
 @pytest.mark.parametrize("sensors", [{}, {"sound_db": float}])
@@ -82,7 +82,7 @@ async def test_a_device_at_rest_reconnects_when_its_socket_breaks(served):
         mine.report(**HERE)
         await mine.flush()
         await mine._connection._socket.close()
-        await until(lambda: mine.counts["accepted"] == 2 and served.services.sockets == 1)
+        await until(lambda: mine.counts["accepted"] == 2 and served.services.quotas.sockets.held == 1)
 
 
 @pytest.mark.parametrize("sensors", [{}, {"sound_db": float}])

@@ -51,7 +51,7 @@ def test_it_sends_nothing_until_told_then_stays_present_and_answers_with_the_sou
         expect(shown(page, "Last level, uncalibrated")).to_have_text("77 dB", timeout=60_000)
         wait_for(lambda: [row for row in node.call("GET", "/v1/apps/phones/estimates") if abs(row["value"] - 77) < 0.5])
         page.get_by_role("button", name="Stop sharing").click()
-        wait_for(lambda: node.services.sockets == 0)
+        wait_for(lambda: node.services.quotas.sockets.held == 0)
         expect(page.locator("#state")).to_have_text("Not sharing")
 
 

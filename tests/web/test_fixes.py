@@ -151,13 +151,16 @@ async def test_a_body_past_the_limit_is_refused_however_it_comes(served):
     for options in ({"data": chunks()}, {"data": gzip.compress(body), "headers": {"Content-Encoding": "gzip"}}):
         assert (await served.call("POST", FIXES, token=token, status=413, **options))["code"] == "too_large"
     await served.call("POST", FIXES, token=token, status=413, data=io.BytesIO(body))
-    assert served.services.bytes_in_flight == 0
+    assert served.services.quotas.bodies.held == 0
 
 
-@pytest.mark.parametrize(("module", "limit"), [(writer, "MAX_STORING"), (limits, "BYTES_IN_FLIGHT")])
-async def test_overload_is_answered_with_429_and_only_what_was_acknowledged_counts(served, monkeypatch, module, limit):
+@pytest.mark.parametrize("limit", ["storing", "bodies"])
+async def test_overload_is_answered_with_429_and_only_what_was_acknowledged_counts(served, monkeypatch, limit):
     await served.submit()
-    monkeypatch.setattr(module, limit, {"MAX_STORING": 5000, "BYTES_IN_FLIGHT": 400_000}[limit])
+    if limit == "storing":
+        monkeypatch.setattr(writer, "MAX_STORING", 7500)
+    else:
+        monkeypatch.setitem(limits.BODIES, "operator", limits.Bound(600_000, 400_000))
     responses = await asyncio.gather(*(served.request("POST", FIXES, crowd(4000, T)) for _ in range(12)))
     refused = [response for response in responses if response.status != 200]
     assert {(response.status, response.headers["Retry-After"]) for response in refused} == {(429, "1")}

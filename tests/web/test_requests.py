@@ -5,7 +5,7 @@ import time
 import msgpack
 from aiohttp import WSCloseCode
 
-from dense.ingest import wire
+from dense.ingest import limits, wire
 from tests.web.served import crowd, eventually
 
 LIVE = {
@@ -79,7 +79,7 @@ async def test_a_socket_answers_in_kind_and_outlives_a_bad_message(served):
 
 
 async def test_a_socket_is_cut_off_when_arriving_messages_outgrow_the_node(served, monkeypatch):
-    monkeypatch.setattr("dense.ingest.limits.BYTES_IN_FLIGHT", 100_000)
+    monkeypatch.setitem(limits.BODIES, "operator", limits.Bound(150_000, 100_000))
     await served.submit()
     async with served.socket(served.operator) as large, served.socket(served.operator) as small:
         await large.send_str(" " * 150_000)
@@ -88,4 +88,4 @@ async def test_a_socket_is_cut_off_when_arriving_messages_outgrow_the_node(serve
         for _ in range(3):
             await small.send_str('{"fixes": []}' + " " * 60_000)
             assert (await small.receive_json())["status"] == 200
-    assert served.services.bytes_arriving < 100
+    assert served.services.quotas.arriving.held == 0

@@ -14,6 +14,7 @@ from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.graph.component import Reading
 from dense.graph.estimates import number
+from dense.ingest import limits
 from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, Unrequested
 from dense.node.calls import clock
@@ -138,7 +139,7 @@ class DeviceRequests:
         if not asked:
             raise Unrequested(f"This device has no open request {str(request_id)[:100]!r}. Send a reading when asked.")
         reading, size = _checked(value, asked[0][1].request.sensor)
-        if any(sampler.forwarder.held_bytes > _MAX_HELD_BYTES for sampler, _, _ in asked):
+        if any(self._is_full(sampler.forwarder.held_bytes) for sampler, _, _ in asked):
             raise Overloaded("Readings are arriving faster than they can be processed.")
         taken = [self._take(sampler, opened, row, reading, size) for sampler, opened, row in asked]
         if not any(taken):
@@ -161,6 +162,13 @@ class DeviceRequests:
             self._update_rounds(sampler, bid)
             self._push(sampler)
         self._forget_closed()
+
+    def _is_full(self, own: int) -> bool:
+        """Whether a sampler that holds so many bytes of readings has used its share."""
+        if own < MAX_READING_BYTES // 16:
+            return False
+        others = sum(sampler.forwarder.held_bytes for sampler in self.samplers.values()) - own
+        return own > min(_MAX_HELD_BYTES, limits.share(3 * _MAX_HELD_BYTES, others))
 
     def _rows(self, stream: str, device: int) -> Iterator[tuple[LocalSampler, OpenRequests, int]]:
         for sampler in self._streams.get(stream, ()):

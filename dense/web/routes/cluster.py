@@ -56,17 +56,24 @@ async def retire(call: ApiCall) -> dict[str, Any]:
 @route("GET", "/v1/backup", Access.OPERATE, reply=wire.MSGPACK)
 async def backup(call: ApiCall) -> web.StreamResponse:
     """All that the cluster holds, positions included, as a stream of records for `dense backup`."""
-    records = take(call.services.peer, call.services.key_file.keys)
-    first = await anext(records)  # a cluster with no majority is refused in the usual way
     response = web.StreamResponse(headers={"Content-Type": wire.MSGPACK, "Cache-Control": "no-store"})
-    with suppress(ConnectionError):
-        await response.prepare(call.request)
-        await response.write(msgpack.packb(first))
-        try:
-            async for record in records:
-                await response.write(msgpack.packb(record))
-        except (DenseError, OverlayError) as error:
-            await response.write(msgpack.packb(["failure", str(error)]))
+
+    async def send(record: object) -> None:
+        packed = msgpack.packb(record)
+        with call.sending(0):  # the number of backups bounds their memory
+            await response.write(packed)
+
+    with call.services.quotas.backups.holding(call.holder):
+        records = take(call.services.peer, call.services.key_file.keys)
+        first = await anext(records)  # a cluster with no majority is refused in the usual way
+        with suppress(ConnectionError):
+            await response.prepare(call.request)
+            await send(first)
+            try:
+                async for record in records:
+                    await send(record)
+            except (DenseError, OverlayError) as error:
+                await send(["failure", str(error)])
     return response
 
 

@@ -96,9 +96,10 @@ async def feed(call: ApiCall) -> web.StreamResponse:
         with suppress(ConnectionError, DenseError, OverlayError):
             async with aclosing(_feed(call, name, after_us)) as messages:
                 async for message in messages:
-                    await response.write(message)
+                    with call.sending(len(message)):
+                        await response.write(message)
 
-    with suppress(ConnectionError), services.set_on_stop(ended):
+    with services.quotas.feeds.holding(call.holder), suppress(ConnectionError), services.set_on_stop(ended):
         await response.prepare(call.request)
         relaying = services.peer.spawn(relay())
         relaying.add_done_callback(lambda _: ended.set())

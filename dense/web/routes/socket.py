@@ -17,12 +17,12 @@ from dense.ingest.refusals import Overloaded, UnknownStream
 from dense.presence.settle import Reach
 from dense.web.access import Access
 from dense.web.routes.fixes import store_fixes
-from dense.web.routing import FULL, ApiCall, refuse, route
-from dense.web.services import NodeServices
+from dense.web.routing import ApiCall, refuse, route
 
 _PING_S = 30.0
 _RECHECK_S = 5.0
-_SPARED_BYTES = 1 << 14  # so that large messages do not cost single devices their sockets
+_SPARED_BYTES = 1 << 12  # not counted, so that a token's large messages do not cost it its other sockets
+_PUSH_REQUESTS = 1_000  # in one message
 
 
 @route("GET", "/v1/socket/{stream}", Access.WRITE)
@@ -36,51 +36,50 @@ async def open_socket(call: ApiCall) -> web.StreamResponse:
     services, stream = call.services, call.stream
     if stream not in services.node.catalog.streams:
         raise UnknownStream(stream)
-    if services.sockets >= limits.SOCKETS:
-        raise Overloaded(f"This node has {limits.SOCKETS:,} WebSockets open. Use another node.")
     socket = web.WebSocketResponse(heartbeat=_PING_S, max_msg_size=call.body_limit, compress=False, timeout=2)
     if not socket.can_prepare(call.request):
         raise InputError("This address takes a WebSocket. For plain HTTP, POST to /v1/fixes/ instead.")
-    services.sockets += 1
-    try:
-        with suppress(ConnectionError):
-            await socket.prepare(call.request)
-            if transport := call.request.transport:
-                await _SocketSession(call, socket).run(_MessageLimiter(services, transport))
-    finally:
-        services.sockets -= 1
+    with services.quotas.sockets.holding(call.holder), suppress(ConnectionError):
+        await socket.prepare(call.request)
+        if transport := call.request.transport:
+            await _SocketSession(call, socket).run(_MessageLimiter(call, transport))
     return socket
 
 
 class _MessageLimiter(asyncio.Protocol):
-    """Wraps a connection's protocol, and cuts it off if its unfinished message no longer fits in the node.
+    """Wraps a connection's protocol, and cuts it off if its unfinished message no longer fits in its token's share.
 
     aiohttp holds each message whole before a handler sees it, so the bytes are counted here as they arrive.
     """
 
-    def __init__(self, services: NodeServices, transport: asyncio.Transport) -> None:
-        self._services, self._transport = services, transport
+    def __init__(self, call: ApiCall, transport: asyncio.Transport) -> None:
+        self._services, self._holder, self._transport = call.services, call.holder, transport
         self._inner = cast(asyncio.Protocol, transport.get_protocol())
-        self._bytes = 0  # of `services.bytes_arriving`
+        self.size = 0  # of what has arrived, and has not been handed on
+        self._counted = 0
         transport.set_protocol(self)
 
-    def release(self) -> None:
-        """Stop counting the bytes of the message that has arrived."""
-        self._services.bytes_arriving -= self._bytes
-        self._bytes = 0
+    def release(self, size: int) -> None:
+        """Stop counting so many bytes."""
+        self.size = max(0, self.size - size)
+        if (surplus := self._counted - max(0, self.size - _SPARED_BYTES)) > 0:
+            self._services.quotas.arriving.give_back(self._holder, surplus)
+            self._counted -= surplus
 
     def data_received(self, data: bytes) -> None:
-        self._bytes += len(data)
-        self._services.bytes_arriving += len(data)
-        if self._bytes > _SPARED_BYTES and self._services.bytes_arriving > limits.BYTES_IN_FLIGHT:
-            self._services.refusals["overloaded"] += 1
-            self.release()
-            self._transport.abort()
-        else:
-            self._inner.data_received(data)
+        self.size += len(data)
+        if (more := self.size - _SPARED_BYTES - self._counted) > 0:
+            try:
+                self._services.quotas.arriving.take(self._holder, more)
+            except Overloaded as error:
+                refuse(self._services, error)
+                self._transport.abort()
+                return
+            self._counted += more
+        self._inner.data_received(data)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.release()
+        self.release(self.size)
         self._inner.connection_lost(error)
 
     def eof_received(self) -> bool | None:
@@ -98,11 +97,12 @@ class _SocketSession:
 
     def __init__(self, call: ApiCall, socket: web.WebSocketResponse) -> None:
         self._services, self._token, self._device = call.services, call.token, call.bearer.device
-        self._stream, self._socket = call.stream, socket
+        self._stream, self._socket, self._call, self._holder = call.stream, socket, call, call.holder
         self._packed = False  # whether the last message was msgpack, and so the next push will be
         self._connected: dict[int, Callable[[], object]] = {}  # by device: how to disconnect it
         self._unsent: dict[tuple[int, str], ReadingRequest] = {}
         self._wake = asyncio.Event()
+        self._ended = False
 
     async def run(self, limiter: _MessageLimiter) -> None:
         pusher = asyncio.create_task(self._push())
@@ -110,37 +110,42 @@ class _SocketSession:
         try:
             if self._device is not None:
                 self._connect(self._device, None)
+            before = 0
             async for frame in self._socket:
-                limiter.release()
                 if frame.type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                    # A message that was waiting already may have the start of the next behind it.
+                    limiter.release(limiter.size if limiter.size > before else len(frame.data))
                     self._packed = frame.type is WSMsgType.BINARY
-                    answering.add(task := asyncio.create_task(self._answer(frame.data, self._packed)))
+                    answering.add(task := asyncio.create_task(self._answer([frame.data], self._packed)))
                     task.add_done_callback(answering.discard)
+                del frame  # or an idle socket would keep its last message
                 if len(answering) >= limits.SOCKET_WINDOW:
                     await asyncio.wait(answering, return_when=asyncio.FIRST_COMPLETED)
+                before = limiter.size
             await asyncio.gather(*answering)
         finally:
             pusher.cancel()
             for disconnect in self._connected.values():
                 disconnect()
+            self._services.quotas.pushed.give_back(self._holder, len(self._connected))
+            self._connected, self._ended = {}, True
 
-    async def _answer(self, data: str | bytes, packed: bool) -> None:
-        services, seq = self._services, None
-        services.bytes_in_flight += len(data)
+    async def _answer(self, handed: list[str | bytes], packed: bool) -> None:
+        """Answer a message. It is taken out of its list, so that it is gone while the answer waits to be read."""
+        await self._send(wire.encode(await self._outcome(handed.pop(), packed), packed=packed), packed)
+
+    async def _outcome(self, data: str | bytes, packed: bool) -> dict[str, Any]:
+        services, quotas, seq = self._services, self._services.quotas, None
         try:
             message = wire.decode(data, packed=packed)
             if isinstance(message, dict) and type(message.get("seq")) is int and abs(message["seq"]) < 2**63:
                 seq = message.pop("seq")
             services.authorizer.admit(self._token, Access.WRITE, self._stream)
             services.require_open()
-            if services.bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                raise Overloaded(FULL)
-            answer = {"status": 200, **await self._take(message)}
+            with quotas.calls.holding(self._holder), quotas.bodies.holding(self._holder, len(data)):
+                return {"seq": seq, "status": 200, **await self._take(message)}
         except Exception as error:
-            answer = refuse(services, error)
-        finally:
-            services.bytes_in_flight -= len(data)
-        await self._send({"seq": seq, **answer}, packed)
+            return {"seq": seq, **refuse(services, error)}
 
     async def _take(self, message: object) -> dict[str, Any]:
         services, stream, device = self._services, self._stream, self._device
@@ -157,16 +162,20 @@ class _SocketSession:
         return dict(await store_fixes(services, stream, item, device, Reach.PUSHED if pushed else Reach.POLLED))
 
     def _connect(self, device: int, name: str | None) -> bool:
-        """Have this device's requests pushed here, unless the socket has too many devices or has closed."""
+        """Have this device's requests pushed here, unless the token has too many or the socket has closed."""
         if device not in self._connected:
-            if len(self._connected) >= limits.SOCKET_DEVICES or self._socket.closed:
+            if self._ended or self._socket.closed:
+                return False
+            try:
+                self._services.quotas.pushed.take(self._holder)
+            except Overloaded:
                 return False
             push = partial(self._queue, device, name)
             self._connected[device] = self._services.receiver.dispatcher.connect(self._stream, device, push)
         return True
 
     def _queue(self, device: int, name: str | None, request: Request) -> None:
-        if len(self._unsent) < 4 * limits.SOCKET_DEVICES:
+        if len(self._unsent) < 4 * len(self._connected) + 64:
             self._unsent[device, request.id] = request_body(request, name)
             self._wake.set()
 
@@ -182,11 +191,17 @@ class _SocketSession:
                     await self._socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"The token has ended.")
                     return
                 requests, self._unsent = list(self._unsent.values()), {}
-                for start in range(0, len(requests), limits.BATCH_READINGS):
-                    await self._send({"requests": requests[start : start + limits.BATCH_READINGS]}, self._packed)
+                for start in range(0, len(requests), _PUSH_REQUESTS):
+                    message, packed = {"requests": requests[start : start + _PUSH_REQUESTS]}, self._packed
+                    await self._send(wire.encode(message, packed=packed), packed)
         await self._socket.close(code=WSCloseCode.GOING_AWAY, message=b"The node is stopping.")
 
-    async def _send(self, message: object, packed: bool) -> None:
-        kind = WSMsgType.BINARY if packed else WSMsgType.TEXT
-        with suppress(ConnectionError):
-            await self._socket.send_frame(wire.encode(message, packed=packed), kind)
+    async def _send(self, message: bytes, packed: bool) -> None:
+        """Send a message, or cut the socket off if its token leaves too much unread."""
+        try:
+            with suppress(ConnectionError), self._call.sending(len(message)):
+                await self._socket.send_frame(message, WSMsgType.BINARY if packed else WSMsgType.TEXT)
+        except Overloaded as error:
+            refuse(self._services, error)
+            if transport := self._call.request.transport:
+                transport.abort()
