@@ -104,7 +104,8 @@ class FlowService:
 
     async def start(self, allowances: Allowances) -> None:
         """Start the node's tasks. While it leads, it calls `allowances` before each period."""
-        self._tasks = [self.peer.spawn(job) for job in (self._lead(allowances), self._mirror(), self._forget())]
+        keep_running = self.peer.keep_running
+        self._tasks = [keep_running(self._lead, allowances), keep_running(self._mirror), keep_running(self._forget)]
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
@@ -184,7 +185,7 @@ class FlowService:
         peer, known = self.peer, None
         while True:
             membership = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
-            flows = self.catalog.programs if peer.leading and membership[1] else {}
+            flows = self.catalog.programs if peer.leading and membership[1] and not peer.aside else {}
             for flow in [flow for flow in self._coordinators if membership != known or flow not in flows]:
                 self._coordinators.pop(flow).stop()
             for flow in flows:

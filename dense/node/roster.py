@@ -25,8 +25,8 @@ def all_upgraded(peer: Peer) -> bool:
 
 
 def working(peer: Peer) -> list[str]:
-    """The live nodes that are not leaving, in an order that all agree on."""
-    return sorted(node for node, member in peer.members.items() if member.alive and not member.leaving)
+    """The live nodes that neither are stopping nor stand aside, in an order that all agree on."""
+    return sorted(node for node, member in peer.members.items() if member.working)
 
 
 def standby(node: str, among: Iterable[str]) -> str | None:

@@ -56,6 +56,8 @@ class NodeStatus(TypedDict):
     id: str
     alive: Annotated[bool, Metric("node_alive", "Whether the node is alive.")]
     leaving: bool
+    working: Annotated[bool, Metric("node_working", "Whether the node is alive and does its part.")]
+    aside: str | None  # why it cannot do its part
     leader: Annotated[bool, Metric("node_leader", "Whether the node leads.")]
     voter: bool
     address: str

@@ -61,10 +61,13 @@ async def cluster_status(services: NodeServices) -> ClusterStatus:
 
 
 def _node(peer: Peer, member: Member, load: Load | None, flows: list[FlowStatus]) -> NodeStatus:
+    aside = peer.aside if member.id == peer.id else member.aside  # its own record may be one that it cannot store
     return {
         "id": member.id,
         "alive": member.alive,
-        "leaving": member.leaving,
+        "leaving": member.stopping,
+        "working": member.working and not aside,
+        "aside": aside,
         "leader": member.id == peer.leader,
         "voter": member.id in peer.voters,
         "address": member.address,

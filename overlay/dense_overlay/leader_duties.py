@@ -13,8 +13,8 @@ from dense_overlay.voters import next_configuration, wanted_configuration
 
 DEAD_AFTER_S = 1.7
 FRESH_S = 0.7
-ABSENT_AFTER_S = 10.0
-"""How long a dead voter keeps its vote when another node could take it."""
+ABSENT_AFTER_S = 60.0
+"""How long a silent voter keeps its vote when another node could take it: enough for a restart."""
 CAUGHT_UP_S = 1.0
 
 
@@ -43,10 +43,11 @@ class LeaderDuties:
             for node_id in self._members:
                 self._replica.send_heartbeat(node_id)
         silences = {member.id: self._silence(member, now) for member in self._members.values()}
+        caught_up = self._caught_up(now)
         for member in self._members.values():
-            self._update_liveness(member, silences[member.id], now)
+            self._update_liveness(member, silences[member.id], caught_up, now)
         if raft.id in self._members:
-            self._reconfigure(silences, now)
+            self._reconfigure(silences, caught_up)
 
     def _start_term(self, now: float) -> None:
         """Restart every member's timeout, except the old leader's, whose silence is already known."""
@@ -67,8 +68,9 @@ class LeaderDuties:
         expected_since = self._expected_since.setdefault((member.id, member.incarnation), now)
         return now - max(self._heard(member, now), expected_since)
 
-    def _update_liveness(self, member: Member, silence: float, now: float) -> None:
-        alive = silence < DEAD_AFTER_S if member.alive else now - self._heard(member, now) < FRESH_S
+    def _update_liveness(self, member: Member, silence: float, caught_up: list[str], now: float) -> None:
+        is_current = member.id in caught_up or member.id not in self._replica.raft.followers
+        alive = silence < DEAD_AFTER_S if member.alive else is_current and now - self._heard(member, now) < FRESH_S
         proposed = self._liveness_updates.get(member.id)
         if alive == member.alive or (proposed and not proposed.done()):
             return
@@ -76,21 +78,22 @@ class LeaderDuties:
         if proposal := self._replica.propose(msgpack.packb(update)):
             self._liveness_updates[member.id] = proposal
 
-    def _reconfigure(self, silences: dict[str, float], now: float) -> None:
+    def _reconfigure(self, silences: dict[str, float], caught_up: list[str]) -> None:
         raft = self._replica.raft
-        configuration, caught_up = raft.log.configuration, self._caught_up(now)
+        configuration = raft.log.configuration
+        working = [member.id for member in self._members.values() if member.working]
         taken = {member.address for member in self._members.values() if member.alive}
         eligible: list[str] = []
         absent: list[str] = []
         for member in self._members.values():
-            may_return = member.id in configuration.voters and member.address not in taken
-            is_eligible = member.alive or (may_return and silences[member.id] < ABSENT_AFTER_S)
-            (eligible if is_eligible and not member.leaving else absent).append(member.id)
+            is_seated = member.id in configuration.voters and len(configuration.voters) > 2
+            may_return = member.alive or (member.address not in taken and silences[member.id] < ABSENT_AFTER_S)
+            (eligible if member.working or (is_seated and may_return) else absent).append(member.id)
         wanted = wanted_configuration(configuration, raft.id, eligible, absent)
         successors = [
-            node for node in wanted.voters if node in configuration.voters and node in caught_up and node in eligible
+            node for node in wanted.voters if node in configuration.voters and node in caught_up and node in working
         ]
-        if (raft.id not in wanted.voters or raft.id in absent) and successors:
+        if (raft.id not in wanted.voters or raft.id not in working) and successors:
             raft.transfer_leadership(successors[0])
         elif (step := next_configuration(configuration, wanted, caught_up)) != configuration and raft.id in step.voters:
             raft.reconfigure(step)

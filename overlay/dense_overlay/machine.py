@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, TypeVar
 
+from dense_overlay.backoff import Backoff
 from dense_overlay.database import Disk
+from dense_overlay.health import Health
 
 T = TypeVar("T")
 
 TICK_S = 0.1
 LONGEST_STEP_S = 0.25
+PROVEN_S = 2.0
+"""How long a restarted task must last for the node to go back to work."""
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,7 @@ class Machine:
     """The cores in use since the last call, and the bytes of memory."""
     context: Context = field(default_factory=Context)
     """Every task of the node runs in a copy of it."""
+    health: Health = field(default_factory=Health)
     _tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)
     _awake_s: float = 0.0
     _read_at: float | None = None
@@ -45,11 +50,36 @@ class Machine:
         return self._awake_s
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start a task that is logged if it raises, and cancelled when the node stops."""
+        """Start a task that is logged if it raises, and cancelled when the node stops. See also `keep_running`."""
         task = asyncio.get_running_loop().create_task(work, context=self.context.copy())
         self._tasks[task] = None
         task.add_done_callback(self._finished, context=self.context.copy())
         return task
+
+    def keep_running(self, job: Callable[..., Awaitable[None]], *arguments: Any) -> asyncio.Task[None]:
+        """Start a job that the node cannot work without. If it raises, the node stands aside until it runs again."""
+        return self.spawn(self._supervise(job, arguments))
+
+    async def _supervise(self, job: Callable[..., Awaitable[None]], arguments: tuple[Any, ...]) -> None:
+        cause, backoff, proof = f"the task {job.__qualname__}", Backoff(0.2, 30, self.random), None
+
+        def proven() -> None:
+            backoff.reset()
+            self.health.step_back(cause)
+
+        while True:
+            try:
+                await job(*arguments)
+                return
+            except Exception as error:
+                if not backoff.failures:
+                    log.exception("The task %s failed", job.__qualname__)
+                if proof:
+                    proof.cancel()
+                self.health.step_aside(cause, f"Its task {job.__qualname__} failed with {type(error).__name__}.")
+            pause_s = backoff.next_pause_s()
+            proof = asyncio.get_running_loop().call_later(pause_s + PROVEN_S, proven)
+            await asyncio.sleep(pause_s)
 
     async def cancel_tasks(self) -> None:
         while tasks := [task for task in self._tasks if task is not asyncio.current_task()]:

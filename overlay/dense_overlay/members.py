@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from dense_overlay.transport import Transport
 RESERVED = "c/overlay/"
 MEMBERS = RESERVED + "member/"
 RETIRED = RESERVED + "retired/"
+ASIDE = "aside"
 GREET_EVERY_S = 0.5
 GREET_TIMEOUT_S = 3.0
 GREETED_MEMBERS = 2
@@ -39,11 +40,25 @@ class Member:
     incarnation: int
     alive: bool
     leaving: bool
+    """It takes no work, because it is stopping or stands aside. The last release knows only this flag."""
     info: dict[str, Any]
 
     @property
     def key(self) -> str:
         return MEMBERS + self.id
+
+    @property
+    def aside(self) -> str | None:
+        """Why the node cannot do its part, if it has said so."""
+        return self.info.get(ASIDE)
+
+    @property
+    def stopping(self) -> bool:
+        return self.leaving and not self.aside
+
+    @property
+    def working(self) -> bool:
+        return self.alive and not self.leaving
 
     def encode(self) -> bytes:
         return bytes(msgpack.packb((self.id, self.address, self.incarnation, self.alive, self.leaving, self.info)))
@@ -79,8 +94,8 @@ class Joining:
             await asyncio.gather(*map(self._contact, targets))
             if self.refusal:
                 return
-        self._machine.spawn(self._seek_leader())
-        await self._register(info)
+        self._machine.keep_running(self._seek_leader)
+        self._machine.keep_running(self._register, info)
 
     def _is_alone(self) -> bool:
         others = [key for key, _ in self._replica.table.scan(MEMBERS, limit=2) if key != MEMBERS + self._store.id]
@@ -100,31 +115,39 @@ class Joining:
             await asyncio.sleep(GREET_EVERY_S)
 
     async def _register(self, info: dict[str, Any]) -> None:
-        """Commit this start's member record. The node is ready once its own copy of the table shows it."""
-        replica, store = self._replica, self._store
-        fresh = Member(store.id, self._transport.address, store.incarnation, alive=True, leaving=False, info=info)
-
-        def is_outdated() -> bool:
-            stored = replica.table.get(fresh.key)
-            member = stored and Member.decode(stored)
-            return not member or (member.incarnation, member.leaving) != (store.incarnation, self.leaving)
-
-        while replica.table.get(RETIRED + store.id) is None:
-            if not is_outdated():
+        """Keep this node's member record true. The node is ready once its own copy of the table shows this start."""
+        replica, store, caught_up = self._replica, self._store, False
+        while replica.table.get(RETIRED + store.id) is None and self.refusal != RETIRED_REASON:
+            wanted = self._record(info)
+            stored = replica.table.get(wanted.key)
+            member = Member.decode(stored) if stored else None
+            if member and member.incarnation == store.incarnation:
                 self.refusal = None
                 self.ready.set()
                 self.settled.fire()
-                await self.settled.wait()
+                if (member.leaving, member.aside) == (wanted.leaving, wanted.aside):
+                    await self.settled.wait()
+                    continue
+            if not replica.raft.leader:
+                await replica.progressed.until(lambda: replica.raft.leader)
                 continue
-            await replica.progressed.until(lambda: replica.raft.leader)
-            entry = (fresh.key, replace(fresh, leaving=self.leaving).encode())
+            # A node asks for work only after an empty commit has shown that its table is up to date.
+            puts = [(wanted.key, wanted.encode())] if caught_up or wanted.leaving else []
+            caught_up = False
             try:
-                await self._commits.commit(Command([entry], expect=[(RETIRED + store.id, None)]), GREET_TIMEOUT_S)
+                await self._commits.commit(Command(puts, expect=[(RETIRED + store.id, None)]), GREET_TIMEOUT_S)
+                caught_up = not puts
             except Conflict:
                 break
             except Unreachable:
                 await asyncio.sleep(GREET_EVERY_S / 5)
         self._give_up(RETIRED_REASON)
+
+    def _record(self, info: dict[str, Any]) -> Member:
+        store, aside = self._store, None if self.leaving else self._machine.health.aside
+        alive, leaving = not self._replica.silent, self.leaving or bool(aside)
+        info = info | {ASIDE: aside} if aside else info
+        return Member(store.id, self._transport.address, store.incarnation, alive, leaving, info)
 
     async def _contact(self, name: str) -> None:
         """Greet a join target by its address, or a known node by its id."""

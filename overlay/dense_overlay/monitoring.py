@@ -52,7 +52,14 @@ class Monitor:
         if now < self._due:
             return
         self._due = now + REPORT_EVERY_S
-        fields = (*self._machine.usage(), self._traffic.sent, self._traffic.received, dict(self.gauges))
+        try:
+            usage = self._machine.usage()
+        except OSError as error:  # measuring opens a file, so it also shows whether any can be opened
+            usage = (0.0, 0)
+            self._machine.health.step_aside("open files", f"It cannot open a file: {error.strerror}.")
+        else:
+            self._machine.health.step_back("open files")
+        fields = (*usage, self._traffic.sent, self._traffic.received, dict(self.gauges))
         self._reports = {node: report for node, report in self._reports.items() if now - report[0] < FORGET_AFTER_S}
         self._reports[self._router.id] = (now, Load(*fields))
         if leader and leader != self._router.id:

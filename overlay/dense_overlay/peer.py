@@ -43,6 +43,7 @@ class Peer:
         self._router = Router(self.id, machine, transport)
         self._calls = Calls(self.incarnation, machine, self._router)
         self.now, self.spawn, self.handle = machine.wall_clock, machine.spawn, self._calls.handle
+        self.keep_running = machine.keep_running
         self.replica = Replica(machine, store, self._router)
         self._snapshots = Snapshots(machine, self._calls, self.replica)
         self._config_sync = ConfigSync(self._calls, self.replica, self._snapshots)
@@ -59,6 +60,7 @@ class Peer:
         self._directory = KademliaDirectory(self.id, self.incarnation, self._calls, self.members, self.random)
         self._router.is_dead = self._is_dead
         self.replica.on_progress = self._on_progress
+        machine.health.on_change = self._on_health
         self.table.watch(MEMBERS, self._on_member)
         for key, value in self.table.scan(MEMBERS):
             self._on_member(key, value)
@@ -67,11 +69,11 @@ class Peer:
         """Listen, and join in the background; `ready` or `joined` tells when that is done."""
         await self._transport.start(self.id, self._router)
         self._router.learn(self.id, self.incarnation, self.address)
-        self.spawn(self.replica.run())
-        self.spawn(self._tick())
-        self.spawn(self._config_sync.follow())
-        self.spawn(self._joining.run(self._join, self.info))
-        self.spawn(self._directory.run())
+        self.keep_running(self.replica.run)
+        self.keep_running(self._tick)
+        self.keep_running(self._config_sync.follow)
+        self.keep_running(self._joining.run, self._join, self.info)
+        self.keep_running(self._directory.run)
 
     async def joined(self) -> None:
         """Wait for `ready`, however late the join targets start. Raises Refused if they will not have this node."""
@@ -102,8 +104,33 @@ class Peer:
 
     @property
     def leading(self) -> bool:
-        """Whether this node leads, and has applied all that earlier leaders committed."""
-        return self.replica.leading
+        """Whether this node leads, and has applied all that earlier leaders committed.
+
+        One that stands aside leads only while no member works, so that the cluster still takes commands.
+        """
+        if not self.replica.leading:
+            return False
+        return not self.aside or not any(member.working for member in self.members.values() if member.id != self.id)
+
+    @property
+    def aside(self) -> str | None:
+        """Why this node cannot do its part, in whole sentences, or None if it can."""
+        return self._machine.health.aside
+
+    @property
+    def clock_offset_s(self) -> float | None:
+        """This node's wall clock less the median of the live members', its own included. None if alone or unknown."""
+        return self._router.clocks.offset_s
+
+    def step_aside(self, cause: str, reason: str) -> None:
+        """Give up leadership and work, but not the vote, until `step_back` has been called for every cause.
+
+        `cause` is a short name, such as "the clock". `reason` is a sentence for the log, the status and health checks.
+        """
+        self._machine.health.step_aside(cause, reason)
+
+    def step_back(self, cause: str) -> None:
+        self._machine.health.step_back(cause)
 
     @property
     def term(self) -> int:
@@ -172,18 +199,22 @@ class Peer:
         await self.commit({RETIRED + node_id: b""}, deletes=[MEMBERS + node_id])
 
     async def leave(self, timeout: float = TIMEOUT_S / 2) -> bool:
-        """Hand leadership and the vote to nodes that stay, if there are any. False if that took too long.
+        """Hand work and leadership to nodes that stay, if there are any. False if that took too long.
 
-        One of three voters keeps its vote if no other node can take it: the other two are a majority without it.
+        The node keeps its vote, unless it is the only voter.
         """
         self._joining.leaving = True
         self._joining.settled.fire()
 
         def handed_over() -> bool:
             me = self.members.get(self.id)
-            successors = {member.id for member in self.members.values() if member.alive and not member.leaving}
-            spare = len(successors) == 2 and set(self.voters) == {self.id, *successors} and self.leader in successors
-            return me is None or (me.leaving and (spare or not successors or self.id not in self.voters))
+            staying = {member.id for member in self.members.values() if member.alive and not member.stopping}
+            if me is None or 2 * len((staying | {self.id}) & set(self.voters)) <= len(self.voters):
+                return True  # no majority is left to tell
+            successors = {member.id for member in self.members.values() if member.working}
+            if len(self.voters) > 2:
+                return me.stopping and (self.leader in successors or not successors & set(self.voters))
+            return me.stopping and (not successors or self.id not in self.voters)
 
         return await self._changes.until(handed_over, timeout)
 
@@ -222,7 +253,14 @@ class Peer:
             self.replica.tick(now)
             self._snapshots.tick(now)
             self._monitor.tick(now, self.leader)
+            if self.replica.leading:
+                others = (node for node, member in self.members.items() if member.alive and node != self.id)
+                self._router.clocks.take_median(others)
             await asyncio.sleep(TICK_S)
+
+    def _on_health(self) -> None:
+        self._joining.settled.fire()
+        self._changes.fire()
 
     def _is_dead(self, node_id: str) -> bool:
         return node_id != self.id and node_id in self.members and not self.members[node_id].alive
@@ -249,7 +287,7 @@ class Peer:
         if self._followed != self.leader:
             if self._followed:
                 self._calls.abandon(self._followed, "no longer leads", prefix="overlay.leader.")
-            self._followed = self.leader
+            self._followed = self._router.clocks.leader = self.leader
         view = (self.replica.leadership, self._config_sync.version, self.holds_all)
         if view != self._view:
             self._view = view

@@ -74,6 +74,11 @@ class Replica:
     def leadership(self) -> tuple[int, str | None, bool]:
         return self.raft.term, self.raft.leader, self.leading
 
+    @property
+    def silent(self) -> bool:
+        """Whether this node answers no heartbeat. One that can store nothing should be judged dead."""
+        return self.disk_error is not None
+
     def tick(self, now: float) -> None:
         self.raft.tick(now)
         self.flush()
@@ -199,8 +204,8 @@ class Replica:
             self._send(node_id, message)
 
     def _send(self, node_id: str, message: Message) -> None:
-        if isinstance(message, HeartbeatReply) and self.disk_error:
-            return  # a node that can store nothing should be judged dead, so that its work moves
+        if isinstance(message, HeartbeatReply) and self.silent:
+            return
         lane = Lane.LOG if isinstance(message, AppendEntries) else Lane.URGENT
         self._router.send(node_id, "raft", (self.store.incarnation,), msgpack.packb(messages.encode(message)), lane)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from dense_overlay.clocks import Clocks
 from dense_overlay.machine import Machine
 from dense_overlay.transport import Lane, Transport
 
@@ -51,6 +52,7 @@ class Router:
         self.on_rerouted: Callable[[str], None] = lambda node_id: None
         self.on_lost: Callable[[str], None] = lambda node_id: None
         self.is_dead: Callable[[str], bool] = lambda node_id: False
+        self.clocks = Clocks(machine)
         self._machine, self._transport = machine, transport
         self._routes: dict[str, RouteState] = {}
         self._listeners: dict[str, Listener] = {"ping": self._on_ping, "pong": self._on_pong}
@@ -141,10 +143,11 @@ class Router:
             self._ping_through(node_id, relay)
 
     def _on_ping(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
-        self._post(origin, "pong", fields, b"", Lane.URGENT, 2.0)
+        self._post(origin, "pong", (*fields, *self.clocks.readings()), b"", Lane.URGENT, 2.0)
 
     def _on_pong(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
         route = self.route(origin.node_id)
+        self.clocks.note(origin.node_id, *fields[:3])
         if origin.relay and route.unanswered_since is None:
             return
         took_s = asyncio.get_running_loop().time() - fields[0]

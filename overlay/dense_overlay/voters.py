@@ -8,22 +8,25 @@ from dense_overlay.raft.log import Configuration
 def wanted_configuration(
     current: Configuration, leader: str, eligible: Sequence[str], absent: Collection[str]
 ) -> Configuration:
-    """Choose five voters if five nodes are eligible, else three, else one.
+    """Choose five voters if five nodes are eligible, else three, else one; but never fewer than now, unless retired.
 
-    `eligible` nodes, best first, are staying and alive, or only just dead; `absent` ones are leaving, or long dead.
-    Two voters would stop when either did, so the second of two nodes is a learner. An absent voter keeps its vote
-    while nobody can take it, so that three nodes are whole again as soon as it returns, and outlive the loss of
-    either other one meanwhile.
+    `eligible` nodes, best first, are working, or are voters that may soon be back. `absent` ones are the other members.
+    An absent voter keeps its vote while nobody can take it, so any majority of the voters can start the cluster again.
+    Two voters would stop when either did, so the second of two nodes is a learner, and stays one while it is away.
     """
     ranked = sorted(
         eligible, key=lambda node: (node != leader, node not in current.voters, node not in current.learners)
     )
-    if len(ranked) >= 3:
-        return Configuration(tuple(ranked[: 5 if len(ranked) >= 5 else 3]))
-    kept = [*ranked, *(voter for voter in current.voters if voter in absent)]
-    if len(ranked) == 2 and len(kept) >= 3:
-        return Configuration(tuple(kept[:3]))
-    return Configuration(tuple(ranked[:1]), tuple(ranked[1:])) if ranked else current
+    candidates = [*ranked, *(voter for voter in current.voters if voter in absent)]
+    seats = _seats(min(max(len(ranked), len(current.voters)), len(candidates)))
+    if seats > 1:
+        return Configuration(tuple(candidates[:seats]))
+    candidates += [learner for learner in current.learners if learner in absent]
+    return Configuration(tuple(candidates[:1]), tuple(candidates[1:2])) if ranked else current
+
+
+def _seats(nodes: int) -> int:
+    return 5 if nodes >= 5 else 3 if nodes >= 3 else 1
 
 
 def next_configuration(current: Configuration, wanted: Configuration, caught_up: Collection[str]) -> Configuration:

@@ -24,8 +24,11 @@ def parse(text):
         pytest.param("abc+e", "abde", "c", "abe", id="a learner is the first to replace a voter"),
         pytest.param("abc", "ab", "c", "abc", id="an absent voter stays while nobody can replace it"),
         pytest.param("abc", "ab", "", "a+b", id="a retired third leaves one voter"),
-        pytest.param("abcde", "bcda", "e", "abc", id="four nodes have three voters, the leader among them"),
-        pytest.param("a+b", "b", "a", "b", id="a leaving leader gives way"),
+        pytest.param("abcde", "bcda", "", "abc", id="four nodes have three voters, the leader among them"),
+        pytest.param("abcde", "abc", "de", "abcde", id="five stay five while two are away"),
+        pytest.param("abc", "a", "bc", "abc", id="three stay three while two are away"),
+        pytest.param("a+b", "a", "b", "a+b", id="the second of two keeps its copy while it is away"),
+        pytest.param("a+b", "b", "a", "b+a", id="a leaving leader gives way"),
         pytest.param("a", "", "a", "a", id="the last node keeps its vote"),
     ],
 )

@@ -27,6 +27,9 @@ def status(
         print_json(cluster)
         return
     print_table(["Node", "State", "Address", "Regions", "Devices", "CPU %", "MB"], map(_node_row, cluster["nodes"]))
+    for member in cluster["nodes"]:
+        if reason := member.get("aside"):  # a node of the last release sends none
+            say(f"Node {member['id']} stands aside. {reason}")
     if cluster["problem"]:
         say("", cluster["problem"])
     elif not cluster["streams"]:
@@ -43,7 +46,9 @@ def status(
 
 
 def _node_row(node: "NodeStatus") -> list[str]:
-    if not node["alive"]:
+    if node.get("aside"):
+        state = "aside"
+    elif not node["alive"]:
         state = "stopped" if node["leaving"] else "dead"
     else:
         state = "leaving" if node["leaving"] else "leader" if node["leader"] else "voter" if node["voter"] else "alive"

@@ -129,6 +129,8 @@ class Intake:
     async def _accept(self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
         if not self._peer.ready.is_set():
             raise Unavailable("This node is still starting.")
+        if reason := self._peer.aside:
+            raise Unavailable(f"This node stands aside. {reason}")
         if not (flows := self._catalog.streams.get(stream)):
             raise UnknownStream(stream)
         if self._storing and self._storing + len(rows) > MAX_STORING:

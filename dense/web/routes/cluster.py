@@ -17,6 +17,7 @@ from dense.web.access import Access
 from dense.web.metrics import exposition
 from dense.web.routes import all_routes
 from dense.web.routing import ApiCall, route
+from dense.web.services import HttpError
 from dense.web.status import cluster_status
 from dense_overlay.errors import OverlayError
 
@@ -25,8 +26,10 @@ _description = cache(lambda: openapi.describe(all_routes()))
 
 @route("GET HEAD", "/healthz", Access.OPEN)
 async def health(call: ApiCall) -> dict[str, Any]:
-    """200 once this node is ready, and 503 before that and while it stops."""
+    """200 once this node is ready, and 503 with the reason before that, while it stands aside and while it stops."""
     call.services.require_open()
+    if reason := call.services.peer.aside:
+        raise HttpError(503, "aside", f"This node stands aside. {reason}")
     return {"ready": True}
 
 
@@ -47,7 +50,7 @@ async def metrics(call: ApiCall) -> web.Response:
 async def retire(call: ApiCall) -> dict[str, Any]:
     """Remove a dead node for good."""
     peer, node = call.services.peer, call.request.match_info["node"]
-    if node in peer.members and peer.members[node].alive and not peer.members[node].leaving:
+    if node in peer.members and peer.members[node].alive and not peer.members[node].stopping:
         raise InputError(f"Node {node} is alive. Stop it first, so that it hands over its regions.")
     await peer.retire(node)
     return {}
