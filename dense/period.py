@@ -1,6 +1,6 @@
 """The one period function. Files, Dask, the demo, a lone node and every region of a cluster all run it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from dense.core.errors import StepFailed, describe_error
 from dense.graph.component import Port, Step, StepContext
 from dense.graph.graph import ComponentSpec, Graph, Role
 from dense.graph.registry import Loader, is_built_in, load_component
-from dense.graph.steps import FixFilter, stand_in
+from dense.graph.steps import Clusterer, FixFilter, stand_in
 from dense.presence.settle import DeviceDirectory, Presence, nobody, settle
 from dense.regions.exchange import Region, Stage
 
@@ -88,6 +88,7 @@ class ShardState:
     presence: Presence = field(default_factory=nobody)
     directory: DeviceDirectory = field(default_factory=DeviceDirectory)
     local: dict[str, Any] = field(default_factory=dict)  # by step
+    left: Presence | None = None  # leaves, which are kept for `ttl` so that no older fix undoes them
 
 
 @dataclass
@@ -107,9 +108,12 @@ def close_period(
     for spec, fix_filter in chain.filters:
         with _blaming(spec):
             arrived = yield from fix_filter.screen(spec.key, region, arrived)
+    if state.left is not None:
+        state.presence = state.presence.merged(state.left)
     presence, state.directory = yield from settle(
         region, state.presence, state.directory, arrived, since_us=end_us - chain.ttl_us, speeds=chain.needs_speeds
     )
+    presence, state.left = presence.apart_from_leaves()
     state.presence = presence  # the last period's can go, before the steps need memory
     outputs: dict[str, Any] = {SOURCE: presence}
     contexts = {}
@@ -128,7 +132,8 @@ def close_period(
             shared=central.shared.get(spec.key),
         )
         with _blaming(spec):
-            outputs[spec.key] = yield from step.run(context, *(outputs[key] for key in spec.inputs))
+            run: Callable[..., Stage[Any]] = step.run_on_accurate if isinstance(step, Clusterer) else step.run
+            outputs[spec.key] = yield from run(context, *(outputs[key] for key in spec.inputs))
     kept = {key: each.device_state for key, each in contexts.items() if each.device_state is not None}
     state.presence = Presence(presence.fixes, presence.reach, presence.fresh, kept)
     state.local = {key: each.local for key, each in contexts.items()}

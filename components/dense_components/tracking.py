@@ -94,18 +94,23 @@ class EventTracking(Step):
                 if region.coordinates:
                     local, imported = import_routine(settings, self._saved)
                     shared = replace(imported, open=shared.open)
+        presence, membership = context.presence, context.device_state
+        membership = np.full(len(presence), NO_MEMBERSHIP) if membership is None else membership
+        poor = presence.fixes.inaccurate(clustered.eps.reach_m)
+        used = ~poor if poor.any() else slice(None)
         followed = yield from follow(
             region,
             settings,
             local,
             shared,
             end_us=context.end_us,
-            present=context.presence.fixes,
-            labels=clustered.labels,
-            membership=np.full(len(context.presence), NO_MEMBERSHIP)
-            if context.device_state is None
-            else context.device_state,
+            present=presence.fixes.take(used),
+            labels=clustered.labels[used],
+            membership=membership[used],
+            left_out=(int(np.count_nonzero(poor)), int(np.count_nonzero(poor & presence.fresh))),
         )
+        if poor.any():
+            followed = followed.among(~poor)
         context.local = {"under": under, "state": followed.local}
         context.shared = {"under": under, "state": followed.shared, "imported": self._saved_digest}
         context.device_state, context.published = followed.membership, followed.period

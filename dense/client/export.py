@@ -6,7 +6,7 @@ from pathlib import Path
 from dense.client.client import Client, app_path
 from dense.core import codec
 from dense.core.errors import InputError
-from dense.core.fixes import Tally
+from dense.core.fixes import Tally, inaccuracy_note
 from dense.ingest import wire
 from dense.ingest.device_keys import key_names
 from dense.results.folder import check_folder
@@ -57,6 +57,8 @@ async def export(client: Client, app: str, out: Path, *, since: str | None = Non
     if since:
         gaps.append(f"This is only the last {since}, but the counts of fixes cover the whole run.")
     counts = {"received": tally.received, "accepted": tally.accepted, "dropped": tally.dropped}
-    summary = counts | {"settings": settings, "gaps": gaps}
+    if results.inaccurate:
+        notes.add(inaccuracy_note(results.inaccurate))
+    summary = counts | {"inaccurate": results.inaccurate, "settings": settings, "gaps": gaps}
     results.write(out, summary=summary, title=app, notes=sorted(notes))
     return Exported(len(results.periods), len(results.chronicle.events()), len(results.estimates), sorted(notes), gaps)

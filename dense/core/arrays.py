@@ -43,6 +43,13 @@ def find(keys: Ints, wanted: Ints) -> Ints:
     return np.where(keys[rows] == wanted, rows, -1)
 
 
+def spread(values: NDArray[Any], rows: Bools, fill: int) -> NDArray[Any]:
+    """Put the values of the chosen rows back among all rows, with `fill` in the others."""
+    whole = np.full(len(rows), fill, values.dtype)
+    whole[rows] = values
+    return whole
+
+
 def run_starts(keys: Ints) -> Ints:
     """The rows at which each run of equal keys starts."""
     first = np.ones(len(keys), np.bool_)

@@ -13,6 +13,7 @@ from dense.core.codec import storable
 from dense.core.units import on_earth
 
 LEFT = math.inf  # the latitude and longitude of a leave, which so outranks any fix of the same time
+ACCURACY_PER_EPS = 2  # a fix is too inaccurate to cluster if its error may span a whole neighbourhood
 
 
 class Drop(StrEnum):
@@ -27,6 +28,26 @@ class Drop(StrEnum):
     FILTERED = "filtered"
     FUTURE = "future"
     WEEK_ROLLOVER = "week_rollover"
+    EXPIRED = "expired"
+    NOT_PRESENT = "not_present"
+    UPGRADING = "upgrading"
+    ENCRYPTED = "encrypted"
+    NOT_JSON = "not_json"
+
+
+_ADVICE: dict[str, str] = {
+    Drop.FUTURE: "its time is over 5 minutes ahead. Check the device's clock.",
+    Drop.EXPIRED: "it was older than ttl before it could count. Check the device's clock, and send a current position.",
+    Drop.NOT_PRESENT: "a heartbeat came for a device that is not present. Send its position.",
+    Drop.UPGRADING: "a leave needs every node to run this version. Until then, the device lapses after ttl.",
+    Drop.ENCRYPTED: "OwnTracks encrypted it. Clear the app's encryption key, and use TLS.",
+    Drop.NOT_JSON: "a Traccar server forwarded no position. Set its forward.type to json.",
+}
+
+
+def drop_advice(reason: str) -> str:
+    """Say what a reason for dropping a fix means, and what to do. Empty for one whose name says it all."""
+    return f"Dropped as {reason}: {_ADVICE[reason]}" if reason in _ADVICE else ""
 
 
 @storable("fixes.Fixes", unused={"accuracy": lambda metres: np.isnan(metres).all()})
@@ -67,6 +88,21 @@ class Fixes(Columns):
         position = np.asarray(lat, np.float64), np.asarray(lon, np.float64)
         return cls(keys, np.asarray(time_us, np.int64), *position, *map(optional, (speed, battery, accuracy)))
 
+    def inaccurate(self, eps_m: float) -> Bools:
+        """Which fixes state an accuracy that is too poor to place them at this `eps`."""
+        return self.accuracy > np.float32(min(ACCURACY_PER_EPS * eps_m, 1e38))
+
+    def accurate(self, eps_m: float) -> "Fixes":
+        """The fixes that can be clustered at this `eps`."""
+        poor = self.inaccurate(eps_m)
+        return self.take(~poor) if poor.any() else self
+
+
+def inaccuracy_note(count: int) -> str:
+    """Say how many fixes were too inaccurate to cluster, and why. Empty if there were none."""
+    fixes = "1 fix" if count == 1 else f"{count:,} fixes"
+    return f"{fixes} joined no cluster, for a stated accuracy worse than twice eps." if count else ""
+
 
 def bad_positions(lat: Floats, lon: Floats) -> dict[Drop, Bools]:
     """Which positions must be dropped, by reason. No position has two reasons."""
@@ -91,6 +127,11 @@ class Tally:
     @property
     def received(self) -> int:
         return self.accepted + sum(self.dropped.values())
+
+    @property
+    def overdue(self) -> int:
+        """How many came after their period was sealed, whether or not they could still count."""
+        return self.late + self.dropped.get(Drop.EXPIRED, 0)
 
     def __add__(self, other: "Tally") -> "Tally":
         dropped = dict(Counter(self.dropped) + Counter(other.dropped)) if other.dropped else self.dropped

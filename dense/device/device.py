@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _BATCH = 2_000
 _LONGEST_PAUSE_S = 30.0
 _LAST_FLUSH_S = 5.0
+_CLOCK_SLACK_S = 2.0
 
 
 class Device:
@@ -57,6 +58,8 @@ class Device:
         self._asked: deque[str] = deque(maxlen=256)  # requests that are answered, or being answered
         self._wake, self._emptied = asyncio.Event(), asyncio.Event()
         self._broken = False
+        self._clock_error_s = 0.0  # what this machine's clock lacks, once a node has dropped a fix for its time
+        self._resent = False  # the last message made up for one that was dropped
         self._answering: set[asyncio.Task[None]] = set()
         self._sender: asyncio.Task[None] | None = None
         self.problem: str | None = None
@@ -99,10 +102,12 @@ class Device:
         at: float | None = None,
         speed: float | None = None,
         battery: float | None = None,
+        accuracy: float | None = None,
     ) -> None:
         """Note a position, at Unix time `at` or now. It returns at once, and raises if the token has been refused."""
         self._raise_if_refused()
-        fix = {"time": time.time() if at is None else at, "lat": lat, "lon": lon, "speed": speed, "battery": battery}
+        fix: QueuedFix = {"time": self._now() if at is None else at, "lat": lat, "lon": lon}
+        fix |= {"speed": speed, "battery": battery, "accuracy": accuracy}
         numbers: QueuedFix = {name: None if value is None else float(value) for name, value in fix.items()}
         if not (on_earth(numbers["lat"], numbers["lon"]) and math.isfinite(numbers["time"])):
             raise InputError(f"lat={lat}, lon={lon} at {fix['time']} is not a place on Earth at a time.")
@@ -113,12 +118,20 @@ class Device:
         """Stop heartbeats until the next report, as when the receiver has no fix. Presence then lapses after `ttl`."""
         self._fix_queue.lose_position()
 
+    def leave(self) -> None:
+        """End the device's presence by the next period, and discard the fixes that wait. A report starts it again."""
+        self._fix_queue.leave(self._now())
+        self._wake.set()
+
     async def flush(self) -> None:
         """Wait until a node has stored every position so far."""
         while self._fix_queue.waiting:
             self._raise_if_refused()
             self._emptied.clear()
             await self._emptied.wait()
+
+    def _now(self) -> float:
+        return time.time() + self._clock_error_s
 
     def _raise_if_refused(self) -> None:
         if self._sender is not None and self._sender.done() and not self._sender.cancelled():
@@ -134,7 +147,7 @@ class Device:
             while True:
                 self._wake.clear()
                 if time.monotonic() >= beat_at or (self._broken and not self._fix_queue.waiting):
-                    self._fix_queue.beat(time.time(), after_break=self._broken)
+                    self._fix_queue.beat(self._now(), after_break=self._broken)
                     beat_at = time.monotonic() + self._heartbeat_s
                 self._broken = False
                 if not self._fix_queue.waiting:
@@ -155,11 +168,32 @@ class Device:
             self._emptied.set()
 
     async def _send(self, fixes: list[QueuedFix]) -> None:
+        sent_at = time.monotonic()
         receipt = await self._connection.send("fixes", [fix | self._name for fix in fixes])
         self._counts.update(accepted=receipt["accepted"], dropped=sum(receipt["dropped"].values()))
         if receipt["dropped"]:
             log.warning("The node dropped fixes: %s", receipt["dropped"])
         self._fix_queue.acknowledge(fixes)
+        mistimed = receipt["dropped"].keys() & {"expired", "future"}
+        if "future" in mistimed:
+            self._fix_queue.forget_times()
+        corrected = bool(mistimed) and self._correct_clock(receipt, time.monotonic() - sent_at)
+        self._resent = corrected or (bool(mistimed or "not_present" in receipt["dropped"]) and not self._resent)
+        if self._resent and fixes[-1].get("leave") and not self._fix_queue.waiting:
+            self._fix_queue.leave(self._now())
+        elif self._resent:
+            self._fix_queue.beat(self._now(), after_break=True)
+
+    def _correct_clock(self, receipt: Mapping[str, Any], round_trip_s: float) -> bool:
+        """Follow the node's clock, if ours is further from it than the delay explains. Returns whether it was."""
+        error_s = receipt.get("now", self._now()) - self._now()
+        if wrong := abs(error_s) > round_trip_s + _CLOCK_SLACK_S:
+            self._clock_error_s += error_s
+            self._fix_queue.forget_times()
+            log.warning(
+                "This clock is %+.0f s from the node's, so fixes are dated by the node's.", -self._clock_error_s
+            )
+        return bool(wrong)
 
     def _on_request(self, request: RequestMessage) -> None:
         if request["sensor"] in self._sensors and request["request"] not in self._asked:

@@ -10,6 +10,7 @@ from dense.core.units import METRES_PER_DEGREE
 QueuedFix = dict[str, Any]
 
 _BEATS_PER_FIX = 10
+_FINEST_M = 20.0  # any accuracy up to this is good enough for an eps of 10 m
 
 
 class FixQueue:
@@ -27,11 +28,12 @@ class FixQueue:
         self._queued: QueuedFix | None = None  # the latest that was queued
         self._repeat: QueuedFix | None = None  # the latest heartbeat, or position sent in place of one
         self._beats = 0
+        self._latest_time = -math.inf
 
     def observe(self, fix: QueuedFix) -> bool:
-        """Note a position, and queue it if the device has moved enough. Returns whether it did."""
+        """Note a position, and queue it if it is news. Returns whether it did."""
         self._here = fix
-        if self._queued is not None and _apart_m(self._queued, fix) < self._moved_m:
+        if self._queued is not None and not self._differs(self._queued, fix):
             self.skipped += 1
             return False
         self._queued, self._beats = fix, 0
@@ -40,6 +42,12 @@ class FixQueue:
 
     def lose_position(self) -> None:
         self._here = None
+
+    def leave(self, now: float) -> None:
+        """Queue a leave in place of all that waits. It is dated no earlier than any fix, or that would outrank it."""
+        self.waiting.clear()
+        self._here = self._queued = None
+        self._queue({"time": max(now, self._latest_time), "leave": True})
 
     def beat(self, now: float, *, after_break: bool = False) -> None:
         """Queue a heartbeat, or the position in place of one. A long wait at rest takes one place in the queue."""
@@ -59,13 +67,23 @@ class FixQueue:
     def oldest(self, count: int) -> list[QueuedFix]:
         return list(islice(self.waiting, count))
 
+    def forget_times(self) -> None:
+        """Forget the times that a wrong clock gave."""
+        self._latest_time = -math.inf
+
     def acknowledge(self, sent: list[QueuedFix]) -> None:
         """Remove the fixes that a node has stored. Some may have been forgotten or replaced meanwhile."""
         for fix in sent:
             if self.waiting and self.waiting[0] is fix:
                 self.waiting.popleft()
 
+    def _differs(self, old: QueuedFix, new: QueuedFix) -> bool:
+        """Whether the device has moved enough, or its accuracy has changed enough to matter to a cluster."""
+        better, worse = sorted(max(fix.get("accuracy") or 0, _FINEST_M) for fix in (old, new))
+        return _apart_m(old, new) >= self._moved_m or worse > 1.5 * better
+
     def _queue(self, fix: QueuedFix) -> None:
+        self._latest_time = max(self._latest_time, fix["time"])
         self.forgotten += len(self.waiting) == self.waiting.maxlen
         self.waiting.append(fix)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Ints, group_sums
+from dense.core.arrays import Bools, Ints, group_sums, spread
 from dense.core.fixes import Fixes
 from dense.core.sphere import directions
 from dense.events.published import NO_EVENT, Clusters, Kind, Period, Sightings
@@ -42,6 +42,15 @@ class FollowResult:
     kinds: Kinds  # of those events
     period: Period | None  # on the coordinator
 
+    def among(self, rows: Bools) -> "FollowResult":
+        """The same for more devices, of which those followed are `rows`. The others are in no event."""
+        return replace(
+            self,
+            membership=spread(self.membership, rows, NO_MEMBERSHIP),
+            events=spread(self.events, rows, NO_EVENT),
+            kinds=spread(self.kinds, rows, Kind.UNKNOWN),
+        )
+
 
 def follow(
     region: Region,
@@ -53,12 +62,14 @@ def follow(
     present: Fixes,
     labels: Ints,
     membership: Ints,
+    left_out: tuple[int, int] = (0, 0),
 ) -> Stage[FollowResult]:
     """Turn a period's clusters into events.
 
     `present` are this region's own devices. `labels` are their clusters, numbered from 0 across all regions, or -1.
     `membership` is what the last period returned for them, in whichever region, or NO_MEMBERSHIP. A period in which
-    nobody is present may be skipped.
+    nobody is present may be skipped. `left_out` counts the devices that are present besides, with fixes too inaccurate
+    to use, and those among them whose fix is new.
     """
     if region.replanned:
         local = RegionRoutine((yield from move_places(region, settings.grid, local.places)))
@@ -74,11 +85,14 @@ def follow(
     tags, fresh = decode_membership(membership, period_number)
     members = _members(scored, devices, tags)
     summary, piece = summarise(present, members, end_us)
-    summaries = yield from region.exchange({COORDINATOR: summary})
+    reports = yield from region.exchange({COORDINATOR: (summary, left_out)})
+    summaries = {sender: report[0] for sender, report in reports.items()}
     period = None
     answers: dict[int, tuple[Ints, Kinds]] = {}
     if region.coordinates:
         shared, period, answers = _publish(settings, scored, summaries, end_us=end_us, partial=region.partial)
+        unused, new = map(sum, zip(*(report[1] for report in reports.values()), strict=True))
+        period = replace(period, online=period.online + unused, inaccurate=new or None) if unused else period
     piece_events, piece_kinds = (yield from region.exchange(answers))[COORDINATOR]
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)

@@ -73,6 +73,7 @@ class Period:
     merges: Ints  # (rows, 2): an event, and the one that absorbed it
     splits: Ints  # (rows, 2): a new event, and the one that it left
     history_needed_us: int = 0  # how much more history the routine needs before kinds are known
+    inaccurate: int | None = None  # devices whose new fix was too inaccurate to join a cluster; None if there were none
 
 
 @storable("events.Samples")

@@ -8,7 +8,7 @@ import random
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from dense.core.arrays import Columns, Floats, Ints, find
+from dense.core.arrays import Columns, Floats, Ints, find, spread
 from dense.core.errors import DenseError
 from dense.core.units import Budget, Radius
 from dense.events.published import NO_EVENT, Kind
@@ -83,8 +83,8 @@ class FixFilter(ArrayStep):
         raise NotImplementedError
 
     def screen(self, key: str, region: Region, arrived: "Presence") -> Stage["Presence"]:
-        """Filter a region's arrivals. Heartbeats, which have no position, all pass."""
-        passed = np.isnan(arrived.fixes.lat)
+        """Filter a region's arrivals. Heartbeats and leaves, which have no position, all pass."""
+        passed = ~np.isfinite(arrived.fixes.lat)
         located = np.flatnonzero(~passed)
         for start in range(0, len(located), _FIXES_AT_ONCE):
             rows = located[start : start + _FIXES_AT_ONCE]
@@ -127,6 +127,14 @@ class Clusterer(ArrayStep):
 
         What this returns comes back next period, whatever fails meanwhile, unless the settings have changed.
         """
+
+    def run_on_accurate(self, context: StepContext, presence: "Presence") -> Stage[Clustered]:
+        """Run on the devices whose fixes are accurate enough for `eps`. The others are noise."""
+        poor = presence.fixes.inaccurate(self.eps_m)
+        if not poor.any():
+            return (yield from self.run(context, presence))
+        clustered = yield from self.run(context, presence.where(~poor))
+        return replace(clustered, labels=spread(clustered.labels, ~poor, -1))
 
     def run(self, context: StepContext, presence: "Presence") -> Stage[Clustered]:
         region, fixes, keeper = context.region, presence.fixes, context.region.homes[0]

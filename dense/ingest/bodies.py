@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from dense.core.arrays import Ints
+from dense.core.arrays import Bools, Ints
 from dense.core.errors import InputError
-from dense.core.fixes import Drop, Fixes
+from dense.core.fixes import LEFT, Drop, Fixes
 from dense.core.units import SECOND_US
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys, anonymous_keys
@@ -43,6 +43,7 @@ class Fix(TypedDict, total=False):
     accuracy: Annotated[float | None, Field(description="Metres. Null or 0 if unknown.")]
     battery: Annotated[float | None, Field(description="0 to 1")]
     heartbeat: Annotated[bool, Field(description="The device is still where it last was; give no position.")]
+    leave: Annotated[bool, Field(description="The device is no longer present, until it sends a later fix.")]
 
 
 class FixColumns(BaseModel):
@@ -60,6 +61,7 @@ class FixColumns(BaseModel):
     accuracy: bytes | Column[float] | None = Field(None, description="Metres. Packed: float32.")
     battery: bytes | Column[float] | None = Field(None, description="0 to 1. Packed: float32.")
     heartbeat: bytes | Column[bool] | None = Field(None, description="As for one fix. Packed: uint8.")
+    leave: bytes | Column[bool] | None = Field(None, description="As for one fix. Packed: uint8.")
     dropped: dict[Annotated[Drop, Field(strict=False)], Annotated[int, Field(ge=0, le=10**12)]] = Field(
         {}, description="Rows that the sender itself rejected, by reason, to be counted with the rest."
     )
@@ -71,7 +73,7 @@ _COLUMNS = TypeAdapter(FixColumns)
 
 
 class ParsedFix(NamedTuple):
-    """One fix as its device stated it. With no position, it is a heartbeat."""
+    """One fix as its device stated it. With no position, it is a heartbeat or a leave."""
 
     id: str | None
     time_us: int
@@ -80,6 +82,7 @@ class ParsedFix(NamedTuple):
     speed: float = math.nan  # m/s
     battery: float = math.nan  # 0 to 1
     accuracy: float = math.nan  # metres
+    leave: bool = False
 
     @classmethod
     def of(
@@ -93,7 +96,8 @@ class ParsedFix(NamedTuple):
         accuracy: float | None = None,
     ) -> "ParsedFix":
         """Build a fix in which an absent or impossible speed, battery level or accuracy is unknown."""
-        return cls(name, time_us, lat, lon, *map(_bounded_value, _HIGHEST, (speed, battery, accuracy)))
+        speed, battery, accuracy = map(_bounded_value, _HIGHEST, (speed, battery, accuracy))
+        return cls(name, time_us, lat, lon, speed, battery, accuracy)
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class ParsedBatch:
     """The rows of one message as columns, with keys in place of ids."""
 
     fixes: Fixes
-    heartbeats: Fixes | None
+    heartbeats: Fixes | None  # and leaves, which are at `LEFT`
     dropped: dict[str, int]
     ids: list[str]  # as the message gave them, so that the reply can name a device
     keys: Ints  # of `ids`
@@ -143,12 +147,14 @@ def read_fix(message: object, *, now_us: int) -> ParsedFix | Drop:
     time_us = _time_us(fix["time"]) if "time" in fix else now_us
     if time_us == NO_TIME:
         return Drop.NO_TIME
+    name = None if fix.get("id") is None else str(fix["id"])
+    if fix.get("leave"):
+        return ParsedFix(name, time_us, None, None, leave=True)
     lat, lon = fix.get("lat"), fix.get("lon")
     if (lat is None or lon is None) and not (fix.get("heartbeat") and lat is lon):
         return Drop.NO_POSITION
-    name = fix.get("id")
     return ParsedFix.of(
-        None if name is None else str(name),
+        name,
         time_us,
         lat,
         lon,
@@ -180,7 +186,7 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
     lat = _array(columns, "lat", None)
     count = len(lat)
     lon, time_us = _array(columns, "lon", count), _times(columns, count, now_us)
-    beating = np.zeros(count, bool) if columns.heartbeat is None else _array(columns, "heartbeat", count) != 0
+    beating, leaving = (_flags(columns, name, count) for name in ("heartbeat", "leave"))
 
     ids = _as_text(columns.id or [])
     id_keys = keys.many(ids)
@@ -192,13 +198,16 @@ def read_batch(message: object, keys: DeviceKeys, *, now_us: int, device: int | 
     elif columns.time is None and columns.time_us is None:
         raise InputError("Give each fix an id. Anonymous points need a time instead, so that a repeat is recognised.")
     else:
-        devices, nameless = anonymous_keys(time_us=time_us, lat=lat, lon=lon), beating
+        devices, nameless = anonymous_keys(time_us=time_us, lat=lat, lon=lon), beating | leaving
 
     fixes = Fixes(devices, time_us, lat, lon, *(_bounded_column(columns, name, count) for name in _HIGHEST))
     timeless = ~nameless & ((time_us > _LAST_S * SECOND_US) | (time_us < -_LAST_S * SECOND_US))
     dropped = Counter(columns.dropped) + Counter({Drop.NO_DEVICE: nameless.sum(), Drop.NO_TIME: timeless.sum()})
     usable = ~(nameless | timeless)
     beating &= usable & np.isnan(lat) & np.isnan(lon)
+    if columns.leave is not None:
+        lat[leaving] = lon[leaving] = LEFT
+        beating |= usable & leaving
     usable &= ~beating
     return ParsedBatch(
         fixes if usable.all() else fixes.take(usable),
@@ -226,12 +235,16 @@ def _array(columns: FixColumns, name: str, count: int | None) -> NDArray[Any]:
             with np.errstate(over="ignore"):
                 array = np.array(given, dtype)
         else:
-            null = {"time_us": NO_TIME, "heartbeat": 0}.get(name)
+            null = {"time_us": NO_TIME, "heartbeat": 0, "leave": 0}.get(name)
             array = np.array([null if value is None else value for value in given], dtype)
     except (ValueError, TypeError, OverflowError):
         raise InputError(f"The column {name} is not an array of {dtype.name}.") from None
     _check_length(name, len(array), count)
     return array
+
+
+def _flags(columns: FixColumns, name: str, count: int) -> Bools:
+    return np.zeros(count, bool) if getattr(columns, name) is None else _array(columns, name, count) != 0
 
 
 def _check_length(name: str, length: int, count: int | None) -> None:

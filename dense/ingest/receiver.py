@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dense.core.arrays import Ints
-from dense.core.fixes import Drop, Fixes, Tally
+from dense.core.fixes import LEFT, Drop, Fixes, Tally
 from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.refusals import Forbidden
@@ -126,8 +126,8 @@ class Receiver:
 def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:
     if not keyed:
         return Fixes.of()
-    _, time_us, lat, lon, speed, battery, accuracy = zip(*(fix for _, fix in keyed), strict=True)
-    return Fixes.of(
+    _, time_us, lat, lon, speed, battery, accuracy, leave = zip(*(fix for _, fix in keyed), strict=True)
+    fixes = Fixes.of(
         device=[key for key, _ in keyed],
         time_us=time_us,
         lat=lat,
@@ -136,3 +136,5 @@ def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:
         battery=battery,
         accuracy=accuracy,
     )
+    fixes.lat[list(leave)] = fixes.lon[list(leave)] = LEFT
+    return fixes

@@ -25,6 +25,7 @@ PACKED = {
     "accuracy": "<f4",
     "battery": "<f4",
     "heartbeat": "u1",
+    "leave": "u1",
 }
 _TOO_MANY = (
     f"A body may hold {limits.CONTAINERS:,} lists and objects, and {limits.VALUES:,} plain values: "

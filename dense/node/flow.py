@@ -10,12 +10,13 @@ Keys in the replicated table:
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from dense.core.codec import storable
+from dense.core.codec import storable, unpack
 from dense.core.fixes import Tally
 from dense.graph.graph import Port
 from dense.period import StepSpec
+from dense_overlay.peer import Peer
 
 FLOWS = "c/flow/"
 REVISION = "c/revision"
@@ -24,6 +25,12 @@ COMPLETE = "c/complete/"
 
 def progress_prefix(flow: str) -> str:
     return f"f/{flow}/"
+
+
+def published_until_us(peer: Peer, flow: str) -> int | None:
+    """The end of the flow's last published period, if this node's table has one."""
+    packed = peer.table.get(f"{progress_prefix(flow)}end")
+    return None if packed is None else cast(int | None, unpack(packed))
 
 
 def results_prefix(app: str) -> str:

@@ -25,6 +25,7 @@ from dense.node.hosting.directory import ComponentFinder, offer_streams
 from dense.node.hosting.jobs import COMPUTE
 from dense.node.intake import batches
 from dense.node.intake.writer import FUTURE_US, Intake
+from dense.node.roll_call import RollCall
 from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
@@ -58,6 +59,7 @@ class FlowStatus:
     partial: bool
     error: str | None  # why periods do not close
     failing: dict[str, str] | None = None  # by application: the component that is the cause
+    inaccurate: int | None = None  # as in `FlowProgress`
 
 
 def _describe(flow: Flow, progress: FlowProgress, tally: Tally, coordinator: Coordinator | None) -> FlowStatus:
@@ -79,6 +81,7 @@ def _describe(flow: Flow, progress: FlowProgress, tally: Tally, coordinator: Coo
         progress.partial,
         coordinator.error if coordinator else None,
         {app: name for app, keys in flow.users.items() for name, key in keys.items() if key == failed} or None,
+        inaccurate=progress.inaccurate,
     )
 
 
@@ -94,8 +97,9 @@ class FlowService:
         peer.info["engine"] = roster.ENGINE
         self.catalog = Catalog(peer)
         self._store, self._transport = store.FlowStore(peer), ExchangeTransport(peer)
-        self.intake = Intake(peer, self._store, self.catalog)
+        self.intake = Intake(peer, self._store, self.catalog, lambda *asked: self._roll_call.find_absent(*asked))
         self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
+        self._roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.holdings)
         self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []

@@ -94,6 +94,7 @@ class StreamStatus(TypedDict):
     accepted: Annotated[int, Metric("fixes_accepted_total", "Fixes stored.")]
     late: Annotated[int, Metric("fixes_late_total", "Accepted fixes that came after their period was sealed.")]
     dropped: Annotated[dict[str, int], Metric("fixes_dropped_total", "Fixes dropped, by reason.", "reason")]
+    inaccurate: Annotated[int, Metric("fixes_inaccurate_total", "Accepted fixes whose accuracy was too poor for eps.")]
     silent_s: Annotated[float | None, Metric("stream_silent_seconds", "Time since a fix was last accepted.")]
     devices: dict[str, int]  # by node
     regions: list[Region]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Columns, Ints, find
 from dense.core.codec import storable
-from dense.core.fixes import Fixes
+from dense.core.fixes import LEFT, Fixes
 from dense.presence.latest import Rows, greatest_rows, merge
 from dense.regions.exchange import Region, Stage
 
@@ -38,7 +38,7 @@ class Presence:
     """Devices, and what travels with each between regions.
 
     What a region holds has one row per device, sorted by key. Rows on their way may repeat a device, and one with a
-    NaN position is a heartbeat.
+    NaN position is a heartbeat. A leave is a row at `LEFT`, which is held like a fix, at the device's home.
     """
 
     fixes: Fixes
@@ -75,6 +75,11 @@ class Presence:
 
     def where(self, keep: Bools) -> "Presence":
         return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def apart_from_leaves(self) -> tuple["Presence", "Presence | None"]:
+        """Split held rows into the devices that are present, and the leaves if there are any."""
+        left = self.fixes.lat == LEFT
+        return (self.where(~left), Presence.arriving(self.fixes.take(left))) if left.any() else (self, None)
 
     def greatest(self, period_us: int = 0) -> "Presence":
         """Each device's greatest fix and latest heartbeat, in all or per period: all that can matter."""
@@ -140,7 +145,9 @@ def settle(
     held = held.merged(Presence.concat([arrived.where(known), passed_on]), speeds=speeds)
 
     holders = np.full(len(held), region.index, np.int64)
-    moved = slice(None) if region.replanned else np.flatnonzero(held.fresh)
+    left = held.fixes.lat == LEFT
+    holders[left] = _homes(held.fixes.device[left], homes)
+    moved = np.flatnonzero(~left & (held.fresh | region.replanned))
     holders[moved] = region.plan.owner(lat=held.fixes.lat[moved], lon=held.fixes.lon[moved])
     holders[held.fixes.time_us < since_us] = _LAPSED
     gone = np.flatnonzero(holders != region.index)

@@ -35,7 +35,7 @@ class PositionSample(Columns):
 
     @classmethod
     def sample(cls, *, lat: Floats, lon: Floats) -> "PositionSample":
-        located = np.flatnonzero(~np.isnan(lat))
+        located = np.flatnonzero(np.isfinite(lat))
         rows = np.random.default_rng(0).choice(located, min(len(located), SAMPLE_SIZE), replace=False)
         return cls(codes(lat=lat[rows], lon=lon[rows]), np.full(len(rows), len(located) / max(len(rows), 1)))
 

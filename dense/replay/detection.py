@@ -145,6 +145,7 @@ def summarise(
         "received": stats.received,
         "accepted": stats.accepted,
         "dropped": stats.reasons(),
+        "inaccurate": results.inaccurate,
         "settings": settings | {name: value for name, value in given.items() if value},
         "chosen": chosen,
         "devices": len(ids.table()),

@@ -46,6 +46,12 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
     if settings.ttl_us < wanted_us:
         options.append(f"--ttl {rough_duration(wanted_us)}")
     found.append(f"The most devices present at once were {online:,}.")
+    if len(poor := sample.accuracy[sample.inaccurate(eps.reach_m)]):
+        found.append(
+            f"Of the fixes examined, {len(poor) / len(sample):.0%} can join no cluster at this eps: "
+            f"their stated accuracy is usually {Radius(float(f'{np.median(poor):.2g}'))}."
+        )
+        options.append("fixes with a better accuracy")
     if spot:
         when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=spot.end_us)
         found.append(
@@ -83,8 +89,8 @@ def _survey(fixes: Fixes, settings: DetectSettings) -> tuple[int, _Spot | None, 
     online = [len(present) for _, present in snapshots()]
     stride = 1 + sum(devices + 100 for devices in online) // _MOST_ROWS
     spot, needed = None, math.inf
-    for index, (end_us, present) in enumerate(snapshots()):
-        if index % stride == 0:
+    for index, (end_us, everyone) in enumerate(snapshots()):
+        if index % stride == 0 and len(present := everyone.accurate(eps.reach_m)):
             lat, lon = present.lat, present.lon
             points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
             tree = KDTree(points, balanced_tree=False)

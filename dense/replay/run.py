@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from dense.core.errors import InputError
+from dense.core.fixes import inaccuracy_note
 from dense.events.chronicle import Events
 from dense.events.output.features import history_note
 from dense.graph.component import Component, Notice
@@ -71,7 +72,11 @@ def run(
                 results.notices += sinks.notices(closed, estimates)
     results.backdrop = replay.backdrop
     summary = summarise(trace.stats, trace.ids, options, results, app.described(), chosen=[])
-    notes = [*trace.stats.notes, *notes, *filter(None, [history_note(results.chronicle.history_needed_us)])]
+    notes = [
+        *trace.stats.notes,
+        *notes,
+        *filter(None, [inaccuracy_note(results.inaccurate), history_note(results.chronicle.history_needed_us)]),
+    ]
     return Detection(summary, notes, title_of(source), trace.stats, results, chain, replay.state)
 
 

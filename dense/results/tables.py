@@ -80,6 +80,11 @@ class Results:
             self._members.seek(0, 2)
             self._members.write(msgpack.packb(codec.pack([period.end_us, members])))
 
+    @property
+    def inaccurate(self) -> int:
+        """How many fixes were too inaccurate to join a cluster. Only a device's latest in each period counts."""
+        return sum(period.inaccurate or 0 for period in self.periods)
+
     def clusters(self) -> pl.DataFrame:
         rows = ((period.end_us, period.clusters) for period in self.periods)
         table = pl.concat(self._tables(rows, Clusters(_INTS, _INTS, _FLOATS, _FLOATS)))

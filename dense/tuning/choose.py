@@ -6,14 +6,14 @@ and `eps` from how closely its devices usually stand.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
-from dense.core.fixes import Fixes
+from dense.core.fixes import ACCURACY_PER_EPS, Fixes
 from dense.core.sphere import chord, unit_vectors
 from dense.core.units import DAY_US, EARTH_RADIUS_M, MINUTE_US, SECOND_US, Radius, format_duration
 from dense.events.routine.fleet import HISTORY_US
@@ -30,6 +30,7 @@ COUNTS = [2, 3, 4, 5, 6, 8, *(step * 10**power for power in range(5) for step in
 _PROBES = 1000  # devices of a snapshot round which its spacing is measured
 _PERIODS = 200  # enough to follow an event through a short trace
 _LONG_PERIOD_US = 10 * MINUTE_US  # short enough to follow one through a long trace
+_TRUSTED_EPS_M = 50  # before eps is known, fixes that are accurate enough for this are taken to show where devices are
 _CONTRAST = 4  # how many times denser a core stands than the usual device
 _ROUTINE_CONTRAST = 2  # suffices once a routine hides the everyday clusters, and a wider eps sees looser gatherings
 
@@ -56,11 +57,31 @@ def choose(
 ) -> ChosenSettings:
     """Fill in the settings that are None.
 
-    `fixes` are all those of a stretch of time, in any order. `total` counts the whole trace's, if that is longer.
+    `fixes` are all those of a stretch of time, in any order. `total` counts the whole trace's, if that is longer. Fixes
+    that are too inaccurate for `eps` have no say.
     """
     if not len(fixes):
         raise InputError("There are no fixes to choose settings from. Give --eps, --min-points, --period and --ttl.")
-    total, fixes, reasons = max(total, len(fixes)), trace_stats.sorted_sample(fixes), {}
+
+    def choose_from(used: Fixes, eps: Radius | None) -> ChosenSettings:
+        return _choose(used, eps, min_points, period_us, ttl_us, max(total, len(fixes)) * len(used) // len(fixes))
+
+    trusted = fixes.accurate(_TRUSTED_EPS_M if eps is None else eps.reach_m)
+    if not len(trusted):
+        made = choose_from(fixes, eps or Radius(100))
+        why = "Chose --eps 100m: no fix has an accuracy of 100m or better, so the data cannot tell."
+        return made if eps else replace(made, reasons=made.reasons | {"eps": why})
+    made = choose_from(trusted, eps)
+    if eps is None and len(wider := fixes.accurate(made.eps.reach_m)) > len(trusted):
+        again = choose_from(wider, None)
+        return made if wider.inaccurate(again.eps.reach_m).any() else again
+    return made
+
+
+def _choose(
+    fixes: Fixes, eps: Radius | None, min_points: int | None, period_us: int | None, ttl_us: int | None, total: int
+) -> ChosenSettings:
+    fixes, reasons = trace_stats.sorted_sample(fixes), {}
     span_us = trace_stats.span_us(fixes) * total // len(fixes)
     gaps = trace_stats.reporting_gaps(fixes) if period_us is None or ttl_us is None else None
     if period_us is None:
@@ -76,6 +97,10 @@ def choose(
         reasons["min_points"] = f"Chose --min-points {min_points}: {why}."
     if eps is None:
         eps, why = _eps(snapshots, min_points, _ROUTINE_CONTRAST if span_us > HISTORY_US + DAY_US else _CONTRAST)
+        if np.mean(fixes.inaccurate(eps.value)) > 0.1:
+            accuracy_m = float(np.quantile(np.nan_to_num(fixes.accuracy), 0.9, method="higher"))
+            eps = Radius(next((metres for metres in RADII_M if metres * ACCURACY_PER_EPS >= accuracy_m), RADII_M[-1]))
+            why = f"nine in ten fixes are accurate to {Radius(math.ceil(accuracy_m))}, which is too poor for less"
         reasons["eps"] = f"Chose --eps {eps}: {why}."
     return ChosenSettings(eps, min_points, period_us, ttl_us, reasons)
 

@@ -64,7 +64,7 @@ def _around(candidates: Sequence[float], value: float, count: int) -> list[float
 
 def _measure(snapshots: Sequence[Fixes], eps: Radius, min_points: int) -> tuple[float, float, float, float]:
     clusters = clustered = largest = 0
-    for snapshot in snapshots:
+    for snapshot in (everyone.accurate(eps.reach_m) for everyone in snapshots):
         sizes = np.bincount(cluster(lat=snapshot.lat, lon=snapshot.lon, eps=eps, min_points=min_points) + 1)[1:]
         clusters, clustered, largest = clusters + len(sizes), clustered + sizes.sum(), largest + sizes.max(initial=0)
     present = sum(map(len, snapshots))

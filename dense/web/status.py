@@ -97,6 +97,7 @@ def _stream(flow: FlowStatus, now: float) -> StreamStatus:
         "accepted": tally.accepted,
         "late": tally.late,
         "dropped": tally.dropped,
+        "inaccurate": flow.inaccurate or 0,
         "silent_s": max(0.0, now - tally.heard_at) if tally.heard_at else None,
         "devices": flow.devices,
         "regions": [cast(Region, asdict(region)) for region in flow.regions],

@@ -1,5 +1,7 @@
 import asyncio
 import socket
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -99,3 +101,36 @@ def test_mistakes_are_refused_at_once():
         Device("127.0.0.1:1", stream="s", token="t")
     with pytest.raises(InputError, match="on Earth"):
         Device("http://127.0.0.1:1", stream="s", token="t").report(lat=116.4, lon=39.9)
+
+
+async def online_becomes(served, count):
+    async def check():
+        return (await served.stream())["online"] == count
+
+    await eventually(check)
+
+
+@pytest.mark.parametrize("error_s", [-3600, 3600])
+async def test_a_device_with_a_wrong_clock_takes_the_nodes_and_can_leave(served, monkeypatch, error_s):
+    wrong = SimpleNamespace(time=lambda: time.time() + error_s, monotonic=time.monotonic)
+    monkeypatch.setattr("dense.device.device.time", wrong)
+    await served.submit(clock="wall", period="200ms", ttl="10m", top="grace: 50ms")
+    async with device(served) as mine:
+        mine.report(**HERE, accuracy=3000)
+        await online_becomes(served, 1)
+        mine.leave()
+        await online_becomes(served, 0)
+    stream = await served.stream()
+    assert (stream["dropped"], stream["inaccurate"]) == ({"expired" if error_s < 0 else "future": 1}, 1)
+
+
+async def test_a_device_whose_heartbeat_finds_nothing_sends_its_position(served):
+    await served.submit(clock="wall", period="200ms", ttl="10m", top="grace: 50ms")
+    async with device(served, heartbeat_s=0.5) as mine:
+        mine.report(**HERE)
+        await mine.flush()
+        await served.call("POST", "/v1/fixes/phones", {"id": "mine", "leave": True})
+        await until(lambda: mine.counts["dropped"])
+        await mine.flush()
+        await online_becomes(served, 1)
+    assert (await served.stream())["dropped"] == {"not_present": 1}

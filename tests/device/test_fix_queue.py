@@ -56,3 +56,9 @@ def test_past_the_bound_the_oldest_go_and_an_acknowledgement_takes_only_what_was
 def test_the_client_imports_nothing_numeric():
     code = "import sys, dense.device; sys.exit(len({'numpy', 'numba', 'polars', 'pydantic'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_better_accuracy_is_news_even_at_rest():
+    queue = FixQueue(moved_m=10, most=9)
+    here = {"time": 0, "lat": 52.5, "lon": 13.4}
+    assert [queue.observe(here | {"accuracy": metres}) for metres in (3000, 2900, 15, 5)] == [True, False, True, False]

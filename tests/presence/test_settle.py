@@ -1,7 +1,9 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 
-from dense.core.fixes import Fixes
+from dense.core.fixes import LEFT, Fixes
 from dense.presence.settle import DeviceDirectory, Presence, Reach, nobody, settle
 from dense.regions.exchange import Region, run_alone, run_together
 from dense.regions.plan import Plan
@@ -16,11 +18,12 @@ def random_plan(rng, homes):
 
 def random_fixes(rng, end):
     count = rng.integers(0, 40)
+    leaving = rng.random(count) < 0.2
     return Fixes.of(
         device=rng.integers(-12, 12, count) * 0x9E3779B97F4A7C,
         time_us=end - rng.integers(1, 3 * PERIOD, count),
-        lat=rng.choice([-60.0, -10, 10, 60], count),
-        lon=rng.choice([-170.0, -10, 10, 170], count),
+        lat=np.where(leaving, LEFT, rng.choice([-60.0, -10, 10, 60], count)),
+        lon=np.where(leaving, LEFT, rng.choice([-170.0, -10, 10, 170], count)),
     )
 
 
@@ -56,7 +59,8 @@ def test_regions_hold_what_a_dictionary_would_wherever_fixes_arrive(seed):
         for index, (held, _) in enumerate(states):
             devices = held.fixes.device.tolist()
             assert devices == sorted(devices)
-            assert (plan.owner(lat=held.fixes.lat, lon=held.fixes.lon) == index).all()
+            present = held.apart_from_leaves()[0].fixes
+            assert (plan.owner(lat=present.lat, lon=present.lon) == index).all()
             assert held.fresh.tolist() == [before.get(device) != latest[device] for device in devices]
             assert held.state_of("step").tolist() == [device if device in marked else -1 for device in devices]
             held.device_state["step"] = held.fixes.device.copy()
@@ -72,3 +76,13 @@ def test_a_heartbeat_renews_a_held_position_and_nothing_else():
     held = close(nobody(), 0, device=[1, 2], time_us=[5, 5], lat=[52, 53], lon=[13, 14])
     held = close(held, 50, device=[1, 3], time_us=[60, 60], lat=[np.nan, np.nan], lon=[np.nan, np.nan])
     assert rows(held.fixes) == [(1, 60, 52, 13)]
+
+
+@pytest.mark.parametrize(("fix_time", "present"), [(4, False), (5, False), (6, True)])
+def test_only_a_later_fix_undoes_a_leave_whatever_the_order(fix_time, present):
+    fix, leave = (fix_time, 52.0), (5, LEFT)
+    for reports in [*permutations([fix, leave, (1, 51.0)]), (leave, (9, np.nan), fix)]:
+        held = nobody()
+        for time_us, lat in reports:
+            held = held.merged(Presence.arriving(Fixes.of(device=[1], time_us=[time_us], lat=[lat], lon=[lat])))
+        assert held.apart_from_leaves()[0].fixes.lat.tolist() == [52.0] * present

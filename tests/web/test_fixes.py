@@ -3,6 +3,7 @@ import base64
 import gzip
 import io
 import json
+import re
 import time
 
 import msgpack
@@ -165,3 +166,21 @@ async def test_overload_is_answered_with_429_and_only_what_was_acknowledged_coun
     refused = [response for response in responses if response.status != 200]
     assert {(response.status, response.headers["Retry-After"]) for response in refused} == {(429, "1")}
     assert (await served.stream())["accepted"] == 4000 * (12 - len(refused))
+
+
+async def test_inaccurate_fixes_are_counted_and_leaves_come_in_every_shape(served, tmp_path):
+    await served.submit()
+    await served.call("POST", "/v1/fixes/phones", crowd(time=1000) | {"accuracy": [3000] * 12})
+    for body in (
+        {"id": "d0", "time": 1001, "leave": True},
+        [{"id": "d1", "time": 1001, "leave": True, "lat": 52.5, "lon": 13.4}],
+        {"id": ["d2"], "time": [1001], "lat": [None], "lon": [None], "leave": [True]},
+    ):
+        assert (await served.call("POST", "/v1/fixes/phones", body))["accepted"] == 1
+    await served.publish(1020)
+    stream = await served.stream()
+    assert (stream["online"], stream["inaccurate"]) == (9, 9)
+    assert (await served.call("GET", "/v1/apps/phones/events"))["total"] == 0
+    assert re.search(r"dense_fixes_inaccurate_total.* 9", await (await served.request("GET", "/metrics")).text())
+    answer = await served.call("POST", "/v1/fixes/phones", {"id": "d0", "time": 1021, "heartbeat": True}, status=422)
+    assert answer["dropped"] == {"not_present": 1} and "Send its position" in answer["error"]

@@ -53,11 +53,12 @@ def send(
         done = f"and published {tally.accepted - tally.late:,}" if target.replay else f"{tally.accepted:,}"
         say(f"{name} stored {done} fixes in {time.monotonic() - started:.1f} s.")
         for reason, rows in tally.dropped.items():
-            if by_node := rows - trace.stats.reasons().get(reason, 0):
+            by_node = rows - trace.stats.reasons().get(reason, 0)
+            if by_node and not (target.replay and reason == "expired"):
                 say(f"The node dropped {by_node:,} more: {reason}.")
-        if tally.late and target.replay:
+        if tally.overdue and target.replay:
             say(
-                f"{tally.late:,} more belong to periods that were already published, and those never change.",
+                f"{tally.overdue:,} more belong to periods that were already published, and those never change.",
                 f"Unless they are repeats, run afresh: dense stop {name}, submit again, and send all files together.",
             )
         elif tally.late:

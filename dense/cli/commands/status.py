@@ -58,6 +58,8 @@ def _node_row(node: "NodeStatus") -> list[str]:
 
 
 def _print_stream(stream: "StreamStatus") -> None:
+    from dense.core.fixes import drop_advice, inaccuracy_note
+
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
     say(
@@ -65,6 +67,9 @@ def _print_stream(stream: "StreamStatus") -> None:
         f"Stream {stream['stream']}, every {stream['period']}, for {', '.join(stream['apps'])}",
         f"  {stream['received']:,} fixes received: {accepted}{dropped}. {_heard(stream)}",
     )
+    notes = [inaccuracy_note(stream.get("inaccurate", 0)), *map(drop_advice, stream["dropped"])]
+    for note in filter(None, notes):
+        say(f"  {note}")
     if stream["last_period_end"]:
         partial = ", with a region missing" if stream["partial"] else ""
         closed = f"closed in {_span(stream['close_s'])}{partial}"

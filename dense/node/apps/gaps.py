@@ -41,9 +41,9 @@ async def describe(peer: Peer, apps: AppService, node: FlowService, name: str, a
         reached, wanted = iso_time(latest.end_us), iso_time(ends[EXPECTED])
         gaps.append(f"The replay has not finished: it has reached {reached}, and its trace runs to {wanted}.")
     if app.graph.replay:
-        late = latest.tally.late
+        late = latest.tally.overdue
         with suppress(DenseError, OverlayError):  # with no leader, the history can still be read
-            late = max(late, sum(each.tally.late for each in await node.progress() if each.flow == app.flow))
+            late = max(late, sum(each.tally.overdue for each in await node.progress() if each.flow == app.flow))
         if late:
             fate = "are missing unless they were repeats"
             gaps.append(f"{late:,} fixes came after their periods were published, and {fate}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dense.core import codec
+from dense.events.published import Period
 from dense.node import roster
 from dense.node.calls import Call, P
 from dense.node.catalog import Program
@@ -83,6 +84,7 @@ class Attempt:
 
         await together([transport.drive(stage, order, COORDINATOR), *map(order_node, self._nodes)])
         closed = dict(sorted(closed.items()))
+        inaccurate = [each.inaccurate or 0 for each in central.published.values() if isinstance(each, Period)]
         progress = FlowProgress(
             end_us=end_us,
             shards=[replace(shard, version=self._version) for shard in self.lineup.homes] + self.lineup.lost,
@@ -92,6 +94,7 @@ class Attempt:
             shared=central.shared,
             accounts=batches.newest([self._before.accounts, *(answer.accounts for answer in closed.values())]),
             partial=order.partial,
+            inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
             seconds=self._peer.now() - started,
         )
         results, tally = {}, batches.total(progress.accounts)

@@ -44,6 +44,7 @@ class FlowProgress:
     accounts: dict[str, OriginTally] = field(default_factory=dict)  # by origin
     partial: bool = False
     seconds: float = 0.0  # that the last close took, up to its commit
+    inaccurate: int | None = None  # fixes so far that were too inaccurate to join a cluster; None if there were none
 
 
 @storable("runtime.Order")

@@ -3,19 +3,21 @@
 The node that receives fixes is their origin. It numbers its writes to a flow, and keeps a running tally. Its standby
 keeps copies, which it brings to a close only while the origin is away. A batch that is brought twice changes nothing.
 
-A batch of version 1 is bare rows with no accuracy. A later one ends in its version, once or twice, so that its length
-is never that of whole rows of version 1, which is still written where it says all, and while an old node may read it.
+A batch of version 1 is bare rows, with no accuracy and no leave. It is still written where it says all, and while an
+old node may read it. A later one ends in its version, once or twice, so its length is no multiple of the first's rows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from sqlite3 import Connection
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dense.core import codec
-from dense.core.fixes import Fixes, Tally
+from dense.core.arrays import Ints
+from dense.core.fixes import LEFT, Fixes, Tally
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, nobody
 
@@ -27,6 +29,7 @@ _ROW_1 = np.dtype(
 )
 ROW = np.dtype([*_ROW_1.descr, ("accuracy", "<f4")])
 _READ_BYTES = 64 << 20  # a seal reduces what it has read whenever it has this much more
+_SEARCH_BYTES = 1 << 20
 
 BatchKey = tuple[int, str, int]  # the end of its period, its origin, and the number of the write
 
@@ -72,7 +75,8 @@ def total(tallies: Mapping[str, OriginTally]) -> Tally:
 def by_period(rows: Presence, period_us: int, whole: bool = False, *, upgraded: bool = True) -> dict[int, bytes]:
     """The fixes that matter, as one batch per period's end. Accuracy is left out until every node is `upgraded`."""
     rows = rows if whole else rows.greatest(period_us)
-    records = np.empty(len(rows), ROW if upgraded and not np.isnan(rows.fixes.accuracy).all() else _ROW_1)
+    plain = not upgraded or (np.isnan(rows.fixes.accuracy).all() and not (rows.fixes.lat == LEFT).any())
+    records = np.empty(len(rows), _ROW_1 if plain else ROW)
     for name in records.dtype.names or ():
         records[name] = rows.reach if name == "reach" else getattr(rows.fixes, name)
     due = period_end(rows.fixes.time_us, period_us)
@@ -167,6 +171,23 @@ def seal(database: Connection, flow: str, end_us: int, me: str, others: Collecti
             arrived, unread, size = Presence.concat([arrived, _decode(unread)]).greatest(), [], 0
     arrived = Presence.concat([arrived, _decode(unread)])
     return Sealed(arrived if whole else arrived.greatest(), tallies(database, flow), borrowed)
+
+
+def waiting(database: Connection, flow: str, devices: Ints) -> Fixes:
+    """Find these devices' fixes and leaves among all the batches that are kept here."""
+    found, stored = (
+        [Fixes.of()],
+        (fixes for (fixes,) in database.execute("SELECT fixes FROM batches WHERE flow = ?", (flow,))),
+    )
+    unread, size = [], 0
+    for batch in chain(stored, [None]):
+        if batch is not None:
+            unread.append(batch)
+            size += len(batch)
+        if batch is None or size > _SEARCH_BYTES:
+            fixes, unread, size = _decode(unread).fixes, [], 0
+            found.append(fixes.take(np.isin(fixes.device, devices) & ~np.isnan(fixes.lat)))
+    return Fixes.concat(found)
 
 
 def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> None:

@@ -3,22 +3,23 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dense.core.arrays import Ints
-from dense.core.fixes import Drop, Fixes, Tally, bad_positions
+from dense.core.arrays import Ints, distinct
+from dense.core.fixes import LEFT, Drop, Fixes, Tally, bad_positions
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.bodies import ParsedFix
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.flow import Flow
+from dense.node.flow import Flow, published_until_us
 from dense.node.intake import batches
 from dense.node.store import FlowStore
+from dense.presence.latest import period_end
 from dense.presence.settle import Presence, Reach
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
@@ -32,7 +33,7 @@ MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
 
 
 _Outcome = tuple[Tally, dict[Drop, Ints]]  # the counts, and which rows were dropped
-
+FindAbsent = Callable[[str, Ints], Awaitable[Ints]]  # of some devices, those that a flow surely lacks
 
 KEEP_BATCHES = Call[[batches.Copy], None]("batches.keep")
 
@@ -42,7 +43,7 @@ class _Singles:
     """Requests that carry one row each, and will be written together."""
 
     rows: list[tuple[int, int, float, float, float, float, int, float]] = field(default_factory=list)
-    beats: list[int] = field(default_factory=list)  # which rows are heartbeats
+    beats: list[int] = field(default_factory=list)  # which rows are heartbeats or leaves
     dropped: Counter[str] = field(default_factory=Counter)  # requests that made no row
     waiting: list[asyncio.Future[dict[int, Drop]]] = field(default_factory=list)  # for the rows that were dropped
 
@@ -50,7 +51,8 @@ class _Singles:
 class Intake:
     """Writes the fixes that reach this node, and keeps copies for the nodes that it stands by for."""
 
-    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog) -> None:
+    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, find_absent: FindAbsent) -> None:
+        self._find_absent = find_absent
         self._peer, self._store, self._catalog = peer, store, catalog
         self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
         self.backlog: Counter[str] = Counter()  # by flow
@@ -74,13 +76,13 @@ class Intake:
         return tally
 
     async def accept_one(self, stream: str, device: int, fix: ParsedFix, reach: Reach = Reach.NONE) -> Drop | None:
-        """Like `accept`, for one fix or, with no position, a heartbeat. Returns why it was dropped, if it was."""
+        """Like `accept`, for one fix or, with no position, a heartbeat or a leave. Returns why it was dropped."""
         singles = self._open_singles(stream)
         row = len(singles.rows)
-        _, time_us, lat, lon, speed, battery, accuracy = fix
+        _, time_us, lat, lon, speed, battery, accuracy, leave = fix
         if lat is None or lon is None:
             singles.beats.append(row)
-            lat = lon = math.nan
+            lat = lon = LEFT if leave else math.nan
         singles.rows.append((device, time_us, lat, lon, speed, battery, reach, accuracy))
         return (await singles.waiting[-1]).get(row)
 
@@ -143,18 +145,28 @@ class Intake:
             outcomes = [await self._write(flow, rows, beats, dropped) for flow in flows]
         finally:
             self._storing -= len(rows)
-        return outcomes[0]
+        return max(outcomes, key=lambda outcome: outcome[0].accepted)
 
     async def _write(self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
         now, me = self._peer.now(), self._peer.id
-        sealed_us = self.sealed_us.get(flow.id, -(2**63))
+        sealed_us = self._sealed_until_us(flow)
+        oldest_us = min(sealed_us, period_end(sealed_us, flow.period_us) - flow.ttl_us)
         upgraded = roster.all_upgraded(self._peer)
 
+        absent = await self._absent(flow, rows.fixes, beats) if beats and upgraded else np.zeros(0, np.int64)
+
         def prepare() -> tuple[dict[int, bytes], Tally, dict[Drop, Ints]]:
-            good, faults = screen(rows, beats, now_us=round(now * SECOND_US), live=not flow.replay)
+            good, faults = screen(
+                rows, beats, now_us=round(now * SECOND_US), live=not flow.replay, oldest_us=oldest_us, leaves=upgraded
+            )
+            counted = good.fixes.time_us
+            if len(absent):  # stored all the same, since the device's fix may be on its way
+                lone = np.setdiff1d(absent, np.concatenate([np.zeros(0, np.int64), *faults.values()]))
+                faults[Drop.NOT_PRESENT] = lone
+                counted = np.delete(rows.fixes.time_us, np.concatenate(list(faults.values())))
             reasons = Counter({reason.value: len(faulty) for reason, faulty in faults.items()})
-            late = int(np.count_nonzero(good.fixes.time_us < sealed_us))
-            tally = Tally(len(good), late, dict(Counter(dropped) + reasons), now if len(good) else 0.0)
+            late = int(np.count_nonzero(counted < sealed_us))
+            tally = Tally(len(counted), late, dict(Counter(dropped) + reasons), now if len(counted) else 0.0)
             return batches.by_period(good, flow.period_us, flow.filtered, upgraded=upgraded), tally, faults
 
         parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
@@ -162,6 +174,23 @@ class Intake:
         self.backlog[flow.id] += sum(map(batches.count, parts.values()))
         await self._copy(copy)
         return tally, faults
+
+    def _sealed_until_us(self, flow: Flow) -> int:
+        """The start of the flow's first open period, as far as this node knows."""
+        if flow.id in self.sealed_us:
+            return self.sealed_us[flow.id]
+        first_us = -(2**63) if flow.replay else period_end(flow.created_us, flow.period_us) - flow.period_us
+        published_us = published_until_us(self._peer, flow.id)
+        return first_us if published_us is None else published_us
+
+    async def _absent(self, flow: Flow, fixes: Fixes, beats: list[int]) -> Ints:
+        """The rows that are heartbeats of a device that has no position, here or on any other node."""
+        rows: Ints = np.array(beats)
+        located = np.delete(fixes.device, rows)
+        doubtful: Ints = rows[(fixes.lat[rows] != LEFT) & ~np.isin(fixes.device[rows], located)]
+        if not len(devices := fixes.device[doubtful]):
+            return doubtful
+        return doubtful.compress(np.isin(devices, await self._find_absent(flow.id, distinct(devices))))
 
     async def _copy(self, copy: batches.Copy) -> None:
         """Send a write to the standby. If that dies, use the next: a refusal might send the sender to that node."""
@@ -197,19 +226,28 @@ class Intake:
                 after = copy.batches[-1][:3]
 
 
-def screen(rows: Presence, beats: list[int], *, now_us: int, live: bool) -> tuple[Presence, dict[Drop, Ints]]:
-    """Return the good rows, and the others by their first fault. Rows in `beats` are heartbeats, with no position."""
+def screen(
+    rows: Presence, beats: list[int], *, now_us: int, live: bool, oldest_us: int, leaves: bool
+) -> tuple[Presence, dict[Drop, Ints]]:
+    """Return the good rows, and the others by their first fault.
+
+    Rows in `beats` have no position: those at `LEFT` are leaves, and the rest heartbeats. A row from before `oldest_us`
+    would have lapsed by the end of the first open period.
+    """
     fixes = rows.fixes
     faults = bad_positions(fixes.lat, fixes.lon)
     if beats:
         lat = fixes.lat.copy()
-        lat[beats] = np.nan
+        lat[beats] = np.where(lat[beats] == LEFT, LEFT, np.nan)
         rows = replace(rows, fixes=replace(fixes, lat=lat))
         for faulty in faults.values():
             faulty[beats] = False
+        if not leaves:
+            faults[Drop.UPGRADING] = lat == LEFT
     faults[Drop.FUTURE] = fixes.time_us > now_us + FUTURE_US
     if live:
         faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < DAY_US
+    faults[Drop.EXPIRED] = fixes.time_us < oldest_us
     good, dropped = np.ones(len(rows), np.bool_), {}
     for reason, faulty in faults.items():
         if len(found := np.flatnonzero(faulty & good)):

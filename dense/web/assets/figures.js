@@ -83,6 +83,7 @@ Dense.figures = (() => {
       Dense.facts([
         ["Stream", stream.stream],
         ["Accepted", `${number(stream.accepted)} of ${number(stream.received)}, ${number(stream.late)} late`],
+        ...(stream.inaccurate ? [["Too inaccurate to cluster", number(stream.inaccurate)]] : []),
         ["Last fix", heard],
         ["Dropped", drops.length ? null : "none"],
       ]),

@@ -49,7 +49,8 @@
   function followLocation(reporter, { signal }) {
     const found = ({ coords, timestamp }) => {
       problem = null;
-      reporter.report({ time: timestamp / 1000, lat: coords.latitude, lon: coords.longitude, speed: coords.speed });
+      const { latitude: lat, longitude: lon, speed, accuracy } = coords;
+      reporter.report({ time: timestamp / 1000, lat, lon, speed, accuracy });
     };
     const failed = (error) => {
       if (error.code === error.PERMISSION_DENIED) {

@@ -3,6 +3,7 @@
 // are pushed; whenever that is closed, it uses plain HTTP.
 Dense.Reporter = class {
   static MOVED_M = 10;
+  static FINEST_M = 20; // any accuracy up to this is good enough for an eps of 10 m
   static BUFFER = 2000;
   static BEATS_PER_FIX = 10;
   static TIMEOUT_MS = 20_000;
@@ -11,6 +12,8 @@ Dense.Reporter = class {
   #here = null;
   #repeat = null; // the last heartbeat, or position sent in place of one
   #beats = 0;
+  #clockErrorS = 0; // what this phone's clock lacks, once the node has dropped a fix for its time
+  #resent = false; // the last message made up for one that was dropped
   #socket = null;
   #seq = 0;
   #awaited = new Map();
@@ -38,7 +41,9 @@ Dense.Reporter = class {
   report(fix) {
     const [told, { lat, lon }] = [this.#told, (this.#here = fix)];
     const east = told && (((lon - told.lon + 540) % 360) - 180) * Math.cos((lat * Math.PI) / 180);
-    if (told && Math.hypot(east, lat - told.lat) * 111_195 < Dense.Reporter.MOVED_M) this.counts.skipped++;
+    const [before, now] = [told, fix].map((each) => Math.max(each?.accuracy ?? 0, Dense.Reporter.FINEST_M));
+    const asAccurate = Math.max(before, now) <= 1.5 * Math.min(before, now);
+    if (told && asAccurate && Math.hypot(east, lat - told.lat) * 111_195 < Dense.Reporter.MOVED_M) this.counts.skipped++;
     else {
       [this.#told, this.#beats] = [fix, 0];
       this.#queue(fix);
@@ -77,8 +82,8 @@ Dense.Reporter = class {
         await rest(beatAt - Date.now());
         continue;
       }
-      const [fixes, broken] = [[...this.waiting], this.problem];
-      const answer = await this.#send("fixes", fixes);
+      const [fixes, broken, sentAt] = [[...this.waiting], this.problem, performance.now()];
+      const answer = await this.#send("fixes", fixes.map((fix) => ({ ...fix, time: fix.time + this.#clockErrorS })));
       if (this.stopping.signal.aborted) return;
       if ([400, 401, 403, 413].includes(answer.status)) return this.onRefused(answer.error);
       this.problem = answer.status === 200 ? null : (answer.error ?? "There is no connection.");
@@ -87,13 +92,21 @@ Dense.Reporter = class {
         this.waiting = this.waiting.filter((fix) => !sent.has(fix));
         this.counts.accepted += answer.accepted;
         [pauseMs, beatAt] = [500, Date.now() + everyMs];
-        if (answer.dropped.future) this.problem = "This phone's clock is ahead, so its positions are not used.";
-        if (broken && !this.problem) this.#beat(true);
+        if (this.#mustResend(answer, (performance.now() - sentAt) / 1000) || broken) this.#beat(true);
         this.#openSocket();
       }
       this.onChange();
       if (this.problem) await rest((pauseMs = Math.min(2 * pauseMs, 30_000)) * (0.5 + Math.random() / 2));
     }
+  }
+
+  // Whether to send the position again, because the node could not use what it got. A wrong clock is corrected first.
+  #mustResend({ dropped, now }, roundTripS) {
+    const mistimed = dropped.expired || dropped.future;
+    const errorS = now - Date.now() / 1000 - this.#clockErrorS;
+    const corrected = mistimed && Math.abs(errorS) > roundTripS + 2;
+    if (corrected) this.#clockErrorS += errorS;
+    return (this.#resent = corrected || ((mistimed || dropped.not_present) && !this.#resent));
   }
 
   // Resolves to the node's answer with its status, or to {} if there was none.

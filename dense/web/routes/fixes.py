@@ -8,6 +8,8 @@ from aiohttp import web
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
+from dense.core.fixes import drop_advice
+from dense.core.units import SECOND_US
 from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
@@ -33,6 +35,7 @@ class Receipt(TypedDict):
     dropped: Annotated[dict[str, int], Field(description="By reason.")]
     owner: Annotated[str | None, Field(description="The node that clusters the last fix's place: the best to use.")]
     requests: list[ReadingRequest]
+    now: NotRequired[Annotated[float, Field(description="If any was dropped: the node's clock, in Unix seconds.")]]
 
 
 async def store_fixes(services: NodeServices, stream: str, item: Item, device: int | None, reach: Reach) -> Receipt:
@@ -43,7 +46,7 @@ async def store_fixes(services: NodeServices, stream: str, item: Item, device: i
         lat, lon = item.lat, item.lon
     elif isinstance(item, ParsedBatch) and len(item.fixes):
         lat, lon = float(item.fixes.lat[-1]), float(item.fixes.lon[-1])
-    return {
+    receipt: Receipt = {
         "received": tally.received,
         "accepted": tally.accepted,
         "late": tally.late,
@@ -51,6 +54,9 @@ async def store_fixes(services: NodeServices, stream: str, item: Item, device: i
         "owner": services.owner_url(stream, lat, lon),
         "requests": waiting_requests(services.receiver, stream, item, device) if reach is Reach.POLLED else [],
     }
+    if tally.dropped:
+        receipt["now"] = now_us() / SECOND_US
+    return receipt
 
 
 @route(
@@ -75,7 +81,8 @@ async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     answer = await store_fixes(services, stream, item, device, reach)
     if alone and (dropped := answer["dropped"]):
         services.refusals["dropped"] += 1
-        return json_response({**answer, "code": "dropped", "error": f"The fix was dropped: {min(dropped)}."}, 422)
+        error = drop_advice(min(dropped)) or f"The fix was dropped: {min(dropped)}."
+        return json_response({**answer, "code": "dropped", "error": error}, 422)
     return answer
 
 

@@ -79,4 +79,9 @@ Dense.dropReason = (reason) =>
     filtered: "Left out by the filter",
     future: "Dated in the future",
     week_rollover: "Dated 1,024 weeks early by a GPS week rollover",
+    expired: "Older than the ttl when it came. The device's clock may be slow",
+    not_present: "A heartbeat of a device that was not present",
+    upgrading: "A leave that came before every node was upgraded",
+    encrypted: "Encrypted by OwnTracks. Clear the app's encryption key",
+    not_json: "Forwarded by a Traccar server with no position. Set its forward.type to json",
   })[reason] ?? reason;

@@ -1,0 +1,81 @@
+"""Finding which devices no node has a position for, so that their heartbeats are not reported as accepted.
+
+A position is in some node's shard, or in a batch that waits on any node. A device is called absent only if every node
+has looked after one and the same period. In any doubt, as while a node is away, it is not.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from dense.core.arrays import Ints, find
+from dense.core.fixes import LEFT, Fixes
+from dense.node import roster
+from dense.node.calls import Call, clock
+from dense.node.closing.orders import EMPTY
+from dense.node.closing.shard_runner import FlowShards
+from dense.node.flow import published_until_us
+from dense.node.intake import batches
+from dense.node.store import FlowStore
+from dense.presence.latest import greatest_rows
+from dense_overlay.peer import Peer
+
+_WAIT_S = 1.0  # for a period to finish closing
+_SEARCH_SHARE = 0.05  # of its time that a node may spend on searching batches
+_SEARCH_BURST_S = 0.5
+
+# The version of a node's last period, the nodes that closed it, and the node's fixes and leaves of the devices
+_Answer = tuple[str, list[str], Fixes]
+_LOOK_UP = Call[[str, Ints, bool], _Answer | None]("presence.look_up", 2 * _WAIT_S)
+
+
+class RollCall:
+    """Asks every node for some devices, and answers for this one."""
+
+    def __init__(self, peer: Peer, store: FlowStore, holdings: Mapping[str, FlowShards]) -> None:
+        self._peer, self._store, self._holdings = peer, store, holdings
+        self._paid_until = 0.0  # when the time spent on searching will have been earned
+        _LOOK_UP.serve(peer, self._look_up)
+
+    async def find_absent(self, flow: str, devices: Ints) -> Ints:
+        """Return those of the devices that surely have no position, or have left.
+
+        Most are in a shard, which is quick to search. Only for the others are the batches read.
+        """
+        for in_batches in (False, True):
+            nodes = roster.working(self._peer)
+            asked = await _LOOK_UP.ask_each(self._peer, nodes, flow, devices, in_batches)
+            answers = [answer for answer in asked.values() if answer is not None]
+            versions = {version for version, _, _ in answers}
+            if len(answers) < len(nodes) or len(versions) != 1 or not set(answers[0][1]) <= set(nodes):
+                return devices[:0]
+            found = Fixes.concat([fixes for _, _, fixes in answers])
+            latest = found.take(greatest_rows(found))
+            if not len(devices := np.setdiff1d(devices, latest.device[latest.lat != LEFT])):
+                break
+        return devices
+
+    async def _look_up(self, flow: str, devices: Ints, in_batches: bool) -> _Answer | None:
+        """Batches are read before shards, since a fix moves from the first to the second."""
+        found = [Fixes.of()]
+        if in_batches:
+            if self._paid_until - clock() > _SEARCH_BURST_S / _SEARCH_SHARE:
+                return None
+            started = clock()
+            found.append(await self._store.run(batches.waiting, flow, devices))
+            self._paid_until = max(self._paid_until, started) + (clock() - started) / _SEARCH_SHARE
+        holding = self._holdings.get(flow)
+        if holding is None or holding.order is None:
+            return (EMPTY, [], Fixes.concat(found)) if published_until_us(self._peer, flow) is None else None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_S), holding.lock:
+                order, shards = holding.order, holding.shards.values()
+                if order.partial or not shards or any(loaded.version != order.version for loaded in shards):
+                    return None
+                for held in (rows for loaded in shards for rows in (loaded.state.presence, loaded.state.left) if rows):
+                    rows = find(held.fixes.device, devices)
+                    found.append(held.fixes.take(rows[rows >= 0]))
+                return order.version, list(order.incarnations), Fixes.concat(found)
+        return None
