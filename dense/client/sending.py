@@ -98,7 +98,8 @@ async def send_trace(
 
 
 async def _post(client: Client, target: AppInput, body: bytes) -> Tally:
-    receipt = await client.call("POST", f"/v1/fixes/{target.stream}", body, requests="no")
+    clock = "replay" if target.replay else "wall"
+    receipt = await client.call("POST", f"/v1/fixes/{target.stream}", body, requests="no", clock=clock)
     return Tally(receipt["accepted"], receipt["late"], receipt["dropped"])
 
 

@@ -28,6 +28,8 @@ class Drop(StrEnum):
     FILTERED = "filtered"
     FUTURE = "future"
     WEEK_ROLLOVER = "week_rollover"
+    TOO_MANY_DEVICES = "too_many_devices"
+    BACKLOG_FULL = "backlog_full"
     EXPIRED = "expired"
     NOT_PRESENT = "not_present"
     UPGRADING = "upgrading"
@@ -42,6 +44,9 @@ _ADVICE: dict[str, str] = {
     Drop.UPGRADING: "a leave needs every node to run this version. Until then, the device lapses after ttl.",
     Drop.ENCRYPTED: "OwnTracks encrypted it. Clear the app's encryption key, and use TLS.",
     Drop.NOT_JSON: "a Traccar server forwarded no position. Set its forward.type to json.",
+    Drop.TOO_MANY_DEVICES: "the device is new, and its token has its share of the node's present devices. "
+    "Shorten ttl, or send it to another node.",
+    Drop.BACKLOG_FULL: "too many fixes already waited for this application's periods to close.",
 }
 
 

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dense.core.arrays import Ints
 from dense.core.fixes import LEFT, Drop, Fixes, Tally
@@ -31,16 +31,36 @@ class Request:
     expires_at: float  # seconds since the Unix epoch
 
 
+class Sender(NamedTuple):
+    """Who sends fixes, as far as a node's limits tell senders apart. The default is a source in a graph."""
+
+    name: str = ""  # whose share of devices they use. Devices' tokens cannot make ids up, so they have one name
+    token: str = ""  # whose share of the waiting fixes they use
+    replay: bool | None = None  # which applications they are for. Unless said: the live ones, if the stream has any
+
+
+SOURCE = Sender()
+
+
 class FixWriter(Protocol):
     """The part of a node that stores fixes. Each method returns once they are safe."""
 
     async def accept(
-        self, stream: str, fixes: Fixes, *, reach: Reach, heartbeats: Fixes | None, dropped: Mapping[str, int]
+        self,
+        stream: str,
+        fixes: Fixes,
+        *,
+        reach: Reach,
+        heartbeats: Fixes | None,
+        dropped: Mapping[str, int],
+        sender: Sender,
     ) -> Tally: ...
 
-    async def accept_one(self, stream: str, device: int, fix: ParsedFix, reach: Reach) -> Drop | None: ...
+    async def accept_one(
+        self, stream: str, device: int, fix: ParsedFix, reach: Reach, sender: Sender
+    ) -> Drop | None: ...
 
-    async def drop_one(self, stream: str, reason: str) -> None: ...
+    async def drop_one(self, stream: str, reason: str, sender: Sender) -> None: ...
 
 
 class RequestDispatcher(Protocol):
@@ -65,6 +85,10 @@ class Receiver:
     writer: FixWriter
     keys: DeviceKeys
     dispatcher: RequestDispatcher
+    sender: Sender = SOURCE
+
+    def used_by(self, sender: Sender) -> "Receiver":
+        return Receiver(self.writer, self.keys, self.dispatcher, sender)
 
     async def read(self, message: object, device: int | None = None) -> Item:
         """Check a decoded message of our own API: one fix, a list of them, or columns."""
@@ -92,15 +116,15 @@ class Receiver:
     async def store(self, stream: str, item: Item, *, device: int | None = None, reach: Reach = Reach.NONE) -> Tally:
         """Store a fix or a batch, or count a dropped row, and return once that is safe."""
         if isinstance(item, ParsedFix) and (key := self.key(item.id, device)) is not None:
-            fault = await self.writer.accept_one(stream, key, item, reach)
+            fault = await self.writer.accept_one(stream, key, item, reach, self.sender)
             return _ACCEPTED if fault is None else Tally(dropped={fault.value: 1})
         if isinstance(item, ParsedBatch):
             reach = Reach.NONE if device is None and not item.ids else reach
             return await self.writer.accept(
-                stream, item.fixes, reach=reach, heartbeats=item.heartbeats, dropped=item.dropped
+                stream, item.fixes, reach=reach, heartbeats=item.heartbeats, dropped=item.dropped, sender=self.sender
             )
         reason = item if isinstance(item, Drop) else Drop.NO_DEVICE
-        await self.writer.drop_one(stream, reason)
+        await self.writer.drop_one(stream, reason, self.sender)
         return Tally(dropped={reason.value: 1})
 
     async def store_many(
@@ -120,7 +144,9 @@ class Receiver:
             else:
                 (heartbeats if fix.lat is None else fixes).append((key, fix))
         beats = _columns(heartbeats) if heartbeats else None
-        return await self.writer.accept(stream, _columns(fixes), reach=reach, heartbeats=beats, dropped=dropped)
+        return await self.writer.accept(
+            stream, _columns(fixes), reach=reach, heartbeats=beats, dropped=dropped, sender=self.sender
+        )
 
 
 def _columns(keyed: list[tuple[int, ParsedFix]]) -> Fixes:

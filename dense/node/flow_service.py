@@ -110,6 +110,7 @@ class FlowService:
         """Start the node's tasks. While it leads, it calls `allowances` before each period."""
         keep_running = self.peer.keep_running
         self._tasks = [keep_running(self._lead, allowances), keep_running(self._mirror), keep_running(self._forget)]
+        self._tasks.append(keep_running(self.intake.keep_tidy))
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
@@ -216,7 +217,10 @@ class FlowService:
         await self.peer.ready.wait()
         while True:
             with suppress(OverlayError, DenseError):
-                held = await self._store.run(store.stored_flows) | set(self._shard_runner.holdings)
+                held = await self._store.run(store.stored_flows) | {
+                    *self._shard_runner.holdings,
+                    *self.intake.backlog.flows,
+                }
                 if stopped := held - set(self.catalog.programs):
                     await self.peer.commit({})  # catch up: a standby may hold batches of a flow that it has not seen
                     stopped -= {key.removeprefix(FLOWS) for key, _ in self.peer.table.scan(FLOWS)}

@@ -27,6 +27,8 @@ CREATE TABLE journal (
     flow TEXT, shard TEXT, version TEXT, parent TEXT, part INTEGER, parts INTEGER, stamp TEXT, body BLOB,
     PRIMARY KEY (flow, shard, version, parent, part))
 """
+# The last release has no such table, and ignores it. So it is made where it is first needed, under the same format.
+ADMITTED_SCHEMA = "CREATE TABLE IF NOT EXISTS admitted (flow TEXT, sender TEXT, devices BLOB)"
 
 
 def connect(disk: Disk) -> sqlite3.Connection:
@@ -87,7 +89,8 @@ class FlowStore:
 
 
 def forget_flows(database: sqlite3.Connection, flows: set[str]) -> None:
-    for table in ("accounts", "batches", "journal"):
+    database.execute(ADMITTED_SCHEMA)
+    for table in ("accounts", "admitted", "batches", "journal"):
         database.executemany(f"DELETE FROM {table} WHERE flow = ?", [(flow,) for flow in sorted(flows)])
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from dense.core.fixes import Fixes
 from dense.graph.component import Port, Step
 from dense.graph.registry import installed, is_built_in, load_component
+from dense.node.intake import device_limit
 from dense.period import SOURCE, CoordinatorState, ShardState, StepChain, StepSpec, close_period
 from dense.presence.settle import Presence, Reach, nobody
 from dense.regions.exchange import Region, run_together
@@ -16,6 +17,7 @@ _DEVICES = 100
 
 def warm_up() -> None:
     """Close a few periods of a small crowd that straddles two regions. The first time, compiling takes a while."""
+    device_limit.warm_up()
     chain = StepChain.build(_HOUR_US, _HOUR_US, _every_built_in_step())
     plan = Plan(Plan.whole().split(np.array([0])).starts, np.array([1, 2, 1, 2]))
     states = [(ShardState(), CoordinatorState(spare=[0, 1, 1])) for _ in range(3)]

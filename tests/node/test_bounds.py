@@ -117,5 +117,8 @@ def test_a_stopped_flow_leaves_nothing_in_memory_or_on_disk(tmp_path):
     assert cluster.world.run(scenario()) == []
     for node in (process.node for process in cluster.processes.values()):
         assert not (
-            node._shard_runner.holdings or node._transport._mailboxes or node.intake.sealed_us or node.intake.backlog
+            node._shard_runner.holdings
+            or node._transport._mailboxes
+            or node.intake.sealed_us
+            or node.intake.backlog.flows
         )

@@ -8,7 +8,6 @@ from dense.core.fixes import Drop, Fixes
 from dense.ingest.bodies import ParsedFix
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.node import roster
-from dense.node.intake import writer
 from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, crowd, huddle
 
 DAY_US = 86_400 * SECOND_US
@@ -131,7 +130,7 @@ def test_periods_are_partial_while_a_shard_and_its_standby_are_both_away(tmp_pat
 
 def test_fixes_are_refused_rather_than_put_at_risk(tmp_path, monkeypatch):
     cluster = Cluster(0, tmp_path, 3)
-    monkeypatch.setattr(writer, "MAX_BACKLOG", 20)
+    monkeypatch.setattr("dense.node.intake.backlog.MAX_BACKLOG", 20)
 
     async def scenario():
         await cluster.start()

@@ -1,6 +1,7 @@
 """Sending and exporting: an export says when it is not whole, and a replay loses nothing unasked."""
 
 import json
+import time
 
 import pytest
 
@@ -92,3 +93,18 @@ async def test_long_ids_are_sent_in_bodies_that_fit(served, client, tmp_path, mo
     with read_trace(file) as trace:
         await send_trace(client, await AppInput.of(client, "phones"), trace)
     assert (await served.stream())["online"] == 200
+
+
+async def test_a_replay_and_a_live_application_on_one_stream_take_only_their_own_fixes(served, client, tmp_path):
+    await served.submit(clock="wall")
+    await served.call("POST", "/v1/fixes/phones?clock=replay", crowd(time=T), status=400)
+    again = graph("again").replace("gps-ingest,", "gps-ingest, stream: phones,")
+    await served.call("POST", "/v1/apps", {"graph": again})
+    await served.call("POST", "/v1/fixes/phones", crowd(3))
+    await served.call("POST", "/v1/fixes/phones", {"id": "slow", "time": T, "lat": 1, "lon": 2})
+    await served.call("POST", "/v1/fixes/phones", crowd(10, time=T))
+    (file := tmp_path / "recent.csv").write_text(f"id,time,lat,lon\na,{int(time.time()) - 600},52.5,13.4\n")
+    with read_trace(file) as trace:
+        await send_trace(client, await AppInput.of(client, "again"), trace)
+    streams = (await served.call("GET", "/v1/status"))["streams"]
+    assert {stream["apps"][0]: stream["received"] for stream in streams} == {"phones": 4, "again": 11}

@@ -123,7 +123,7 @@ class Attempt:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
         lapsed_us = -(2**63) if span.first_us is None else span.first_us - self._program.flow.ttl_us
         return await SURVEY.ask(
-            self._peer, node, self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us
+            self._peer, node, self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us, span.period_us
         )
 
     def _plan(self, replies: list[SurveyReply]) -> Plan:

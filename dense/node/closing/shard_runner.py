@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 from typing import Any
 
-from dense.node.calls import Call, clock
+from dense.node.calls import Call
 from dense.node.catalog import Catalog, Program
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import CLOSE_TIMEOUT_S, ExchangeTransport, together
@@ -27,12 +27,10 @@ from dense_overlay.peer import Peer
 CHECKPOINT_PERIODS = 64
 CHECKPOINT_DEVICES = 6_000_000
 
-_COUNT_EVERY_S = 1.0
-
 
 Compute = Callable[[Flow, str, list[dict[str, Any]]], Awaitable[list[Any]]]  # has a package's step do its work
 
-SURVEY = Call[[str, str, list[str], list[Shard], int | None, int], SurveyReply]("close.survey", CLOSE_TIMEOUT_S)
+SURVEY = Call[[str, str, list[str], list[Shard], int | None, int, int], SurveyReply]("close.survey", CLOSE_TIMEOUT_S)
 CLOSE = Call[[Order], CloseReply]("close.run", CLOSE_TIMEOUT_S)
 COMMITTED = Call[[CommitNotice], None]("close.published", CLOSE_TIMEOUT_S)
 ABANDONED = Call[[str, str], None]("close.abandoned", CLOSE_TIMEOUT_S)
@@ -50,7 +48,6 @@ class FlowShards:
     answer: CloseReply | None = None  # to that order
     borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
     published: CommitNotice | None = None  # the latest
-    count_at: float = 0.0  # when the backlog is next counted; until then it only rises
 
 
 class ShardRunner:
@@ -77,12 +74,21 @@ class ShardRunner:
         COPY_JOURNAL.serve(peer, self._copy)
 
     async def _survey(
-        self, flow: str, version: str, nodes: list[str], shards: list[Shard], end_us: int | None, lapsed_us: int
+        self,
+        flow: str,
+        version: str,
+        nodes: list[str],
+        shards: list[Shard],
+        end_us: int | None,
+        lapsed_us: int,
+        period_us: int = 0,
     ) -> SurveyReply:
         """Say when the next batch is due, and where devices are. A batch due by `lapsed_us` is too old to count."""
         self._transport.open(flow, version)  # ends an abandoned attempt, which may hold the lock
         me, holding = self._peer.id, self.holdings[flow]
         others = [node for node in nodes if node != me]
+        if period_us:  # a coordinator of the last release names none
+            await self._intake.backlog.file_under(flow, period_us)
         earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
         held = arriving = nobody()
         if others and earliest_us is not None:
@@ -114,6 +120,7 @@ class ShardRunner:
         me, program = self._peer.id, await self._program(order)
         self._intake.sealed_us[order.flow] = order.end_us
         others = [node for node in order.incarnations if node != me]
+        await self._intake.backlog.file_under(order.flow, program.flow.period_us)
         sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others, program.flow.filtered)
         holding.borrowed = sealed.borrowed
         home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
@@ -144,6 +151,7 @@ class ShardRunner:
             await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)
             loaded.advanced(order.version, program)
             shards[shard.name] = loaded
+            self._intake.devices.holds(order.flow, loaded.state.presence.fixes.device)
         return len(loaded.state.presence)
 
     async def _load(self, flow: str, shard: Shard) -> LoadedShard:
@@ -191,18 +199,15 @@ class ShardRunner:
         if notice.end_us is not None:
             self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
 
-        recount = clock() >= holding.count_at or self._intake.is_full(flow)
-        if recount:  # it reads every waiting batch, and a replay may have sent thousands of periods ahead
-            holding.count_at = clock() + _COUNT_EVERY_S
-
-        def tidy(database: Connection) -> int | None:
+        def tidy(database: Connection) -> None:
             if notice.end_us is not None:
                 batches.release(database, flow, notice.end_us, notice.seals, borrowed)
             journal.prune(database, flow, notice.version, kept)
-            return batches.backlog(database, flow) if recount else None
 
-        if (backlog := await self._store.run(tidy)) is not None:
-            self._intake.backlog[flow] = backlog
+        await self._store.run(tidy)
+        if notice.end_us is not None and (program := self._catalog.programs.get(flow)):
+            self._intake.devices.published(program.flow, notice.end_us)
+            await self._intake.backlog.released(flow, notice.end_us)
         await self._checkpoint(flow, periods=CHECKPOINT_PERIODS)
 
     async def checkpoint_now(self, flow: str) -> None:

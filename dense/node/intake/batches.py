@@ -8,9 +8,10 @@ old node may read it. A later one ends in its version, once or twice, so its len
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from sqlite3 import Connection
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +61,16 @@ class Sealed:
     arrived: Presence
     tallies: dict[str, OriginTally]
     borrowed: list[BatchKey]  # the copies that stood in for absent origins
+
+
+class Group(NamedTuple):
+    """One origin's batches that will be sealed together: those due within a span."""
+
+    origin: str
+    first_due_us: int
+    last_due_us: int
+    batches: int
+    last_seq: int
 
 
 def newest(reports: Sequence[Mapping[str, OriginTally]]) -> dict[str, OriginTally]:
@@ -114,16 +125,28 @@ def _decode(batches: Sequence[bytes]) -> Presence:
     return Presence.concat(map(presence_of, versions))
 
 
-def append(database: Connection, flow: str, origin: str, batches: Mapping[int, bytes], tally: Tally) -> Copy:
+def _records(batch: bytes) -> NDArray[np.void]:
+    return np.frombuffer(batch, ROW if len(batch) % _ROW_1.itemsize else _ROW_1, count(batch))
+
+
+def append(
+    database: Connection,
+    flow: str,
+    origin: str,
+    batches: Mapping[int, bytes],
+    tally: Tally,
+    period_us: int | None = None,
+) -> Copy:
     """Store an origin's next write."""
     last = tallies(database, flow).get(origin, OriginTally())
     latest = OriginTally(last.seq + 1, last.tally + tally)
     copy = Copy(flow, {origin: latest}, [(due_us, origin, latest.seq, fixes) for due_us, fixes in batches.items()])
-    keep(database, copy)
+    keep(database, copy, period_us)
     return copy
 
 
-def keep(database: Connection, copy: Copy) -> None:
+def keep(database: Connection, copy: Copy, period_us: int | None = None) -> None:
+    """Store batches. Give `period_us` if they may have been cut for another period."""
     database.executemany(
         "INSERT INTO accounts VALUES (?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET seq = excluded.seq, tally = excluded.tally WHERE excluded.seq > seq",
@@ -132,6 +155,85 @@ def keep(database: Connection, copy: Copy) -> None:
     database.executemany(
         "INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?, ?)", [(copy.flow, *batch) for batch in copy.batches]
     )
+    if period_us is not None:
+        for due_us, origin, seq, fixes in copy.batches:
+            _split(database, copy.flow, (due_us, origin, seq), fixes, period_us)
+
+
+def refile(database: Connection, flow: str, period_us: int) -> int:
+    """File a flow's batches under a new period, and return how many had to be split."""
+    keys = database.execute("SELECT due_us, origin, seq FROM batches WHERE flow = ?", (flow,)).fetchall()
+    return sum(_split(database, flow, key, _read(database, flow, key), period_us) for key in keys)
+
+
+def _split(database: Connection, flow: str, key: BatchKey, batch: bytes, period_us: int) -> bool:
+    """Move the fixes whose period ends before their batch is due into batches that are due then.
+
+    The parts keep the number of their write, so an origin and its standby need not do this at the same time.
+    """
+    due_us, origin, seq = key
+    records = _records(batch)
+    if not len(records) or period_end(int(records["time_us"].min()), period_us) >= due_us:
+        return False
+    _rewrite(database, flow, key, records[:0])
+    due = np.minimum(period_end(records["time_us"], period_us), due_us)
+    order = np.argsort(due, kind="stable")
+    ends, starts = np.unique(due[order], return_index=True)
+    for end_us, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True):
+        there = _records(_read(database, flow, (end_us, origin, seq)))  # from an earlier copy of the same write
+        both = np.concatenate([there, records[part]]) if len(there) else records[part]
+        _rewrite(database, flow, (end_us, origin, seq), both)
+    return True
+
+
+def groups(database: Connection, flow: str, published_us: int) -> list[Group]:
+    """List the groups that have several batches. All that are due by `published_us` are late, and so one group."""
+    query = (
+        "SELECT origin, min(due_us), max(due_us), count(*), max(seq) FROM batches WHERE flow = ? "
+        "GROUP BY origin, max(due_us, ?) HAVING count(*) > 1"
+    )
+    return [Group(*row) for row in database.execute(query, (flow, published_us))]
+
+
+def thin(database: Connection, flow: str, group: Group) -> None:
+    """Delete the fixes that a greater one in their group has made needless.
+
+    No fix moves to another batch. So whatever copy of a batch is sent, sealed or released, it lacks only fixes that
+    another batch outranks, and each node can thin what it holds on its own.
+    """
+    query = (
+        "SELECT due_us, origin, seq, length(fixes) FROM batches WHERE flow = ? AND origin = ? "
+        "AND due_us BETWEEN ? AND ? ORDER BY due_us, seq"
+    )
+    unread, greatest = database.execute(query, (flow, *group[:3])).fetchall(), nobody()
+    while unread:
+        keys, size = [], 0
+        while unread and size < max(_READ_BYTES // 2, len(greatest) * ROW.itemsize // 2):
+            keys.append(unread[-1][:3])
+            size += unread.pop()[3]
+        parts = [(key, _read(database, flow, key)) for key in keys]
+        parts.sort(key=lambda part: len(part[1]) % _ROW_1.itemsize > 0)  # the order in which they are decoded
+        rows = _decode([batch for _, batch in parts])
+        needed = np.zeros(len(rows) + 1, np.bool_)  # the last stands for the rows of later batches
+        numbered = Presence.concat([greatest, replace(rows, device_state={"row": np.arange(len(rows))})]).greatest()
+        needed[numbered.state_of("row")] = True
+        greatest, start = replace(numbered, device_state={}), 0
+        for key, batch in parts:
+            kept = needed[start : start + count(batch)]
+            start += len(kept)
+            if not kept.all():
+                _rewrite(database, flow, key, _records(batch)[kept])
+
+
+def _read(database: Connection, flow: str, key: BatchKey) -> bytes:
+    query = "SELECT fixes FROM batches WHERE flow = ? AND due_us = ? AND origin = ? AND seq = ?"
+    return next((fixes for (fixes,) in database.execute(query, (flow, *key))), b"")
+
+
+def _rewrite(database: Connection, flow: str, key: BatchKey, records: NDArray[np.void]) -> None:
+    database.execute("DELETE FROM batches WHERE flow = ? AND due_us = ? AND origin = ? AND seq = ?", (flow, *key))
+    if len(records):
+        database.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (flow, *key, _encode(records)))
 
 
 def tallies(database: Connection, flow: str) -> dict[str, OriginTally]:

@@ -4,20 +4,26 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from sqlite3 import Connection
 
 import numpy as np
 
 from dense.core.arrays import Ints, distinct
 from dense.core.fixes import LEFT, Drop, Fixes, Tally, bad_positions
+from dense.core.errors import InputError
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.bodies import ParsedFix
+from dense.ingest.limits import share
+from dense.ingest.receiver import SOURCE, Sender
 from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.flow import Flow, published_until_us
-from dense.node.intake import batches
+from dense.node.intake import batches, device_limit
+from dense.node.intake.backlog import Backlog
 from dense.node.store import FlowStore
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, Reach
@@ -27,12 +33,13 @@ from dense_overlay.peer import Peer
 FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
 _ROLLOVER_US = 7168 * DAY_US  # GPS counts weeks modulo 1,024
 
-MAX_STORING = 2_000_000  # fixes on their way to disk
-MAX_SINGLES = 50_000  # single fixes of one stream that wait for the next write
-MAX_BACKLOG = 30_000_000  # stored fixes of one flow that wait for their period
+MAX_STORING = 3_000_000  # fixes on their way to disk
+MAX_SINGLES = 50_000  # single fixes of one stream and sender that wait for the next write
+_TIDY_S = 1.0
 
 
 _Outcome = tuple[Tally, dict[Drop, Ints]]  # the counts, and which rows were dropped
+_Prepared = tuple[Fixes, dict[int, bytes], Tally, dict[Drop, Ints]]  # the good rows, their batches, and an outcome
 FindAbsent = Callable[[str, Ints], Awaitable[Ints]]  # of some devices, those that a flow surely lacks
 
 KEEP_BATCHES = Call[[batches.Copy], None]("batches.keep")
@@ -55,9 +62,9 @@ class Intake:
         self._find_absent = find_absent
         self._peer, self._store, self._catalog = peer, store, catalog
         self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
-        self.backlog: Counter[str] = Counter()  # by flow
-        self._storing = 0
-        self._singles: dict[str, _Singles] = {}  # by stream, for as long as a task is writing them
+        self.backlog, self.devices = Backlog(store, catalog), device_limit.DeviceLimit(peer, store)
+        self._storing: Counter[str] = Counter()  # by the sender's name
+        self._singles: dict[tuple[str, Sender], _Singles] = {}  # by stream, while a task is writing them
         KEEP_BATCHES.serve(peer, self._keep)
 
     async def accept(
@@ -68,16 +75,19 @@ class Intake:
         reach: Reach = Reach.NONE,
         heartbeats: Fixes | None = None,
         dropped: Mapping[str, int] | None = None,
+        sender: Sender = SOURCE,
     ) -> Tally:
         """Store fixes on two nodes. `dropped` counts rows that were rejected before they became fixes."""
         both = fixes if heartbeats is None else Fixes.concat([fixes, heartbeats])
         beats = list(range(len(fixes), len(both)))
-        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {})
+        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {}, sender)
         return tally
 
-    async def accept_one(self, stream: str, device: int, fix: ParsedFix, reach: Reach = Reach.NONE) -> Drop | None:
+    async def accept_one(
+        self, stream: str, device: int, fix: ParsedFix, reach: Reach = Reach.NONE, sender: Sender = SOURCE
+    ) -> Drop | None:
         """Like `accept`, for one fix or, with no position, a heartbeat or a leave. Returns why it was dropped."""
-        singles = self._open_singles(stream)
+        singles = self._open_singles(stream, sender)
         row = len(singles.rows)
         _, time_us, lat, lon, speed, battery, accuracy, leave = fix
         if lat is None or lon is None:
@@ -86,36 +96,45 @@ class Intake:
         singles.rows.append((device, time_us, lat, lon, speed, battery, reach, accuracy))
         return (await singles.waiting[-1]).get(row)
 
-    async def drop_one(self, stream: str, reason: str) -> None:
-        singles = self._open_singles(stream)
+    async def drop_one(self, stream: str, reason: str, sender: Sender = SOURCE) -> None:
+        singles = self._open_singles(stream, sender)
         singles.dropped[str(reason)] += 1
         await singles.waiting[-1]
 
-    def is_full(self, flow: str) -> bool:
-        return self.backlog[flow] > MAX_BACKLOG
+    async def keep_tidy(self) -> None:
+        """Thin waiting batches, and let lapsed devices go, for as long as the node runs."""
+        await self._peer.ready.wait()
+        while True:
+            with suppress(Unavailable):
+                await self.backlog.tidy()
+                await self.devices.tidy()
+            await asyncio.sleep(_TIDY_S)
 
     def forget(self, flow: str) -> None:
         self.sealed_us.pop(flow, None)
-        self.backlog.pop(flow, None)
+        self.backlog.forget(flow)
+        self.devices.forget(flow)
 
-    def _open_singles(self, stream: str) -> _Singles:
-        """The stream's next write, with one more request waiting for it."""
-        if stream not in self._singles:
-            self._singles[stream] = _Singles()
-            self._peer.spawn(self._write_singles(stream))
-        singles = self._singles[stream]
+    def _open_singles(self, stream: str, sender: Sender) -> _Singles:
+        """The next write for this stream and sender, with one more request waiting for it. All devices share one."""
+        if sender.token != sender.name:
+            sender = Sender(sender.name, sender.name, sender.replay)
+        if (stream, sender) not in self._singles:
+            self._singles[stream, sender] = _Singles()
+            self._peer.spawn(self._write_singles(stream, sender))
+        singles = self._singles[stream, sender]
         if len(singles.waiting) >= MAX_SINGLES:
             raise Overloaded("Fixes arrive faster than this node can store them. Send them in batches.")
         singles.waiting.append(asyncio.get_running_loop().create_future())
         return singles
 
-    async def _write_singles(self, stream: str) -> None:
-        while (singles := self._singles[stream]).waiting:
-            self._singles[stream] = _Singles()
+    async def _write_singles(self, stream: str, sender: Sender) -> None:
+        while (singles := self._singles[stream, sender]).waiting:
+            self._singles[stream, sender] = _Singles()
             failure, drops = None, {}
             try:
                 rows = batches.presence_of(np.array(singles.rows, batches.ROW))
-                _, faults = await self._accept(stream, rows, singles.beats, singles.dropped)
+                _, faults = await self._accept(stream, rows, singles.beats, singles.dropped, sender)
                 drops = {row: reason for reason, faulty in faults.items() for row in faulty.tolist()}
             except Exception as error:
                 failure = error
@@ -126,28 +145,48 @@ class Intake:
                     request.set_exception(failure)
                 else:
                     request.set_result(drops)
-        del self._singles[stream]
+        del self._singles[stream, sender]
 
-    async def _accept(self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
+    async def _accept(
+        self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int], sender: Sender
+    ) -> _Outcome:
+        """Write to each flow that the rows are for, and return the outcome in the one that took the most."""
         if not self._peer.ready.is_set():
             raise Unavailable("This node is still starting.")
         if reason := self._peer.aside:
             raise Unavailable(f"This node stands aside. {reason}")
-        if not (flows := self._catalog.streams.get(stream)):
-            raise UnknownStream(stream)
-        if self._storing and self._storing + len(rows) > MAX_STORING:
+        flows, own = self._flows_for(stream, sender), self._storing[sender.name]
+        if own and own + len(rows) > share(MAX_STORING, self._storing.total() - own):
             raise Overloaded("Fixes arrive faster than this node can store them.")
-        if any(self.is_full(flow.id) for flow in flows):
-            raise Overloaded(f"More than {MAX_BACKLOG:,} fixes of {stream!r} wait for their periods to close.")
+        full = [flow for flow in flows if self.backlog.is_full(flow, sender.token)]
+        if len(full) == len(flows) or any(flow.replay and self.backlog.is_draining(flow.id) for flow in full):
+            most = self.backlog.most(full[0], sender.token)
+            raise Overloaded(
+                f"{most:,} of this token's fixes wait for the periods of {', '.join(full[0].users)} to close, "
+                "which is its share. If they do not close, dense status says why."
+            )
         self._standby()
-        self._storing += len(rows)
+        self._storing[sender.name] += len(rows)
         try:
-            outcomes = [await self._write(flow, rows, beats, dropped) for flow in flows]
+            outcomes = [await self._write(flow, rows, beats, dropped, sender, full=flow in full) for flow in flows]
         finally:
-            self._storing -= len(rows)
+            self._storing[sender.name] -= len(rows)
         return max(outcomes, key=lambda outcome: outcome[0].accepted)
 
-    async def _write(self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int]) -> _Outcome:
+    def _flows_for(self, stream: str, sender: Sender) -> list[Flow]:
+        """Return a stream's replays or its live flows. No fix goes to both."""
+        if not (flows := self._catalog.streams.get(stream)):
+            raise UnknownStream(stream)
+        replay = all(flow.replay for flow in flows) if sender.replay is None else sender.replay
+        if not (flows := [flow for flow in flows if flow.replay == replay]):
+            clock = "replay" if replay else "wall"
+            raise InputError(f"No application with 'clock: {clock}' reads {stream!r}. Submit one, or leave ?clock out.")
+        return flows
+
+    async def _write(
+        self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int], sender: Sender, *, full: bool
+    ) -> _Outcome:
+        """Store the rows in one flow. One that is `full` only counts what it loses, so that the others carry on."""
         now, me = self._peer.now(), self._peer.id
         sealed_us = self._sealed_until_us(flow)
         oldest_us = min(sealed_us, period_end(sealed_us, flow.period_us) - flow.ttl_us)
@@ -155,9 +194,9 @@ class Intake:
 
         absent = await self._absent(flow, rows.fixes, beats) if beats and upgraded else np.zeros(0, np.int64)
 
-        def prepare() -> tuple[dict[int, bytes], Tally, dict[Drop, Ints]]:
+        def prepare(refused: Mapping[Drop, Ints]) -> _Prepared:
             good, faults = screen(
-                rows, beats, now_us=round(now * SECOND_US), live=not flow.replay, oldest_us=oldest_us, leaves=upgraded
+                rows, beats, now_us=round(now * SECOND_US), live=not flow.replay, oldest_us=oldest_us, leaves=upgraded, refused=refused
             )
             counted = good.fixes.time_us
             if len(absent):  # stored all the same, since the device's fix may be on its way
@@ -167,11 +206,34 @@ class Intake:
             reasons = Counter({reason.value: len(faulty) for reason, faulty in faults.items()})
             late = int(np.count_nonzero(counted < sealed_us))
             tally = Tally(len(counted), late, dict(Counter(dropped) + reasons), now if len(counted) else 0.0)
-            return batches.by_period(good, flow.period_us, flow.filtered, upgraded=upgraded), tally, faults
+            return good.fixes, batches.by_period(good, flow.period_us, flow.filtered, upgraded=upgraded), tally, faults
 
-        parts, tally, faults = prepare() if len(rows) < 2000 else await self._peer.offload(prepare)
-        copy = await self._store.run(batches.append, flow.id, me, parts, tally)
-        self.backlog[flow.id] += sum(map(batches.count, parts.values()))
+        async def prepared(refused: Mapping[Drop, Ints]) -> _Prepared:
+            return prepare(refused) if len(rows) < 2000 else await self._peer.offload(prepare, refused)
+
+        good, parts, tally, faults = await prepared({Drop.BACKLOG_FULL: rows.fixes.device} if full else {})
+        if len(strangers := await self.devices.admit(flow, sender.name, good)):
+            if flow.replay:  # its sender can wait for periods to close, and so loses nothing
+                raise Overloaded(
+                    f"This token has its share of the node's {device_limit.MAX_DEVICES:,} present devices. "
+                    "More can come once periods have closed and others have lapsed. A shorter ttl holds fewer."
+                )
+            _, parts, tally, faults = await prepared({Drop.TOO_MANY_DEVICES: strangers})
+        del good
+        newcomers, filing_us = self.devices.take_newcomers(flow.id), self.backlog.period_us(flow.id)
+
+        def append(database: Connection) -> batches.Copy:
+            device_limit.save(database, flow.id, newcomers)
+            return batches.append(
+                database, flow.id, me, parts, tally, None if filing_us == flow.period_us else filing_us
+            )
+
+        try:
+            copy = await self._store.run(append)
+        except Unavailable:
+            self.devices.put_back(flow.id, newcomers)
+            raise
+        self.backlog.add(flow.id, sum(map(batches.count, parts.values())), sender.token)
         await self._copy(copy)
         return tally, faults
 
@@ -211,7 +273,8 @@ class Intake:
         return standby
 
     async def _keep(self, copy: batches.Copy) -> None:
-        await self._store.run(batches.keep, copy)
+        await self._store.run(batches.keep, copy, self.backlog.period_us(copy.flow))
+        self.backlog.add(copy.flow, sum(batches.count(batch[-1]) for batch in copy.batches))
 
     async def mirror(self) -> None:
         """Give the standby every batch that this node answers for. Needed whenever nodes come or go."""
@@ -220,19 +283,21 @@ class Intake:
         if standby is None:
             return
         for flow in list(self._catalog.programs):
-            after = None
-            while (copy := await self._store.run(batches.page, flow, others, after)).batches:
-                await KEEP_BATCHES.within(60).ask(self._peer, standby, copy)
-                after = copy.batches[-1][:3]
+            moves = None
+            while moves != self.backlog.moves:  # a batch that is filed anew may land on a page that has been sent
+                after, moves = None, self.backlog.moves
+                while (copy := await self._store.run(batches.page, flow, others, after)).batches:
+                    await KEEP_BATCHES.within(60).ask(self._peer, standby, copy)
+                    after = copy.batches[-1][:3]
 
 
 def screen(
-    rows: Presence, beats: list[int], *, now_us: int, live: bool, oldest_us: int, leaves: bool
+    rows: Presence, beats: list[int], *, now_us: int, live: bool, oldest_us: int, leaves: bool, refused: Mapping[Drop, Ints]
 ) -> tuple[Presence, dict[Drop, Ints]]:
     """Return the good rows, and the others by their first fault.
 
     Rows in `beats` have no position: those at `LEFT` are leaves, and the rest heartbeats. A row from before `oldest_us`
-    would have lapsed by the end of the first open period.
+    would have lapsed by the end of the first open period. The rows of devices in `refused` are dropped, however good.
     """
     fixes = rows.fixes
     faults = bad_positions(fixes.lat, fixes.lon)
@@ -248,6 +313,7 @@ def screen(
     if live:
         faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < DAY_US
     faults[Drop.EXPIRED] = fixes.time_us < oldest_us
+    faults |= {reason: np.isin(fixes.device, devices) for reason, devices in refused.items()}
     good, dropped = np.ones(len(rows), np.bool_), {}
     for reason, faulty in faults.items():
         if len(found := np.flatnonzero(faulty & good)):

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
+from hashlib import blake2b
 from typing import Annotated, NotRequired
 
 from aiohttp import web
@@ -10,20 +12,24 @@ from typing_extensions import TypedDict
 
 from dense.core.fixes import drop_advice
 from dense.core.units import SECOND_US
+from dense.core.errors import InputError
+from dense.core.tokens import TokenRole
+from dense.core.units import DAY_US
 from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
-from dense.ingest.receiver import now_us
+from dense.ingest.receiver import Sender, now_us
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
 from dense.node.apps import gaps
 from dense.node.intake.writer import FUTURE_US
 from dense.presence.latest import period_end
 from dense.presence.settle import Reach
 from dense.web.access import Access
+from dense.web.quotas import Holder
 from dense.web.routing import ApiCall, HttpRoute, json_response, route
-from dense.web.services import NodeServices
 
 _LONGEST_WAIT_S = 5
+CLOCK = {"clock": "`wall` or `replay`: which of the stream's applications the fixes are for, if it has both kinds."}
 
 
 class Receipt(TypedDict):
@@ -38,9 +44,34 @@ class Receipt(TypedDict):
     now: NotRequired[Annotated[float, Field(description="If any was dropped: the node's clock, in Unix seconds.")]]
 
 
-async def store_fixes(services: NodeServices, stream: str, item: Item, device: int | None, reach: Reach) -> Receipt:
+@lru_cache(maxsize=20_000)
+def _sender(holder: Holder, replay: bool | None) -> Sender:
+    """Name a token's sender. The name is stored, so it does not give the token away."""
+    if holder.role is TokenRole.OPERATOR:  # each command makes a token of its own
+        return Sender("operator", "operator", replay)
+    digest = blake2b(holder.token.encode(), digest_size=8).hexdigest()
+    return Sender("devices" if holder.role is TokenRole.DEVICE else digest, digest, replay)
+
+
+def _is_for_replay(call: ApiCall, item: Item) -> bool | None:
+    """Whether fixes are for a stream's replays. Unless the sender says, a batch too old to be live is."""
+    if (clock := call.request.query.get("clock")) is not None:
+        if clock not in ("wall", "replay"):
+            raise InputError(f"clock must be wall or replay, not {clock[:40]!r}.")
+        return clock == "replay"
+    flows = call.services.node.catalog.streams.get(call.stream, [])
+    if len(flows) > 1 and isinstance(item, ParsedBatch) and call.bearer.device is None and len(item.fixes):
+        spans_us = [flow.period_us + flow.ttl_us for flow in flows if not flow.replay]
+        if len(spans_us) < len(flows) and item.fixes.time_us.max() < now_us() - DAY_US - max(spans_us, default=0):
+            return True
+    return None
+
+
+async def store_fixes(call: ApiCall, item: Item, reach: Reach) -> Receipt:
     """Store what was sent, and make its receipt. For devices that poll, that carries their requests for readings."""
-    tally = await services.receiver.store(stream, item, device=device, reach=reach)
+    services, stream, device = call.services, call.stream, call.bearer.device
+    receiver = services.receiver.used_by(_sender(call.holder, _is_for_replay(call, item)))
+    tally = await receiver.store(stream, item, device=device, reach=reach)
     lat = lon = None
     if isinstance(item, ParsedFix):
         lat, lon = item.lat, item.lon
@@ -65,7 +96,7 @@ async def store_fixes(services: NodeServices, stream: str, item: Item, device: i
     Access.WRITE,
     body=Fix | list[Fix] | FixColumns,
     reply=Receipt,
-    query={"requests": "`no` if these devices cannot answer requests for readings."},
+    query={"requests": "`no` if these devices cannot answer requests for readings.", **CLOCK},
 )
 async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     """Send one fix, a list of fixes, or columns.
@@ -73,12 +104,12 @@ async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     The answer comes once they are stored, and carries any requests for readings. Sending a fix again is harmless.
     A lone fix that is dropped is answered with 422.
     """
-    services, stream, device = call.services, call.stream, call.bearer.device
+    services, device = call.services, call.bearer.device
     message = await call.message(call.body_limit)
     item, alone = await services.receiver.read(message, device), is_one_fix(message)
     del message  # as large again as the batch, which may wait a while for the disk
     reach = Reach.NONE if call.request.query.get("requests") == "no" else Reach.POLLED
-    answer = await store_fixes(services, stream, item, device, reach)
+    answer = await store_fixes(call, item, reach)
     if alone and (dropped := answer["dropped"]):
         services.refusals["dropped"] += 1
         error = drop_advice(min(dropped)) or f"The fix was dropped: {min(dropped)}."
@@ -100,7 +131,8 @@ def _tracking_app(name: str, methods: str, parse: Callable[[AppMessage], ParsedF
         if named := call.request.query.get("id"):
             fixes = [one._replace(id=named) if isinstance(one, ParsedFix) else one for one in fixes]
         if fixes:
-            await call.services.receiver.store_many(call.stream, fixes, device=call.bearer.device)
+            receiver = call.services.receiver.used_by(_sender(call.holder, None))
+            await receiver.store_many(call.stream, fixes, device=call.bearer.device)
         return web.Response(body=success, content_type=wire.JSON) if success else web.Response()
 
     handle.__name__, handle.__doc__ = parse.__name__, parse.__doc__

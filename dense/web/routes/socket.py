@@ -16,7 +16,7 @@ from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, UnknownStream
 from dense.presence.settle import Reach
 from dense.web.access import Access
-from dense.web.routes.fixes import store_fixes
+from dense.web.routes.fixes import CLOCK, store_fixes
 from dense.web.routing import ApiCall, refuse, route
 
 _PING_S = 30.0
@@ -25,7 +25,7 @@ _SPARED_BYTES = 1 << 12  # not counted, so that a token's large messages do not 
 _PUSH_REQUESTS = 1_000  # in one message
 
 
-@route("GET", "/v1/socket/{stream}", Access.WRITE)
+@route("GET", "/v1/socket/{stream}", Access.WRITE, query=CLOCK)
 async def open_socket(call: ApiCall) -> web.StreamResponse:
     """Open a WebSocket for fixes, requests and readings.
 
@@ -159,7 +159,7 @@ class _SocketSession:
         else:
             named = [(services.receiver.keys.one(item.id), item.id)] if isinstance(item, ParsedFix) and item.id else []
         pushed = device is not None or all(self._connect(key, name) for key, name in named)
-        return dict(await store_fixes(services, stream, item, device, Reach.PUSHED if pushed else Reach.POLLED))
+        return dict(await store_fixes(self._call, item, Reach.PUSHED if pushed else Reach.POLLED))
 
     def _connect(self, device: int, name: str | None) -> bool:
         """Have this device's requests pushed here, unless the token has too many or the socket has closed."""
