@@ -37,6 +37,12 @@ class Overloaded(Refusal):
     status, code = 429, "overloaded"
 
 
+class Full(Overloaded):
+    """There is no room, and no period is closing that would make some. A command does not wait for ever on this."""
+
+    code = "full"
+
+
 class Unavailable(DenseError):
     """The fixes cannot be stored safely just now."""
 

@@ -17,7 +17,7 @@ from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.bodies import ParsedFix
 from dense.ingest.limits import share
 from dense.ingest.receiver import SOURCE, Sender
-from dense.ingest.refusals import Overloaded, Unavailable, UnknownStream
+from dense.ingest.refusals import Full, Overloaded, Unavailable, UnknownStream
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
@@ -161,7 +161,7 @@ class Intake:
         full = [flow for flow in flows if self.backlog.is_full(flow, sender.token)]
         if len(full) == len(flows) or any(flow.replay and self.backlog.is_draining(flow.id) for flow in full):
             most = self.backlog.most(full[0], sender.token)
-            raise Overloaded(
+            raise self._refusal(full)(
                 f"{most:,} of this token's fixes wait for the periods of {', '.join(full[0].users)} to close, "
                 "which is its share. If they do not close, dense status says why."
             )
@@ -172,6 +172,9 @@ class Intake:
         finally:
             self._storing[sender.name] -= len(rows)
         return max(outcomes, key=lambda outcome: outcome[0].accepted)
+
+    def _refusal(self, flows: list[Flow]) -> type[Overloaded]:
+        return Overloaded if any(self.backlog.is_draining(flow.id) for flow in flows) else Full
 
     def _flows_for(self, stream: str, sender: Sender) -> list[Flow]:
         """Return a stream's replays or its live flows. No fix goes to both."""
@@ -214,7 +217,7 @@ class Intake:
         good, parts, tally, faults = await prepared({Drop.BACKLOG_FULL: rows.fixes.device} if full else {})
         if len(strangers := await self.devices.admit(flow, sender.name, good)):
             if flow.replay:  # its sender can wait for periods to close, and so loses nothing
-                raise Overloaded(
+                raise self._refusal([flow])(
                     f"This token has its share of the node's {device_limit.MAX_DEVICES:,} present devices. "
                     "More can come once periods have closed and others have lapsed. A shorter ttl holds fewer."
                 )
