@@ -103,3 +103,17 @@ async def test_unread_answers_are_bounded_and_their_connections_cut_off(served, 
     assert sorted([(await answer.readline()).split()[1] for answer in answers]) == [b"200", b"200", b"429"]
     assert len((await served.call("GET", path, token=served.token("viewer")))[0]) == 12 << 20
     await until(lambda: not unread.held)
+
+
+async def test_a_token_past_its_share_of_devices_is_told_so_and_locks_nobody_out(served, monkeypatch):
+    monkeypatch.setattr("dense.node.intake.device_limit.MAX_DEVICES", 30)
+    await served.submit(clock="wall")
+    greedy, fix = served.token("gateway", "phones"), {"lat": 1, "lon": 2}
+    assert (await served.call("POST", FIXES, crowd(25), token=greedy))["dropped"] == {"too_many_devices": 5}
+    assert (
+        "too_many_devices" in (await served.call("POST", FIXES, fix | {"id": "new"}, token=greedy, status=422))["error"]
+    )
+    await served.call("POST", FIXES, fix | {"id": "d0"}, token=greedy)
+    await served.call("POST", FIXES, fix | {"id": "other"}, token=served.token("gateway", "phones"))
+    await served.call("POST", FIXES, fix, token=served.token("device", "phones", "a"))
+    assert "6 fixes have been dropped" in (await served.call("GET", "/v1/apps/phones/gaps"))[0]

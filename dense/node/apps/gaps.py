@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from dense.core.errors import DenseError
+from dense.core.fixes import Drop, Tally, drop_advice
 from dense.core.times import iso_time
 from dense.node import records
 from dense.node.apps.service import AppService
@@ -30,6 +31,12 @@ async def describe(peer: Peer, apps: AppService, node: FlowService, name: str, a
     """Return a sentence for each gap in an application's periods after a time."""
     app, latest = records.find(peer.table, name), await apps.latest(name)
     gaps = [f"It was stopped by a failure: {app.failure}"] if app.failure else []
+    tally = latest.tally if latest else Tally()
+    with suppress(DenseError, OverlayError):  # with no leader, the history can still be read
+        tally = next((each.tally for each in await node.progress() if each.flow == app.flow), tally)
+    for reason in (Drop.TOO_MANY_DEVICES, Drop.BACKLOG_FULL):
+        if lost := tally.dropped.get(reason):
+            gaps.append(f"{lost:,} fixes have been dropped for lack of room. {drop_advice(reason)}")
     if latest is None:
         return gaps
     ends = {what: us for what, us in (await _watermarks(peer, name)).items() if after_us is None or us > after_us}
@@ -40,11 +47,7 @@ async def describe(peer: Peer, apps: AppService, node: FlowService, name: str, a
     if ends.get(EXPECTED, latest.end_us) > latest.end_us:
         reached, wanted = iso_time(latest.end_us), iso_time(ends[EXPECTED])
         gaps.append(f"The replay has not finished: it has reached {reached}, and its trace runs to {wanted}.")
-    if app.graph.replay:
-        late = latest.tally.overdue
-        with suppress(DenseError, OverlayError):  # with no leader, the history can still be read
-            late = max(late, sum(each.tally.overdue for each in await node.progress() if each.flow == app.flow))
-        if late:
-            fate = "are missing unless they were repeats"
-            gaps.append(f"{late:,} fixes came after their periods were published, and {fate}.")
+    if app.graph.replay and (late := max(latest.tally.overdue, tally.overdue)):
+        fate = "are missing unless they were repeats"
+        gaps.append(f"{late:,} fixes came after their periods were published, and {fate}.")
     return gaps

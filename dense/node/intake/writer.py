@@ -11,8 +11,8 @@ from sqlite3 import Connection
 import numpy as np
 
 from dense.core.arrays import Ints, distinct
-from dense.core.fixes import LEFT, Drop, Fixes, Tally, bad_positions
 from dense.core.errors import InputError
+from dense.core.fixes import LEFT, Drop, Fixes, Tally, bad_positions
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest.bodies import ParsedFix
 from dense.ingest.limits import share
@@ -199,7 +199,13 @@ class Intake:
 
         def prepare(refused: Mapping[Drop, Ints]) -> _Prepared:
             good, faults = screen(
-                rows, beats, now_us=round(now * SECOND_US), live=not flow.replay, oldest_us=oldest_us, leaves=upgraded, refused=refused
+                rows,
+                beats,
+                now_us=round(now * SECOND_US),
+                live=not flow.replay,
+                oldest_us=oldest_us,
+                leaves=upgraded,
+                refused=refused,
             )
             counted = good.fixes.time_us
             if len(absent):  # stored all the same, since the device's fix may be on its way
@@ -295,7 +301,14 @@ class Intake:
 
 
 def screen(
-    rows: Presence, beats: list[int], *, now_us: int, live: bool, oldest_us: int, leaves: bool, refused: Mapping[Drop, Ints]
+    rows: Presence,
+    beats: list[int],
+    *,
+    now_us: int,
+    live: bool,
+    oldest_us: int,
+    leaves: bool,
+    refused: Mapping[Drop, Ints],
 ) -> tuple[Presence, dict[Drop, Ints]]:
     """Return the good rows, and the others by their first fault.
 

@@ -10,11 +10,10 @@ from aiohttp import web
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from dense.core.fixes import drop_advice
-from dense.core.units import SECOND_US
 from dense.core.errors import InputError
+from dense.core.fixes import drop_advice
 from dense.core.tokens import TokenRole
-from dense.core.units import DAY_US
+from dense.core.units import DAY_US, SECOND_US
 from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
