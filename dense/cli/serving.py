@@ -68,7 +68,9 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         apps = AppService(peer, folder=settings.data, receiver_for=receiver_for)
         serve_loads(peer)
         serve_backups(peer)
-        services = NodeServices(url, peer, node, apps, receiver_for(apps.devices), Authorizer(peer, key_file), key_file)
+        services = NodeServices(
+            url, peer, node, apps, receiver_for(apps.devices), Authorizer(peer, key_file, node.wall_clock), key_file
+        )
 
         runner = web.AppRunner(
             application(services, all_routes()),

@@ -19,7 +19,8 @@ _ACCEPTED = Tally(accepted=1)
 
 
 def now_us() -> int:
-    return time.time_ns() // 1000
+    """Return the time for a fix that states none. It is odd, so that it is never taken for a device's own."""
+    return time.time_ns() // 1000 | 1
 
 
 @dataclass(frozen=True)

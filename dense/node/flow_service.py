@@ -24,8 +24,9 @@ from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
 from dense.node.hosting.directory import ComponentFinder, offer_streams
 from dense.node.hosting.jobs import COMPUTE
 from dense.node.intake import batches
-from dense.node.intake.writer import FUTURE_US, Intake
+from dense.node.intake.writer import Intake
 from dense.node.roll_call import RollCall
+from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
@@ -97,7 +98,10 @@ class FlowService:
         peer.info["engine"] = roster.ENGINE
         self.catalog = Catalog(peer)
         self._store, self._transport = store.FlowStore(peer), ExchangeTransport(peer)
-        self.intake = Intake(peer, self._store, self.catalog, lambda *asked: self._roll_call.find_absent(*asked))
+        self.wall_clock = WallClock(peer)
+        self.intake = Intake(
+            peer, self._store, self.catalog, self.wall_clock, lambda *asked: self._roll_call.find_absent(*asked)
+        )
         self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
         self._roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.holdings)
         self._finder = ComponentFinder(peer)
@@ -111,6 +115,7 @@ class FlowService:
         keep_running = self.peer.keep_running
         self._tasks = [keep_running(self._lead, allowances), keep_running(self._mirror), keep_running(self._forget)]
         self._tasks.append(keep_running(self.intake.keep_tidy))
+        self._tasks.append(keep_running(self.wall_clock.run))
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
@@ -182,7 +187,7 @@ class FlowService:
         return flows
 
     def _last_end(self, flow: Flow, until_us: int) -> int:
-        latest_us = period_end(round(self.peer.now() * SECOND_US) + FUTURE_US, flow.period_us)
+        latest_us = period_end(round(self.wall_clock.steady() * SECOND_US) + FUTURE_US, flow.period_us)
         return min(until_us // flow.period_us * flow.period_us, latest_us)
 
     async def _lead(self, allowances: Allowances) -> None:
@@ -195,7 +200,9 @@ class FlowService:
                 self._coordinators.pop(flow).stop()
             for flow in flows:
                 if flow not in self._coordinators:
-                    self._coordinators[flow] = Coordinator(peer, self.catalog, self._transport, flow, allowances)
+                    self._coordinators[flow] = Coordinator(
+                        peer, self.catalog, self._transport, self.wall_clock, flow, allowances
+                    )
             known = membership
             await peer.changed()
 

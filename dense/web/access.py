@@ -6,7 +6,8 @@ from enum import Enum
 
 from dense.core.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense.ingest import limits
-from dense.ingest.refusals import Forbidden, Overloaded
+from dense.ingest.refusals import Forbidden, Overloaded, Unavailable
+from dense.node.wall_clock import WallClock
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
@@ -36,8 +37,8 @@ def check_stream(bearer: Bearer, stream: str) -> None:
 class Authorizer:
     """Checks tokens against the cluster's secrets and revocations, and limits each device's rate of requests."""
 
-    def __init__(self, peer: Peer, key_file: KeyFile) -> None:
-        self._peer, self._key_file = peer, key_file
+    def __init__(self, peer: Peer, key_file: KeyFile, wall_clock: WallClock) -> None:
+        self._peer, self._key_file, self._wall_clock = peer, key_file, wall_clock
         self._secrets = key_file.keys.token
         self._revoked: dict[str, int] = {}
         self._verified: dict[str, Grant] = {}  # emptied when a secret or a revocation changes
@@ -72,6 +73,8 @@ class Authorizer:
 
     async def revoke_bearer(self, bearer: Bearer) -> None:
         """End every token made for this bearer so far. Later ones work."""
+        if problem := self._wall_clock.problem:  # the wrong time would spare some tokens, or end future ones
+            raise Unavailable(f"Revoking by name needs the right time. Revoke the token itself, or wait. {problem}")
         await self._revoke(str(bearer))
 
     async def _revoke(self, name: str) -> None:
@@ -81,7 +84,7 @@ class Authorizer:
         if (secrets := self._key_file.keys.token) != self._secrets:
             self._secrets, self._verified = secrets, {}
         grant = self._verified.get(token) or self._verify(token)
-        if grant.expires_us is not None and grant.expires_us < time.time() * 1e6:
+        if grant.expires_us is not None and grant.expires_us < self._wall_clock.steady() * 1e6:
             raise BadToken("This token has expired. If it is new, compare this machine's clock with the node's.")
         return grant
 

@@ -133,6 +133,7 @@ class Town:
         self.hosts, self.past_hosts = {}, []
         self.crowd, self.gatherings, self.reach = 200, 2, Reach.PUSHED
         self.entries = None  # the hosts that devices use; all, if None
+        self.skew_s = 0  # of the devices' clocks
         self.value = lambda device: 50.0 + 20 * (device % self.gatherings)
         self.silent = lambda device: False
         self.costs, self.notices, self.receiver_down = {}, [], False
@@ -216,7 +217,7 @@ class Town:
             await asyncio.sleep(2)
 
     async def _report_to(self, host, devices, hosts):
-        now_us = np.full(len(devices), self.world.now() * 1e6)
+        now_us = np.full(len(devices), round((self.world.now() + self.skew_s) * 1e3) * 1000)
         fixes = Fixes.of(device=devices, time_us=now_us, **positions(devices, self.gatherings))
         with suppress(DenseError, OverlayError):
             await host.node.intake.accept("phones", fixes, reach=self.reach)

@@ -84,6 +84,7 @@ def test_a_device_with_a_slow_clock_does_not_hold_up_catching_up(tmp_path):
     async def report_from_the_past():
         while True:
             await cluster.send(Fixes.of(device=[1], time_us=[START_US], lat=[45.0], lon=[90.0]))
+            await asyncio.sleep(0.5)
 
     async def scenario():
         await cluster.start(clock="wall")
@@ -91,11 +92,8 @@ def test_a_device_with_a_slow_clock_does_not_hold_up_catching_up(tmp_path):
         cluster.world.host("host0").kill()
         await asyncio.sleep(600)
         reporting = asyncio.create_task(report_from_the_past())
-        cluster.world.host("host0").skew_s = -600  # so that its first stale fixes are stored before it catches up
         await cluster.boot("host0")
-        await asyncio.sleep(0.3)
-        cluster.world.host("host0").skew_s = 0
-        await asyncio.sleep(3)
+        await asyncio.sleep(33)
         reporting.cancel()
         return cluster.world.now() * SECOND_US - (await cluster.status()).end_us
 

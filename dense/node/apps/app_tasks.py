@@ -26,6 +26,8 @@ from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
 
+_LONGEST_CLOSE_S = 600
+
 
 class AppTasks:
     """Runs one version of one application, and reports its status. The next leader starts it all afresh."""
@@ -51,7 +53,8 @@ class AppTasks:
             task.cancel()
 
     def publish(self, result: Result) -> None:
-        self.closing_s += (self._peer.now() - result.sealed_at - self.closing_s) * 0.2
+        if 0 <= (took_s := self._peer.now() - result.sealed_at) < _LONGEST_CLOSE_S:  # or the clock has jumped
+            self.closing_s += (took_s - self.closing_s) * 0.2
         for name in self.app.steps:
             self.health[name].handled += 1
         for ingest in self.app.graph.ingests:

@@ -6,9 +6,8 @@ import logging
 from dataclasses import replace
 from itertools import count
 
-from dense.core.units import SECOND_US
 from dense.graph.graph import Role
-from dense.node import records
+from dense.node import records, timeline
 from dense.node.delivery.outbox import read_cursor
 from dense.node.flow import result_key, results_prefix
 from dense.node.history import rows_after
@@ -37,7 +36,7 @@ class Retention:
 
     async def run(self) -> None:
         peer, app = self._peer, self._app
-        while app.running or peer.now() * SECOND_US < app.stopped_us + app.graph.keep_us:
+        while app.running or timeline.ago_us(peer, app.graph.keep_us) < app.stopped_us:
             await asyncio.sleep(_EVERY_S)
             for prefix in self._cursors:
                 await self._measure(prefix)
@@ -67,7 +66,7 @@ class Retention:
             return None
         cursors = [read_cursor(self._peer, app.name, sink.name).results for sink in app.graph.having(Role.SINK)]
         delivered_us = min(records.end_of(key) if key else -(2**63) for key in (*cursors, newest))
-        old_us = -(2**63) if app.graph.replay else round(self._peer.now() * SECOND_US) - app.graph.keep_us
+        old_us = -(2**63) if app.graph.replay else timeline.ago_us(self._peer, app.graph.keep_us)
         until_us = None
         while self._slices and self._slices[0][0] < records.end_of(newest):
             if self._bytes <= app.graph.keep_bytes and self._slices[0][0] >= min(old_us, delivered_us):

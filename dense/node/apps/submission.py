@@ -13,7 +13,7 @@ from dense.graph.draft import Draft, check_size, read_draft
 from dense.graph.graph import Graph, Role
 from dense.graph.registry import Examined, is_built_in
 from dense.ingest.refusals import Unavailable
-from dense.node import records
+from dense.node import records, timeline
 from dense.node.apps.admission import admit
 from dense.node.apps.compose import compose, without
 from dense.node.apps.leader_loop import LeaderLoop
@@ -92,7 +92,7 @@ class Submissions:
     async def stop(self, name: str, failure: str | None = None) -> App:
         def stopping(flows: dict[str, Flow]) -> _Change:
             app = records.find(self._peer.table, name)
-            stopped = replace(app, stopped_us=self._now_us(), failure=failure) if app.running else app
+            stopped = replace(app, stopped_us=timeline.agreed_us(self._peer), failure=failure) if app.running else app
             return _Change(stopped, without(flows, name))
 
         return (await self._commit(stopping)).app
@@ -192,7 +192,7 @@ class Submissions:
     async def _keep_earlier_run(self, change: _Change) -> dict[str, bytes]:
         if (before := records.lookup(self._peer.table, change.app.name)) is None:
             return {}  # the rows are those of a copy that was cut short
-        kept = await copy_history(self._peer, before, self._now_us())
+        kept = await copy_history(self._peer, before, timeline.agreed_us(self._peer))
         change.notes.append(f"This is a new run. The results of the earlier one are kept as {kept.name}.")
         return {APPS + kept.name: codec.pack(kept)}
 

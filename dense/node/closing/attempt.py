@@ -9,7 +9,7 @@ import numpy as np
 from dense.core import codec
 from dense.events.published import Period
 from dense.node import roster
-from dense.node.calls import Call, P
+from dense.node.calls import Call, P, clock
 from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import ExchangeTransport, together
 from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, line_up, version
@@ -36,6 +36,7 @@ class Span:
     first_us: int | None
     last_us: int
     period_us: int
+    in_outage: bool = False  # so that only the periods with fixes of their own are closed, and the last
 
     def skip_empty(self, dues_us: Iterable[int | None]) -> int:
         """With nobody present, the end worth closing: the first that a batch is due by, or else the last."""
@@ -71,7 +72,7 @@ class Attempt:
         self, span: Span, transport: ExchangeTransport, allowances: dict[str, int], sealed_at: float
     ) -> None:
         """Close the span's next period on every node, and publish it."""
-        started = self._peer.now()
+        started = clock()
         end_us, plan = await self._look_ahead(span)
         order = self._order(end_us, plan)
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
@@ -95,7 +96,7 @@ class Attempt:
             accounts=batches.newest([self._before.accounts, *(answer.accounts for answer in closed.values())]),
             partial=order.partial,
             inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
-            seconds=self._peer.now() - started,
+            seconds=clock() - started,
         )
         results, tally = {}, batches.total(progress.accounts)
         for app, keys in self._program.flow.users.items():
@@ -111,7 +112,7 @@ class Attempt:
 
     async def _look_ahead(self, span: Span) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
-        before, empty = self._before, not any(self._before.held)
+        before, empty = self._before, span.in_outage or not any(self._before.held)
         routine_look = len(self._nodes) > 1 and before.number % SURVEY_EVERY == 0
         if span.first_us is not None and not (empty or routine_look or self._regrouped):
             return span.first_us, before.plan
@@ -122,6 +123,8 @@ class Attempt:
     async def _survey(self, node: str, span: Span) -> SurveyReply:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
         lapsed_us = -(2**63) if span.first_us is None else span.first_us - self._program.flow.ttl_us
+        if span.in_outage and self._before.end_us is not None:
+            lapsed_us = self._before.end_us
         return await SURVEY.ask(
             self._peer, node, self._flow, self._version, self._nodes, shards, span.first_us, lapsed_us, span.period_us
         )

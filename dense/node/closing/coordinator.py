@@ -8,13 +8,14 @@ from contextlib import suppress
 from dense.core import codec
 from dense.core.errors import DenseError, StepFailed
 from dense.core.units import SECOND_US
+from dense.node import timeline
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing.attempt import Attempt, Span
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.flow import COMPLETE, Flow, progress_prefix
-from dense.node.intake.writer import FUTURE_US
+from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
 from dense_overlay.backoff import Backoff
 from dense_overlay.errors import OverlayError
@@ -41,7 +42,13 @@ class Coordinator:
     """Closes one flow's periods. It keeps nothing that matters in memory, so it may be stopped at any moment."""
 
     def __init__(
-        self, peer: Peer, catalog: Catalog, transport: ExchangeTransport, flow: str, allowances: Allowances
+        self,
+        peer: Peer,
+        catalog: Catalog,
+        transport: ExchangeTransport,
+        wall_clock: WallClock,
+        flow: str,
+        allowances: Allowances,
     ) -> None:
         self._peer, self._catalog, self._transport, self._flow, self._allowances = (
             peer,
@@ -50,6 +57,7 @@ class Coordinator:
             flow,
             allowances,
         )
+        self._wall_clock = wall_clock
         self._sealed_at: float | None = None
         self._attempt: Attempt | None = None
         self._has_waited = self._stopped = False
@@ -95,6 +103,9 @@ class Coordinator:
             await asyncio.sleep(PATIENCE_S)
         elif attempt.lineup.shards != progress.shards:
             await attempt.reassign()
+        elif not program.flow.replay and not self._wall_clock.settled:
+            self.error, self._sealed_at = self._wall_clock.problem, None
+            await asyncio.sleep(0.25)
         elif span := self._ready(program.flow, progress):
             self._sealed_at = self._sealed_at or peer.now()
             await attempt.close(span, self._transport, self._allowances(), self._sealed_at)
@@ -111,7 +122,15 @@ class Coordinator:
         else:
             return None
         first_us, last_us = _next_end(flow, progress.end_us), complete_us // flow.period_us * flow.period_us
-        return Span(first_us, last_us, flow.period_us) if first_us is None or first_us <= last_us else None
+        if first_us is None or flow.replay:
+            return Span(first_us, last_us, flow.period_us) if first_us is None or first_us <= last_us else None
+        if progress.end_us is None and flow.created_us > complete_us + flow.grace_us + FUTURE_US:
+            first_us = last_us  # it was submitted under a clock that ran ahead
+        for outage in timeline.outages(self._peer.table) if first_us < last_us else []:
+            if outage.from_us < first_us < outage.to_us and outage.to_us - outage.from_us > flow.ttl_us:
+                until_us = min(last_us, outage.to_us // flow.period_us * flow.period_us)
+                return Span(first_us, until_us, flow.period_us, in_outage=True)
+        return Span(first_us, last_us, flow.period_us) if first_us <= last_us else None
 
     async def _wait(self, flow: Flow, progress: FlowProgress) -> None:
         next_us = None if flow.replay else _next_end(flow, progress.end_us)

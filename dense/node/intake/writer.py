@@ -25,12 +25,12 @@ from dense.node.flow import Flow, published_until_us
 from dense.node.intake import batches, device_limit
 from dense.node.intake.backlog import Backlog
 from dense.node.store import FlowStore
+from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, Reach
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
-FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
 _ROLLOVER_US = 7168 * DAY_US  # GPS counts weeks modulo 1,024
 
 MAX_STORING = 3_000_000  # fixes on their way to disk
@@ -58,8 +58,10 @@ class _Singles:
 class Intake:
     """Writes the fixes that reach this node, and keeps copies for the nodes that it stands by for."""
 
-    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, find_absent: FindAbsent) -> None:
-        self._find_absent = find_absent
+    def __init__(
+        self, peer: Peer, store: FlowStore, catalog: Catalog, wall_clock: WallClock, find_absent: FindAbsent
+    ) -> None:
+        self._wall_clock, self._find_absent = wall_clock, find_absent
         self._peer, self._store, self._catalog = peer, store, catalog
         self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
         self.backlog, self.devices = Backlog(store, catalog), device_limit.DeviceLimit(peer, store)
@@ -190,8 +192,13 @@ class Intake:
         self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int], sender: Sender, *, full: bool
     ) -> _Outcome:
         """Store the rows in one flow. One that is `full` only counts what it loses, so that the others carry on."""
-        now, me = self._peer.now(), self._peer.id
+        now, me = self._wall_clock.steady(), self._peer.id
+        now_us = None if self._wall_clock.problem else round(now * SECOND_US)
         sealed_us = self._sealed_until_us(flow)
+        if not flow.replay:
+            self._wall_clock.witness(rows.fixes.time_us, flow.ttl_us)
+            if now_us is None or sealed_us > now_us + FUTURE_US:  # a clock is or was wrong, so no fix is too old
+                sealed_us = 0
         oldest_us = min(sealed_us, period_end(sealed_us, flow.period_us) - flow.ttl_us)
         upgraded = roster.all_upgraded(self._peer)
 
@@ -201,7 +208,7 @@ class Intake:
             good, faults = screen(
                 rows,
                 beats,
-                now_us=round(now * SECOND_US),
+                now_us=now_us,
                 live=not flow.replay,
                 oldest_us=oldest_us,
                 leaves=upgraded,
@@ -304,7 +311,7 @@ def screen(
     rows: Presence,
     beats: list[int],
     *,
-    now_us: int,
+    now_us: int | None,
     live: bool,
     oldest_us: int,
     leaves: bool,
@@ -314,6 +321,7 @@ def screen(
 
     Rows in `beats` have no position: those at `LEFT` are leaves, and the rest heartbeats. A row from before `oldest_us`
     would have lapsed by the end of the first open period. The rows of devices in `refused` are dropped, however good.
+    `now_us` is None while the node's clock is in doubt.
     """
     fixes = rows.fixes
     faults = bad_positions(fixes.lat, fixes.lon)
@@ -325,8 +333,9 @@ def screen(
             faulty[beats] = False
         if not leaves:
             faults[Drop.UPGRADING] = lat == LEFT
-    faults[Drop.FUTURE] = fixes.time_us > now_us + FUTURE_US
-    if live:
+    if now_us is not None:
+        faults[Drop.FUTURE] = fixes.time_us > now_us + FUTURE_US
+    if now_us is not None and live:
         faults[Drop.WEEK_ROLLOVER] = np.abs(fixes.time_us - (now_us - _ROLLOVER_US)) < DAY_US
     faults[Drop.EXPIRED] = fixes.time_us < oldest_us
     faults |= {reason: np.isin(fixes.device, devices) for reason, devices in refused.items()}

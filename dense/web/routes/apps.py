@@ -15,7 +15,7 @@ from dense.ingest.receiver import now_us
 from dense.node import records
 from dense.node.apps import gaps
 from dense.node.hosting.directory import find_servers
-from dense.node.intake.writer import FUTURE_US
+from dense.node.wall_clock import FUTURE_US
 from dense.web.access import Access, check_stream
 from dense.web.routing import ApiCall, route
 

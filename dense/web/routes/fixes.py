@@ -20,7 +20,7 @@ from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, 
 from dense.ingest.receiver import Sender, now_us
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
 from dense.node.apps import gaps
-from dense.node.intake.writer import FUTURE_US
+from dense.node.wall_clock import FUTURE_US
 from dense.presence.latest import period_end
 from dense.presence.settle import Reach
 from dense.web.access import Access

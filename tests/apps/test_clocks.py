@@ -1,0 +1,96 @@
+"""Wrong clocks and real outages, on simulated nodes."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from dense.node.apps import gaps
+from tests.apps.test_applications import COLLECT, told
+from tests.apps.town import Town, graph
+
+YEAR_S, WEEK_S = 365 * 86_400, 7 * 86_400
+
+
+async def restart(town, skew_s):
+    town.kill(town.hosts["host0"])
+    town.world.host("host0").skew_s = skew_s
+    await town.boot("host0")
+
+
+async def gaps_of(town):
+    return await town.on(lambda host: gaps.describe(host.node.peer, host.apps, host.node, "watch", None))
+
+
+async def check_unharmed(town, first_us):
+    """Every period is there up to now, with the same two events, and the sink has heard only that they started."""
+    history = await town.history()
+    assert history[0].end_us == first_us and set(np.diff([each.end_us for each in history])) == {10**7}
+    assert 0 < town.world.now() - history[-1].end_us / 1e6 < 12
+    assert len({tuple(each.period.sightings.event) for each in history}) == 1
+    assert {notice["type"] for notice in town.notices} == {"dense.event.started"}
+    assert not history[-1].tally.dropped
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("skew_s", "lasts_s"), [(YEAR_S, 13), (YEAR_S, 100), (-YEAR_S, 100)])
+def test_a_lone_node_whose_clock_jumps_loses_nothing_and_resumes(tmp_path, skew_s, lasts_s, restarts):
+    async def scenario(town):
+        town.crowd = 20
+        for name in ("watch", "stopped"):
+            await town.submit(graph(name, *[COLLECT] * (name == "watch"), top="keep: 1h"))
+        await asyncio.sleep(25)
+        await town.on(lambda host: host.apps.stop_app("stopped"))
+        first_us = (await town.history())[0].end_us
+        for skew, wait_s in ((skew_s, lasts_s), (0, 15)):
+            town.world.host("host0").skew_s = skew
+            if restarts:
+                await restart(town, skew)
+            await asyncio.sleep(wait_s)
+            (flow,) = await town.on(lambda host: host.node.progress())
+            assert ("clock" in (flow.error or "")) == bool(skew)
+        await check_unharmed(town, first_us)
+        assert await town.history("stopped")
+        assert restarts or not await gaps_of(town)
+
+    Town(tmp_path).run(scenario)
+
+
+@pytest.mark.parametrize("which", ["leader", "follower"])
+def test_a_node_far_from_the_others_time_stands_aside_until_it_is_set(tmp_path, which):
+    async def scenario(town):
+        town.crowd = 30
+        await town.submit(graph("watch", COLLECT, top="keep: 1h", ttl_s=120))
+        await asyncio.sleep(25)
+        first_us, far = (await town.history())[0].end_us, getattr(town, which)()
+        town.world.host(far.name).skew_s = YEAR_S
+        await asyncio.sleep(50)
+        assert "365d ahead" in far.node.peer.aside and not far.node.peer.leading
+        await check_unharmed(town, first_us)
+        town.world.host(far.name).skew_s = 0
+        await asyncio.sleep(10)
+        assert not far.node.peer.aside and not far.node.wall_clock.problem
+        town.kill(town.leader())
+        await asyncio.sleep(20)
+        await check_unharmed(town, first_us)
+
+    Town(tmp_path, 3).run(scenario)
+
+
+@pytest.mark.parametrize("crowd", [0, 20])
+def test_a_week_off_is_a_gap_into_which_no_event_runs_on(tmp_path, crowd):
+    async def scenario(town):
+        town.crowd = 20
+        await town.submit(graph("watch", COLLECT, top="keep: 1d", ttl_s=1800))
+        await asyncio.sleep(25)
+        before, town.crowd, town.skew_s = await town.history(), crowd, WEEK_S
+        await restart(town, WEEK_S)
+        await asyncio.sleep(15 if crowd else 45)
+        after = await town.history()
+        assert after[0].end_us == before[0].end_us and after[-1].end_us > before[-1].end_us + WEEK_S * 10**6
+        assert sum(each.end_us < before[-1].end_us + WEEK_S * 10**6 for each in after) <= len(before) + 1
+        assert told(town).count("ended") == 2 and told(town).count("started") == (4 if crowd else 2)
+        (gap,) = await gaps_of(town)
+        assert "not running from 2023-11-14T22:13" in gap and "to 2023-11-21T22:13" in gap
+
+    Town(tmp_path).run(scenario)
