@@ -12,7 +12,7 @@ import polars as pl
 
 from dense.core.errors import InputError
 from dense.events.output.features import features
-from dense.events.published import Kind, Period, Samples
+from dense.events.published import NO_EVENT, Kind, Period, Samples
 from dense.graph.graph import Port
 from dense.period import StepChain
 from dense.replay.periods import ClosedPeriod, ReplayState
@@ -121,13 +121,23 @@ class Detection:
 
 def to_publish(closed: ClosedPeriod, *, members: bool) -> tuple[Period, Samples | None, Membership | None]:
     """What the result files hold of a period: the first tracker's events, and the first sampler's representatives."""
-    period, draw, membership = closed.first(Port.EVENTS).period, closed.first(Port.READINGS), None
-    if members:
-        labels, present = closed.first(Port.CLUSTERS).labels, closed.present
-        rows = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
-        event = period.clusters.event[labels[rows]]
-        membership = Membership(labels[rows], event, present.device[rows], present.lat[rows], present.lon[rows])
-    return period, draw and draw.samples, membership
+    period, draw = closed.first(Port.EVENTS).period, closed.first(Port.READINGS)
+    return period, draw and draw.samples, _membership(closed) if members else None
+
+
+def _membership(closed: ClosedPeriod) -> Membership:
+    """List each cluster's members, and then those of each surge that is not their cluster's own event."""
+    labels, tracked, present = closed.first(Port.CLUSTERS).labels, closed.first(Port.EVENTS), closed.present
+    of_cluster = np.where(
+        tracked.events == NO_EVENT, NO_EVENT, np.append(tracked.period.clusters.event, NO_EVENT)[labels]
+    )
+    clustered = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
+    surging = np.flatnonzero(tracked.events != of_cluster)
+    surging = surging[np.argsort(tracked.events[surging], kind="stable")]
+    rows = np.concatenate([clustered, surging])
+    cluster = np.concatenate([labels[clustered], np.full(len(surging), -1)])
+    event = np.concatenate([of_cluster[clustered], tracked.events[surging]])
+    return Membership(cluster, event, present.device[rows], present.lat[rows], present.lon[rows])
 
 
 def summarise(

@@ -5,7 +5,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import dense
+from dense.events.published import event_name
 from dense.replay import local
+from dense.simulate.city import City
 from dense.traces import runs
 from tests.replay.crowds import SETTINGS, START, crowd, frame, wanderers
 
@@ -27,9 +29,9 @@ def test_clusters_follow_the_definitions_across_blocks_and_spills(monkeypatch, p
     monkeypatch.setattr(runs, "MEMORY_ROWS", 100)
     fixes = wanderers()
     result = dense.detect(fixes, **SETTINGS | {"period": f"{period_s}s", "ttl": f"{ttl_s}s"}, members=True)
-    groups = result.members.group_by(pl.col("period_end").dt.epoch("s"), "cluster").agg("device")
+    groups = result.members.drop_nulls("cluster").group_by(pl.col("period_end").dt.epoch("s"), "cluster").agg("device")
     assert {(end, frozenset(ids)) for end, _, ids in groups.rows()} == naive_members(fixes, period_s, ttl_s)
-    assert result.clusters["size"].sum() == len(result.members) > 100
+    assert result.clusters["size"].sum() == len(result.members.drop_nulls("cluster")) > 100
 
 
 def test_order_and_repeats_do_not_matter():
@@ -109,3 +111,17 @@ def test_a_bad_setting_is_refused_before_any_reading(bad):
 def test_too_many_periods_are_refused_at_once():
     with pytest.raises(dense.InputError, match="longer period"):
         dense.detect(wanderers(), **SETTINGS | {"period": "1ms"})
+
+
+def test_every_sighting_has_its_members_even_a_surge_inside_a_cluster():
+    fixes = City(devices=600, days=4).fixes()
+    trace = pl.DataFrame({"id": fixes.device, "time": fixes.time_us // 10**6, "lat": fixes.lat, "lon": fixes.lon})
+    result = dense.detect(trace, eps="600m", min_points=10, period="30m", ttl="30m", tz="Europe/Athens", members=True)
+    counted = result.members.group_by(pl.col("period_end").dt.epoch("us"), "event").agg(pl.col("device").n_unique())
+    assert set(counted.rows()) == {
+        (period.end_us, event_name(event), size)
+        for period in result.results.periods
+        for event, size in zip(period.sightings.event.tolist(), period.sightings.size.tolist(), strict=True)
+    }
+    assert result.members.select("period_end", "device").is_duplicated().any()
+    assert result.members["cluster"].count() == result.clusters["size"].sum()
