@@ -205,3 +205,28 @@ def test_new_settings_keep_the_state_that_still_applies(follower, rng, change, k
     follower.locals[0], follower.shared = carry_over(old, follower.settings, follower.locals[0], follower.shared)
     seen = follower.see(THURSDAY + follower.settings.period_us, *ordinary(rng)).sightings
     assert (seen.event.tolist(), seen.kind.tolist()) == (follower.periods[0].sightings.event.tolist(), [kind])
+
+
+def test_a_nightly_rest_is_history_but_a_night_of_outage_is_not():
+    def needed_hours(*spans):
+        rng, follower = np.random.default_rng(0), Follower(tracking())
+        for start, stop in spans:
+            follower.live(MONDAY + start * HOUR, MONDAY + stop * HOUR, lambda _: [town(rng)])
+        return follower.periods[-1].history_needed_us // HOUR
+
+    assert needed_hours((8, 18), (32, 42)) == 48 - 34
+    assert needed_hours((0, 26), (44, 46)) == 48 - 28
+
+
+def test_stray_dates_teach_nothing_and_an_outage_is_no_history():
+    def run(strays):
+        rng, follower = np.random.default_rng(0), Follower(tracking())
+        for end_us in strays:
+            follower.see(end_us, crowd(np.random.default_rng(1), 12))
+        for start_us in (MONDAY, MONDAY + 20 * DAY):
+            follower.live(start_us, start_us + 3 * HOUR, lambda _: [town(rng), crowd(rng, 20)])
+        return follower
+
+    clean, strayed = run([]), run([HOUR, 3650 * DAY])
+    assert clean.periods[-1].history_needed_us == 42 * HOUR
+    assert codec.pack([clean.locals, clean.shared]) == codec.pack([strayed.locals, strayed.shared])

@@ -89,6 +89,8 @@ def _at(values: Floats | Memory, columns: Ints) -> Floats:
 
 
 def _age(places: Places, weights: RoutineWeights) -> Places:
+    if weights.forget:
+        return Places()
     if weights.fade:
         places.memory[: BUSIEST + 1] *= np.float32(FADE)
     if weights.prune:

@@ -29,6 +29,7 @@ _ENOUGH_DAYS = 1.9  # reached on the third day of a kind
 _OTHER_DAYS = 0.02  # the weight that the other kind of day keeps after that
 _OUTAGE = 0.85  # of the usual devices online
 _OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
+_STRAY_US = 90 * DAY_US  # a day of history or less, and then this much silence, came from wrong dates
 _ADMISSION = 0.4  # of min_points
 _HOURS = np.arange(24)
 _AN_HOUR_OFF = [(np.arange(SLOTS) + shifted) % SLOTS for shifted in (-1, 1)]
@@ -55,6 +56,7 @@ class RoutineWeights:
     admission: int  # a block is remembered once it holds this many devices
     threshold: float = 0.0
     min_score: float = 0.0  # of the blocks that the coordinator must hear of
+    forget: bool = False  # drop all that was learnt before this period
 
 
 @storable("events.Fleet")
@@ -66,7 +68,7 @@ class Fleet:
     device_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))
     hours_ever: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # these do not fade
     short_hours: Floats = field(default_factory=lambda: np.zeros(SLOTS))  # in a row with too few devices online
-    history_us: int = 0
+    history_us: int = 0  # the time observed
     last_us: int = 0  # the last period remembered
     crowding: int = 1  # multiplies the admission level, to keep within MOST_PLACES
 
@@ -80,13 +82,18 @@ def advance_fleet(
 ) -> tuple[Fleet, RoutineWeights]:
     """The fleet after this period, and the period's weights, which rest on earlier periods only.
 
-    A period that is partial, or too empty to hold a cluster, changes nothing.
+    A period that is partial, or too empty to hold a cluster, changes nothing. Any other adds its own length to the
+    history. The silence before it adds nothing, unless it is the fleet's daily rest.
     """
     remember = not partial and online >= settings.min_points
+    forget = remember and 0 < fleet.history_us <= DAY_US and end_us - fleet.last_us > _STRAY_US
+    if forget:
+        fleet = Fleet()
     elapsed_us = end_us - fleet.last_us if fleet.history_us else settings.period_us
     if elapsed_us <= 0:  # a saved routine, on an earlier trace
         elapsed_us = DAY_US
-    history_us = fleet.history_us + min(elapsed_us, DAY_US) * remember
+    rested = remember and settings.period_us < elapsed_us < DAY_US and _is_daily_rest(fleet, end_us, settings.tz)
+    history_us = fleet.history_us + min(elapsed_us, DAY_US if rested else settings.period_us, DAY_US) * remember
     fade = history_us // DAY_US > fleet.history_us // DAY_US
     crowded = remember and places > MOST_PLACES
     crowding = fleet.crowding * 2 if crowded else max(fleet.crowding >> (fade and places < MOST_PLACES // 4), 1)
@@ -115,6 +122,7 @@ def advance_fleet(
         fade=fade,
         prune=fade or crowded,
         admission=max(math.ceil(_ADMISSION * settings.min_points), 2) * crowding,
+        forget=forget,
     )
     return Fleet(
         hours=fleet.hours + learn_hours,
@@ -125,6 +133,12 @@ def advance_fleet(
         last_us=end_us if remember else fleet.last_us,
         crowding=crowding,
     ), weights
+
+
+def _is_daily_rest(fleet: Fleet, end_us: int, tz: str) -> bool:
+    """Whether a silence fell at an hour when the fleet has never been seen, and ends at one when it has."""
+    during, after = (_slots(time_us, tz)[0] for time_us in ((fleet.last_us + end_us) // 2, end_us))
+    return not fleet.hours_ever[during <= 0.5].any() and bool(fleet.hours_ever[after <= _READ_HOURS].sum() >= 0.5)
 
 
 def _unless_outage(fleet: Fleet, hours: Floats, online: int, usual: float) -> tuple[Floats, Floats]:
