@@ -52,4 +52,4 @@ class WeightedAggregate(Aggregate):
             method=parse_method(answers.method),
         )
         assert found is not None
-        return {"value": found.value, "low": found.low, "high": found.high}
+        return {"value": found.value, "low": found.low, "high": found.high, "faulty": found.faulty}

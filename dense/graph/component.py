@@ -141,7 +141,10 @@ class Aggregate(Component):
 
     @abstractmethod
     def estimate(self, answers: Answers) -> dict[str, Any]:
-        """Return `value` and, if known, its bounds `low` and `high`. At least one representative has answered."""
+        """Return `value` and, if known, its bounds `low` and `high`, and how many readings were `faulty`.
+
+        At least one representative has answered.
+        """
 
 
 class Sink(Component):

@@ -14,6 +14,7 @@ from dense.core.codec import storable
 from dense.core.errors import InputError
 from dense.core.sphere import project
 from dense.sampling.design import Method
+from dense.sampling.faulty import find_faulty
 
 Statistic = Literal["mean", "energy_mean", "quantile", "share"]
 
@@ -31,6 +32,7 @@ class Estimate:
     high: float | None
     answered: int
     asked: int
+    faulty: int = 0  # of the answers, which were left out
 
 
 def estimate(
@@ -49,7 +51,7 @@ def estimate(
     Args:
         statistic: `mean`; `energy_mean`, for decibels; `quantile`; or `share`, of devices that read more than `above`.
         values: One reading per representative, NaN if it stayed silent. Its weight then passes to the nearest
-            representatives that answered.
+            representatives that answered, as does that of a faulty reading.
         method: How the representatives were chosen, which decides how the uncertainty is judged.
     """
     if statistic not in get_args(Statistic):
@@ -63,6 +65,8 @@ def estimate(
         raise InputError("Every representative needs a position and a positive weight.")
     if not np.isfinite(values).any():
         return None
+    answered, faulty = int(np.isfinite(values).sum()), find_faulty(values, statistic)
+    values = np.where(faulty, np.nan, values)
     order = np.lexsort((weights, values, lon, lat))  # so that the order of arrival decides no tie
     places = project(lat=lat[order], lon=lon[order], origin_lat=lat[order[0]], origin_lon=lon[order[0]])
     answers = _Answers.of(values[order], weights[order], np.column_stack(places), method)
@@ -76,7 +80,7 @@ def estimate(
         case "share":
             bounded = answers.share(above)
     low, high = (float(bound) if math.isfinite(bound) else None for bound in bounded[1:])
-    return Estimate(float(bounded[0]), low, high, answered=len(answers.values), asked=len(values))
+    return Estimate(float(bounded[0]), low, high, answered=answered, asked=len(values), faulty=int(faulty.sum()))
 
 
 Bounded = tuple[float, float, float]  # a value, and the ends of its interval

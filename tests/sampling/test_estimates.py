@@ -3,6 +3,7 @@ import pytest
 
 import dense
 from dense.sampling.estimates import estimate
+from dense.sampling.faulty import find_faulty
 from dense.simulate.city import City
 
 LINE = {"lat": [40, 40, 40, 40], "lon": [10.000, 10.001, 10.002, 10.003]}
@@ -90,3 +91,36 @@ def test_a_tenth_of_the_simulated_concert_gives_its_sound_level():
 def test_bad_arguments_are_refused(change):
     with pytest.raises(dense.InputError):
         estimate(**{"statistic": "mean", "values": [1] * 4, "weights": [1] * 4, **LINE} | change)
+
+
+def scattered(values):
+    lat, lon = 40 + np.random.default_rng(0).random((2, len(values))) / 1000
+    return {"values": values, "weights": [10] * len(values), "lat": lat, "lon": lon}
+
+
+@pytest.mark.parametrize("statistic", STATISTICS)
+@pytest.mark.parametrize(("count", "wild"), [(40, [65535]), (40, [65535, 65535, -32768]), (3, [65535])])
+def test_a_faulty_sensor_counts_as_silent_and_is_counted(statistic, count, wild):
+    honest = np.random.default_rng(1).normal(70, 4, count - len(wild)).tolist()
+    found = estimate(statistic, **scattered(honest + wild), quantile=1, above=72)
+    silent = estimate(statistic, **scattered(honest + [np.nan] * len(wild)), quantile=1, above=72)
+    assert (found.value, found.low, found.high) == (silent.value, silent.low, silent.high)
+    assert (found.faulty, found.answered, silent.faulty) == (len(wild), count, 0)
+
+
+@pytest.mark.parametrize("values", [[60, 65535], [60, 61, 59, 62, 140]])
+def test_an_impossible_or_isolated_level_does_not_decide_the_energy_mean(values):
+    assert estimate("energy_mean", **scattered(values)).value == pytest.approx(60, abs=1)
+
+
+@pytest.mark.parametrize("count", [3, 10, 40, 400])
+def test_honest_skewed_readings_are_all_but_never_faulty(count):
+    random = np.random.default_rng(2)
+    draws = [
+        ("energy_mean", lambda: 60 - 10 * np.log10(random.random(count))),  # a crowd right up to a loudspeaker
+        ("mean", lambda: random.lognormal(0, 1, count)),
+        ("mean", lambda: random.exponential(5, count) * (random.random(count) < 0.05)),
+        ("share", lambda: (random.random(count) < 0.03) * 1.0),
+    ]
+    for statistic, draw in draws:
+        assert sum(find_faulty(draw(), statistic).any() for _ in range(300)) <= 4
