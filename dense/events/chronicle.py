@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Columns, Floats, Ints, find, run_starts
 from dense.core.codec import storable
+from dense.events.outline import CORNERS
 from dense.events.published import NO_EVENT, Kind, Period, Sightings
-from dense.events.tracking.outline import CORNERS
 
-SMALLEST_AREA_M2 = 1.0  # for members that stand on one point or line
+SMALLEST_AREA_M2 = 1.0  # version 0.1.0 stored no area for members on one point or line
 
 _RANK = np.argsort([Kind.UNUSUAL, Kind.UNKNOWN, Kind.ROUTINE])
 _BATCH = 256  # periods folded at a time

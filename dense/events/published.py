@@ -11,6 +11,7 @@ from dense.core.codec import storable
 
 NO_EVENT = -1
 ID_BITS = 52
+SMALLEST_CROWD = 3  # fewer devices are as good as one person, and only an operator may place them closely
 
 
 class Kind(IntEnum):

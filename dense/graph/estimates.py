@@ -1,11 +1,12 @@
 """Estimates as rows, which go to sinks, the API and estimates.csv."""
 
 import math
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 from dense.core.times import iso_time
-from dense.events.published import event_name
+from dense.events.published import SMALLEST_CROWD, event_name
 from dense.graph.component import Aggregate, Answers
 from dense.graph.graph import ComponentSpec
 
@@ -21,10 +22,17 @@ def number(value: object) -> float:
 
 
 def checked_estimate(aggregate: Aggregate, answers: Answers) -> dict[str, float | None]:
-    """Call an aggregate, and return its `value`, `low` and `high`, each a finite number or None."""
+    """Call an aggregate, and return its `value`, `low` and `high`, each a finite number or None, and `faulty`."""
     found = aggregate.estimate(answers)
     numbers = {name: number(found.get(name)) for name in ("value", "low", "high")}
-    return {name: None if math.isnan(value) else value for name, value in numbers.items()}
+    figures = {name: None if math.isnan(value) else value for name, value in numbers.items()}
+    faulty = number(found.get("faulty"))
+    return figures | {"faulty": int(min(faulty, len(answers.values))) if faulty > 0 else 0}
+
+
+def shareable(rows: Iterable[Row]) -> list[Row]:
+    """Keep the estimates that viewers and sinks get: those of a crowd, and not one device's own reading."""
+    return [row for row in rows if row["answered"] - row.get("faulty", 0) > 1 and row["size"] >= SMALLEST_CROWD]
 
 
 def estimate_row(aggregate: ComponentSpec, end_us: int, event: int, figures: dict[str, Any]) -> Row:

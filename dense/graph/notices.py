@@ -10,6 +10,7 @@ import numpy as np
 from dense.core.times import iso_time
 from dense.events.chronicle import Events
 from dense.events.output.features import features
+from dense.events.output.privacy import blur_events
 from dense.events.published import Period
 from dense.graph.component import Notice
 from dense.graph.estimates import Row
@@ -30,7 +31,8 @@ class Origin(Protocol):
 class Announcer:
     """Tells when an event starts, changes its kind and ends. Behind a filter, it starts when it first passes."""
 
-    def __init__(self, announced: Events | None = None) -> None:
+    def __init__(self, announced: Events | None = None, *, exact: bool = False) -> None:
+        self._exact = exact  # for an operator
         self.announced = announced
         """The events that have started and not ended, by rising id."""
 
@@ -44,7 +46,7 @@ class Announcer:
             (what, feature)
             for what, rows in (("started", ~known), ("changed", changed), ("ended", events.ended))
             if rows.any()
-            for feature in features(events.take(rows))
+            for feature in features(events.take(rows) if self._exact else blur_events(events.take(rows)))
         ]
 
 

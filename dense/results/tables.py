@@ -37,16 +37,16 @@ _EVENT_TYPES: dict[str, Any] = {
 _ESTIMATE_TYPES: dict[str, Any] = {
     **dict.fromkeys(("period_end", "event", "component", "field", "statistic"), pl.String),
     **dict.fromkeys(("value", "low", "high"), pl.Float64),
-    **dict.fromkeys(("answered", "asked", "size"), pl.Int64),
+    **dict.fromkeys(("answered", "asked", "size", "faulty"), pl.Int64),
 }
 
 
 @codec.storable("files.Membership")
 @dataclass(frozen=True, eq=False)
 class Membership(Columns):
-    """Every member of every cluster of a period."""
+    """Every member of every cluster and event of a period."""
 
-    cluster: Ints
+    cluster: Ints  # -1 in the rows of a surge that is not a whole cluster
     event: Ints
     device: Ints
     lat: Floats
@@ -168,6 +168,8 @@ class Results:
         events, which = np.unique(columns["event"], return_inverse=True)
         names = [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
         columns["event"] = pl.Series(names, dtype=pl.String).gather(which)
+        if "cluster" in columns:
+            columns["cluster"] = pl.Series(columns["cluster"]).replace(-1, None)
         if "device" in columns:
             columns["device"] = pl.Series(self._names(columns["device"]), dtype=pl.String)
         return pl.DataFrame({"period_end": pl.Series(np.repeat(ends, [*map(len, parts)])).cast(_UTC), **columns})

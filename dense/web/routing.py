@@ -48,6 +48,11 @@ class ApiCall:
     def holder(self) -> Holder:
         return Holder(self.bearer.role, self.token)
 
+    @property
+    def by_operator(self) -> bool:
+        """Whether the caller may see what could place one person."""
+        return self.bearer.role is TokenRole.OPERATOR
+
     def sending(self, size: int) -> AbstractContextManager[None]:
         """Count so many bytes as unread while the block writes them, and cut the caller off if it stops reading."""
         return self.services.quotas.sending(self.holder, self.request.transport, size)

@@ -1,6 +1,7 @@
 """Gathering the whole cluster's status, on any node."""
 
 import asyncio
+import math
 from collections.abc import Awaitable
 from dataclasses import asdict
 from typing import TypeVar, cast
@@ -8,6 +9,7 @@ from typing import TypeVar, cast
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.core.units import format_duration
+from dense.graph.estimates import shareable
 from dense.node.calls import Call
 from dense.node.flow_service import FlowStatus
 from dense.node.status import ClusterStatus, Load, NodeStatus, Region, StreamStatus
@@ -20,6 +22,7 @@ T = TypeVar("T")
 
 _LOADS = Call[[], dict[str, Load]]("status.loads", patience_s=0)
 _WAIT_S = 3.0
+_VIEWED_TILE = 360 / 2**14  # degrees of longitude, and half as many of latitude: 2.4 by 1.2 km at the equator
 _NO_LEADER = "The cluster has no leader that this node can reach. A majority of its voters must be running."
 
 
@@ -58,6 +61,24 @@ async def cluster_status(services: NodeServices) -> ClusterStatus:
         "streams": [_stream(flow, peer.now()) for flow in flows],
         "apps": [apps[name] | {"name": name} for name in sorted(apps)],  # a leader of the last release sends no name
     }
+
+
+def for_viewer(status: ClusterStatus) -> ClusterStatus:
+    """Leave out what tells of one device: its own reading, and a small region, which may be cut around it alone."""
+    return status | {
+        "streams": [stream | {"regions": _widened(stream["regions"])} for stream in status["streams"]],
+        "apps": [app | {"estimates": shareable(app["estimates"])} for app in status["apps"]],
+    }
+
+
+def _widened(regions: list[Region]) -> list[Region]:
+    """Replace the small tiles with the larger one that holds them, once for each owner."""
+    found: dict[tuple[tuple[float, ...], str], Region] = {}
+    steps, outwards = [_VIEWED_TILE, _VIEWED_TILE / 2] * 2, [math.floor, math.floor, math.ceil, math.ceil]
+    for region in regions:
+        bounds = [out(edge / step) * step for edge, step, out in zip(region["bounds"], steps, outwards, strict=True)]
+        found[tuple(bounds), region["owner"]] = region | {"bounds": bounds}
+    return [found[key] for key in sorted(found)]
 
 
 def _node(peer: Peer, member: Member, load: Load | None, flows: list[FlowStatus]) -> NodeStatus:

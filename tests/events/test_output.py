@@ -1,15 +1,20 @@
 import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import shapely
+from hypothesis import given
+from hypothesis import strategies as st
 from shapely.geometry import shape
 
 from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.events import chronicle
 from dense.events.chronicle import Chronicle, Events
-from dense.events.output.features import features, history_note
+from dense.events.output.features import describe, features, history_note
+from dense.events.published import Kind
 from tests.events.scenes import HOUR, MONDAY, Follower, crowd, fixes, fold, town, tracking
 
 
@@ -28,7 +33,7 @@ def test_a_pair_across_the_antimeridian_is_centred_on_it_and_cut_in_two():
     properties, outline = feature_of([0, 0], [179.9999, -179.9999])
     assert (properties["lat"], abs(properties["lon"]), properties["peak_size"]) == (0, 180, 2)
     assert len(outline.geoms) == 2
-    assert outline.area < 1e-8
+    assert outline.area < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -44,8 +49,8 @@ def test_a_pair_across_the_antimeridian_is_centred_on_it_and_cut_in_two():
 )
 def test_members_on_a_point_a_line_or_a_pole_have_a_valid_outline(lat, lon):
     properties, outline = feature_of(lat, lon)
-    assert outline.distance(shapely.Point(lon[1], lat[1])) < 1e-6
-    assert properties["area_m2"] >= 1
+    assert outline.covers(shapely.multipoints(np.column_stack([lon, lat])))
+    assert properties["area_m2"] >= 300
 
 
 def test_a_feature_has_the_promised_properties():
@@ -53,7 +58,8 @@ def test_a_feature_has_the_promised_properties():
     properties, outline = feature_of(present.lat, present.lon)
     assert properties["start"] == properties["peak"] == properties["end"] == "2024-05-06T00:00:00Z"
     assert (properties["kind"], properties["expected"], properties["median_fix_age_s"]) == ("unknown", None, 5)
-    assert properties["peak_density"] == pytest.approx(500 / 0.01, rel=0.15)
+    assert properties["peak_density"] == pytest.approx(500 / properties["area_m2"] * 1e6, rel=1e-4)
+    assert 100**2 < properties["area_m2"] < 150**2
     assert outline.contains(shapely.Point(properties["lon"], properties["lat"]))
 
 
@@ -78,3 +84,20 @@ def test_the_fold_against_a_naive_one_in_batches_of_any_size(monkeypatch):
 def test_nothing_folds_into_nothing():
     assert features(Chronicle().events()) == []
     assert (history_note(0), "1 more hour of" in history_note(1)) == ("", True)
+
+
+@given(st.sampled_from(Kind), st.integers(1, 5000), st.floats(0, 3) | st.floats(0, 5000) | st.just(np.nan))
+def test_no_description_contradicts_itself_or_its_kind(kind, size, expected):
+    given = {"kind": kind, "peak_size": size, "expected": expected, "history_needed_us": 0}
+    (text,) = describe(replace(Chronicle().events(), **{name: np.array([value]) for name, value in given.items()}))
+    assert text.startswith(f"{size:,} device")
+    usual = re.search(r"([\d,]+) (?:is|are) usual", text)
+    average = re.search(r"above the average of (?:under )?([\d,]+)", text)
+    if kind == Kind.UNKNOWN or np.isnan(expected):
+        assert not usual and not average
+    elif kind == Kind.ROUTINE:
+        assert "unusual" not in text and "sharp for" not in text
+        assert size <= 1.3 * int(usual[1].replace(",", "")) if usual else size > int(average[1].replace(",", ""))
+    else:
+        assert not average
+        assert size >= 1.1 * int(usual[1].replace(",", "")) if usual else "It is unusual for" in text

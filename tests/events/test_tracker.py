@@ -36,7 +36,7 @@ def test_an_event_has_a_start_a_peak_and_an_end(follower, rng):
     assert [minutes(times) for times in (events.start_us, events.peak_us, events.end_us)] == [[2], [3], [5]]
     assert (events.peak_size[0], events.kind[0], events.ended[0]) == (40, Kind.UNKNOWN, True)
     assert distance_m(lat=events.lat, lon=events.lon, to_lat=HOME[0], to_lon=HOME[1]) < 10
-    assert 2200 < events.area_m2[0] < 3600
+    assert 3600 < events.area_m2[0] < 100**2
     assert [size for period in follower.periods for size in period.sightings.size] == [12, 40, 40, 15]
 
 

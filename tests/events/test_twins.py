@@ -69,7 +69,9 @@ def test_a_sighting_against_its_members(home, seed, size):
     members = np.column_stack(project(lat=present.lat, lon=present.lon, **origin))
     ring = shapely.Polygon(np.column_stack(project(lat=seen.outline[0, :, 0], lon=seen.outline[0, :, 1], **origin)))
     assert np.abs(members.mean(axis=0)).max() < 0.01
-    assert ring.exterior.is_ccw
-    assert seen.area_m2[0] == pytest.approx(ring.area)
-    assert 0.8 < ring.area / shapely.MultiPoint(members).convex_hull.area < 1 + 1e-9
+    if abs(home[0]) < 89:  # at a pole, edges that are straight in longitude and latitude are arcs
+        assert ring.exterior.is_ccw
+        assert seen.area_m2[0] == pytest.approx(ring.area, rel=1e-3)
+        hull = shapely.MultiPoint(members).convex_hull
+        assert ring.contains(hull) and hull.buffer(45).contains(ring)
     assert seen.median_fix_age_s[0] == np.median(MONDAY - present.time_us) / 1e6

@@ -10,6 +10,15 @@ import dense
 from tests.nodes import Cluster
 from tests.stored.keep import LAST, SENT, SETTINGS, send, trace
 
+# The events that 0.1.0 began keep the ids that it gave them. These are by the day and hour of their start.
+GIVEN_IDS = {
+    "15 06": "ev9aea1b6349a54",
+    "16 06": "ev7c04e5f8b4a04",
+    "17 06": "ev26c4263e637b6",
+    "18 06": "evb3d5bdd98c712",
+    "18 12": "ev139536cf9387e",
+}
+
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda path: path.name)
 def stored(request, tmp_path):
@@ -30,7 +39,10 @@ def test_a_node_goes_on_from(source, stored):
     expected = dense.detect(trace(LAST), **SETTINGS)
     assert pl.read_csv(stored / "out/clusters.csv")["size"].to_list() == expected.clusters["size"].to_list()
     found = [(event["properties"]["id"], event["properties"]["kind"]) for event in events["features"]]
-    assert found == expected.events.select("id", "kind").rows()
+    assert sorted(found) == sorted(  # equal scores rank by id
+        (GIVEN_IDS.get(start.strftime("%d %H"), new), kind)
+        for new, kind, start in expected.events.select("id", "kind", "start").rows()
+    )
     assert found[0][1] == "unusual"
 
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
 import aiohttp
+import numpy as np
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -15,8 +16,11 @@ from pydantic import TypeAdapter
 from dense.client.credentials import connect
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
+from dense.events.outline import FINE
 from dense.ingest import wire
 from dense.node.status import ClusterStatus
+from dense.regions.plan import Plan
+from dense.web.status import for_viewer
 from tests.web.served import crowd, node_in_process
 
 T = 1_700_000_040
@@ -115,3 +119,34 @@ async def test_a_data_folder_is_refused_under_another_clusters_key(tmp_path):
     with pytest.raises(InputError, match="another key file"):
         async with node_in_process(tmp_path / "node", tmp_path / "other"):
             pass
+
+
+async def test_a_viewer_gets_the_middle_of_a_cell_wherever_an_operator_gets_a_centre(served):
+    async def centres(role):
+        async with connect(served.url, token=served.token(role)) as client:
+            feed = client.listen("/v1/apps/phones/feed")
+            _, told = await anext(feed)
+            await feed.aclose()
+            listed, recent = [await client.call("GET", f"/v1/apps/phones/{part}") for part in ("events", "recent")]
+            page = wire.decode(await client.download("/v1/apps/phones/history"), packed=True)
+        shown = [*listed["features"], *recent["latest"]["events"], *told["events"], told["news"][0]["event"]]
+        period = codec.unpack(page[-1])[1]
+        stored = [rows.lat[0] for rows in (period.clusters, period.sightings)]
+        return [*(one["properties"]["lat"] for one in shown), *stored]
+
+    await with_an_event(served)
+    exact, blurred = await centres("operator"), await centres("viewer")
+    middle = FINE.middles(lat=np.array(exact[-1:]), lon=np.zeros(1))[0][0]
+    assert exact == pytest.approx([exact[-1]] * 6, abs=1e-7) and abs(middle - exact[-1]) > 1e-6
+    assert blurred == pytest.approx([middle] * 6, abs=1e-7)
+
+
+def test_a_viewers_status_has_no_small_region_and_no_single_reading():
+    plan = Plan.whole()
+    for _ in range(20):
+        plan = plan.split(plan.tile(lat=np.array([41.9]), lon=np.array([12.5])))
+    regions = [{"bounds": bounds, "owner": "a", "standby": None} for bounds in plan.bounds.tolist()]
+    rows = [{"answered": answered, "faulty": faulty, "size": 9} for answered, faulty in ((1, 0), (2, 1), (2, 0))]
+    shown = for_viewer({"streams": [{"regions": regions}], "apps": [{"estimates": rows}]})
+    heights = [region["bounds"][3] - region["bounds"][1] for region in shown["streams"][0]["regions"]]
+    assert (len(heights), min(heights), shown["apps"][0]["estimates"]) == (3 * 14 + 1, 180 / 2**14, rows[2:])

@@ -9,6 +9,7 @@ import typer
 
 from dense.cli.connection import AppArgument, KeyOption, NodeOption, SinceOption, TokenOption, print_json, with_client
 from dense.cli.console import print_table, say
+from dense.cli.figures import local_time
 from dense.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,11 +40,18 @@ def events(
 
     async def show(client: "Client") -> None:
         path = app_path(name or await _only_app(client))
+        tz = (await client.call("GET", path))["tz"]
         if follow:
+            if not as_json:
+                say(f"Times are in {tz}.")
             async for kind, data in client.listen(f"{path}/feed"):
-                say(*(_period_lines(data, as_json) if kind == "period" else _estimate_lines(data, as_json)))
+                say(*(_period_lines if kind == "period" else _estimate_lines)(data, tz, as_json))
         query: dict[str, str | int] = ({"since": since} if since else {}) | ({} if as_json else {"limit": _SHOWN})
-        (print_json if as_json else _print_events)(await client.call("GET", f"{path}/events", None, **query))
+        found = await client.call("GET", f"{path}/events", None, **query)
+        if as_json:
+            print_json(found)
+        else:
+            _print_events(found, tz)
         for gap in await client.call("GET", f"{path}/gaps", None, **query):
             print(f"Not whole: {gap}", file=sys.stderr)
 
@@ -78,35 +86,47 @@ async def _only_app(client: "Client") -> str:
     return names[0]
 
 
-def _print_events(collection: Any) -> None:
+def _print_events(collection: Any, tz: str) -> None:
     shown = [feature["properties"] for feature in collection["features"]]
     if not shown:
         say("No events yet. `dense status` shows whether fixes are arriving.")
         return
     rows = (
-        [one["id"], one["kind"], one["start"], one["end"], f"{one['peak_size']:,}", f"{one['score']:.1f}", _place(one)]
+        [
+            one["id"],
+            one["kind"],
+            local_time(one["start"], tz),
+            local_time(one["end"], tz),
+            f"{one['peak_size']:,}",
+            f"{one['score']:.1f}",
+            _place(one),
+        ]
         for one in shown
     )
+    say(f"Times are in {tz}.")
     print_table(["Event", "Kind", "Start", "Last seen", "Peak size", "Score", "Lat, lon"], rows)
     if collection["total"] > len(shown):
         say(f"These are the top {len(shown)} of {collection['total']:,}. --json prints them all.")
 
 
-def _period_lines(period: dict[str, Any], as_json: bool) -> list[str]:
+def _period_lines(period: dict[str, Any], tz: str, as_json: bool) -> list[str]:
     if as_json:
         return [json.dumps({"period_end": period["period_end"], **news}) for news in period["news"]]
     return [
-        f"{period['period_end']}  {what:<8} {one['id']}  {one['kind']} at {_place(one)}: {one['description']}"
+        f"{local_time(period['period_end'], tz)}  {what:<8} {one['id']}  "
+        f"{one['kind']} at {_place(one)}: {one['description']}"
         for what, one in ((news["what"], news["event"]["properties"]) for news in period["news"])
     ]
 
 
-def _estimate_lines(rows: list[dict[str, Any]], as_json: bool) -> list[str]:
+def _estimate_lines(rows: list[dict[str, Any]], tz: str, as_json: bool) -> list[str]:
     if as_json:
         return [json.dumps({"what": "estimate", **row}) for row in rows]
     return [
-        f"{row['period_end']}  estimate {row['event']}  {row['statistic']} of {row['field']}: {row['value']:.4g}"
+        f"{local_time(row['period_end'], tz)}  estimate {row['event']}  "
+        + f"{row['statistic']} of {row['field']}: {row['value']:.4g}"
         + f"{_bounds(row['low'], row['high'])}, from {row['answered']:,} of {row['asked']:,} asked"
+        + (f", less {row['faulty']:,} faulty" if row.get("faulty") else "")
         for row in rows
     ]
 

@@ -6,6 +6,7 @@ import typer
 
 from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
 from dense.cli.console import print_table, say
+from dense.cli.figures import local_time, size, span
 from dense.core.units import SECOND_US, parse_duration_us
 
 if TYPE_CHECKING:
@@ -14,7 +15,16 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _REGIONS_SHOWN = 12
-_APP_HEADINGS = ["Application", "k", "Limited by", "Latency p99 / deadline", "Readings", "Missed", "Saved", "MB saved"]
+_APP_HEADINGS = [
+    "Application",
+    "k",
+    "Limited by",
+    "Latency p99 / deadline",
+    "Readings",
+    "Missed",
+    "Saved",
+    "Data saved",
+]
 
 
 @app.command(rich_help_panel="Nodes")
@@ -26,7 +36,7 @@ def status(
     if as_json:
         print_json(cluster)
         return
-    print_table(["Node", "State", "Address", "Regions", "Devices", "CPU %", "MB"], map(_node_row, cluster["nodes"]))
+    print_table(["Node", "State", "Address", "Regions", "Devices", "CPU %", "Memory"], map(_node_row, cluster["nodes"]))
     for member in cluster["nodes"]:
         if reason := member.get("aside"):  # a node of the last release sends none
             say(f"Node {member['id']} stands aside. {reason}")
@@ -34,12 +44,15 @@ def status(
         say("", cluster["problem"])
     elif not cluster["streams"]:
         say("", "No application is running. Start one with: dense submit app.yaml")
+    zones = {one["name"]: one["tz"] for one in ask(node, key, token, "GET", "/v1/apps")} if cluster["streams"] else {}
     for stream in cluster["streams"]:
-        _print_stream(stream)
+        _print_stream(stream, next((zones[name] for name in stream["apps"] if name in zones), "UTC"))
     if sampling := [one for one in cluster["apps"] if one["samplers"]]:
         say("")
         print_table(_APP_HEADINGS, map(_app_row, sampling))
     for one in cluster["apps"]:
+        if faulty := sum(row.get("faulty", 0) for row in one["estimates"]):
+            say(f"{one['name']}: faulty readings left out of the latest estimates: {faulty:,}.")
         for name, part in one["components"].items():
             if part["error"]:
                 say(f"{one['name']}: {name} is failing: {part['error']}")
@@ -53,11 +66,11 @@ def _node_row(node: "NodeStatus") -> list[str]:
     else:
         state = "leaving" if node["leaving"] else "leader" if node["leader"] else "voter" if node["voter"] else "alive"
     load = node["load"]
-    usage = [f"{load['cpu'] * 100:.0f}", f"{load['memory_bytes'] / 2**20:,.0f}"] if load else ["-", "-"]
+    usage = [f"{load['cpu'] * 100:.0f}", size(load["memory_bytes"])] if load else ["-", "-"]
     return [node["id"], state, node["url"] or node["address"], f"{node['regions']:,}", f"{node['devices']:,}", *usage]
 
 
-def _print_stream(stream: "StreamStatus") -> None:
+def _print_stream(stream: "StreamStatus", tz: str) -> None:
     from dense.core.fixes import drop_advice, inaccuracy_note
 
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
@@ -72,8 +85,9 @@ def _print_stream(stream: "StreamStatus") -> None:
         say(f"  {note}")
     if stream["last_period_end"]:
         partial = ", with a region missing" if stream["partial"] else ""
-        closed = f"closed in {_span(stream['close_s'])}{partial}"
-        say(f"  {stream['online']:,} devices online at {stream['last_period_end']}, the last period, {closed}.")
+        closed = f"closed in {span(stream['close_s'])}{partial}"
+        ended = f"{local_time(stream['last_period_end'], tz)} {tz}"
+        say(f"  {stream['online']:,} devices online at {ended}, the last period, {closed}.")
     if stream["error"]:
         say(f"  Periods are not closing: {stream['error']}")
     regions = sorted(stream["regions"], key=lambda region: region["bounds"][2] - region["bounds"][0])
@@ -92,18 +106,11 @@ def _heard(stream: "StreamStatus") -> str:
     if (silent_s := stream["silent_s"]) is None:
         return "No fix has come yet."
     overdue = silent_s * SECOND_US > parse_duration_us(stream["period"])
-    return f"Silent for {_span(silent_s)}." if overdue else f"The last came {_span(silent_s)} ago."
+    return f"Silent for {span(silent_s)}." if overdue else f"The last came {span(silent_s)} ago."
 
 
 def _app_row(one: "AppStatus") -> list[str]:
-    latency = "-" if one["latency_p99_s"] is None else _span(one["latency_p99_s"])
+    latency = "-" if one["latency_p99_s"] is None else span(one["latency_p99_s"])
     counts = (f"{count:,}" for count in (one["readings"], one["missed"], one["readings_saved"]))
-    timing = f"{latency} / {_span(one['deadline_s'])}"
-    return [one["name"], str(one["k"]), one["limited_by"] or "", timing, *counts, f"{one['bytes_saved'] / 2**20:,.1f}"]
-
-
-def _span(seconds: float) -> str:
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{round(seconds, 1):g} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+    timing = f"{latency} / {span(one['deadline_s'])}"
+    return [one["name"], str(one["k"]), one["limited_by"] or "", timing, *counts, size(one["bytes_saved"])]

@@ -10,6 +10,8 @@ from dense.events.chronicle import Events
 from dense.events.output.geometry import geometries
 from dense.events.published import Kind, event_names
 
+_BARELY, _NEAR = 1.1, 1.3  # times the usual size
+
 
 def features(events: Events) -> list[dict[str, Any]]:
     """One feature per event, in order, ready for `json.dumps`."""
@@ -63,9 +65,19 @@ def _sentence(kind: int, size: int, expected: float, history_needed_us: int) -> 
         return f"{seen}, scored against the surroundings{why}."
     if math.isnan(expected):
         return f"{seen} at its peak, before the routine was known."
-    usual = "at most 1 is usual" if expected < 1.5 else f"about {expected:,.0f} are usual"
-    chance = ", which is within normal variation" if kind == Kind.ROUTINE and size >= 2 * expected else ""
-    return f"{seen} where {usual} at this time of day{chance}."
+    typical = max(round(expected), 1)
+    usual = "at most 1 is usual" if typical == 1 else f"about {typical:,} are usual"
+    compared = f"{seen} where {usual} at this time of day"
+    if kind == Kind.ROUTINE:
+        if size <= _NEAR * typical:
+            return f"{compared}."
+        average = "under 1" if expected < 1 else f"{typical:,}"
+        return (
+            f"{seen}, above the average of {average} at this time of day, but no spot rose sharply enough for a surge."
+        )
+    if size < _BARELY * typical:  # the kind comes from the event's highest block in any period, not from its peak
+        return f"{seen} at its peak. It is unusual for a surge in one part of it, or at another moment."
+    return f"{compared}." if size >= 2 * typical else f"{compared}, with a rise that is sharp for this place."
 
 
 def _numbers(values: Floats, digits: int) -> list[Any]:

@@ -9,7 +9,7 @@ from dense.core.arrays import Floats
 from dense.core.units import METRES_PER_DEGREE
 
 _DIGITS = 7  # a centimetre
-_MARGIN = 0.5 / METRES_PER_DEGREE  # around an outline with no area
+_MARGIN = 0.5 / METRES_PER_DEGREE  # around an outline with no area, as version 0.1.0 stored some
 
 
 def geometries(outlines: Floats) -> list[dict[str, Any]]:

@@ -6,15 +6,16 @@ anyway is a gathering of its own, beside that cluster's.
 Tables by cluster or by surge have one row more, at -1, for the pieces that have none.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dense.core.arrays import Bools, Columns, Floats, Ints, distinct, group_sums
 from dense.core.sphere import directions
 from dense.events.grid import excess_score
+from dense.events.outline import FINE, Spans
 from dense.events.settings import Tracking
-from dense.events.tracking.outline import merge_extremes, outlines
+from dense.events.tracking.extremes import merge_extremes, radii_m
 from dense.events.tracking.pieces import IGNORED, NO_SURGE, ONE_DEVICE, Pieces, RegionSummary, median_ages_s
 
 _SWAMPED = 4  # a surge that multiplies a cluster by this accounts for it
@@ -136,7 +137,10 @@ def gatherings(summary: RegionSummary, grouping: Grouping, *, known: bool) -> Ga
     expected = group_sums(targets, parts.expected, count) / ONE_DEVICE
     lat, lon = directions(group_sums(targets, parts.vectors, count))
     extremes = merge_extremes(parts.extremes, targets, count)
-    outline, area_m2, radius_m = outlines(extremes, lat=lat, lon=lon)
+    spans = Spans.concat(
+        [replace(summary.spans, group=to[summary.spans.group]) for to in (grouping.by_cluster, grouping.by_surge)]
+    )
+    outline, area_m2 = FINE.outlines(spans.take(spans.group >= 0), count)
     surge = np.arange(count) >= count - len(grouping.scores)
     whole = np.zeros(count + 1, np.bool_)
     whole[grouping.of_cluster] = True
@@ -150,7 +154,7 @@ def gatherings(summary: RegionSummary, grouping: Grouping, *, known: bool) -> Ga
         lat=lat,
         lon=lon,
         area_m2=area_m2,
-        radius_m=radius_m,
+        radius_m=radii_m(extremes, lat, lon),
         median_fix_age_s=median_ages_s(ages, size),
         outline=outline,
         greatest=extremes[:, 0],

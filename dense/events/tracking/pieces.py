@@ -5,7 +5,7 @@ not depend on where the borders run.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from dense.core.codec import storable
 from dense.core.fixes import Fixes
 from dense.core.sphere import vector_sums
 from dense.core.units import SECOND_US
-from dense.events.tracking.outline import extreme_points
+from dense.events.outline import FINE, Spans
+from dense.events.tracking.extremes import extreme_points
 
 NO_SURGE = -1
 IGNORED = -2  # in place of a surge: the device is in an ignored zone
@@ -80,22 +81,25 @@ class RegionSummary:
     pieces: Pieces
     ages: Histograms  # by piece
     votes: Histograms  # by piece: the tags of the events that its devices come from
+    spans: Spans  # by piece
 
     @classmethod
     def join(cls, summaries: Sequence["RegionSummary"]) -> "RegionSummary":
         """Several regions' summaries as one, in which the pieces keep their order."""
         if len(summaries) == 1:
             return summaries[0]
-        starts = np.cumsum([0] + [len(summary.pieces) for summary in summaries[:-1]]) << VALUE_BITS
+        starts = np.cumsum([0] + [len(summary.pieces) for summary in summaries[:-1]])
 
         def shifted(tables: list[Histograms]) -> Histograms:
-            return Histograms.concat([Histograms(t.key + at, t.count) for t, at in zip(tables, starts, strict=True)])
+            pairs = zip(tables, starts << VALUE_BITS, strict=True)
+            return Histograms.concat([Histograms(table.key + at, table.count) for table, at in pairs])
 
         return cls(
             sum(summary.online for summary in summaries),
             Pieces.concat([summary.pieces for summary in summaries]),
             shifted([summary.ages for summary in summaries]),
             shifted([summary.votes for summary in summaries]),
+            Spans.concat([replace(s.spans, group=s.spans.group + at) for s, at in zip(summaries, starts, strict=True)]),
         )
 
 
@@ -133,7 +137,8 @@ def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSumm
     age_bins = (age_s.view(np.int32) + (1 << _AGE_SHIFT - 1)) >> _AGE_SHIFT
     voters = np.flatnonzero(members.tag >= 0)
     votes = Histograms.of(piece[voters], members.tag[voters])
-    return RegionSummary(len(present), pieces, Histograms.of(piece, age_bins.astype(np.int64)), votes), piece
+    ages, spans = Histograms.of(piece, age_bins.astype(np.int64)), FINE.spans(lat=lat, lon=lon, groups=piece)
+    return RegionSummary(len(present), pieces, ages, votes, spans), piece
 
 
 def median_ages_s(ages: Histograms, sizes: Ints) -> Floats:

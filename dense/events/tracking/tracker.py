@@ -12,6 +12,7 @@ import numpy as np
 from dense.core.arrays import Bools, Columns, Floats, Ints, distinct, find
 from dense.core.codec import storable
 from dense.core.units import SECOND_US
+from dense.events.outline import COARSE
 from dense.events.published import ID_BITS, NO_EVENT
 from dense.events.settings import Tracking
 from dense.events.tracking.gatherings import Gatherings
@@ -144,9 +145,16 @@ def _continue(before: OpenEvents, now: Gatherings, partner: Ints, settings: Trac
 
 
 def _new_ids(now: Gatherings, end_us: int) -> Ints:
-    """A hash of the first period, the origin and the greatest founding position. Adding 0.0 turns -0.0 into 0.0."""
-    mixed = (2 * end_us + now.surge).view(np.uint64)
-    for word in (*(now.greatest + 0.0).view(np.uint64).T, np.uint64(0)):
+    """Hash the first period, the origin, the coarse cell of the centre, and the gathering's rank in that cell.
+
+    A hash can be searched, so nothing finer may go into it than anyone may know.
+    """
+    cells = COARSE.spans(lat=now.lat, lon=now.lon, groups=np.arange(len(now)))
+    place = 2 * ((cells.south << 32) + cells.west) + now.surge
+    order, rank = np.lexsort((now.size, now.lon, now.lat, place)), np.empty(len(now), np.int64)
+    rank[order] = np.arange(len(now)) - place[order].searchsorted(place[order])
+    mixed = np.full(len(now), end_us).view(np.uint64)
+    for word in (place.view(np.uint64), rank.view(np.uint64), np.uint64(0)):
         mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) + word
     return (mixed >> np.uint64(64 - ID_BITS)).astype(np.int64)

@@ -46,7 +46,7 @@ Dense.LiveEvents = class {
     return el("li", { "data-key": event.id }, card, detail);
   }
 
-  #estimate({ field, statistic, value, low, high, answered, size, time }, dated, clock) {
+  #estimate({ field, statistic, value, low, high, answered, faulty, size, time }, dated, clock) {
     const { el, number } = Dense;
     const digits = Math.abs(value) < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 1, maximumFractionDigits: 1 };
     const figure = (amount) => amount.toLocaleString("en", digits);
@@ -55,7 +55,7 @@ Dense.LiveEvents = class {
       el("b", {}, figure(value)),
       el("span", {}, `${field}, ${statistic.replaceAll("_", " ")}`),
       el("span", { class: "quiet" },
-        `from ${number(answered)} of ${number(size)}`, interval, dated && `, at ${clock.hour(time)}`));
+        `from ${number(answered)} of ${number(size)}`, faulty > 0 && `, ${number(faulty)} faulty`, interval, dated && `, at ${clock.hour(time)}`));
   }
 
   #drawCharts(watch, event) {

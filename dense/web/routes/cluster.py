@@ -18,7 +18,7 @@ from dense.web.metrics import exposition
 from dense.web.routes import all_routes
 from dense.web.routing import ApiCall, route
 from dense.web.services import HttpError
-from dense.web.status import cluster_status
+from dense.web.status import cluster_status, for_viewer
 from dense_overlay.errors import OverlayError
 
 _description = cache(lambda: openapi.describe(all_routes()))
@@ -36,7 +36,8 @@ async def health(call: ApiCall) -> dict[str, Any]:
 @route("GET", "/v1/status", Access.READ, reply=ClusterStatus)
 async def status(call: ApiCall) -> ClusterStatus:
     """Nodes, streams with their regions and counts, and applications with their rates, for the whole cluster."""
-    return await cluster_status(call.services)
+    whole = await cluster_status(call.services)
+    return whole if call.by_operator else for_viewer(whole)
 
 
 @route("GET", "/metrics", Access.READ, reply="text/plain")

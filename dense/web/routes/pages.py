@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
-from dense.core.tokens import TokenRole
 from dense.events.chronicle import Events
 from dense.events.output.features import features, history_note
+from dense.events.output.privacy import blur_events
 from dense.events.published import Period, Samples, event_name
 from dense.node import records
 from dense.results.report import bundle
@@ -96,11 +96,11 @@ async def recent(call: ApiCall) -> dict[str, Any]:
         async for one in services.apps.history(name, after_us)
         if one.period is not None and one.end_us <= latest.end_us
     ]
-    placed = latest.samples if call.bearer.role is TokenRole.OPERATOR else None
+    placed = latest.samples if call.by_operator else None
     described = {
         "end_us": latest.end_us,
         "total": len(latest.period.sightings),
-        "events": await asyncio.to_thread(features, top),
+        "events": await asyncio.to_thread(features, top if call.by_operator else blur_events(top)),
         "note": history_note(latest.period.history_needed_us),
         "chosen": 0 if latest.samples is None else len(latest.samples),
         "representatives": None if placed is None else _places(placed),

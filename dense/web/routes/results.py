@@ -10,11 +10,12 @@ from aiohttp import web
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
-from dense.core.tokens import TokenRole
 from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
+from dense.events.output.privacy import blur_events, blur_period
 from dense.events.published import Period
+from dense.graph.estimates import shareable
 from dense.graph.notices import Announcer
 from dense.ingest import wire
 from dense.node import records
@@ -48,6 +49,8 @@ async def events(call: ApiCall) -> dict[str, Any]:
             chronicle.add(published.period)
         await asyncio.sleep(0)
     found = await asyncio.to_thread(chronicle.events)
+    if not call.by_operator:
+        found = await asyncio.to_thread(blur_events, found)
     shown = await asyncio.to_thread(features, found.take(slice(None if limit is None else max(limit, 0))))
     return {"type": "FeatureCollection", "total": len(found), "features": shown}
 
@@ -61,17 +64,20 @@ async def list_gaps(call: ApiCall) -> list[str]:
 @route("GET", "/v1/apps/{app}/estimates", Access.READ, query=_SPAN)
 async def estimates(call: ApiCall) -> list[dict[str, Any]]:
     """One estimate for each event, period and aggregate, with its 95% interval."""
-    return await call.services.apps.estimates(*await _start(call))
+    rows = await call.services.apps.estimates(*await _start(call))
+    return rows if call.by_operator else shareable(rows)
 
 
 @route("GET", "/v1/apps/{app}/history", Access.READ, query=_SPAN, reply=wire.MSGPACK)
 async def history(call: ApiCall) -> web.Response:
-    """A page of whole periods, for `dense export`. Only an operator is given the representatives and their places."""
+    """A page of whole periods, for `dense export`. Only an operator is given representatives and exact centres."""
     page: list[bytes] = []
     size = 0
     async for one in call.services.apps.history(*await _start(call)):
-        samples = one.samples if call.bearer.role is TokenRole.OPERATOR else None
-        page.append(codec.pack([one.end_us, one.period, samples, one.samples is not None, one.tally]))
+        period, samples = one.period, one.samples
+        if not call.by_operator:
+            period, samples = period and await asyncio.to_thread(blur_period, period), None
+        page.append(codec.pack([one.end_us, period, samples, one.samples is not None, one.tally]))
         if (size := size + len(page[-1])) > _PAGE_BYTES or len(page) >= _PAGE_PERIODS:
             break
     return web.Response(body=wire.encode(page, packed=True), content_type=wire.MSGPACK)
@@ -117,17 +123,20 @@ async def _feed(call: ApiCall, name: str, seen_us: int | None) -> AsyncGenerator
     """Yield the feed's messages. It reads one period early, so a client that resumes gets no old news."""
     latest = await call.services.apps.latest(name) if seen_us is None else None
     first_us = latest.end_us if latest else seen_us
-    announcer = Announcer()
+    announcer = Announcer(exact=call.by_operator)
     async for item in call.services.apps.follow(name, -(2**62) if first_us is None else first_us - 1):
         if isinstance(item, list):
-            yield b"event: estimates\ndata: %b\n\n" % wire.encode(item, packed=False)
+            yield b"event: estimates\ndata: %b\n\n" % wire.encode(
+                item if call.by_operator else shareable(item), packed=False
+            )
         elif item.period is not None:
-            data = await asyncio.to_thread(_describe, item.period, announcer)
+            data = await asyncio.to_thread(_describe, item.period, announcer, exact=call.by_operator)
             if item.end_us != seen_us:
                 yield b"id: %d\nevent: period\ndata: %b\n\n" % (item.end_us, data)
 
 
-def _describe(period: Period, announcer: Announcer) -> bytes:
+def _describe(period: Period, announcer: Announcer, *, exact: bool) -> bytes:
+    seen = Events.of(period if exact else blur_period(period))
     news = [{"what": what, "event": feature} for what, feature in announcer.advance(period)]
     described = {"period_end": iso_time(period.end_us), "online": period.online, "partial": period.partial}
-    return wire.encode(described | {"events": features(Events.of(period)), "news": news}, packed=False)
+    return wire.encode(described | {"events": features(seen), "news": news}, packed=False)

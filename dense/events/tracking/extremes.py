@@ -1,4 +1,4 @@
-"""Outlines from extreme points, which merge: a crowd's extremes are among those of its parts."""
+"""A gathering's extreme members, which tell the tracker how far it reaches. They are among those of its parts."""
 
 import math
 
@@ -7,8 +7,6 @@ import numpy as np
 from dense.core.arrays import Floats, Ints
 from dense.core.compiled import kernel
 from dense.core.sphere import exact_vectors, on_tangent, tangent_axes
-
-CORNERS = 16
 
 
 def _spiral(count: int) -> Floats:
@@ -21,8 +19,6 @@ def _spiral(count: int) -> Floats:
 # Directions are fixed in space, so they need no common origin, and serve the poles and the antimeridian too. Along the
 # first, all points tie, so its extreme is the greatest (lat, lon).
 _X, _Y, _Z = np.ascontiguousarray(np.vstack([np.zeros(3), _spiral(12)]).T)
-_ANGLES = (np.arange(CORNERS) + 0.3) * 2 * math.pi / CORNERS
-_EAST, _NORTH = np.cos(_ANGLES).round(6), np.sin(_ANGLES).round(6)
 EXTREMES = len(_X)
 
 
@@ -38,20 +34,16 @@ def merge_extremes(extremes: Floats, groups: Ints, count: int) -> Floats:
     return extreme_points(lat=lat, lon=lon, groups=np.repeat(groups, EXTREMES), count=count)
 
 
-def outlines(extremes: Floats, *, lat: Floats, lon: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each group's convex ring, its area in m², and how far it reaches from the centre (`lat`, `lon`) in metres."""
-    rings, area_m2, radius_m = np.empty((len(lat), CORNERS, 2)), np.empty(len(lat)), np.empty(len(lat))
-    _convex_rings(extremes, lat, lon, np.empty((EXTREMES, 2)), rings, area_m2, radius_m)
-    return rings, area_m2, radius_m
-
-
 @kernel
 def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
     """Find each group's furthest row each way. A tie goes to the greater (lat, lon), whatever the rows' order."""
     xs, ys, zs = vectors[0], vectors[1], vectors[2]
     for row in range(len(lat)):
         x, y, z, group = xs[row], ys[row], zs[row], groups[row]
-        for way in range(EXTREMES):
+        reached = 0
+        for way in range(EXTREMES):  # with no branch this vectorises, and most rows need no more
+            reached += x * _X[way] + y * _Y[way] + z * _Z[way] >= furthest[group, way]
+        for way in range(EXTREMES if reached else 0):
             along = x * _X[way] + y * _Y[way] + z * _Z[way]
             if along >= furthest[group, way]:
                 held = holders[group, way]
@@ -61,26 +53,12 @@ def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furt
 
 
 @kernel
-def _convex_rings(
-    extremes: Floats, lat: Floats, lon: Floats, flat: Floats, rings: Floats, area_m2: Floats, radius_m: Floats
-) -> None:
-    """Build each ring anticlockwise from the furthest point each way, and add up its area in triangles."""
+def radii_m(extremes: Floats, lat: Floats, lon: Floats) -> Floats:
+    """How far each group's extremes reach from its centre (`lat`, `lon`)."""
+    radius_m = np.zeros(len(lat))
     for group in range(len(lat)):
         axes = tangent_axes(lat[group], lon[group])
         for point in range(EXTREMES):
-            flat[point, 0], flat[point, 1] = on_tangent(axes, extremes[group, point, 0], extremes[group, point, 1])
-        first = 0
-        doubled = square = last_east = last_north = 0.0
-        for corner in range(CORNERS):
-            best, furthest = 0, -np.inf
-            for point in range(EXTREMES):
-                along = flat[point, 0] * _EAST[corner] + flat[point, 1] * _NORTH[corner]
-                if along > furthest:
-                    best, furthest = point, along
-            first = best if corner == 0 else first
-            rings[group, corner, 0], rings[group, corner, 1] = extremes[group, best, 0], extremes[group, best, 1]
-            east, north = flat[best, 0] - flat[first, 0], flat[best, 1] - flat[first, 1]
-            doubled += last_east * north - last_north * east
-            last_east, last_north = east, north
-            square = max(square, flat[best, 0] * flat[best, 0] + flat[best, 1] * flat[best, 1])
-        area_m2[group], radius_m[group] = max(doubled / 2, 0.0), math.sqrt(square)
+            east, north = on_tangent(axes, extremes[group, point, 0], extremes[group, point, 1])
+            radius_m[group] = max(radius_m[group], math.sqrt(east * east + north * north))
+    return radius_m

@@ -1,0 +1,38 @@
+"""Durations, sizes and times, spelt as the report and the dashboard spell them."""
+
+import math
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from dense.core.units import SECOND_US, format_duration
+
+
+def lasted(us: int) -> str:
+    """Spell the time from an event's first sighting to its last: 17h35m rather than 1055m."""
+    hours, rest_us = divmod(us, 3600 * SECOND_US)
+    return (f"{hours}h" if hours else "") + (format_duration(rest_us) if rest_us else "") or "once"
+
+
+def span(seconds: float) -> str:
+    return _scaled(seconds, {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001})
+
+
+def size(count: float) -> str:
+    """Spell a number of bytes in decimal units."""
+    return _scaled(count, {"GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1})
+
+
+def number(value: float) -> str:
+    """Round a half up, to one decimal under ten and to none above."""
+    steps = 10 if value < 10 else 1
+    return f"{math.floor(value * steps + 0.5) / steps:,.1f}".removesuffix(".0")
+
+
+def local_time(iso: str, tz: str) -> str:
+    """Spell an ISO 8601 time in a time zone, with seconds only where they are not zero."""
+    return f"{datetime.fromisoformat(iso).astimezone(ZoneInfo(tz)):%Y-%m-%d %H:%M:%S}".removesuffix(":00")
+
+
+def _scaled(value: float, units: dict[str, float]) -> str:
+    unit = next((unit for unit, each in units.items() if value >= each), [*units][-1])
+    return f"{number(value / units[unit])} {unit}"
