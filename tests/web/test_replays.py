@@ -101,7 +101,7 @@ async def test_a_replay_and_a_live_application_on_one_stream_take_only_their_own
     again = graph("again").replace("gps-ingest,", "gps-ingest, stream: phones,")
     await served.call("POST", "/v1/apps", {"graph": again})
     await served.call("POST", "/v1/fixes/phones", crowd(3))
-    await served.call("POST", "/v1/fixes/phones", {"id": "slow", "time": T, "lat": 1, "lon": 2})
+    await served.call("POST", "/v1/fixes/phones", {"id": "slow", "time": T, "lat": 1, "lon": 2}, status=422)
     await served.call("POST", "/v1/fixes/phones", crowd(10, time=T))
     (file := tmp_path / "recent.csv").write_text(f"id,time,lat,lon\na,{int(time.time()) - 600},52.5,13.4\n")
     with read_trace(file) as trace:
