@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from importlib.metadata import version
 from ipaddress import ip_address
+from pathlib import Path
 
 from aiohttp import web
 
@@ -18,24 +19,26 @@ from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.receiver import Receiver
 from dense.node.apps.service import AppService
+from dense.node.backup.recovering import remedy
 from dense.node.backup.taking import serve_backups
 from dense.node.flow_service import FlowService
 from dense.node.process.accepting import accepting
 from dense.node.process.settings import NodeSettings, key_file_for
-from dense.node.store import record_key_fingerprint
+from dense.node.store import check_not_emptied, record_key_fingerprint
 from dense.web import live_backdrop
 from dense.web.access import Authorizer
 from dense.web.routes import all_routes
 from dense.web.routing import application
 from dense.web.services import NodeServices
 from dense.web.status import serve_loads
-from dense_overlay.errors import Refused
+from dense_overlay.errors import Damaged, Refused
 from dense_overlay.keys import KeyFile
 from dense_overlay.links.addresses import WILDCARDS, Address, bind
 from dense_overlay.real import build_peer
 
 log = logging.getLogger(__name__)
 
+_JOINING = "This node has not caught up with its cluster yet. That needs a majority of the voters, or `dense recover`."
 _DRAIN_S = 3.0
 _HAND_OVER_S = 5.0
 _READ_AHEAD_BYTES = 1 << 14  # of a body that is not admitted yet, on each of perhaps thousands of connections
@@ -46,6 +49,9 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
     """Build a node that holds its folder and ports, and answers 503 until it is `serving`."""
     tls, key_file = settings.tls(), KeyFile(key_file_for(settings))
     async with AsyncExitStack() as stack:
+        stack.enter_context(_explaining_damage(settings.data))
+        for database in ("overlay", "flows"):
+            check_not_emptied(settings.data, database)
         http = Address.parse(settings.http, defaults.HTTP_PORT)
         listener = stack.enter_context(bind(http))
         peer = build_peer(
@@ -82,7 +88,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         assert runner.server is not None
-        stack.enter_context(accepting(listener, runner.server, tls))
+        stack.enter_context(accepting(listener, runner.server, tls, services.connections))
         if not url.startswith("https:") and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("Tokens and positions cross the network unencrypted. Give --tls-cert, or use a TLS proxy.")
         yield services
@@ -92,7 +98,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
 async def serving(services: NodeServices, settings: NodeSettings) -> AsyncIterator[None]:
     """Join the cluster and work. On leaving, finish what was begun and hand over. Warm the node up first."""
     peer = services.peer
-    services.closed = ("joining", "This node has not reached its cluster yet: it needs a majority of the voters.")
+    services.closed = ("joining", _JOINING)
     await peer.start()
     await services.node.start(services.apps.allowances)
     try:
@@ -111,6 +117,14 @@ async def serving(services: NodeServices, settings: NodeSettings) -> AsyncIterat
         await services.apps.stop()
         await services.node.stop()
         await peer.leave(_HAND_OVER_S)
+
+
+@contextmanager
+def _explaining_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as damage:
+        raise DenseError(f"{damage} {remedy(folder)}") from None
 
 
 async def _drained(services: NodeServices) -> None:

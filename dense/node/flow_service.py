@@ -25,6 +25,7 @@ from dense.node.hosting.directory import ComponentFinder, offer_streams
 from dense.node.hosting.jobs import COMPUTE
 from dense.node.intake import batches
 from dense.node.intake.writer import Intake
+from dense.node.repair import Repair
 from dense.node.roll_call import RollCall
 from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
@@ -104,6 +105,7 @@ class FlowService:
         )
         self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
         self._roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.holdings)
+        self._repair = Repair(peer, self._store, self.catalog)
         self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
@@ -116,6 +118,7 @@ class FlowService:
         self._tasks = [keep_running(self._lead, allowances), keep_running(self._mirror), keep_running(self._forget)]
         self._tasks.append(keep_running(self.intake.keep_tidy))
         self._tasks.append(keep_running(self.wall_clock.run))
+        self._tasks.append(keep_running(self._repair.run))
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
@@ -194,7 +197,7 @@ class FlowService:
         """While leading, coordinate every flow. Start afresh whenever the nodes change."""
         peer, known = self.peer, None
         while True:
-            membership = (peer.term, [(node, peer.members[node].incarnation) for node in roster.working(peer)])
+            membership = (peer.term, roster.incarnations(peer))
             flows = self.catalog.programs if peer.leading and membership[1] and not peer.aside else {}
             for flow in [flow for flow in self._coordinators if membership != known or flow not in flows]:
                 self._coordinators.pop(flow).stop()
@@ -209,7 +212,7 @@ class FlowService:
     async def _mirror(self) -> None:
         mirrored = None
         while True:
-            if (working := roster.working(self.peer)) == mirrored:
+            if (working := roster.incarnations(self.peer)) == mirrored:
                 await self.peer.changed()
                 continue
             try:

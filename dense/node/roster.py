@@ -29,6 +29,16 @@ def working(peer: Peer) -> list[str]:
     return sorted(node for node, member in peer.members.items() if member.working)
 
 
+def incarnations(peer: Peer) -> dict[str, int]:
+    """Return the working nodes with their incarnations, so that a quick restart shows as a change too."""
+    return {node: peer.members[node].incarnation for node in working(peer)}
+
+
+def hosts(peer: Peer) -> list[str]:
+    """Return the nodes that run components: the working ones, or else this one, so that it still takes a graph."""
+    return working(peer) or [node for node in peer.members if node == peer.id]
+
+
 def standby(node: str, among: Iterable[str]) -> str | None:
     """Choose a node's standby by rendezvous hashing, so it changes only when it leaves or a better match joins."""
     candidates = (other for other in among if other != node)

@@ -3,20 +3,22 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from dense.core.atomic import replacing
 from dense.ingest.refusals import Unavailable
 from dense_overlay.database import Disk, open_database, transaction
+from dense_overlay.errors import Damaged
 from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-FORMAT = 1
+DATABASE, FORMAT = "flows", 1
 FINGERPRINT_FILE, FOLDER_PURPOSE = "key-fingerprint", b"dense.folder"
 _SCHEMA = """
 CREATE TABLE accounts (
@@ -32,7 +34,7 @@ ADMITTED_SCHEMA = "CREATE TABLE IF NOT EXISTS admitted (flow TEXT, sender TEXT, 
 
 
 def connect(disk: Disk) -> sqlite3.Connection:
-    return open_database(disk, "flows", version=FORMAT, schema=_SCHEMA)
+    return open_database(disk, DATABASE, version=FORMAT, schema=_SCHEMA)
 
 
 def record_key_fingerprint(folder: Path, keys: Keys) -> None:
@@ -42,6 +44,18 @@ def record_key_fingerprint(folder: Path, keys: Keys) -> None:
             file.write(keys.fingerprint(FOLDER_PURPOSE).encode())
 
 
+def check_not_emptied(folder: Path, database: str) -> None:
+    """Raise Damaged if a folder that was in use has lost a database, which would otherwise be made anew."""
+    file = folder / f"{database}.sqlite"
+    if not (folder / FINGERPRINT_FILE).exists():
+        return
+    if not file.exists() or not file.stat().st_size:
+        raise Damaged(f"The {database} database in {folder} is {'empty' if file.exists() else 'missing'}.")
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as connection:  # opening it names any other damage
+        if connection.execute("PRAGMA user_version").fetchone() == (0,):
+            raise Damaged(f"The {database} database in {folder} is empty.")
+
+
 class FlowStore:
     """Runs jobs in order, off the event loop. Jobs that wait together share one transaction and one sync."""
 
@@ -49,13 +63,18 @@ class FlowStore:
         self._peer = peer
         self._database = connect(peer.disk)
         self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._running: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._working = False
+        self.checked = asyncio.Event()
+        """Set once `Repair` has fetched any of this node's batches that are missing. None may be numbered before."""
 
     async def run(self, job: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Return the job's result once its changes are on disk."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((lambda: job(self._database, *args, **kwargs), done))
-        if not self._working:
+        if self._peer.disk_watch.is_hung(DATABASE):
+            self._refuse_all()
+        elif not self._working:
             self._working = True
             self._peer.spawn(self._work())
         return await done
@@ -67,13 +86,15 @@ class FlowStore:
 
     async def _work(self) -> None:
         while self._waiting:
-            group, self._waiting = self._waiting, []
+            group = self._running = self._waiting
+            self._waiting = []
             try:
-                results = await self._peer.offload(self._transact, [job for job, _ in group])
+                transact = partial(self._transact, [job for job, _ in group])
+                results = await self._peer.disk_watch.run(DATABASE, transact, self._refuse_all)
             except Exception as error:
                 results = [error] * len(group)
             for (_, done), result in zip(group, results, strict=True):
-                if done.cancelled():
+                if done.done():
                     continue
                 if isinstance(result, sqlite3.Error):
                     done.set_exception(Unavailable(f"Node {self._peer.id} cannot use its disk: {result}"))
@@ -81,7 +102,14 @@ class FlowStore:
                     done.set_exception(result)
                 else:
                     done.set_result(result)
-        self._working = False
+        self._running, self._working = [], False
+
+    def _refuse_all(self) -> None:
+        """Let nobody wait for a hung disk. The jobs that it has been given may yet take effect."""
+        jobs, self._waiting = self._running + self._waiting, []
+        for _, done in jobs:
+            if not done.done():
+                done.set_exception(Unavailable(f"The disk of node {self._peer.id} does not answer."))
 
     def _transact(self, jobs: list[Callable[[], Any]]) -> list[Any]:
         with transaction(self._database):

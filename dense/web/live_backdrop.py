@@ -88,7 +88,7 @@ def serve(peer: Peer, node: FlowService) -> None:
                     looked_at[stream] = end_us
 
     _SEEN.serve(peer, answer)
-    peer.spawn(watch())
+    peer.keep_running(watch)
 
 
 async def backdrop(peer: Peer, stream: str) -> dict[str, Any]:

@@ -143,6 +143,7 @@ class HttpRoute:
                 if access is not Access.OPEN:
                     call.token = _token(request)
                     call.bearer = services.authorizer.admit(call.token, access, call.stream or None)
+                    services.connections.note_token(request.transport)
                     services.require_open()
                     quotas.calls.take(admitted := call.holder)
                     holder = admitted

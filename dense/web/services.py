@@ -10,6 +10,7 @@ from dense.ingest.receiver import Receiver
 from dense.ingest.refusals import Refusal
 from dense.node.apps.service import AppService
 from dense.node.flow_service import FlowService
+from dense.node.process.accepting import Connections
 from dense.web.access import Authorizer
 from dense.web.quotas import Quotas
 from dense_overlay.keys import KeyFile
@@ -36,6 +37,7 @@ class NodeServices:
     authorizer: Authorizer
     key_file: KeyFile
     closed: tuple[str, str] | None = ("starting", "This node is starting.")  # a code and a sentence, unless serving
+    connections: Connections = field(default_factory=Connections)
     stopping: bool = False
     stop_events: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
     calls: int = 0  # being answered

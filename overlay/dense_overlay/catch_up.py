@@ -43,6 +43,7 @@ class Snapshots:
         self._machine, self._calls, self._replica = machine, calls, replica
         self._readers: dict[str, SnapshotReader] = {}
         self._fetching = False
+        self._behind_at: int | None = None
         calls.serve("overlay.leader.snapshot", self._open)
         calls.serve("overlay.leader.rows", self._rows)
         calls.serve("overlay.leader.entries", self._entries)
@@ -52,6 +53,7 @@ class Snapshots:
         if raft.needs_snapshot and raft.leader and not self._fetching:
             self._fetching = True
             self._machine.spawn(self._fetch(raft.leader))
+        self._stand_aside_while_behind()
         for node_id, reader in list(self._readers.items()):
             follower = raft.followers.get(node_id)
             caught_up = follower is None or follower.matched >= self._replica.log_needed_after[node_id]
@@ -61,6 +63,16 @@ class Snapshots:
     def close(self) -> None:
         for node_id in list(self._readers):
             self._close(node_id)
+
+    def _stand_aside_while_behind(self) -> None:
+        """A node that replaces a whole table sees no change meanwhile. One that has only "c/" keys still follows."""
+        replica, health = self._replica, self._machine.health
+        if self._behind_at is None and self._fetching and replica.holds_all:
+            self._behind_at = replica.position.at
+            health.step_aside("the table", "It is far behind, and is copying the cluster's table.")
+        elif self._behind_at not in (None, replica.position.at) and not self._fetching:
+            self._behind_at = None
+            health.step_back("the table")
 
     async def _fetch(self, leader: str) -> None:
         try:

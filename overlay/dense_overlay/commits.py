@@ -60,6 +60,7 @@ class Commits:
         if outcome == Outcome.CONFLICT:
             raise Conflict(f"not as expected: {', '.join(key for key, _ in command.expect):.200}")
         if outcome == Outcome.ABANDONED:
+            self._replica.halt("It was restored from a snapshot while it ran, or another copy of it runs. Restart it.")
             raise Unreachable("a later start of this node has committed since; its data folder may be a copy")
 
     async def read(self, prefix: str, after: str, limit: int | None, reverse: bool, timeout: float) -> list[Row]:

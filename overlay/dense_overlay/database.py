@@ -1,5 +1,8 @@
 """Opening SQLite the same way on a real disk and a simulated one."""
 
+import errno
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from dense_overlay.errors import SetupError
+from dense_overlay.errors import Damaged, SetupError
 
 WAL_KEPT_BYTES = 64 << 20
+RESERVE_BYTES = 8 << 20
+PROBE_BYTES = 1 << 20
+SHRINK_PAGES = 256
 
 
 class Disk(Protocol):
@@ -19,6 +25,11 @@ class Disk(Protocol):
 
     def snapshot(self, name: str) -> sqlite3.Connection:
         """A connection that sees the database as it is now, whatever is written later."""
+
+    def keep_reserve(self) -> None:
+        """Set some space aside. Raises OSError unless as much again is free."""
+
+    def free_reserve(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Folder:
         if not file.exists():
             file.touch(mode=0o600)
         connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
+        if not file.stat().st_size:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # for `shrink`; it cannot be set later
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute(f"PRAGMA journal_size_limit = {WAL_KEPT_BYTES}")
@@ -43,18 +56,33 @@ class Folder:
         pin(connection)
         return connection
 
+    def keep_reserve(self) -> None:
+        file = self.path / "reserve"
+        held = file.stat().st_size if file.exists() else 0
+        if held + shutil.disk_usage(self.path).free < 2 * RESERVE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if held < RESERVE_BYTES:
+            file.touch(mode=0o600)
+            file.write_bytes(os.urandom(RESERVE_BYTES))  # zeros take no space where files are compressed
+
+    def free_reserve(self) -> None:
+        (self.path / "reserve").unlink(missing_ok=True)
+
     def __str__(self) -> str:
         return str(self.path)
 
 
 def open_database(disk: Disk, name: str, *, version: int, schema: str) -> sqlite3.Connection:
-    """Connect, running `schema` if the database is new and refusing one in another format than `version`."""
+    """Connect, running `schema` if the database is new and refusing one that is damaged or in another format."""
     try:
         connection = disk.connect(name)
         (found,) = connection.execute("PRAGMA user_version").fetchone()
+        check_intact(connection, name, disk)
         if found == 0:
             connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT")
     except (OSError, sqlite3.Error) as error:
+        if is_damage(error):
+            raise Damaged(f"The {name} database in {disk} is damaged: {error}.") from None
         raise SetupError(f"Cannot open the {name} database in {disk}: {error}.") from None
     if found not in (0, version):
         connection.close()
@@ -63,6 +91,31 @@ def open_database(disk: Disk, name: str, *, version: int, schema: str) -> sqlite
             "Run the version that wrote it, or use another data folder."
         )
     return connection
+
+
+def is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def check_intact(connection: sqlite3.Connection, name: str, disk: Disk) -> None:
+    """Read a whole database, and raise Damaged if its structure is broken. That closes the connection."""
+    ((finding,),) = connection.execute("PRAGMA quick_check(1)").fetchall()
+    if finding != "ok":
+        connection.close()
+        raise Damaged(f"The {name} database in {disk} is damaged: {finding.splitlines()[-1]}.")
+
+
+def try_writing(connection: sqlite3.Connection) -> None:
+    """Write and delete more than fits in a database's slack, and raise if the disk does not take it."""
+    connection.execute("DROP TABLE IF EXISTS probe")
+    connection.execute(f"CREATE TABLE probe AS SELECT zeroblob({PROBE_BYTES})")
+    connection.execute("DROP TABLE probe")
+
+
+def shrink(connection: sqlite3.Connection) -> None:
+    """Give a database's free pages back to the disk, in steps that need little space themselves."""
+    for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], SHRINK_PAGES):
+        connection.executescript(f"PRAGMA incremental_vacuum({SHRINK_PAGES}); PRAGMA wal_checkpoint(PASSIVE)")
 
 
 @contextmanager

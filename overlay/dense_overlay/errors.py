@@ -19,3 +19,7 @@ class Conflict(OverlayError):
 
 class SetupError(OverlayError):
     """A key file, data folder or address cannot be used. The message says what to do."""
+
+
+class Damaged(SetupError):
+    """A database in a data folder is not as it was written."""

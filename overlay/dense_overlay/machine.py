@@ -30,6 +30,8 @@ class Machine:
     random: Random
     wall_clock: Callable[[], float]
     offload: Callable[[Callable[[], Any]], Awaitable[Any]]
+    offload_disk: Callable[[str, Callable[[], Any]], Awaitable[Any]]
+    """The same for work on the named database, which a simulated disk may hold up."""
     release: Callable[[], Awaitable[None]]
     """Waits for offloaded work to end, and gives the disk up."""
     usage: Callable[[], tuple[float, int]]

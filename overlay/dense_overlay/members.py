@@ -84,6 +84,7 @@ class Joining:
         self._store = replica.store
         self._greeting: set[str] = set()
         self._problems: dict[str, OverlayError] = {}
+        replica.on_halt = self._give_up
         self._targets: Sequence[str] = ()
         calls.serve("overlay.hail", self._on_greeting)
 
@@ -103,7 +104,7 @@ class Joining:
 
     async def _seek_leader(self) -> None:
         replica = self._replica
-        while self.refusal != RETIRED_REASON:
+        while self.refusal != RETIRED_REASON and not replica.halted:
             await replica.progressed.until(lambda: replica.raft.leader is None)
             known = [node_id for node_id in self._router.addresses if node_id != self._store.id]
             voters = [node_id for node_id in replica.raft.log.configuration.voters if node_id in known]
@@ -118,6 +119,8 @@ class Joining:
         """Keep this node's member record true. The node is ready once its own copy of the table shows this start."""
         replica, store, caught_up = self._replica, self._store, False
         while replica.table.get(RETIRED + store.id) is None and self.refusal != RETIRED_REASON:
+            if replica.halted:
+                return
             wanted = self._record(info)
             stored = replica.table.get(wanted.key)
             member = Member.decode(stored) if stored else None
@@ -153,7 +156,7 @@ class Joining:
         """Greet a join target by its address, or a known node by its id."""
         try:
             node_id = await self._transport.identify(name) if name in self._targets else name
-            if node_id != self._store.id:
+            if node_id != self._store.id and self._replica.table.get(RETIRED + node_id) is None:
                 if node_id not in self._router.addresses:
                     self._router.learn(node_id, 0, name)
                 leader = await self._greet(node_id)
@@ -178,7 +181,7 @@ class Joining:
 
     def _give_up(self, reason: str) -> None:
         if reason != self.refusal and reason == RETIRED_REASON:
-            log.warning("%s", reason.capitalize())
+            self._machine.health.step_aside("the membership", f"{reason.capitalize()}.")
         self.refusal = reason
         self.ready.clear()
         self.settled.fire()
@@ -205,14 +208,16 @@ class Joining:
 
     async def _on_greeting(self, sender: str, cluster: str | None, incarnation: int, address: str) -> tuple[Any, ...]:
         replica, own = self._replica, self._store.cluster
+        if replica.halted:
+            raise Refused(f"that node has halted. {replica.halted}")
         if cluster is None or own is None:
             return own, None, ()
+        if replica.table.get(RETIRED + sender) is not None:
+            raise Refused(RETIRED_REASON)
         if cluster != own:
             raise Refused(
                 "the two nodes belong to different clusters; a node joins a new one with an empty data folder"
             )
-        if replica.table.get(RETIRED + sender) is not None:
-            raise Refused(RETIRED_REASON)
         self._router.learn(sender, incarnation, address)
         replica.send_heartbeat(sender)
         addresses, leader = self._router.addresses, replica.raft.leader

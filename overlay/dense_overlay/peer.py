@@ -10,14 +10,16 @@ from dense_overlay.calls import Calls
 from dense_overlay.catch_up import ConfigSync, Snapshots
 from dense_overlay.commits import Commits
 from dense_overlay.discovery import Details, KademliaDirectory
-from dense_overlay.errors import Refused, Unreachable
+from dense_overlay.disk_watch import DiskWatch
+from dense_overlay.dismissal import Dismissal
+from dense_overlay.errors import Refused, SetupError, Unreachable
 from dense_overlay.leader_duties import LeaderDuties
 from dense_overlay.machine import TICK_S, Machine, Signal
 from dense_overlay.members import MEMBERS, RETIRED, Joining, Member
 from dense_overlay.monitoring import LinkStats, Load, Monitor
 from dense_overlay.replica import Replica
 from dense_overlay.routing import Router
-from dense_overlay.store import OverlayStore
+from dense_overlay.store import DISMISSED_REASON, OverlayStore
 from dense_overlay.table import Command, Row
 from dense_overlay.transport import Transport
 
@@ -30,7 +32,10 @@ class Peer:
     """A node's calls, table, members and discovery, for one start. `real.build_peer` or a simulated host builds it."""
 
     def __init__(self, machine: Machine, transport: Transport, *, join: Sequence[str], info: Mapping[str, Any]) -> None:
-        store = OverlayStore(machine.disk, machine.random)
+        store = OverlayStore(machine.disk, machine.random, machine.wall_clock())
+        if store.dismissed:
+            store.close()
+            raise SetupError(f"The node in {machine.disk} cannot start. {DISMISSED_REASON}")
         if store.cluster is None and not join:
             store.found(machine.random)
         self.id, self.incarnation = store.id, store.incarnation
@@ -44,11 +49,13 @@ class Peer:
         self._calls = Calls(self.incarnation, machine, self._router)
         self.now, self.spawn, self.handle = machine.wall_clock, machine.spawn, self._calls.handle
         self.keep_running = machine.keep_running
-        self.replica = Replica(machine, store, self._router)
+        self.disk_watch = DiskWatch(machine)
+        self.replica = Replica(machine, store, self._router, self.disk_watch)
         self._snapshots = Snapshots(machine, self._calls, self.replica)
         self._config_sync = ConfigSync(self._calls, self.replica, self._snapshots)
         self._commits = Commits(self._calls, self.replica, self._config_sync)
         self._joining = Joining(machine, transport, self._router, self._calls, self.replica, self._commits)
+        self._dismissal = Dismissal(machine, transport, self._router, self._calls, self.replica, self._commits)
         self._leader_duties = LeaderDuties(self.replica, self.members)
         self._monitor = Monitor(machine, self._router, self.traffic)
         self.table, self.ready = self.replica.table, self._joining.ready
@@ -74,6 +81,7 @@ class Peer:
         self.keep_running(self._config_sync.follow)
         self.keep_running(self._joining.run, self._join, self.info)
         self.keep_running(self._directory.run)
+        self.keep_running(self._dismissal.run)
 
     async def joined(self) -> None:
         """Wait for `ready`, however late the join targets start. Raises Refused if they will not have this node."""
@@ -247,6 +255,7 @@ class Peer:
     async def _tick(self) -> None:
         while True:
             now = self._machine.awake()
+            self.disk_watch.tick(now)
             self._router.tick(now)
             self._calls.tick()
             self._leader_duties.tick(now)

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
 from typing import IO, Any
@@ -45,7 +45,8 @@ def build_peer(
     """
     keys, bound = KeyFile(key_file), Address.parse(listen)
     with ExitStack() as on_failure:
-        lock = on_failure.enter_context(_lock(folder))
+        lock = on_failure.enter_context(lock_folder(folder))
+        _set_reserve(Folder(folder))
         listener = on_failure.enter_context(bind(bound))
         bound = bound._replace(port=listener.getsockname()[1])
         address = _public_address(bound, advertise)
@@ -60,7 +61,7 @@ def build_peer(
 def restore(folder: Path, rows: Iterable[Row]) -> None:
     """Found a new cluster from a backup of the table. The node next started on `folder` is its only member."""
     random = Random()
-    with _lock(folder), closing(OverlayStore(Folder(folder), random)) as store:
+    with lock_folder(folder), closing(OverlayStore(Folder(folder), random)) as store:
         if store.cluster is not None:
             raise SetupError(f"{folder} already belongs to a cluster. Restore into an empty data folder.")
         try:
@@ -78,7 +79,17 @@ def _public_address(bound: Address, advertise: str | None) -> Address:
     return address._replace(port=address.port or bound.port)
 
 
-def _lock(folder: Path) -> IO[bytes]:
+def _set_reserve(disk: Folder) -> None:
+    """Keep space in reserve, or use it now if the disk is full, since even starting takes a write."""
+    try:
+        disk.keep_reserve()
+    except OSError:
+        with suppress(OSError):
+            disk.free_reserve()
+
+
+def lock_folder(folder: Path) -> IO[bytes]:
+    """Take a data folder for this process, until the returned file is closed."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = (folder / "overlay.lock").open("ab")
@@ -104,6 +115,7 @@ def _machine(folder: Path, lock: IO[bytes]) -> Machine:
         Random(),
         wall_clock=time.time,
         offload=lambda work: asyncio.get_running_loop().run_in_executor(threads, work),
+        offload_disk=lambda database, work: asyncio.get_running_loop().run_in_executor(threads, work),
         release=release,
         usage=lambda: (process.cpu_percent() / 100, process.memory_info().rss),
     )

@@ -1,7 +1,6 @@
 """The I/O around the Raft core."""
 
 import asyncio
-import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,14 +8,15 @@ from typing import Any, TypeVar
 
 import msgpack
 
+from dense_overlay.disk_watch import DiskWatch
 from dense_overlay.machine import Machine, Signal
 from dense_overlay.raft import messages
 from dense_overlay.raft.core import Raft, RaftRole
 from dense_overlay.raft.log import Position
-from dense_overlay.raft.messages import AppendEntries, Heartbeat, HeartbeatReply, Message
+from dense_overlay.raft.messages import AppendAccepted, AppendEntries, Heartbeat, HeartbeatReply, Message
 from dense_overlay.raft.state import Write
 from dense_overlay.routing import Origin, Router
-from dense_overlay.store import ConfigUpdate, OverlayStore, StagedSnapshot, WriteEffects
+from dense_overlay.store import DATABASE, ConfigUpdate, OverlayStore, StagedSnapshot, WriteEffects
 from dense_overlay.table import Outcome, Table
 from dense_overlay.transport import Lane
 
@@ -28,14 +28,20 @@ HELD_BYTES = 512 << 20
 """The most log that is kept for the sake of a node that is fetching a snapshot."""
 BACKLOG_BYTES = 128 << 20
 RETRY_DISK_S = 0.25
-
-log = logging.getLogger(__name__)
+LEADER_RESTORED = (
+    "Its data folder is an older copy, and another node has later changes. "
+    "Stop the nodes, and recover the cluster from that node's folder."
+)
+LOGS_DISAGREE = (
+    "Its table disagrees with the leader's, so one of them was restored from an older copy. Start this node with an "
+    "empty data folder to follow the leader, or recover the cluster from this folder."
+)
 
 
 class Replica:
     """Runs Raft: it carries messages, writes to disk off the event loop, and applies entries to the table."""
 
-    def __init__(self, machine: Machine, store: OverlayStore, router: Router) -> None:
+    def __init__(self, machine: Machine, store: OverlayStore, router: Router, disk_watch: DiskWatch) -> None:
         self.store = store
         state, entries = store.load()
         self.raft = Raft(store.id, state, entries, machine.random, 0.0)
@@ -53,11 +59,15 @@ class Replica:
         """The index after which each node that is fetching a snapshot will need the log."""
         self.disk_error: str | None = None
         self.disk_failures = 0
+        self.halted: str | None = None
+        """Why this node must take no further part in its cluster."""
         self.kept_entries = KEPT_ENTRIES
         self.progressed = Signal()
         """Fires after each write, and when `leadership` or `in_configuration` changes."""
         self.on_progress: Callable[[], None] = lambda: None
-        self._machine, self._router = machine, router
+        self.on_halt: Callable[[str], None] = lambda reason: None
+        self._machine, self._router, self._disk_watch = machine, router, disk_watch
+        self._writing = False
         self._updates: list[ConfigUpdate | StagedSnapshot] = []
         self._proposals: dict[int, asyncio.Future[Outcome | None]] = {}
         self._last_view = (self.leadership, self.in_configuration)
@@ -77,10 +87,21 @@ class Replica:
     @property
     def silent(self) -> bool:
         """Whether this node answers no heartbeat. One that can store nothing should be judged dead."""
-        return self.disk_error is not None
+        return bool(self.disk_error or self.halted) or self._disk_watch.is_hung(DATABASE)
+
+    def halt(self, reason: str) -> None:
+        """Neither lead, vote nor follow for the rest of this start."""
+        self.halted = reason
+        self._machine.health.step_aside("the data folder", reason)
+        self.raft.resign()
+        self.flush()
+        self.on_halt(reason)
 
     def tick(self, now: float) -> None:
-        self.raft.tick(now)
+        may_lead = not self.silent or (self.raft.log.configuration.voters == (self.raft.id,) and not self.halted)
+        if not may_lead and self.raft.role is not RaftRole.FOLLOWER:
+            self.raft.resign()
+        self.raft.tick(now, may_campaign=may_lead)
         self.flush()
 
     def propose(self, command: bytes) -> asyncio.Future[Outcome | None] | None:
@@ -119,7 +140,7 @@ class Replica:
         """Run one of the store's writing methods."""
         async with self._disk_lock:
             with self.store.reader_held():
-                result: T = await self._machine.offload(work)
+                result = await self._disk_watch.run(DATABASE, work)
         self._dirty.set()
         return result
 
@@ -133,6 +154,8 @@ class Replica:
             self._progress()
 
     async def run(self) -> None:
+        if self._writing:
+            await self._reload("the last write was broken off")
         while True:
             await self._dirty.wait()
             self._dirty.clear()
@@ -140,17 +163,20 @@ class Replica:
                 await self._persist(write)
             self._send_messages()
             if self.store.checkpoint_due:
-                async with self._disk_lock:
-                    await self._machine.offload(self.store.checkpoint)
+                await self._checkpoint()
+
+    async def _checkpoint(self) -> None:
+        async with self._disk_lock:
+            await self._disk_watch.run(DATABASE, self.store.checkpoint)
 
     async def _persist(self, write: Write) -> None:
-        updates, self._updates = self._updates, []
+        updates, self._updates, self._writing = self._updates, [], True
         try:
             effects = await self.on_disk(partial(self.store.write, write, updates, self.table.watched))
         except sqlite3.Error as error:
             await self._reload(str(error))
             return
-        self.disk_error = None
+        self.disk_error, self._writing = None, False
         self.raft.written(write)
         self.position, self.holds_all = write.state.applied, write.state.has_log
         if any(isinstance(update, StagedSnapshot) for update in updates):
@@ -168,13 +194,11 @@ class Replica:
 
     async def _reload(self, error: str) -> None:
         """Reload Raft from the disk after a failed write, exactly as a crash would."""
-        if self.disk_error != error:
-            log.error("Cannot write the cluster's log: %s", error)
         self.disk_error, self.disk_failures, self._updates = error, self.disk_failures + 1, []
         self.raft = Raft(self.store.id, *self.store.load(), self._machine.random, self._machine.awake())
+        self._writing = False
         self._progress()
-        async with self._disk_lock:
-            await self._machine.offload(self.store.checkpoint)
+        await self._checkpoint()
         await asyncio.sleep(RETRY_DISK_S)
         self._dirty.set()
 
@@ -211,9 +235,22 @@ class Replica:
 
     def _on_message(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
         message, now = messages.decode(msgpack.unpackb(body, use_list=False)), self._machine.awake()
+        if reason := not self.halted and self._sign_of_restore(message):
+            self.halt(reason)
+        if self.halted:
+            return
         if isinstance(message, Heartbeat | HeartbeatReply):
             self.heard[origin.node_id] = (fields[0], now)
         self.raft.step(origin.node_id, message, now)
         if isinstance(message, Heartbeat) and message.term == self.raft.term:
             self.in_configuration = message.in_configuration
         self.flush()
+
+    def _sign_of_restore(self, message: Message) -> str | None:
+        """Notice that committed entries were lost, which Raft cannot mend: a sole voter's disk went back in time."""
+        raft = self.raft
+        if isinstance(message, AppendAccepted) and raft.role is RaftRole.LEADER and message.term == raft.term:
+            return LEADER_RESTORED if message.through > raft.log.last else None
+        if isinstance(message, AppendEntries) and message.term >= raft.term and message.previous <= raft.commit:
+            return None if raft.log.term_at(message.previous) in (None, message.previous_term) else LOGS_DISAGREE
+        return None

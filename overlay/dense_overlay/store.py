@@ -1,7 +1,7 @@
 """A node's identity, log and table in one SQLite database, so that one transaction covers them all."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from random import Random
@@ -13,7 +13,7 @@ from dense_overlay.database import Disk, open_database, pin, transaction
 from dense_overlay.errors import SetupError
 from dense_overlay.raft.log import Configuration, Entry, Position
 from dense_overlay.raft.state import PersistentState, Write
-from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Outcome, Row, TableEditor
+from dense_overlay.table import CONFIG, FIRST_KEY, LAST_CHARACTER, Change, Outcome, Row, Table, TableEditor
 
 DATABASE = "overlay"
 FORMAT = 1
@@ -23,6 +23,9 @@ SCHEMA = (
 )
 CHECKPOINT_BYTES = 4 << 20
 CHECKPOINT_WRITES = 200
+DISMISSED_REASON = (
+    "Its cluster was founded again from another node's folder. Start it with an empty data folder to join the new one."
+)
 
 
 class ConfigUpdate(NamedTuple):
@@ -49,15 +52,18 @@ class WriteEffects:
 class OverlayStore:
     """The overlay's database. `reader` belongs to the event loop, and writes may run in a thread, one at a time."""
 
-    def __init__(self, disk: Disk, random: Random) -> None:
+    def __init__(self, disk: Disk, random: Random, now: float = 0.0) -> None:
         self._disk = disk
         self._writer = open_database(disk, DATABASE, version=FORMAT, schema=SCHEMA)
         self._writer.execute("PRAGMA wal_autocheckpoint = 0")
+        self._writer.execute("PRAGMA secure_delete = FAST")  # so that deleting needs next to no room
         self._synced = True
         self._unchecked_bytes = 0
         self.reader = disk.connect(DATABASE)
-        self.id: str = _read(self.reader, "id") or f"{random.getrandbits(48):012x}"
-        self.incarnation: int = (_read(self.reader, "incarnation") or 0) + 1
+        self.id: str = _read(self.reader, "id") or new_id(random)
+        self.incarnation: int = max((_read(self.reader, "incarnation") or 0) + 1, int(now * 1000))
+        """It follows the clock, so that it also rises when the disk was restored from a snapshot."""
+        self.dismissed = bool(_read(self.reader, "dismissed"))
         self.cluster: str | None = _read(self.reader, "cluster")
         try:
             with self._transaction():
@@ -73,6 +79,25 @@ class OverlayStore:
             self._writer.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
             self._set(cluster=cluster, raft=PersistentState(1, None, start, start, has_log=True))
         self.cluster = cluster
+
+    def found_again(self, node_id: str, random: Random, revise: Callable[[Table], Iterable[Change]]) -> None:
+        """Apply the rest of the log and then `revise`'s changes, and become a new node that founds a new cluster.
+
+        Whether the last entries were committed cannot be known here, and applying them loses the least.
+        """
+        state, entries = self.load()
+        editor, start = TableEditor(self._writer, "rows"), Position(1, 1, Configuration((node_id,)))
+        with self._transaction():
+            for entry in entries[state.applied.at - state.base.at :]:
+                editor.apply(entry.command)
+            editor.change(revise(Table(self._writer)))
+            self._writer.execute("DELETE FROM log")
+            self._set(id=node_id, cluster=f"{random.getrandbits(64):016x}", dismissed=False)
+            self._set(raft=PersistentState(1, None, start, start, has_log=True))
+
+    def dismiss(self) -> None:
+        with self._transaction():
+            self._set(dismissed=True)
 
     def enter(self, cluster: str) -> None:
         with self._transaction():
@@ -180,6 +205,10 @@ class OverlayStore:
         self._writer.execute("DROP TABLE rows")
         self._writer.execute("ALTER TABLE staged RENAME TO rows")
         return sorted(differing)
+
+
+def new_id(random: Random) -> str:
+    return f"{random.getrandbits(48):012x}"
 
 
 def _read(connection: sqlite3.Connection, key: str) -> Any:

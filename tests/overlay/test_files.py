@@ -43,5 +43,5 @@ def test_a_database_is_durable_atomic_and_versioned(tmp_path):
     with pytest.raises(SetupError, match="has format 1"):
         open_database(Folder(tmp_path), "own", version=2, schema="")
     (tmp_path / "other.sqlite").write_text("not a database" * 100)
-    with pytest.raises(SetupError, match="Cannot open"):
+    with pytest.raises(SetupError, match=r"other database in .* is damaged"):
         open_database(Folder(tmp_path), "other", version=1, schema="")

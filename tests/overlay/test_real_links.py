@@ -190,7 +190,7 @@ async def test_a_whole_cluster_restarts_on_new_ports(nodes):
     after = [a, await nodes.start("b", a.address), await nodes.start("c", a.address)]
     for old, new in zip(before, after, strict=True):
         await new.joined()
-        assert (new.id, new.incarnation, new.table.get("k")) == (old.id, old.incarnation + 1, b"v")
+        assert (new.id, new.table.get("k")) == (old.id, b"v") and new.incarnation > old.incarnation
     await eventually(lambda: after[1].members[after[2].id].address == after[2].address)
 
 

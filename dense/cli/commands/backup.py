@@ -1,4 +1,4 @@
-"""`dense backup` and `dense restore`."""
+"""`dense backup`, `dense restore` and `dense recover`."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -51,6 +51,20 @@ def restore(
     say(
         f"Restored {_describe(contents)}. Start this node, and let others --join it with empty data folders:",
         f"  dense node --data {quote(str(folder))} --key {quote(str(key_file))}",
+    )
+
+
+@app.command(rich_help_panel="Operations")
+def recover(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The data folder of a node that is stopped.")],
+) -> None:
+    """Found a cluster again from one node's folder, when a majority of the voters is gone for good."""
+    from dense.node.backup import recovering
+
+    say(
+        *recovering.recover(data),
+        "Recovered. Start this node with its key file, and let others --join it with empty data folders:",
+        f"  dense node --data {quote(str(data))}",
     )
 
 

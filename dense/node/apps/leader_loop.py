@@ -58,7 +58,7 @@ class LeaderLoop:
                 scheduler.bidder.cost_s = costs_s.get(scheduler.sampler.name)
 
     async def run(self) -> None:
-        self._running, watching = True, self._peer.spawn(self._watch_leadership())
+        self._running, watching = True, self._peer.keep_running(self._watch_leadership)
         try:
             while True:
                 seen = self._wake.count

@@ -63,8 +63,8 @@ class AppService:
 
     async def start(self) -> None:
         """Start the node's tasks, and return once other nodes can find its components. Join the cluster first."""
-        jobs = self._leader_loop.run(), self._worker.run(), self._jobs.run()
-        self._tasks = [self._peer.spawn(job) for job in jobs]
+        jobs = self._leader_loop.run, self._worker.run, self._jobs.run
+        self._tasks = [self._peer.keep_running(job) for job in jobs]
         await offer_components(self._peer, self._runners.names())
 
     async def stop(self) -> None:

@@ -1,1 +1,1 @@
-"""A running cluster saved in one file, and a new cluster founded from that file."""
+"""A running cluster saved in one file, and a new cluster founded from that file or from a surviving folder."""

@@ -89,6 +89,7 @@ class ShardRunner:
         others = [node for node in nodes if node != me]
         if period_us:  # a coordinator of the last release names none
             await self._intake.backlog.file_under(flow, period_us)
+        await self._store.checked.wait()
         earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
         held = arriving = nobody()
         if others and earliest_us is not None:
@@ -121,6 +122,7 @@ class ShardRunner:
         self._intake.sealed_us[order.flow] = order.end_us
         others = [node for node in order.incarnations if node != me]
         await self._intake.backlog.file_under(order.flow, program.flow.period_us)
+        await self._store.checked.wait()
         sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others, program.flow.filtered)
         holding.borrowed = sealed.borrowed
         home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)

@@ -74,7 +74,7 @@ class ComponentFinder:
     async def holders(self, use: str, *, max_age_s: float = _FRESH_S) -> list[str]:
         """Return the working nodes that have a component. One that got it within `max_age_s` may be missing."""
         known = self._known(use)
-        if not known or (known != roster.working(self._peer) and clock() - self._looked_up_at[use] >= max_age_s):
+        if not known or (known != roster.hosts(self._peer) and clock() - self._looked_up_at[use] >= max_age_s):
             for node in await self._peer.find(f"component/{use}"):
                 self._found.setdefault(use, {})[node] = self._peer.members[node].incarnation
                 self._looked_up_at[use] = clock()
@@ -82,7 +82,7 @@ class ComponentFinder:
 
     async def holders_of_all(self, parts: Iterable[ComponentSpec]) -> list[str]:
         holders = [await self.holders(part.use) for part in parts]
-        return [node for node in roster.working(self._peer) if all(node in nodes for nodes in holders)]
+        return [node for node in roster.hosts(self._peer) if all(node in nodes for nodes in holders)]
 
     async def names(self) -> list[str]:
         """Return the name of every component that a live node has."""
@@ -91,7 +91,7 @@ class ComponentFinder:
     async def lacking(self, use: str) -> list[str]:
         """Return the working nodes that lack a component. Raises Unavailable while a node's offers are on their way."""
         holders = await self.holders(use, max_age_s=0)
-        others = [node for node in roster.working(self._peer) if node not in holders]
+        others = [node for node in roster.hosts(self._peer) if node not in holders]
         names = await self._names_by_node() if others else {}
         if unsure := [node for node in others if node not in names or use in names[node]]:
             raise Unavailable(f"It is not yet known whether node {unsure[0]} has {use}. Try again in a moment.")
@@ -102,7 +102,7 @@ class ComponentFinder:
 
     def _known(self, use: str) -> list[str]:
         found, members = self._found.get(use, {}), self._peer.members
-        return [node for node in roster.working(self._peer) if found.get(node) == members[node].incarnation]
+        return [node for node in roster.hosts(self._peer) if found.get(node) == members[node].incarnation]
 
     async def delegate(
         self,

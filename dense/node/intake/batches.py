@@ -317,3 +317,24 @@ def page(database: Connection, flow: str, others: Collection[str], after: BatchK
         if size > 8 << 20:
             break
     return Copy(flow, tallies(database, flow), batches)
+
+
+def last_writes(database: Connection, origin: str) -> dict[str, int]:
+    """Return the number of an origin's last write to each flow."""
+    return dict(database.execute("SELECT flow, seq FROM accounts WHERE origin = ?", (origin,)))
+
+
+def later(database: Connection, flow: str, origin: str, after: int) -> Copy:
+    """Return the next few megabytes of an origin's writes after number `after`. The last page has only its tally."""
+    latest = tallies(database, flow).get(origin, OriginTally())
+    if latest.seq < after or not latest.seq:
+        return Copy(flow, {}, [])
+    query = "SELECT due_us, seq, length(fixes) FROM batches WHERE flow = ? AND origin = ? AND seq > ? ORDER BY seq"
+    read = "SELECT * FROM batches WHERE (flow, due_us, origin, seq) = (?, ?, ?, ?)"
+    batches, size = list[tuple[int, str, int, bytes]](), 0
+    for due_us, seq, length in database.execute(query, (flow, origin, after)).fetchall():
+        if size > 1 << 20 and seq != batches[-1][2]:
+            break
+        batches.append(database.execute(read, (flow, due_us, origin, seq)).fetchone()[1:])
+        size += length
+    return Copy(flow, {} if batches else {origin: latest}, batches)

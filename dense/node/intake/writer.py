@@ -157,6 +157,7 @@ class Intake:
             raise Unavailable("This node is still starting.")
         if reason := self._peer.aside:
             raise Unavailable(f"This node stands aside. {reason}")
+        await self._store.checked.wait()
         flows, own = self._flows_for(stream, sender), self._storing[sender.name]
         if own and own + len(rows) > share(MAX_STORING, self._storing.total() - own):
             raise Overloaded("Fixes arrive faster than this node can store them.")

@@ -137,7 +137,7 @@ class Worker:
             raise DenseError("The period's estimates were closed before this reading's turn came.") from None
 
     async def run(self) -> None:
-        watching = self._peer.spawn(self._watch_own_use())
+        watching = self._peer.keep_running(self._watch_own_use)
         try:
             while True:
                 tokens = self._bucket.fill(clock(), rate=self.cores, limit=self.cores * _SAVED_S)

@@ -27,9 +27,9 @@ _description = cache(lambda: openapi.describe(all_routes()))
 @route("GET HEAD", "/healthz", Access.OPEN)
 async def health(call: ApiCall) -> dict[str, Any]:
     """200 once this node is ready, and 503 with the reason before that, while it stands aside and while it stops."""
-    call.services.require_open()
     if reason := call.services.peer.aside:
         raise HttpError(503, "aside", f"This node stands aside. {reason}")
+    call.services.require_open()
     return {"ready": True}
 
 

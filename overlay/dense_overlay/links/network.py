@@ -5,7 +5,7 @@ import logging
 import socket
 import time
 from collections.abc import Coroutine
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from dense_overlay.errors import OverlayError, Refused, Unreachable
@@ -18,7 +18,8 @@ from dense_overlay.transport import Lane, MessageSink, Traffic
 CONNECT_S = 2.5
 HANDSHAKE_S = 5.0
 REDIAL_S = 0.2
-MAX_HANDSHAKES = 256
+MAX_HANDSHAKES = 64
+"""Past this the oldest is dropped, so that idle connections neither keep a node out nor use up the open files."""
 CLOSE_S = 0.5
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class TlsTransport:
         self._waiting: dict[str, list[tuple[Lane, Outgoing]]] = {}
         self._redial_at: dict[str, float] = {}
         self._refusals: dict[str, str] = {}
-        self._handshakes = 0
+        self._handshakes: dict[socket.socket, None] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, node_id: str, receiver: MessageSink) -> None:
@@ -90,7 +91,12 @@ class TlsTransport:
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A task of the links failed", exc_info=error)
 
     async def _watch(self) -> None:
         while True:
@@ -110,11 +116,14 @@ class TlsTransport:
                 log.warning("Cannot accept a link: %s", error)
                 await asyncio.sleep(1)
                 continue
-            if self._handshakes >= MAX_HANDSHAKES:
-                connection.close()
-            else:
-                self._handshakes += 1
-                self._spawn(self._admit(connection, origin[0]))
+            if len(self._handshakes) >= MAX_HANDSHAKES:
+                oldest = next(iter(self._handshakes))
+                del self._handshakes[oldest]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+            self._handshakes[connection] = None
+            self._spawn(self._admit(connection, origin[0]))
+            await asyncio.sleep(0)  # accepting need not wait, and the dropped connection has yet to close
 
     async def _admit(self, connection: socket.socket, host: str) -> None:
         try:
@@ -122,7 +131,7 @@ class TlsTransport:
         except (OverlayError, OSError) as error:
             log.debug("No link with %s: %s", host, error)
         finally:
-            self._handshakes -= 1
+            self._handshakes.pop(connection, None)
 
     async def _reach(self, node_id: str, address: str | None, waiting: list[tuple[Lane, Outgoing]]) -> None:
         loop = asyncio.get_running_loop()

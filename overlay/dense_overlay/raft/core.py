@@ -59,14 +59,14 @@ class Raft:
         self._heard_leader = now - LEASE_S
         self._deadline = now if self.log.configuration.voters == (node_id,) else now + self._election_timeout_s()
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float, *, may_campaign: bool = True) -> None:
         self._now = now
         if self.role is RaftRole.LEADER:
             self._lead()
         elif now >= self._deadline:
             self.leader = None
             voters = self.log.configuration.voters + self.log.configuration_at(self.commit).voters
-            if self.has_log and self.id in voters:
+            if may_campaign and self.has_log and self.id in voters:
                 self._campaign(pre_vote=True)
 
     def step(self, sender: str, message: Message, now: float) -> None:
@@ -108,6 +108,13 @@ class Raft:
         if transferee in self.followers and not self.transferee:
             self.transferee, self._transfer_ends = transferee, self._now + ELECTION_S
             self._send_timeout_now()
+
+    def resign(self) -> None:
+        """Stop leading or campaigning at once, and have a voter that holds the whole log call an election."""
+        voters = self.log.configuration.voters
+        current = [node for node, follower in self.followers.items() if follower.matched == self.log.last]
+        self._outbox += [(node, TimeoutNow(self.term)) for node in current if node in voters][:1]
+        self._step_down(self.term)
 
     def restore(self, position: Position) -> bool:
         """Accept a snapshot at `position`, and return whether the next write must replace the table with it."""
@@ -233,7 +240,9 @@ class Raft:
         self.role, self.leader, self._heard_leader = RaftRole.FOLLOWER, leader, self._now
         self._deadline = self._now + self._election_timeout_s()
         if isinstance(message, Heartbeat):
-            self.commit = max(self.commit, min(message.commit, self.log.last))
+            # A disk restored from a snapshot may hold other entries than the leader remembers, but none of its term.
+            if self.log.term_at(held := min(message.commit, self.log.last)) == self.term:
+                self.commit = max(self.commit, held)
             self._outbox.append((leader, HeartbeatReply(self.term)))
         elif isinstance(message, FetchSnapshot) or not self.has_log:
             self.needs_snapshot = True

@@ -57,6 +57,8 @@ class Progress:
             self.sent, self.probing = through, False
 
     def rejected(self, rejection: AppendRejected) -> None:
+        if rejection.previous == self.sent == self.matched:  # it lost what it had stored, as a restored disk does
+            self.matched = min(self.matched, rejection.try_after)
         outdated = rejection.previous <= self.matched or (self.probing and rejection.previous != self.sent)
         if not outdated:
             self.sent = max(self.matched, rejection.try_after)

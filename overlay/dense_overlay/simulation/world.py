@@ -1,7 +1,6 @@
-"""Simulated hosts that boot, freeze and die, and their disks."""
+"""Simulated hosts that boot, freeze and die."""
 
 import asyncio
-import sqlite3
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from dense_overlay.errors import Unreachable
 from dense_overlay.machine import Machine
 from dense_overlay.peer import Peer
+from dense_overlay.simulation.disk import MemoryDisk
 from dense_overlay.simulation.loop import Process, VirtualLoop
 from dense_overlay.simulation.network import Endpoint, Network
 
@@ -81,11 +81,21 @@ class SimulatedHost:
             await asyncio.sleep(world.offload_s * random.random())
             return work()
 
+        async def offload_disk(database: str, work: Callable[[], Any]) -> Any:
+            await asyncio.sleep(world.offload_s * random.random())
+            await self.disk.answers(database)
+            result = work()
+            if self.disk.tears(database):
+                self.kill()
+                await asyncio.Future()
+            return result
+
         machine = Machine(
             self.disk,
             random,
             wall_clock=lambda: world.now() + self.skew_s,
             offload=offload,
+            offload_disk=offload_disk,
             release=lambda: asyncio.sleep(0),
             usage=lambda: (self.cpu, 0),
             context=process.context,
@@ -136,42 +146,3 @@ class SimulatedHost:
 
     def thaw(self) -> None:
         self._world.loop.thaw(self._process)
-
-
-class _KeptConnection(sqlite3.Connection):
-    """A connection that only rolls back when it is closed, since closing would erase the database."""
-
-    def close(self) -> None:
-        self.rollback()
-
-
-class MemoryDisk:
-    """A host's databases, in memory. They outlive the process that writes them."""
-
-    def __init__(self) -> None:
-        self._databases: dict[str, sqlite3.Connection] = {}
-
-    def connect(self, name: str) -> sqlite3.Connection:
-        """Return a database's one connection, which every caller shares."""
-        if name not in self._databases:
-            self._databases[name] = sqlite3.connect(":memory:", isolation_level=None, factory=_KeptConnection)
-        return self._databases[name]
-
-    def snapshot(self, name: str) -> sqlite3.Connection:
-        copy = sqlite3.connect(":memory:", isolation_level=None)
-        self.connect(name).backup(copy)
-        return copy
-
-    def set_full(self, full: bool) -> None:
-        """Make every write raise sqlite3.OperationalError, or succeed again."""
-        for connection in self._databases.values():
-            connection.execute(f"PRAGMA query_only = {int(full)}")
-
-    def crash(self) -> None:
-        for connection in self._databases.values():
-            connection.rollback()
-
-    def erase(self) -> None:
-        for connection in self._databases.values():
-            sqlite3.Connection.close(connection)
-        self._databases = {}
