@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -89,6 +90,7 @@ class ShardState:
     directory: DeviceDirectory = field(default_factory=DeviceDirectory)
     local: dict[str, Any] = field(default_factory=dict)  # by step
     left: Presence | None = None  # leaves, which are kept for `ttl` so that no older fix undoes them
+    recovered: bool | None = None  # from an older engine's records, so the steps' device state is out of date
 
 
 @dataclass
@@ -105,16 +107,8 @@ def close_period(
     chain: StepChain, region: Region, end_us: int, arrived: Presence, state: ShardState, central: CoordinatorState
 ) -> Stage[dict[str, Any]]:
     """Advance one region to `end_us`: filter and settle its arrivals, then run each step. Returns their outputs."""
-    for spec, fix_filter in chain.filters:
-        with _blaming(spec):
-            arrived = yield from fix_filter.screen(spec.key, region, arrived)
-    if state.left is not None:
-        state.presence = state.presence.merged(state.left)
-    presence, state.directory = yield from settle(
-        region, state.presence, state.directory, arrived, since_us=end_us - chain.ttl_us, speeds=chain.needs_speeds
-    )
-    presence, state.left = presence.apart_from_leaves()
-    state.presence = presence  # the last period's can go, before the steps need memory
+    yield from settle_period(chain, region, end_us, arrived, state)
+    presence, state.recovered = state.presence, None
     outputs: dict[str, Any] = {SOURCE: presence}
     contexts = {}
     for spec, step in chain.steps:
@@ -140,6 +134,47 @@ def close_period(
     central.shared = {key: each.shared for key, each in contexts.items()}
     central.published = {key: each.published for key, each in contexts.items() if each.published is not None}
     return outputs
+
+
+def settle_period(chain: StepChain, region: Region, end_us: int, arrived: Presence, state: ShardState) -> Stage[None]:
+    """Advance a region's presence alone.
+
+    These rounds come first in every engine, and keep their order and layout, since they are run on an older engine's
+    records too. A class in their parcels may gain a field with a default. Any new round goes after them.
+    """
+    for spec, fix_filter in chain.filters:
+        with _blaming(spec):
+            arrived = yield from fix_filter.screen(spec.key, region, arrived)
+    if state.left is not None:
+        state.presence = state.presence.merged(state.left)
+    presence, state.directory = yield from settle(
+        region, state.presence, state.directory, arrived, since_us=end_us - chain.ttl_us, speeds=chain.needs_speeds
+    )
+    state.presence, state.left = presence.apart_from_leaves()
+
+
+def recover_steps(chain: StepChain, region: Region, end_us: int, state: ShardState, parcels: Iterator[bytes]) -> None:
+    """Stand in for the steps of a period that an older engine closed, given the parcels that they received in it."""
+    steps = {spec.key: step for spec, step in chain.steps}
+    for spec, step in chain.steps:
+        local = state.local.get(spec.key)
+        context = StepContext(spec.key, region, end_us, chain.period_us, spec.tz, state.presence, None, [], local=local)
+        step.recover(context, parcels, *(steps[key] for key in spec.inputs if key in steps))
+        state.local[spec.key] = context.local
+    state.recovered = True
+
+
+def recall_period(
+    chain: StepChain, region: Region, end_us: int, state: ShardState, central: CoordinatorState
+) -> Stage[None]:
+    """Run the last published period again on copies, and keep only its device state.
+
+    The devices stand where they stood then, so each open event finds its members, and can be followed when they move.
+    """
+    local, state.local = state.local, deepcopy(state.local)
+    scratch = replace(central, shared=deepcopy(central.shared))
+    yield from close_period(chain, replace(region, partial=True), end_us, nobody(), state, scratch)
+    state.local = local
 
 
 def key_of(part: ComponentSpec) -> str:

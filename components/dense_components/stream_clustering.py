@@ -1,5 +1,6 @@
 """The components that cluster from a fading summary."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from dense.graph.settings import Duration, Length
 from dense.online.algorithms import RTDBStream
 from dense.online.regional import Fading, cluster_stream
 from dense.presence.settle import Presence
-from dense.regions.exchange import Stage
+from dense.regions.exchange import Region, Stage, run_alone
 
 
 class StreamClustering(Clusterer):
@@ -43,6 +44,13 @@ class StreamClustering(Clusterer):
             context.region, fading, memory, presence.fixes, fresh=presence.fresh | afresh, end_us=context.end_us
         )
         return Clustered(labels, eps, self.min_points)
+
+    def recover(self, context: StepContext, parcels: Iterator[bytes], *inputs: Any) -> None:
+        """Learn the period's points, as a region on its own would. The next plan sends each cell to its owner."""
+        fading = Fading(Radius.parse(self.eps), self.min_points, parse_duration_us(self.half_life), context.period_us)
+        fixes, fresh = context.presence.fixes, context.presence.fresh
+        stage = cluster_stream(Region(), fading, context.local, fixes, fresh=fresh, end_us=context.end_us)
+        context.local, _ = run_alone(stage)
 
 
 class RTDBStreamClustering(Clusterer):

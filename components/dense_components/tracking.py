@@ -1,5 +1,6 @@
 """The component that turns clusters into events."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
@@ -83,7 +84,7 @@ class EventTracking(Step):
     def run(self, context: StepContext, clustered: Clustered) -> Stage[Tracked]:
         from dense.events.follow import NO_MEMBERSHIP, follow
 
-        under = [str(clustered.eps), clustered.min_points, context.period_us, context.tz, self.routine]
+        under = self._under(context, clustered.eps, clustered.min_points)
         settings, region = self._settings(under), context.region
         local, shared = self._restore(context, under)
         if self.saved_routine is not None:
@@ -115,6 +116,17 @@ class EventTracking(Step):
         context.shared = {"under": under, "state": followed.shared, "imported": self._saved_digest}
         context.device_state, context.published = followed.membership, followed.period
         return Tracked(followed.events, followed.kinds, followed.period, clustered.eps)
+
+    def recover(self, context: StepContext, parcels: Iterator[bytes], *inputs: Any) -> None:
+        from dense.events.recovery import follow_moves
+
+        under = self._under(context, Radius.parse(inputs[0].eps), inputs[0].min_points)
+        local, grid = self._restore(context, under)[0], self._settings(under).grid
+        places = follow_moves(context.region, grid, local.places, parcels, imports=self.saved_routine is not None)
+        context.local = {"under": under, "state": replace(local, places=places)}
+
+    def _under(self, context: StepContext, eps: Radius, min_points: int) -> list[Any]:
+        return [str(eps), min_points, context.period_us, context.tz, self.routine]
 
     def _settings(self, under: list[Any]) -> "Tracking":
         from dense.events.settings import Tracking

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import msgpack
 import numpy as np
 
+from dense.core.errors import NewerFormat
+
 T = TypeVar("T", bound=type[Any])
 Unused = Callable[[Any], bool]  # whether a field's value says nothing, so that it can be left out
 
@@ -67,6 +69,11 @@ def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, object_hook=_decode, strict_map_key=False)
 
 
+def peek(data: bytes) -> Any:
+    """Unpack with each array and class replaced by its tag, which works even if the class has changed or is gone."""
+    return msgpack.unpackb(data, object_hook=lambda fields: fields.get(_TAG, fields), strict_map_key=False)
+
+
 def _encode(value: Any) -> object:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return {_TAG: value.dtype.str, "shape": value.shape, "data": np.ascontiguousarray(value).ravel().data.cast("B")}
@@ -89,7 +96,12 @@ def _decode(fields: dict[Any, Any]) -> object:
         return fields
     if "." in tag:
         cls, renamed = _classes.get(tag) or _import_class(tag)
-        return cls(**({renamed.get(name, name): value for name, value in fields.items()} if renamed else fields))
+        try:
+            return cls(**({renamed.get(name, name): value for name, value in fields.items()} if renamed else fields))
+        except TypeError:
+            if unknown := fields.keys() - {stored for _, stored, _ in _layouts[cls][1]}:
+                raise NewerFormat(f"the field {min(unknown)!r} of the stored class {tag!r}") from None
+            raise
     return np.frombuffer(fields["data"], np.dtype(tag)).reshape(fields["shape"]).copy()
 
 
@@ -102,5 +114,5 @@ def _import_class(tag: str) -> tuple[type, dict[str, str]]:
             if tag not in _classes:
                 import_module(module.name)
     if tag not in _classes:
-        raise ValueError(f"This version of DENSE does not know the stored class {tag!r}")
+        raise NewerFormat(f"the stored class {tag!r}")
     return _classes[tag]

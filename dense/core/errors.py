@@ -16,6 +16,13 @@ class InputError(DenseError, ValueError):
     """A file, setting or argument that cannot be used as given."""
 
 
+class NewerFormat(DenseError, ValueError):
+    """Something was stored or sent by a newer version, in a form that this one does not know."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"This version of DENSE does not know {what}, which a newer one wrote. Upgrade it.")
+
+
 class StepFailed(DenseError):
     """A step raised while a period was closing."""
 

@@ -5,6 +5,7 @@ A component's fields are its settings, its ports say where it fits in a graph, a
 
 import os
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -101,6 +102,13 @@ class Step(Component):
 
     def check_within(self, graph: Graph, part: ComponentSpec) -> None:
         """Raise an `InputError` if the settings do not fit the rest of the graph. A step must not fail once it runs."""
+
+    def recover(self, context: StepContext, parcels: Iterator[bytes], *inputs: "Step") -> None:
+        """Bring `context.local` through a period that an older engine closed, as far as that takes no rounds.
+
+        `parcels` are what the region received in it, packed, from where the step before stopped reading. `inputs` are
+        the steps that this one follows.
+        """
 
     @abstractmethod
     def run(self, context: StepContext, *inputs: Any) -> "Stage[Any]":

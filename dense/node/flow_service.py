@@ -1,6 +1,7 @@
 """A node's entry point for flows. A fix goes from `intake` into the `store`, and from there through `closing`."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,8 @@ from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
 
 
 @codec.storable("runtime.RegionStatus")
@@ -129,7 +132,7 @@ class FlowService:
             coordinator.stop()
             self._transport.close(flow)
         for flow in list(self._shard_runner.holdings):
-            with suppress(OverlayError, Unavailable, TimeoutError):
+            with suppress(OverlayError, DenseError, TimeoutError):
                 async with asyncio.timeout(10):
                     await self._shard_runner.checkpoint_now(flow)
         await self._store.idle()
@@ -195,7 +198,7 @@ class FlowService:
 
     async def _lead(self, allowances: Allowances) -> None:
         """While leading, coordinate every flow. Start afresh whenever the nodes change."""
-        peer, known = self.peer, None
+        peer, known, waiting = self.peer, None, None
         while True:
             membership = (peer.term, roster.incarnations(peer))
             flows = self.catalog.programs if peer.leading and membership[1] and not peer.aside else {}
@@ -206,7 +209,10 @@ class FlowService:
                     self._coordinators[flow] = Coordinator(
                         peer, self.catalog, self._transport, self.wall_clock, flow, allowances
                     )
-            known = membership
+            known, waited = membership, waiting is not None
+            waiting = roster.upgrade_wait(peer, roster.working(peer)) if flows else None
+            if waiting and not waited:
+                log.warning("%s", waiting)
             await peer.changed()
 
     async def _mirror(self) -> None:

@@ -3,25 +3,44 @@
 from collections.abc import Iterable
 from hashlib import blake2b
 
+from dense.core.errors import InputError
 from dense_overlay.peer import Peer
 
-# Raise this in the first release that changes a period's rounds, its parcels or what its steps compute.
+# Raise this in any release that changes a period's rounds, parcels or results, or adds to what nodes store or run.
 ENGINE = 2
+UPGRADE_WAIT = "Periods wait until the upgrade is finished"  # `dense deploy` knows the wait by these words
 
 
 def engine_of(peer: Peer, node: str) -> int:
     """The engine that a member last started with. Release 0.1.0 names none, and is engine 1."""
-    return int(peer.members[node].info.get("engine", 1))
+    return int(peer.members[node].info.get("engine", 1)) if node != peer.id and node in peer.members else ENGINE
 
 
 def outdated(peer: Peer) -> list[str]:
     """The members with an older engine than this node's. A dead one counts, since it may come back."""
-    return [node for node in peer.members if node != peer.id and engine_of(peer, node) < ENGINE]
+    return [node for node in peer.members if engine_of(peer, node) < ENGINE]
 
 
 def all_upgraded(peer: Peer) -> bool:
     """Whether every member can read all that this version sends and stores."""
     return not outdated(peer)
+
+
+def require_upgraded(peer: Peer) -> None:
+    """Refuse a graph while an older node might be given it. That could fail on a step, a setting or its default."""
+    if nodes := outdated(peer):
+        raise InputError(
+            "No graph is taken until the upgrade is finished, since older nodes may be unable to read it. "
+            f"Upgrade or retire: {', '.join(nodes)}."
+        )
+
+
+def upgrade_wait(peer: Peer, nodes: Iterable[str]) -> str | None:
+    """Say why this node cannot close a period with these, or return None if they all have its engine."""
+    engines = {node: engine_of(peer, node) for node in sorted({*nodes, peer.id})}
+    if older := [node for node, engine in engines.items() if engine < max(engines.values())]:
+        return f"{UPGRADE_WAIT}. Fixes are kept, and no period is skipped. Upgrade or stop: {', '.join(older)}."
+    return None
 
 
 def working(peer: Peer) -> list[str]:

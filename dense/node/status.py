@@ -65,6 +65,7 @@ class NodeStatus(TypedDict):
     serves: list[float] | None
     cpu: float | None  # the cores that it may use
     version: str | None
+    engine: int  # nodes close periods together only if this is equal
     load: Load | None
     link: dict[str, Any] | None  # the overlay's `Link` to it
     regions: Annotated[int, Metric("node_regions", "Regions that the node owns.")]

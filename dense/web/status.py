@@ -10,6 +10,7 @@ from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.core.units import format_duration
 from dense.graph.estimates import shareable
+from dense.node import roster
 from dense.node.calls import Call
 from dense.node.flow_service import FlowStatus
 from dense.node.status import ClusterStatus, Load, NodeStatus, Region, StreamStatus
@@ -96,6 +97,7 @@ def _node(peer: Peer, member: Member, load: Load | None, flows: list[FlowStatus]
         "serves": member.info.get("serves"),
         "cpu": member.info.get("cpu"),
         "version": member.info.get("version"),
+        "engine": roster.engine_of(peer, member.id),
         "load": load if member.alive else None,
         "link": asdict(peer.link(member.id)) if member.alive else None,
         "regions": sum(region.owner == member.id for flow in flows for region in flow.regions),

@@ -13,7 +13,7 @@ from dense.graph.draft import Draft, check_size, read_draft
 from dense.graph.graph import Graph, Role
 from dense.graph.registry import Examined, is_built_in
 from dense.ingest.refusals import Unavailable
-from dense.node import records, timeline
+from dense.node import records, roster, timeline
 from dense.node.apps.admission import admit
 from dense.node.apps.compose import compose, without
 from dense.node.apps.leader_loop import LeaderLoop
@@ -68,6 +68,7 @@ class Submissions:
 
     async def submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
         require_leading(self._peer)
+        roster.require_upgraded(self._peer)
         check_size(files)
         draft = await self._peer.offload(read_draft, text, source)
         examined = {name: await self._examine(draft, name, files) for name in draft.entries}
@@ -140,6 +141,7 @@ class Submissions:
         return replace(verdict, problems=[(["use"], problem)]) if lacking else verdict
 
     def _starting(self, graph: Graph, flows: dict[str, Flow], offered: set[str]) -> _Change:
+        roster.require_upgraded(self._peer)  # an older node may have joined while the graph was examined
         table, name, now_us = self._peer.table, graph.name, self._now_us()
         before, notes = records.lookup(table, name), []
         apps = self._leader_loop.apps.values()

@@ -1,6 +1,7 @@
 """One attempt by the coordinator to move a flow on. It changes nothing unless its commit goes through."""
 
 import itertools
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -16,13 +17,15 @@ from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Or
 from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, SURVEY
 from dense.node.flow import REVISION, Result, progress_prefix, result_key
 from dense.node.intake import batches
-from dense.period import CoordinatorState, ShardState, close_period
+from dense.period import CoordinatorState, ShardState
 from dense.presence.latest import period_end
 from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
 from dense.regions.placement import NOBODY, Planner
 from dense.regions.plan import Plan
 from dense_overlay.peer import Peer
+
+log = logging.getLogger(__name__)
 
 SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
 
@@ -46,7 +49,9 @@ class Span:
 
 
 class Attempt:
-    def __init__(self, peer: Peer, program: Program, progress: FlowProgress) -> None:
+    def __init__(self, peer: Peer, program: Program, progress: FlowProgress, *, first: bool = False) -> None:
+        """The `first` period that a coordinator closes needs a survey, since a shard may have been recovered."""
+        self._first, self._recovered = first, False
         self._peer, self._program, self._before = peer, program, progress
         self._flow, self._prefix = program.flow.id, progress_prefix(program.flow.id)
         self._unchanged = {key: peer.table.get(key) for key in (REVISION, f"{self._prefix}version")}
@@ -77,7 +82,7 @@ class Attempt:
         order = self._order(end_us, plan)
         spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
         central = CoordinatorState(self._before.shared, allowances, spare)
-        stage = close_period(self._program.chain, order.region(COORDINATOR), end_us, nobody(), ShardState(), central)
+        stage = order.stage(self._program.chain, COORDINATOR, nobody(), ShardState(), central)
         closed: dict[str, CloseReply] = {}
 
         async def order_node(node: str) -> None:
@@ -104,6 +109,12 @@ class Attempt:
             results[result_key(app, end_us)] = Result(end_us, sealed_at, outputs, tally)
         seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
         await self._commit(progress, results, seals)
+        if self._recovered:
+            log.warning(
+                "Recovered %s from an older version's journal, since a node was not stopped cleanly for its upgrade. "
+                "Fixes and events are whole. The routine lacks what it had learnt since its last checkpoint.",
+                self._program.flow.stream,
+            )
 
     def abandon(self) -> None:
         """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
@@ -114,9 +125,10 @@ class Attempt:
         """Which period to close, and under which plan. Most periods need no survey for that."""
         before, empty = self._before, span.in_outage or not any(self._before.held)
         routine_look = len(self._nodes) > 1 and before.number % SURVEY_EVERY == 0
-        if span.first_us is not None and not (empty or routine_look or self._regrouped):
+        if span.first_us is not None and not (empty or routine_look or self._regrouped or self._first):
             return span.first_us, before.plan
         replies = await together(self._survey(node, span) for node in self._nodes)
+        self._recovered = any(reply.recovered for reply in replies)
         dues_us = [reply.earliest_due_us for reply in replies] if empty else [span.first_us]
         return span.skip_empty(dues_us), await self._peer.offload(self._plan, replies)
 
@@ -151,8 +163,10 @@ class Attempt:
             homes=len(self._homes),
             plan=Plan(plan.starts, plan.owners + 1),
             regrouped=self._regrouped,
-            replanned=self._regrouped or plan is not self._before.plan,
+            replanned=self._regrouped or self._recovered or plan is not self._before.plan,
             partial=bool(self.lineup.lost),
+            engine=roster.ENGINE,
+            recall_us=self._before.end_us if self._recovered else None,
         )
 
     def _spare(self, node: str) -> float:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dense.core import codec
 from dense.core.errors import DenseError, StepFailed
 from dense.core.units import SECOND_US
-from dense.node import timeline
+from dense.node import roster, timeline
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing.attempt import Attempt, Span
@@ -60,7 +60,7 @@ class Coordinator:
         self._wall_clock = wall_clock
         self._sealed_at: float | None = None
         self._attempt: Attempt | None = None
-        self._has_waited = self._stopped = False
+        self._has_waited = self._has_closed = self._stopped = False
         self.error: str | None = None  # why attempts keep failing
         self.failed_step: str | None = None  # the key of the step that is the cause, if one is
         self._task = peer.spawn(self._run())
@@ -95,7 +95,7 @@ class Coordinator:
         """Do the one thing that the flow needs next."""
         peer, program = self._peer, self._catalog.programs[self._flow]
         progress = read_progress(peer, self._flow)
-        attempt = self._attempt = Attempt(peer, program, progress)
+        attempt = self._attempt = Attempt(peer, program, progress, first=not self._has_closed)
         if len(attempt.lineup.homes) == 1 and len(peer.voters) > 1:
             await peer.changed()  # a leader has a majority, so a node that can stand by is about to count as alive
         elif attempt.lineup.lost and not progress.partial and not self._has_waited:
@@ -103,13 +103,16 @@ class Coordinator:
             await asyncio.sleep(PATIENCE_S)
         elif attempt.lineup.shards != progress.shards:
             await attempt.reassign()
+        elif reason := roster.upgrade_wait(peer, roster.working(peer)):
+            self.error = reason
+            await peer.changed()
         elif not program.flow.replay and not self._wall_clock.settled:
             self.error, self._sealed_at = self._wall_clock.problem, None
             await asyncio.sleep(0.25)
         elif span := self._ready(program.flow, progress):
             self._sealed_at = self._sealed_at or peer.now()
             await attempt.close(span, self._transport, self._allowances(), self._sealed_at)
-            self._sealed_at = None
+            self._sealed_at, self._has_closed = None, True
         else:
             await self._wait(program.flow, progress)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dense.core import codec
+from dense.node import roster
 from dense.node.closing.orders import Order
 from dense.regions.exchange import OUTSIDE, Round, Stage
 from dense_overlay.errors import OverlayError, Refused
@@ -62,11 +63,10 @@ class _StageRunner:
         return Round({to: packed[id(parcel)] for to, parcel in away.items()}, round_.senders, round_.recipients)
 
 
-def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> None:
-    """Run a stage again on what it received before, sending nothing."""
+def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> int | None:
+    """Run a stage again on what it received before, sending nothing. Return how many inboxes took it to its end."""
     runner = _StageRunner(stage, index)
-    for inbox in ({}, *inboxes):
-        runner.advance(inbox)
+    return next((used for used, inbox in enumerate(({}, *inboxes)) if runner.advance(inbox) is None), None)
 
 
 class ExchangeTransport:
@@ -131,6 +131,8 @@ class ExchangeTransport:
             mailbox.fail(f"node {node} did not take its parcels: {error}")
 
     async def _receive(self, sender: str, body: bytes) -> bytes:
+        if reason := roster.upgrade_wait(self._peer, [sender]):
+            raise Refused(reason)  # which also frees the sender from an attempt that can never end
         flow, version, number, index, parcels = codec.unpack(body)
         mailbox = self.open(flow, version)
         mailbox.rounds[number].setdefault(index, parcels)

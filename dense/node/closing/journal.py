@@ -2,6 +2,9 @@
 
 A record names the version that it followed, so the committed version picks out one chain, and failed attempts are
 never read. A standby only stores entries; it replays them if the shard falls to it.
+
+A record's order names its engine. This engine's records are run again in full. Of an older engine's, only the rounds
+that settle presence are, and each step then recovers what it can without rounds.
 """
 
 import zlib
@@ -11,10 +14,12 @@ from itertools import groupby
 from sqlite3 import Connection
 
 from dense.core import codec
+from dense.core.errors import DenseError, NewerFormat
 from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import Inbox, rerun
 from dense.node.closing.orders import EMPTY, Order, Shard
-from dense.period import CoordinatorState, ShardState, close_period
+from dense.node.roster import ENGINE
+from dense.period import CoordinatorState, ShardState, recover_steps, settle_period
 from dense.presence.settle import Presence
 from dense.regions.exchange import Stage
 
@@ -47,7 +52,7 @@ class LoadedShard:
 
     def close(self, program: Program, order: Order, index: int, arrived: Presence) -> Stage[object]:
         """The stage that takes this shard through the order's period, as region `index`."""
-        return close_period(program.chain, order.region(index), order.end_us, arrived, self.state, CoordinatorState())
+        return order.stage(program.chain, index, arrived, self.state, CoordinatorState())
 
     def advanced(self, version: str, program: Program) -> None:
         self.version, self.program = version, program
@@ -61,7 +66,34 @@ class LoadedShard:
     def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> memoryview:
         """All that a period needs to be run again. The flow's definition is included only when it has changed."""
         changed = self.program is None or self.program.digest != program.digest
-        return codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes])
+        outcome = _outcome(self.state.presence)
+        return codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes, outcome])
+
+    def redo(
+        self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox], *outcome: list[int]
+    ) -> None:
+        """Go through a record's period again, and raise unless that ends as it did the first time."""
+        if order.engine > ENGINE:
+            raise NewerFormat(f"journal records of engine {order.engine}")
+        if order.engine == ENGINE:
+            whole = rerun(self.close(program, order, index, arrived), index, inboxes) == len(inboxes)
+            self.advanced(order.version, program)
+        else:
+            period = program.chain, order.region(index), order.end_us
+            used = rerun(settle_period(*period, arrived, self.state), index, inboxes)
+            if whole := used is not None:
+                recover_steps(*period, self.state, (parcel for inbox in inboxes[used:] for parcel in inbox.values()))
+            self.version, self.program = order.version, program  # no checkpoint is due, so the older node can return
+        if not whole or any(recorded != _outcome(self.state.presence) for recorded in outcome):
+            raise DenseError(
+                f"The journal of shard {order.shards[index - 1].name} does not replay as it was recorded. "
+                "Start the build of DENSE that wrote it, and stop that cleanly before you upgrade. Or restore a backup."
+            )
+
+
+def _outcome(presence: Presence) -> list[int]:
+    """A check on a period's presence: its size, and a sum of its keys and times."""
+    return [len(presence), int(presence.fixes.device.sum()), int(presence.fixes.time_us.sum())]
 
 
 def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryview) -> list[JournalEntry]:
@@ -87,9 +119,7 @@ def replay(entries: Sequence[JournalEntry]) -> LoadedShard:
         if parent.startswith(CHECKPOINT):
             loaded = LoadedShard(version, content[0], program)
         else:
-            order, index, arrived, inboxes = content
-            rerun(loaded.close(program, order, index, arrived), index, inboxes)
-            loaded.advanced(version, program)
+            loaded.redo(program, *content)
     return loaded
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from dense.core.codec import storable
 from dense.node import roster
 from dense.node.intake.batches import OriginTally
-from dense.regions.exchange import COORDINATOR, Region
+from dense.period import CoordinatorState, ShardState, StepChain, close_period, recall_period
+from dense.presence.settle import Presence
+from dense.regions.exchange import COORDINATOR, Region, Stage
 from dense.regions.placement import PositionSample
 from dense.regions.plan import Plan
 
@@ -64,10 +66,20 @@ class Order:
     regrouped: bool  # the homes are not those of the last period
     replanned: bool
     partial: bool
+    engine: int = 1  # the coordinator's. Engine 1 sends none, and fails on an order that has one
+    recall_us: int | None = None  # the end of the last period, if a shard was recovered from an older engine's records
 
     def region(self, index: int) -> Region:
         homes = range(1, self.homes + 1)
         return Region(index, len(self.shards) + 1, self.plan, self.replanned, self.partial, homes, self.regrouped)
+
+    def stage(
+        self, chain: StepChain, index: int, arrived: Presence, state: ShardState, central: CoordinatorState
+    ) -> Stage[object]:
+        """Region `index`'s part in this order."""
+        if self.recall_us is not None:
+            yield from recall_period(chain, self.region(index), self.recall_us, state, central)
+        return (yield from close_period(chain, self.region(index), self.end_us, arrived, state, central))
 
     def host(self, index: int) -> str:
         return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]
@@ -90,6 +102,7 @@ class SurveyReply:
     earliest_due_us: int | None
     held: PositionSample
     arriving: PositionSample
+    recovered: bool | None = None  # one of its shards was, from an older engine's records
 
 
 @storable("runtime.Published")

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 from typing import Any
 
+from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog, Program
 from dense.node.closing import journal
@@ -84,6 +85,7 @@ class ShardRunner:
         period_us: int = 0,
     ) -> SurveyReply:
         """Say when the next batch is due, and where devices are. A batch due by `lapsed_us` is too old to count."""
+        self._require_one_engine(nodes)
         self._transport.open(flow, version)  # ends an abandoned attempt, which may hold the lock
         me, holding = self._peer.id, self.holdings[flow]
         others = [node for node in nodes if node != me]
@@ -98,14 +100,22 @@ class ShardRunner:
         async with holding.lock:
             if holding.order and holding.order.version >= version:  # a late repeat would unload the newer state
                 raise Refused("the order that this survey was for has been given")
+            states = [(await self._load(flow, shard)).state for shard in shards]
             if others:
-                states = [(await self._load(flow, shard)).state for shard in shards]
                 held = Presence.concat(state.presence for state in states)
             spots = (PositionSample.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
-            return SurveyReply(earliest_us, *spots)
+            return SurveyReply(earliest_us, next(spots), next(spots), any(state.recovered for state in states) or None)
+
+    def _require_one_engine(self, nodes: Iterable[str]) -> None:
+        """Refuse to take part beside another engine. An older leader knows no better, and shows the reason."""
+        if reason := roster.upgrade_wait(self._peer, [*nodes, self._peer.leader or self._peer.id]):
+            raise Refused(reason)
 
     async def _run(self, order: Order) -> CloseReply:
         me, holding = self._peer.id, self.holdings[order.flow]
+        self._require_one_engine(order.incarnations)
+        if order.engine != roster.ENGINE:
+            raise Refused(f"{roster.UPGRADE_WAIT}. The order is for engine {order.engine}, not {roster.ENGINE}.")
         if order.incarnations[me] != self._peer.incarnation:
             raise Refused("this node has restarted since the order was given")
         self._transport.open(order.flow, order.version)

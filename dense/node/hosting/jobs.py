@@ -16,7 +16,7 @@ from dense.graph.registry import Examined, is_built_in
 from dense.ingest import wire
 from dense.ingest.receiver import Receiver
 from dense.ingest.sources import store_batch
-from dense.node import records
+from dense.node import records, roster
 from dense.node.calls import Call, clock
 from dense.node.failures import Unable
 from dense.node.hosting.runners import START_TIMEOUT_S, Runner, RunnerFactory
@@ -98,11 +98,13 @@ class Jobs:
 
     async def _info(self, use: str) -> ComponentInfo | None:
         if use not in self._infos:
-            self._infos[use] = (await self._examine(use, {}, {}, ["", "", ""])).info
+            self._require(use)
+            self._infos[use] = (await self._runners.examine(use, {}, {}, self.context("", "", ""))).info
         return self._infos[use]
 
     async def _examine(self, use: str, settings: dict[str, Any], files: dict[str, bytes], where: list[str]) -> Examined:
         self._require(use)
+        roster.require_upgraded(self._peer)  # an older leader would store the answer as it is
         return await self._runners.examine(use, settings, files, self.context(*where))
 
     def _require(self, use: str) -> None:

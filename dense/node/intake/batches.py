@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from dense.core import codec
 from dense.core.arrays import Ints
+from dense.core.errors import NewerFormat
 from dense.core.fixes import LEFT, Fixes, Tally
 from dense.presence.latest import period_end
 from dense.presence.settle import Presence, nobody
@@ -120,7 +121,7 @@ def _decode(batches: Sequence[bytes]) -> Presence:
         elif batch[-1] == 2:
             second.append(memoryview(batch)[: count(batch) * ROW.itemsize])
         else:
-            raise ValueError(f"This version of DENSE does not know stored batches of version {batch[-1]}")
+            raise NewerFormat(f"stored batches of version {batch[-1]}")
     versions = np.frombuffer(b"".join(first), _ROW_1), np.frombuffer(b"".join(second), ROW)
     return Presence.concat(map(presence_of, versions))
 
