@@ -7,6 +7,7 @@ from typing import Any
 
 from dense.deploy.hosts import ConnectedHost
 from dense.deploy.ssh import HostFailure
+from dense.node.roster import ENGINE, UPGRADE_WAIT
 from dense_overlay.keys import Keys
 
 WAIT_S = 180.0
@@ -45,7 +46,20 @@ def health_problem(
 
 
 def failing_streams(answer: dict[str, Any]) -> dict[str, str]:
-    return {stream["stream"]: stream["error"] for stream in answer["body"].get("streams", ()) if stream["error"]}
+    """Return why each stream's periods do not close, unless they only wait for the other nodes' upgrade."""
+    errors = {stream["stream"]: stream["error"] for stream in answer["body"].get("streams", ())}
+    return {stream: error for stream, error in errors.items() if error and UPGRADE_WAIT not in error}
+
+
+def upgrade_wait(answer: dict[str, Any]) -> str | None:
+    """Return the reason that periods wait for an upgrade, if they do."""
+    errors = (stream["error"] or "" for stream in answer["body"].get("streams", ()))
+    return next((error for error in errors if UPGRADE_WAIT in error), None)
+
+
+def has_older_engine(answer: dict[str, Any]) -> bool:
+    """Whether a live node's engine is older than the one being deployed. The status of engine 1 names none."""
+    return any(node["alive"] and node.get("engine", 1) < ENGINE for node in answer["body"].get("nodes", ()))
 
 
 async def wait_healthy(

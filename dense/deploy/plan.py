@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from dense.core.errors import InputError
 from dense.deploy import certificates
 from dense.deploy.hosts import ConnectedHost, HostGroup
@@ -59,6 +61,23 @@ def check_key(group: HostGroup, path: Path) -> None:
         digest, seen = digest_of(key), remote.state["keys_seen"]
         if digest in seen and digest != seen[-1]:
             raise InputError(f"The keys have been rotated since {path} was copied. Use the current key file.")
+
+
+def check_not_older(group: HostGroup, release: Release) -> None:
+    """Refuse a downgrade, since an older version may be unable to read what a newer one has stored."""
+    ours = _version(release.packages[0].name)
+    for remote in group.remotes:
+        software = remote.state["last_software"]
+        if software and remote.state["has_data"] and (theirs := _version(software[1])) > ours:
+            raise InputError(
+                f"This would downgrade {remote.host.name} from DENSE {theirs} to {ours}, so nothing was changed. "
+                f"Deploy from {theirs} or newer. To go back, run with --teardown --purge, and then --restore "
+                f"a backup that {ours} made."
+            )
+
+
+def _version(wheel_name: str) -> Version:
+    return Version(wheel_name.split("-")[1])
 
 
 async def plan_host(remote: ConnectedHost, release: Release, key: str | None, secrets: dict[str, str]) -> HostPlan:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dense.core.errors import DenseError, InputError
-from dense.deploy.health import Crashed, failing_streams, health_problem, wait_healthy
+from dense.deploy.health import Crashed, failing_streams, has_older_engine, health_problem, wait_healthy
 from dense.deploy.hosts import ConnectedHost, HostGroup, connect_all
 from dense.deploy.inventory import Inventory
-from dense.deploy.plan import HostPlan, check_key, plan_host, read_key
+from dense.deploy.plan import HostPlan, check_key, check_not_older, plan_host, read_key
 from dense.deploy.release import Release, build_release
 from dense.deploy.ssh import HostFailure
 from dense.node.backup import archive
@@ -31,6 +31,7 @@ async def deploy(
         archive.check_key(archive.check(backup), keys.load(key_file))
     async with connect_all(inventory, inventory.hosts, say) as group:
         check_key(group, key_file)
+        check_not_older(group, release)
         founding = _is_new(inventory, group, backup)
         if not read_key(key_file) and group.remotes and not dry_run:
             keys.load_or_create(key_file)
@@ -86,11 +87,7 @@ class Rollout:
         waiting = [remote for remote in group.remotes if remote.state["digest"] and self._plan(remote).switch]
         current = [remote for remote in group.remotes if remote not in idle and remote not in waiting]
         healthy = await group.each(self._start, idle) & await group.each(self._check, current)
-        waiting = await self._unhealthy_first(waiting)
-        while healthy and waiting:
-            healthy = await group.each(self._upgrade, [waiting.pop(0)])
-        if waiting:
-            group.say(f"Stopped at an unhealthy node. Left as they were: {', '.join(t.host.name for t in waiting)}.")
+        await self._upgrade_in_turn(waiting, healthy)
         await group.each(lambda remote: remote.session.ask("set_join", join=self._join(remote)))
         if not group.failed:
             await group.each(lambda remote: remote.session.ask("remove_unused_software"))
@@ -170,20 +167,53 @@ class Rollout:
         listed = {str(each.addresses.advertise) for each in self.group.remotes}
         for node in (await remote.call(self.cluster_keys))["body"].get("nodes", ()):
             if node["address"] not in listed:
-                self.group.say(f"The member at {node['address']} is not in the inventory. To retire it, use --remove.")
+                advice = "--remove and its host's name" if node["alive"] else f"--remove {node['address']}"
+                self.group.say(f"The member at {node['address']} is not in the inventory. To retire it, use {advice}")
             elif not node["alive"]:
                 self.group.say(f"A dead member was at {node['address']} before. Run: dense retire {node['id']}")
 
-    async def _unhealthy_first(self, remotes: list[ConnectedHost]) -> list[ConnectedHost]:
-        """Sort unhealthy nodes first, so that a healthy one is not stopped while another is out."""
-        unhealthy = []
+    async def _upgrade_in_turn(self, remotes: list[ConnectedHost], healthy: bool) -> None:
+        """Restart nodes until one fails. Unhealthy ones go first, so that none is stopped while another is out."""
+        group, answers = self.group, {}
 
         async def examine(remote: ConnectedHost) -> None:
-            if health_problem(remote, await remote.call(self.cluster_keys)):
-                unhealthy.append(remote)
+            answers[remote] = await remote.call(self.cluster_keys)
 
-        await self.group.each(examine, remotes)
-        return sorted((one for one in remotes if one in self.group.remotes), key=lambda one: one not in unhealthy)
+        await group.each(examine, remotes)
+        waiting = sorted(filter(answers.get, remotes), key=lambda one: not health_problem(one, answers[one]))
+        tried = []
+        while healthy and waiting:
+            tried.append(waiting.pop(0))
+            healthy = await group.each(self._upgrade, tried[-1:])
+        if waiting:
+            group.say(f"Stopped at an unhealthy node. Left as they were: {', '.join(t.host.name for t in waiting)}.")
+        if not healthy and any(map(has_older_engine, answers.values())):
+            await self._keep_one_engine(tried[:-1], tried[-1:], waiting)
+
+    async def _keep_one_engine(
+        self, upgraded: list[ConnectedHost], failed: list[ConnectedHost], untouched: list[ConnectedHost]
+    ) -> None:
+        """After a failed upgrade, leave no nodes of two engines running, or periods would go on waiting.
+
+        While an untouched node has run throughout, the new engine has closed no period, so going back is safe.
+        """
+
+        async def put_back(remote: ConnectedHost) -> None:
+            await remote.session.ask("switch_back")
+            await wait_healthy(remote, self.cluster_keys)
+            self.group.tell(remote.host, "Started again as it ran before, so that periods go on.")
+
+        async def stop(remote: ConnectedHost) -> None:
+            await remote.session.ask("disable")
+            self.group.tell(remote.host, "Stopped, since the upgraded nodes close no period beside its version.")
+
+        if untouched:
+            for remote in reversed(upgraded):
+                if not await self.group.each(put_back, [remote]):
+                    break
+        elif len(upgraded) > 1:
+            await self.group.each(stop, failed)
+        self.group.say("Periods wait for as long as both versions run, and --status shows if they do. Deploy again.")
 
     async def _upgrade(self, remote: ConnectedHost) -> None:
         already_failing = failing_streams(await remote.call(self.cluster_keys))

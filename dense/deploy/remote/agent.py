@@ -22,6 +22,8 @@ ANSWER = "dense-answer "  # marks our lines among whatever the login shell print
 
 _DENSE = ("-P", "-m", "dense")
 _KEY, _KEYS_SEEN, _FINGERPRINT = "cluster.key", "keys-seen", "key-fingerprint"
+_LAST_SOFTWARE = "last-software"  # outlasts a teardown, with the data that it wrote
+_KEPT = ("node.log", "salt-digest", _KEYS_SEEN, _LAST_SOFTWARE)
 
 
 class Agent:
@@ -47,6 +49,7 @@ class Agent:
             "keys_seen": (self._read(_KEYS_SEEN) or "").split(),
             "certificate": self._read(Path.home() / Path(tls_cert).expanduser() if tls_cert else "tls.pem"),
             "software": service.get("software"),
+            "last_software": service.get("software") or json.loads(self._read(_LAST_SOFTWARE) or "null"),
             "advertise": service.get("advertise"),
         }
 
@@ -132,8 +135,9 @@ class Agent:
         """Remove the service, the secrets and the software. Returns where data was kept, if any."""
         self.disable()
         if self._folder.exists():
+            self._write(_LAST_SOFTWARE, json.dumps(self.describe(None)["last_software"]))
             for path in self._folder.iterdir():
-                if not path.is_dir() and not path.name.startswith(("node.log", "salt-digest", _KEYS_SEEN)):
+                if not path.is_dir() and not path.name.startswith(_KEPT):
                     path.unlink()
             if purge:
                 shutil.rmtree(self._folder)
