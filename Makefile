@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/dense demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet -rsfE
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
