@@ -92,7 +92,7 @@ class Backlog:
         """Thin the batches of the flows whose periods are long, or do not close."""
         for flow in list(self._catalog.programs):
             waiting = self._of(flow)
-            if waiting.counted_at == -math.inf:
+            if waiting.counted_at == -math.inf or waiting.refusing:
                 await self._count(flow)
             if clock() >= waiting.thinned_at + THIN_S or waiting.fixes - waiting.left >= max(THIN_FIXES, waiting.left):
                 await self._thin(flow, waiting)

@@ -36,7 +36,8 @@ async def open_socket(call: ApiCall) -> web.StreamResponse:
     services, stream = call.services, call.stream
     if stream not in services.node.catalog.streams:
         raise UnknownStream(stream)
-    socket = web.WebSocketResponse(heartbeat=_PING_S, max_msg_size=call.body_limit, compress=False, timeout=2)
+    too_long = call.body_limit + 1  # aiohttp refuses a message of exactly its limit
+    socket = web.WebSocketResponse(heartbeat=_PING_S, max_msg_size=too_long, compress=False, timeout=2)
     if not socket.can_prepare(call.request):
         raise InputError("This address takes a WebSocket. For plain HTTP, POST to /v1/fixes/ instead.")
     with services.quotas.sockets.holding(call.holder), suppress(ConnectionError):
