@@ -67,6 +67,22 @@ class _Kafka(Component):
             "sasl_plain_password": context.secret(self.password_env) if self.password_env else None,
         }
 
+    async def _require_topic(self, context: Context) -> None:
+        """Raise unless the topic exists. It is looked for among all topics, since asking by name may create it."""
+        onlooker = import_extra("aiokafka", "kafka").AIOKafkaConsumer(**await self._options(context))
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                await onlooker.start()
+                await self._check_topic(onlooker)
+        finally:
+            await _stop(onlooker)
+
+    async def _check_topic(self, consumer: Any) -> None:
+        if self.topic not in await consumer.topics():
+            raise DenseError(
+                f"Kafka has no topic {self.topic}, or hides it from this user. Create it, or check the name."
+            )
+
     @contextmanager
     def _failures(self) -> Iterator[None]:
         from aiokafka.errors import KafkaError
@@ -88,6 +104,8 @@ class KafkaSource(_Kafka, Source):
     async def fixes(self, context: Context) -> AsyncGenerator[object, None]:
         from dense.ingest.sources import BrokerMessage, ParsedItems, read_messages
 
+        with self._failures():
+            await self._require_topic(context)
         consumer = import_extra("aiokafka", "kafka").AIOKafkaConsumer(
             self.topic,
             group_id=self.group or f"dense-{context.stream}",
@@ -124,8 +142,7 @@ class KafkaSource(_Kafka, Source):
             async with asyncio.timeout(_CHECK_S + 3 * _TIMEOUT_S):
                 if fetched := await consumer.getmany(timeout_ms=_CHECK_S * 1000, max_records=_RECORDS):
                     return dict(fetched)
-            if self.topic not in await asyncio.wait_for(consumer.topics(), _CHECK_S):
-                raise DenseError(f"Kafka has no topic {self.topic}, or does not let this user read it.")
+            await asyncio.wait_for(self._check_topic(consumer), _CHECK_S)
 
 
 class KafkaSink(_Kafka, Sink):
@@ -139,6 +156,7 @@ class KafkaSink(_Kafka, Sink):
             with self._failures():
                 async with asyncio.timeout(2 * _TIMEOUT_S):
                     if self._producer is None:
+                        await self._require_topic(context)
                         options = await self._options(context)
                         self._producer = import_extra("aiokafka", "kafka").AIOKafkaProducer(acks="all", **options)
                         await self._producer.start()

@@ -1,5 +1,5 @@
-"""A connection to an MQTT 5 broker. aiomqtt acknowledges a message on arrival and overlooks a refused one, so this
-reaches through it to paho for both."""
+"""A connection to an MQTT 5 broker. aiomqtt acknowledges a message on arrival and overlooks a refused one and the
+broker's limits, so this reaches through it to paho for all three."""
 
 import asyncio
 import logging
@@ -28,6 +28,8 @@ _BACKLOG_BYTES = 64 << 20  # past this, messages at QoS 0 are let go, since the 
 _OVERHEAD_BYTES = 500
 _KEEP_ALIVE_S = 10
 _UNSPECIFIED = 128
+_CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
+_HEADER_BYTES = 15 + len(_CLOUD_EVENT)  # of a published packet, at most
 
 
 class _Inbox(asyncio.Queue[aiomqtt.Message]):
@@ -59,6 +61,7 @@ class Connection(aiomqtt.Client):
         self._client.disable_logger()
         self.pending_calls_threshold = 2**16
         self._refusal: ReasonCode | None = None
+        self._terms: Properties | None = None  # the broker's
 
     async def receive(self) -> list[aiomqtt.Message]:
         """Wait for a message, and take with it those that are there already."""
@@ -80,10 +83,22 @@ class Connection(aiomqtt.Client):
         self._client.publish(topic, body, qos=1, properties=expiry)
 
     async def publish_all(self, messages: Sequence[tuple[str, str]]) -> None:
-        """Publish messages, and return once the broker has taken every one."""
-        await asyncio.gather(*(self.publish(topic, body, qos=1) for topic, body in messages))
+        """Publish CloudEvents in structured mode, and return once the broker has taken every one."""
+        if getattr(self._terms, "MaximumQoS", 1) < 1:
+            raise aiomqtt.MqttError("it allows only QoS 0, at which a notice could be lost")
+        largest = max((len(f"{topic}{body}".encode()) for topic, body in messages), default=0) + _HEADER_BYTES
+        if largest > (allowed := getattr(self._terms, "MaximumPacketSize", largest)):
+            raise aiomqtt.MqttError(f"it takes packets of {allowed:,} bytes, and a notice needs {largest:,}")
+        about = _properties(PacketTypes.PUBLISH, ContentType=_CLOUD_EVENT, PayloadFormatIndicator=1)
+        await asyncio.gather(*(self.publish(topic, body, qos=1, properties=about) for topic, body in messages))
         if self._refusal is not None:
             raise aiomqtt.MqttError(f"it refuses the message ({self._refusal})")
+
+    def _on_connect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
+        """Keep no more messages unacknowledged than the broker allows. Nothing has been published yet."""
+        self._terms = properties
+        client._max_inflight_messages = min(client.max_inflight_messages, getattr(properties, "ReceiveMaximum", 65535))
+        super()._on_connect(client, userdata, flags, reason_code, properties)
 
     def _on_publish(self, client: Any, userdata: Any, mid: int, reason_code: ReasonCode, properties: Any) -> None:
         if reason_code.is_failure:
@@ -147,7 +162,7 @@ class Broker:
             raise DenseError(f"The MQTT broker at {self.url} failed: {reason}") from None
 
 
-def _properties(packet: int, **values: int) -> Properties:
+def _properties(packet: int, **values: int | str) -> Properties:
     properties = Properties(packet)  # type: ignore[no-untyped-call]
     for name, value in values.items():
         setattr(properties, name, value)

@@ -31,6 +31,7 @@ CONTAINERS = 300_000  # lists and objects in one body
 VALUES = 3_000_000  # in all its lists and objects
 FIELDS = 1_000  # of one object
 PHONE_FIXES = 2_000
+FUTURE_S = 300  # how far ahead a device's clock may run
 ID_CHARS = 256
 SOCKET_WINDOW = 16  # messages of one WebSocket that may await their answers; then reading pauses
 DEVICE_REQUESTS_PER_S = 1_000  # for one device's token

@@ -15,6 +15,15 @@ from dense.ingest.bodies import ParsedFix, epoch_us
 
 KNOT_M_S = 1852 / 3600
 _MILLISECONDS_FROM = 1e11  # as seconds, this is the year 5138; as milliseconds, 1973
+_SYNONYMS = {
+    **dict.fromkeys(("deviceid", "uniqueid"), "id"),
+    **dict.fromkeys(("longitude", "lng"), "lon"),
+    **dict.fromkeys(("time", "fixtime"), "timestamp"),
+    **dict.fromkeys(("s", "spd"), "speed"),
+    "latitude": "lat",
+    "acc": "accuracy",
+    "battery": "batt",
+}
 
 
 class AppMessage(NamedTuple):
@@ -32,7 +41,7 @@ ParsedFixes = list[ParsedFix | Drop]
 def traccar(message: AppMessage) -> ParsedFixes:
     """Traccar Client: a query (version 7), JSON (9) or a form (10)."""
     if not message.body.lstrip().startswith(b"{"):
-        return [_from_parameters(message, KNOT_M_S)]
+        return [_from_parameters(_parameters(message), message.now_us, KNOT_M_S)]
     document = _document(message.body)
     if not document:
         return [Drop.MALFORMED]
@@ -40,26 +49,40 @@ def traccar(message: AppMessage) -> ParsedFixes:
     coords, time_us = _child(location, "coords"), _time_us(location.get("timestamp"), absent=message.now_us)
     lat, lon = coords.get("latitude"), coords.get("longitude")
     speed, battery = _number(coords.get("speed")), _number(_child(location, "battery").get("level"))
-    return [_parsed_fix(document.get("device_id"), time_us, lat, lon, speed, battery)]
+    return [_parsed_fix(document.get("device_id"), time_us, lat, lon, speed, battery, coords.get("accuracy"))]
 
 
 def osmand(message: AppMessage) -> ParsedFixes:
     """The OsmAnd app, which spells a fix as Traccar Client does but gives speed in m/s."""
-    return [_from_parameters(message, 1.0)]
+    given = _parameters(message)
+    return [_from_parameters({"accuracy": given.get("hdop", "")} | given, message.now_us, 1.0)]  # its hdop is in metres
+
+
+def gpslogger(message: AppMessage) -> ParsedFixes:
+    """GPSLogger's custom URL: a query or a form, with speed in m/s."""
+    return [_from_parameters(_parameters(message), message.now_us, 1.0)]
 
 
 def traccar_forward(message: AppMessage) -> ParsedFixes:
-    """A Traccar server's forwarded position."""
+    """A Traccar server's forwarded position: JSON or, with its default `forward.type`, the address's placeholders."""
+    if not message.body.strip():
+        given = _parameters(message)
+        return [_from_parameters(given, message.now_us, KNOT_M_S) if "lat" in given else Drop.NOT_JSON]
     document = _document(message.body)
     position, device = _child(document, "position"), _child(document, "device")
     if not position:
         return [Drop.MALFORMED]
     if position.get("valid") is False or position.get("latitude") is None:
         return [Drop.NO_POSITION]
-    name, time_us = device.get("uniqueId") or device.get("id"), _time_us(position.get("fixTime"))
+    name = device.get("uniqueId") or device.get("id")
+    time_us = _renewed(_time_us(position.get("fixTime")), position.get("deviceTime"), message.now_us)
     speed = _number(position.get("speed")) * KNOT_M_S
     battery = _number(_child(position, "attributes").get("batteryLevel")) / 100
-    return [_parsed_fix(name, time_us, position["latitude"], position.get("longitude"), speed, battery)]
+    return [
+        _parsed_fix(
+            name, time_us, position["latitude"], position.get("longitude"), speed, battery, position.get("accuracy")
+        )
+    ]
 
 
 def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
@@ -67,6 +90,8 @@ def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
     if not message.body.strip():
         return []
     document = _document(message.body)
+    if document.get("_type") == "encrypted":
+        return [Drop.ENCRYPTED]
     if document.get("_type") != "location":
         return [] if "_type" in document else [Drop.MALFORMED]
     if document.get("lat") is None:
@@ -75,7 +100,8 @@ def owntracks(message: AppMessage, topic: str | None = None) -> ParsedFixes:
     from_topic = "/".join(str(topic or document.get("topic") or "").split("/")[1:3])
     name = from_topic if from_topic and not all(names) else "/".join(filter(None, names))
     speed, battery = _number(document.get("vel")) / 3.6, _number(document.get("batt")) / 100
-    return [_parsed_fix(name, _time_us(document.get("tst")), document["lat"], document.get("lon"), speed, battery)]
+    time_us = _renewed(_time_us(document.get("tst")), document.get("created_at"), message.now_us)
+    return [_parsed_fix(name, time_us, document["lat"], document.get("lon"), speed, battery, document.get("acc"))]
 
 
 def overland(message: AppMessage) -> ParsedFixes:
@@ -100,16 +126,30 @@ def unix_time_us(number: float) -> int | None:
     return round(number * (SECOND_US if number < _MILLISECONDS_FROM else 1000))
 
 
-def _from_parameters(message: AppMessage, speed_unit_m_s: float) -> ParsedFix | Drop:
-    given: Mapping[str, str] = message.query
-    if message.body:
-        given = {**given, **dict(parse_qsl(message.body[:8192].decode(errors="replace").strip()))}
-    lat, lon = given.get("lat") or None, given.get("lon") or None
+def _renewed(time_us: int | None, sent: object, now_us: int) -> int | None:
+    """The time of a fix that a device at rest may have repeated: when it was `sent`, if that is later and credible."""
+    sent_us = _time_us(sent)
+    if time_us is None or sent_us is None or sent_us > now_us + limits.FUTURE_S * SECOND_US:
+        return time_us
+    return max(time_us, sent_us)
+
+
+def _parameters(message: AppMessage) -> dict[str, str]:
+    """Merge the query with a form body, under the names that Traccar Client uses."""
+    pairs = [*message.query.items(), *parse_qsl(message.body[:8192].decode(errors="replace").strip())]
+    given = {name.lower(): value for name, value in pairs if value}
+    return {_SYNONYMS[name]: value for name, value in given.items() if name in _SYNONYMS} | given
+
+
+def _from_parameters(given: Mapping[str, str], now_us: int, speed_unit_m_s: float) -> ParsedFix | Drop:
+    if given.get("valid") == "false":
+        return Drop.NO_POSITION
+    lat, lon = given.get("lat"), given.get("lon")
     if lat is None and given.get("location"):
         lat, _, lon = given["location"].partition(",")
-    time_us = _time_us(given.get("timestamp"), absent=message.now_us)
+    time_us = _renewed(_time_us(given.get("timestamp"), absent=now_us), given.get("devicetime"), now_us)
     speed, battery = _number(given.get("speed")) * speed_unit_m_s, _number(given.get("batt")) / 100
-    return _parsed_fix(given.get("id") or given.get("deviceid"), time_us, lat, lon, speed, battery)
+    return _parsed_fix(given.get("id"), time_us, lat, lon, speed, battery, given.get("accuracy"))
 
 
 def _from_overland_point(point: object) -> ParsedFix | Drop:
@@ -118,11 +158,12 @@ def _from_overland_point(point: object) -> ParsedFix | Drop:
         return Drop.NO_POSITION
     name = properties.get("device_id") or properties.get("unique_id")
     speed, battery = _number(properties.get("speed")), _number(properties.get("battery_level"))
-    return _parsed_fix(name, _time_us(properties.get("timestamp")), place[1], place[0], speed, battery)
+    time_us, accuracy = _time_us(properties.get("timestamp")), properties.get("horizontal_accuracy")
+    return _parsed_fix(name, time_us, place[1], place[0], speed, battery, accuracy)
 
 
 def _parsed_fix(
-    name: object, time_us: int | None, lat: object, lon: object, speed: float, battery: float
+    name: object, time_us: int | None, lat: object, lon: object, speed: float, battery: float, accuracy: object
 ) -> ParsedFix | Drop:
     if time_us is None:
         return Drop.NO_TIME
@@ -134,7 +175,7 @@ def _parsed_fix(
     north, east = _number(lat), _number(lon)
     if math.isnan(north) or math.isnan(east):
         return Drop.NO_POSITION
-    return ParsedFix.of(text or None, time_us, north, east, speed, battery)
+    return ParsedFix.of(text or None, time_us, north, east, speed, battery, _number(accuracy))
 
 
 def _time_us(value: object, absent: int | None = None) -> int | None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from dense.core.arrays import Ints
 from dense.core.units import SECOND_US, format_duration
+from dense.ingest.limits import FUTURE_S
 from dense.node import records, roster, timeline
 from dense.node.calls import Call, clock
 from dense.node.flow import results_prefix
@@ -22,7 +23,7 @@ from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
 
-FUTURE_US = 300 * SECOND_US  # how far ahead a device's clock may run
+FUTURE_US = FUTURE_S * SECOND_US
 FAR_S = 30.0  # a greater step, or distance from the other nodes, is not believed
 PROBATION_S = 30.0  # for which a new time must hold, unless there is evidence for it
 

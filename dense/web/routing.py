@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -101,6 +101,13 @@ class ApiCall:
         body: T = checked(adapter(shape), await self.message(limit))
         return body
 
+    def choice(self, name: str, allowed: Collection[str]) -> list[str]:
+        """The words of an optional query parameter, which has commas between them."""
+        words = self.request.query[name].split(",") if name in self.request.query else []
+        if wrong := [word for word in words if word not in allowed]:
+            raise InputError(f"{name} cannot be {wrong[0][:40]!r}. It can be: {', '.join(allowed)}.")
+        return words
+
     def integer(self, name: str) -> int | None:
         """An optional query parameter."""
         text = self.request.query.get(name)
@@ -125,7 +132,21 @@ class HttpRoute:
     handler: Handler
     body: Any = None  # a type
     reply: Any = None  # a type, or the media type of an answer that is not JSON
-    query: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = field(default_factory=dict)  # its parameters besides `token`, each with its meaning
+    any_query: bool = False  # for a stock app, which adds parameters of its own
+    head: bool = True  # whether a HEAD is answered as the GET is. Not if that streams or writes
+    retried: tuple[int, ...] = ()  # statuses that are sent as 503, for a sender that retries no other
+
+    def check_query(self, query: Mapping[str, str]) -> None:
+        """Refuse a parameter that would be ignored, since the answer would not be what was asked for."""
+        seen = set()
+        for name, _ in () if self.any_query else query.items():
+            if name != "token" and name not in self.query:
+                known = ", ".join([*self.query, "token"])
+                raise InputError(f"{self.path} has no parameter {name[:40]!r}. It takes: {known}.")
+            if name in seen:
+                raise InputError(f"Give the parameter {name} only once.")
+            seen.add(name)
 
     def bind(self, services: NodeServices) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         access, handler, quotas = self.access, self.handler, services.quotas
@@ -147,6 +168,8 @@ class HttpRoute:
                     services.require_open()
                     quotas.calls.take(admitted := call.holder)
                     holder = admitted
+                if request.query_string:
+                    self.check_query(request.query)
                 if reads_history:
                     async with quotas.reading(call.holder):
                         response = await respond(call)
@@ -160,7 +183,7 @@ class HttpRoute:
                     await _send_large(call, response)
                 return response
             except Exception as error:
-                return _error_response(services, error)
+                return _error_response(services, error, self.retried)
             finally:
                 services.calls -= 1
                 if holder:
@@ -187,7 +210,7 @@ def route(methods: str, path: str, access: Access, **description: Any) -> Callab
 def application(services: NodeServices, routes: list[HttpRoute]) -> web.Application:
     app = web.Application()
     for each in routes:
-        for method in each.methods:
+        for method in {*each.methods, *["HEAD"] * (each.head and "GET" in each.methods)}:
             app.router.add_route(method, each.path, each.bind(services))
 
     async def unknown(request: web.Request) -> web.Response:
@@ -212,8 +235,10 @@ def refuse(services: NodeServices, error: Exception) -> dict[str, Any]:
     return {"status": status, "code": code, "error": str(error), "retry_after_s": 1 if status in (429, 503) else None}
 
 
-def _error_response(services: NodeServices, error: Exception) -> web.Response:
+def _error_response(services: NodeServices, error: Exception, retried: tuple[int, ...] = ()) -> web.Response:
     refusal = refuse(services, error)
+    if refusal["status"] in retried:
+        refusal["status"] = 503
     response = json_response({"error": refusal["error"], "code": refusal["code"]}, refusal["status"])
     if refusal["retry_after_s"]:
         response.headers["Retry-After"] = str(refusal["retry_after_s"])
@@ -223,6 +248,8 @@ def _error_response(services: NodeServices, error: Exception) -> web.Response:
 
 
 def _token(request: web.Request) -> str:
+    if "token" in request.match_info:
+        return request.match_info["token"]
     header = request.headers.get("Authorization", "")
     if header[:7].lower() == "bearer ":
         return header[7:].strip()

@@ -13,6 +13,7 @@ from dense.node.flow_service import FlowService
 from dense.node.process.accepting import Connections
 from dense.web.access import Authorizer
 from dense.web.quotas import Quotas
+from dense.web.ranges import RangedDocuments
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
@@ -42,6 +43,7 @@ class NodeServices:
     stop_events: set[asyncio.Event] = field(default_factory=set)  # of open sockets and feeds: each is set on stopping
     calls: int = 0  # being answered
     quotas: Quotas = field(default_factory=Quotas)
+    ranged: RangedDocuments = field(default_factory=RangedDocuments)
     refusals: Counter[str] = field(default_factory=Counter)  # by code
 
     def require_open(self) -> None:

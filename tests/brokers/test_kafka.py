@@ -81,3 +81,10 @@ async def test_wrong_settings_are_refused(served):
     ):
         graph = fed_by(f"use: kafka-source, {settings}")
         assert complaint in (await served.call("POST", "/v1/apps", {"graph": graph}, status=400))["error"]
+
+
+async def test_a_mistyped_topic_is_reported_and_not_created(served, kafka):
+    await submit(served, f"use: kafka-source, brokers: '{kafka.address}', topic: fixs")
+    assert "no topic fixs" in await failure(served)
+    onlooker = confluent_kafka.Producer({"bootstrap.servers": kafka.address})
+    assert set(onlooker.list_topics(timeout=30).topics) == {"fixes", "notices"}

@@ -2,12 +2,15 @@ import asyncio
 import json
 import signal
 import subprocess
+from contextlib import closing
 
 import aiomqtt
 import msgpack
 import pytest
 
+from dense.graph.component import Context
 from dense.ingest import limits
+from dense_components.mqtt import MqttSink
 from tests.brokers.servers import failure, fed_by, received, submit
 from tests.web.served import crowd, eventually
 from tests.web.test_requests import LIVE
@@ -133,3 +136,36 @@ async def test_the_sink_keeps_a_notice_until_the_broker_takes_it(served, mosquit
 async def test_wrong_settings_are_refused(served, settings, complaint):
     graph = fed_by(f"use: mqtt-source, {settings}")
     assert complaint in (await served.call("POST", "/v1/apps", {"graph": graph}, status=400))["error"]
+
+
+async def test_the_sink_keeps_to_the_brokers_receive_maximum_and_names_its_content(tmp_path):
+    most, packets = 0, []
+
+    async def broker(reader, writer):
+        """Allows 10 unacknowledged messages, and acknowledges only when no more come."""
+        nonlocal most
+        waiting = []
+        with closing(writer):
+            while True:
+                try:
+                    kind = await asyncio.wait_for(reader.read(1), 0.05)
+                except TimeoutError:
+                    writer.writelines(b"\x40\2" + number for number in waiting)
+                    waiting = []
+                    continue
+                if kind in (b"", b"\xe0"):
+                    return
+                packet = await reader.readexactly((await reader.readexactly(1))[0])
+                if kind == b"\x10":
+                    writer.write(b"\x20\6\0\0\3\x21\0\x0a")
+                elif kind == b"\x32":
+                    packets.append(packet)
+                    waiting.append(packet[2 + packet[1] :][:2])
+                    most = max(most, len(waiting))
+
+    async with await asyncio.start_server(broker, "127.0.0.1", 0) as server:
+        sink = MqttSink(url=f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}", topic="t")
+        await sink.deliver([{"type": "dense.estimate"}] * 35, Context("app", "out", "phones", tmp_path))
+        await sink.close()
+    assert len(packets) == 35 and most <= 10
+    assert all(b"\3\0\x2bapplication/cloudevents+json; charset=utf-8" in packet for packet in packets)

@@ -12,10 +12,13 @@ from dense_overlay import keys
 FIX = {"lat": 52.5, "lon": 13.4}
 FIXES = "/v1/fixes/phones"
 
-OPEN = {"GET /healthz", "HEAD /healthz", "GET /openapi.json"}
-DEVICE = {"GET /v1/token", "GET /v1/socket/phones", "GET /v1/traccar/phones", "GET /v1/osmand/phones"} | {
-    f"POST /v1/{way}/phones"
-    for way in ("fixes", "readings", "traccar", "osmand", "traccar-forward", "owntracks", "overland")
+OPEN = {"GET /healthz", "GET /openapi.json"}
+APPS = ["POST /v1/owntracks", "POST /v1/overland"]
+APPS += [
+    f"{verb} /v1/{app}" for verb in ("GET", "POST") for app in ("traccar", "osmand", "gpslogger", "traccar-forward")
+]
+DEVICE = {"GET /v1/token", "GET /v1/socket/phones", "POST /v1/fixes/phones", "POST /v1/readings/phones"} | {
+    f"{app}/phones{token}" for app in APPS for token in ("", "/TOKEN")
 }
 GATEWAY = DEVICE | {"POST /v1/complete/phones", "POST /v1/published/phones", "GET /v1/apps/phones/input"}
 VIEWER = {"GET /metrics", "GET /v1/token", "GET /v1/status", "GET /v1/components", "GET /v1/apps"} | {
@@ -28,11 +31,13 @@ async def admitted(served, token):
     """The routes of the API that let this token in. The others must refuse it for its credentials."""
     allowed = set()
     for route in all_routes():
-        path = re.sub(r"{\w+}", "phones", route.path)
+        path = re.sub(r"{\w+}", "phones", route.path.replace("{token}", "TOKEN"))
         if route.reply == "text/html":
             continue
         for method in route.methods:
-            async with served.session.request(method, served.url + path, params={"token": token}) as response:
+            async with served.session.request(
+                method, served.url + path.replace("TOKEN", token or "-"), params={"token": token}
+            ) as response:
                 if response.status not in (401, 403):
                     allowed.add(f"{method} {path}")
     return allowed - OPEN

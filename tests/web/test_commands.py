@@ -76,7 +76,7 @@ def test_a_lone_node_from_first_start_to_export(tmp_path, trace, detected):
         assert "min_points" in run("components", "dynamic-clustering", env=env).stdout
         assert "unknown" in run("events", env=env).stdout
         phone = run("token", "device", "cabs", "a b", env=env)
-        assert f"{node.url}/v1/traccar/cabs?id=a+b&token={phone.stdout.strip()}" in phone.stderr
+        assert f"{node.url}/v1/traccar/cabs/{phone.stdout.strip()}" in phone.stderr
         run("token", "--revoke", gateway, env=env)
         run("stop", "cabs", env=env)
         assert node.stop() == 0

@@ -77,11 +77,11 @@ async def test_no_request_fails_the_node(node):
         for number in range(ROUNDS * len(bodies) if route.query or "POST" in route.methods else 3):
             method, packed = chance.choice(route.methods), route.body is not None and chance.random() < 0.5
             name = "phones" if number and method != "DELETE" else chance.choice(TEXTS[1:])
-            query = dict(QUERY) if "GET" in route.methods else {}
+            query = dict(QUERY) if "GET" in route.methods and route.any_query else {}
             query[chance.choice([*route.query] or [*QUERY])] = str(chance.choice(NUMBERS + TEXTS))
             async with node.session.request(
                 method,
-                node.url + re.sub(r"{\w+}", name, route.path),
+                node.url + re.sub(r"{\w+}", name, route.path.replace("{token}", node.operator)),
                 params=query,
                 data=spoilt_bytes(chance.choice(bodies), chance, packed=packed) if method == "POST" else None,
                 headers={
@@ -90,7 +90,8 @@ async def test_no_request_fails_the_node(node):
                     "Last-Event-ID": chance.choice(TEXTS).replace("\0", ""),
                 },
             ) as response:
-                assert response.status < 500, (method, response.url, await response.text())
+                retried = route.retried and response.status == 503 and name != "phones"
+                assert response.status < 500 or retried, (method, response.url, await response.text())
 
 
 async def test_every_message_on_a_socket_is_answered(node):

@@ -142,3 +142,50 @@ def test_no_body_makes_a_parser_raise(body):
     ):
         for report in parse(AppMessage(body, NOW_US)):
             assert isinstance(report, Drop) or abs(report.time_us) < 2**63
+
+
+FORWARDED = {"fixTime": "2023-11-14T22:13:20Z", "latitude": 52.5, "longitude": 13.4, "accuracy": 900}
+COORDS = {"latitude": 52.5, "longitude": 13.4, "accuracy": 900}
+
+
+@pytest.mark.parametrize(
+    ("parse", "sent"),
+    [
+        ("traccar", message(query="id=a&lat=52.5&lon=13.4&timestamp=1700000000&accuracy=900")),
+        ("traccar", message({"device_id": "a", "location": {"timestamp": 1700000000, "coords": COORDS}})),
+        ("osmand", message(query="id=a&lat=52.5&lon=13.4&timestamp=1700000000000&hdop=900")),
+        ("gpslogger", message(query="id=a&lat=52.5&longitude=13.4&time=2023-11-14T22:13:20.000Z&s=0&acc=900")),
+        ("traccar_forward", message({"position": FORWARDED, "device": {"uniqueId": "a"}})),
+        ("traccar_forward", message(query="uniqueId=a&latitude=52.5&longitude=13.4&fixTime=1700000000000&acc=900")),
+        ("owntracks", message(LOCATION | {"acc": 900}, query="u=a")),
+        ("overland", message({"locations": [point(horizontal_accuracy=900)]})),
+    ],
+)
+def test_every_app_gives_its_accuracy(parse, sent):
+    (fix,) = getattr(tracking_apps, parse)(sent)
+    assert (fix[:4], fix.accuracy) == (FIX, 900)
+
+
+@pytest.mark.parametrize(("sent_s", "time_s"), [(1_700_003_600,) * 2, (5, 1_700_000_000), (1.9e9, 1_700_000_000)])
+def test_a_repeated_position_is_dated_when_it_was_sent_if_that_is_later_and_credible(sent_s, time_s):
+    (ping,) = tracking_apps.owntracks(message(LOCATION | {"t": "p", "created_at": sent_s}))
+    (beat,) = tracking_apps.traccar_forward(message({"position": FORWARDED | {"deviceTime": sent_s}}))
+    assert ping.time_us == beat.time_us == time_s * 10**6
+
+
+async def test_a_token_in_the_path_names_the_device_whatever_id_the_app_adds(served):
+    await served.submit()
+    token, query = served.token("device", "phones", "ann"), "lat=52.5&lon=13.4&timestamp=1000&bearing=3"
+    for path, status in ((f"/{token}?id=123456&", 200), (f"/{token}?", 200), ("/wrong?", 401)):
+        assert (await served.request("POST", f"/v1/traccar/phones{path}{query}", token="")).status == status
+    await served.call("POST", "/v1/fixes/phones", {"id": "ann", "time": 1001, "lat": 1, "lon": 2})
+    await served.publish(1020)
+    assert [(await served.stream())[name] for name in ("accepted", "online")] == [3, 1]
+
+
+async def test_what_cannot_be_taken_is_counted_by_reason_and_owntracks_is_made_to_retry(served):
+    assert (await served.call("POST", "/v1/owntracks/phones", LOCATION, status=503))["code"] == "unknown_stream"
+    await served.submit()
+    await served.call("POST", "/v1/owntracks/phones", {"_type": "encrypted", "data": "AAAA"})
+    assert (await served.request("GET", "/v1/traccar-forward/phones")).status == 200
+    assert (await served.stream())["dropped"] == {"encrypted": 1, "not_json": 1}

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import ssl
+import sys
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -150,3 +152,45 @@ def test_a_viewers_status_has_no_small_region_and_no_single_reading():
     shown = for_viewer({"streams": [{"regions": regions}], "apps": [{"estimates": rows}]})
     heights = [region["bounds"][3] - region["bounds"][1] for region in shown["streams"][0]["regions"]]
     assert (len(heights), min(heights), shown["apps"][0]["estimates"]) == (3 * 14 + 1, 180 / 2**14, rows[2:])
+
+
+async def test_events_are_filtered_by_kind_and_no_parameter_is_ignored(served):
+    await served.submit()
+    await served.call("POST", "/v1/fixes/phones", crowd(time=1000))
+    await served.publish(1020)
+    path = "/v1/apps/phones/events"
+    for kind, total in (("unknown", 1), ("unusual", 0), ("unusual,unknown", 1)):
+        found = await served.call("GET", f"{path}?kind={kind}")
+        assert found["total"] == len(found["features"]) == total
+    for wrong in (f"{path}?kind=odd", f"{path}?kinds=unusual", f"{path}?limit=1&limit=2", "/v1/status?all=1"):
+        await served.call("GET", wrong, status=400)
+    await served.call("POST", "/v1/fixes/phones?requests=false", crowd(time=1030), status=400)
+    head, whole = await served.request("HEAD", path), await served.request("GET", path)
+    assert (head.status, head.content_length) == (200, whole.content_length)
+
+
+@pytest.mark.parametrize("count", [1, 300])
+async def test_gdal_opens_the_address_of_the_events(served, count):
+    await served.submit()
+    crowds = [crowd(time=1000, lat=10 + number / 10) for number in range(count)]
+    columns = {name: [value for one in crowds for value in one[name]] for name in crowds[0]}
+    await served.call("POST", "/v1/fixes/phones", columns | {"id": list(range(12 * count))})
+    await served.publish(1020)
+    address = f"{served.url}/v1/apps/phones/events?token={served.token('viewer')}"
+    read = "import sys, pyogrio.raw; print(len(pyogrio.raw.read(sys.argv[1])[2]))"
+    reader = await asyncio.create_subprocess_exec(sys.executable, "-c", read, address, stdout=asyncio.subprocess.PIPE)
+    assert (await reader.communicate())[0].strip() == b"%d" % count
+
+
+async def test_one_readers_ranges_come_from_one_document(served):
+    await served.submit()
+    await served.call("POST", "/v1/fixes/phones", crowd(time=1000))
+    await served.publish(1020)
+    path = "/v1/apps/phones/events"
+    whole = await (await served.request("GET", path)).text()
+    first = await served.request("GET", path, headers={"Range": "bytes=0-9"})
+    await served.publish(1080)
+    rest = await served.request("GET", path, headers={"Range": "bytes=10-"})
+    assert (first.status, await first.text() + await rest.text()) == (206, whole)
+    assert await (await served.request("GET", path)).text() != whole
+    assert (await served.request("GET", path, headers={"Range": "bytes=999999-"})).status == 416

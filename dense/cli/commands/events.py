@@ -46,8 +46,8 @@ def events(
                 say(f"Times are in {tz}.")
             async for kind, data in client.listen(f"{path}/feed"):
                 say(*(_period_lines if kind == "period" else _estimate_lines)(data, tz, as_json))
-        query: dict[str, str | int] = ({"since": since} if since else {}) | ({} if as_json else {"limit": _SHOWN})
-        found = await client.call("GET", f"{path}/events", None, **query)
+        query: dict[str, str | int] = {"since": since} if since else {}
+        found = await client.call("GET", f"{path}/events", None, **query | ({} if as_json else {"limit": _SHOWN}))
         if as_json:
             print_json(found)
         else:

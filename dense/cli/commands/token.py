@@ -14,8 +14,13 @@ from dense.core.errors import InputError
 app = typer.Typer()
 
 _FIELDS = {"viewer": ["role"], "operator": ["role"], "gateway": ["role", "stream"], "device": ["role", "stream", "id"]}
-_PHONE_APPS = {"Traccar Client": "traccar", "OwnTracks": "owntracks", "Overland": "overland"}
-_OSMAND_FIELDS = "&lat={0}&lon={1}&timestamp={2}&speed={5}"
+_PHONE_APPS = {  # each app's route, and the placeholders that it fills in
+    "Traccar Client": ("traccar", ""),
+    "OwnTracks": ("owntracks", ""),
+    "Overland": ("overland", ""),
+    "OsmAnd": ("osmand", "?lat={0}&lon={1}&timestamp={2}&accuracy={3}&speed={5}"),
+    "GPSLogger": ("gpslogger", "?lat=%LAT&lon=%LON&timestamp=%TIMESTAMP&accuracy=%ACC&speed=%SPD&batt=%BATT"),
+}
 
 
 @app.command(rich_help_panel="Nodes")
@@ -50,14 +55,12 @@ def _instructions(holder: dict[str, str], made: dict[str, Any]) -> list[str]:
         return ["For commands, set DENSE_TOKEN to it. In a browser, open:", f"  {url}/#token={token}"]
     lines = [f"Send fixes, with 'Authorization: Bearer TOKEN', to {url}/v1/fixes/{stream}"]
     if "id" not in holder:
-        lines.append(f"A Traccar server forwards to {url}/v1/traccar-forward/{stream}")
+        lines.append(f"A Traccar server, with forward.type=json, forwards to {url}/v1/traccar-forward/{stream}/{token}")
     else:
-        query = urlencode({"id": holder["id"], "token": token})
         page = f"{url}/phone#{urlencode({'stream': stream, 'token': token})}"
         lines += [
             "Or give a tracking app its server address:",
-            *(f"  {name}: {url}/v1/{route}/{stream}?{query}" for name, route in _PHONE_APPS.items()),
-            f"  OsmAnd: {url}/v1/osmand/{stream}?{query}{_OSMAND_FIELDS}",
+            *(f"  {name}: {url}/v1/{route}/{stream}/{token}{query}" for name, (route, query) in _PHONE_APPS.items()),
             f"Or open this on the phone, which can also answer requests for readings: {page}",
             _qr_code(page),
         ]

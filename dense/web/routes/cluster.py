@@ -24,7 +24,7 @@ from dense_overlay.errors import OverlayError
 _description = cache(lambda: openapi.describe(all_routes()))
 
 
-@route("GET HEAD", "/healthz", Access.OPEN)
+@route("GET", "/healthz", Access.OPEN)
 async def health(call: ApiCall) -> dict[str, Any]:
     """200 once this node is ready, and 503 with the reason before that, while it stands aside and while it stops."""
     if reason := call.services.peer.aside:
@@ -57,7 +57,7 @@ async def retire(call: ApiCall) -> dict[str, Any]:
     return {}
 
 
-@route("GET", "/v1/backup", Access.OPERATE, reply=wire.MSGPACK)
+@route("GET", "/v1/backup", Access.OPERATE, reply=wire.MSGPACK, head=False)
 async def backup(call: ApiCall) -> web.StreamResponse:
     """All that the cluster holds, positions included, as a stream of records for `dense backup`."""
     response = web.StreamResponse(headers={"Content-Type": wire.MSGPACK, "Cache-Control": "no-store"})

@@ -28,7 +28,10 @@ from dense.web.quotas import Holder
 from dense.web.routing import ApiCall, HttpRoute, json_response, route
 
 _LONGEST_WAIT_S = 5
-CLOCK = {"clock": "`wall` or `replay`: which of the stream's applications the fixes are for, if it has both kinds."}
+FIX_QUERY = {
+    "requests": "`no` if these devices cannot answer requests for readings.",
+    "clock": "`wall` or `replay`: which of the stream's applications the fixes are for, if it has both kinds.",
+}
 
 
 class Receipt(TypedDict):
@@ -66,6 +69,10 @@ def _is_for_replay(call: ApiCall, item: Item) -> bool | None:
     return None
 
 
+def takes_requests(call: ApiCall) -> bool:
+    return "no" not in call.choice("requests", ("yes", "no"))
+
+
 async def store_fixes(call: ApiCall, item: Item, reach: Reach) -> Receipt:
     """Store what was sent, and make its receipt. For devices that poll, that carries their requests for readings."""
     services, stream, device = call.services, call.stream, call.bearer.device
@@ -95,7 +102,7 @@ async def store_fixes(call: ApiCall, item: Item, reach: Reach) -> Receipt:
     Access.WRITE,
     body=Fix | list[Fix] | FixColumns,
     reply=Receipt,
-    query={"requests": "`no` if these devices cannot answer requests for readings.", **CLOCK},
+    query=FIX_QUERY,
 )
 async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     """Send one fix, a list of fixes, or columns.
@@ -107,7 +114,7 @@ async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     message = await call.message(call.body_limit)
     item, alone = await services.receiver.read(message, device), is_one_fix(message)
     del message  # as large again as the batch, which may wait a while for the disk
-    reach = Reach.NONE if call.request.query.get("requests") == "no" else Reach.POLLED
+    reach = Reach.POLLED if takes_requests(call) else Reach.NONE
     answer = await store_fixes(call, item, reach)
     if alone and (dropped := answer["dropped"]):
         services.refusals["dropped"] += 1
@@ -122,28 +129,43 @@ async def send_readings(call: ApiCall) -> ReadingsReceipt:
     return take_readings(call.services.receiver, call.stream, await call.message(call.body_limit), call.bearer.device)
 
 
-def _tracking_app(name: str, methods: str, parse: Callable[[AppMessage], ParsedFixes], success: bytes) -> HttpRoute:
-    """The route for a stock app. These resend until they succeed, so an unusable fix is counted and acknowledged."""
+def _tracking_app(
+    name: str, methods: str, parse: Callable[[AppMessage], ParsedFixes], success: bytes, retried: tuple[int, ...] = ()
+) -> tuple[HttpRoute, HttpRoute]:
+    """The routes for a stock app. An error would jam its queue, so an unusable fix is counted and acknowledged.
 
-    async def handle(call: ApiCall) -> web.Response:
-        fixes = parse(AppMessage(await call.body(), now_us(), call.request.query, call.request.headers))
-        if named := call.request.query.get("id"):
-            fixes = [one._replace(id=named) if isinstance(one, ParsedFix) else one for one in fixes]
-        if fixes:
-            receiver = call.services.receiver.used_by(_sender(call.holder, None))
-            await receiver.store_many(call.stream, fixes, device=call.bearer.device)
-        return web.Response(body=success, content_type=wire.JSON) if success else web.Response()
+    The second has the token in its path, for apps that replace or strip an address's query. With a device's token
+    there, the token alone says who the device is, since the app may add an id of its own.
+    """
 
-    handle.__name__, handle.__doc__ = parse.__name__, parse.__doc__
-    query = {"id": "The device's id, in place of the one in the message."}
-    return HttpRoute(methods.split(), f"/v1/{name}/{{stream}}", Access.WRITE, handle, query=query)
+    def routed(suffix: str, label: str) -> HttpRoute:
+        async def handle(call: ApiCall) -> web.Response:
+            fixes = parse(AppMessage(await call.body(), now_us(), call.request.query, call.request.headers))
+            by_token = bool(suffix) and call.bearer.device is not None
+            if (named := call.request.query.get("id")) or by_token:
+                name = None if by_token else named
+                fixes = [one._replace(id=name) if isinstance(one, ParsedFix) else one for one in fixes]
+            if fixes:
+                receiver = call.services.receiver.used_by(_sender(call.holder, None))
+                await receiver.store_many(call.stream, fixes, device=call.bearer.device)
+            return web.Response(body=success, content_type=wire.JSON) if success else web.Response()
+
+        handle.__name__, handle.__doc__ = parse.__name__ + label, parse.__doc__
+        path, query = f"/v1/{name}/{{stream}}{suffix}", {"id": "The device's id, in place of the one in the message."}
+        return HttpRoute(
+            methods.split(), path, Access.WRITE, handle, query=query, any_query=True, head=False, retried=retried
+        )
+
+    return routed("", ""), routed("/{token}", "_with_token")
 
 
-traccar = _tracking_app("traccar", "GET POST", tracking_apps.traccar, b"")
-osmand = _tracking_app("osmand", "GET POST", tracking_apps.osmand, b"")
-traccar_forward = _tracking_app("traccar-forward", "POST", tracking_apps.traccar_forward, b"")
-owntracks = _tracking_app("owntracks", "POST", tracking_apps.owntracks, b"[]")
-overland = _tracking_app("overland", "POST", tracking_apps.overland, b'{"result":"ok"}')
+traccar, traccar_with_token = _tracking_app("traccar", "GET POST", tracking_apps.traccar, b"")
+osmand, osmand_with_token = _tracking_app("osmand", "GET POST", tracking_apps.osmand, b"")
+gpslogger, gpslogger_with_token = _tracking_app("gpslogger", "GET POST", tracking_apps.gpslogger, b"")
+forward, forward_with_token = _tracking_app("traccar-forward", "GET POST", tracking_apps.traccar_forward, b"")
+overland, overland_with_token = _tracking_app("overland", "POST", tracking_apps.overland, b'{"result":"ok"}')
+# On iOS, OwnTracks deletes a message that is answered with any 4xx.
+owntracks, owntracks_with_token = _tracking_app("owntracks", "POST", tracking_apps.owntracks, b"[]", (404, 408, 429))
 
 
 @with_config(STRICT)

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
+import numpy as np
 from aiohttp import web
 
 from dense.core import codec
@@ -14,7 +15,7 @@ from dense.core.units import parse_duration_us
 from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
 from dense.events.output.privacy import blur_events, blur_period
-from dense.events.published import Period
+from dense.events.published import Kind, Period
 from dense.graph.estimates import shareable
 from dense.graph.notices import Announcer
 from dense.ingest import wire
@@ -29,6 +30,10 @@ _PAGE_BYTES = 4 << 20
 _PAGE_PERIODS = 500
 _AFTER = {"after_us": "Only periods that end after this, in Unix microseconds."}
 _SPAN = _AFTER | {"since": "Only this long back from the latest period, such as `6h`."}
+_CHOICE = {
+    "kind": "Only `unusual`, `routine` or `unknown`, or several with commas.",
+    "limit": "At most so many, the top first.",
+}
 
 
 async def _start(call: ApiCall) -> tuple[str, int | None]:
@@ -40,19 +45,25 @@ async def _start(call: ApiCall) -> tuple[str, int | None]:
     return name, after_us
 
 
-@route("GET", "/v1/apps/{app}/events", Access.READ, query=_SPAN | {"limit": "At most so many, the top first."})
-async def events(call: ApiCall) -> dict[str, Any]:
+@route("GET", "/v1/apps/{app}/events", Access.READ, query=_SPAN | _CHOICE)
+async def events(call: ApiCall) -> web.Response:
     """Events as a GeoJSON FeatureCollection, ranked, each with its outline at its peak. `total` ignores `limit`."""
+    return await call.services.ranged.answer(call.request, call.token, lambda: _collection(call))
+
+
+async def _collection(call: ApiCall) -> bytes:
     chronicle, limit = Chronicle(), call.integer("limit")
+    kinds = [Kind[word.upper()] for word in call.choice("kind", [kind.name.lower() for kind in Kind])]
     async for published in call.services.apps.history(*await _start(call)):
         if published.period is not None:
             chronicle.add(published.period)
         await asyncio.sleep(0)
     found = await asyncio.to_thread(chronicle.events)
+    found = found.take(np.isin(found.kind, kinds)) if kinds else found
     if not call.by_operator:
         found = await asyncio.to_thread(blur_events, found)
     shown = await asyncio.to_thread(features, found.take(slice(None if limit is None else max(limit, 0))))
-    return {"type": "FeatureCollection", "total": len(found), "features": shown}
+    return wire.encode({"type": "FeatureCollection", "total": len(found), "features": shown}, packed=False)
 
 
 @route("GET", "/v1/apps/{app}/gaps", Access.READ, query=_SPAN)
@@ -83,7 +94,7 @@ async def history(call: ApiCall) -> web.Response:
     return web.Response(body=wire.encode(page, packed=True), content_type=wire.MSGPACK)
 
 
-@route("GET", "/v1/apps/{app}/feed", Access.READ, query=_AFTER, reply="text/event-stream")
+@route("GET", "/v1/apps/{app}/feed", Access.READ, query=_AFTER, reply="text/event-stream", head=False)
 async def feed(call: ApiCall) -> web.StreamResponse:
     """Server-sent events, from the latest period on, or from `after_us` or `Last-Event-ID`.
 

@@ -16,7 +16,7 @@ from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, UnknownStream
 from dense.presence.settle import Reach
 from dense.web.access import Access
-from dense.web.routes.fixes import CLOCK, store_fixes
+from dense.web.routes.fixes import FIX_QUERY, store_fixes, takes_requests
 from dense.web.routing import ApiCall, refuse, route
 
 _PING_S = 30.0
@@ -25,7 +25,7 @@ _SPARED_BYTES = 1 << 12  # not counted, so that a token's large messages do not 
 _PUSH_REQUESTS = 1_000  # in one message
 
 
-@route("GET", "/v1/socket/{stream}", Access.WRITE, query=CLOCK)
+@route("GET", "/v1/socket/{stream}", Access.WRITE, query=FIX_QUERY, head=False)
 async def open_socket(call: ApiCall) -> web.StreamResponse:
     """Open a WebSocket for fixes, requests and readings.
 
@@ -34,6 +34,7 @@ async def open_socket(call: ApiCall) -> web.StreamResponse:
     Requests come unasked, as `{"requests": [...]}`, for the token's device or every device reported on this socket.
     """
     services, stream = call.services, call.stream
+    takes_requests(call)  # refuses a wrong value while the answer can still be an error
     if stream not in services.node.catalog.streams:
         raise UnknownStream(stream)
     too_long = call.body_limit + 1  # aiohttp refuses a message of exactly its limit
@@ -99,6 +100,7 @@ class _SocketSession:
     def __init__(self, call: ApiCall, socket: web.WebSocketResponse) -> None:
         self._services, self._token, self._device = call.services, call.token, call.bearer.device
         self._stream, self._socket, self._call, self._holder = call.stream, socket, call, call.holder
+        self._takes_requests = takes_requests(call)
         self._packed = False  # whether the last message was msgpack, and so the next push will be
         self._connected: dict[int, Callable[[], object]] = {}  # by device: how to disconnect it
         self._unsent: dict[tuple[int, str], ReadingRequest] = {}
@@ -155,6 +157,8 @@ class _SocketSession:
         if "readings" in message:
             return dict(take_readings(services.receiver, stream, message["readings"], device))
         item = await services.receiver.read(message["fixes"], device)
+        if not self._takes_requests:
+            return dict(await store_fixes(self._call, item, Reach.NONE))
         if isinstance(item, ParsedBatch):
             named = list(zip(item.keys.tolist(), item.ids, strict=True))
         else:
