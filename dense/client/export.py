@@ -14,7 +14,7 @@ from dense.results.tables import Results
 from dense.traces.read_stats import counted
 
 _HASHED = "Devices are named by their salted hash, since a node keeps no ids."
-_WITHHELD = "samples.csv is empty, since only an operator may see representatives."
+_WITHHELD = "samples.csv is empty and centres are rounded, since only an operator may place single devices."
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dense.core.arrays import Columns, Floats, Ints, group_sums, run_starts
+from dense.core.arrays import Columns, Floats, Ints, distinct, group_sums, run_starts
 from dense.core.codec import storable
 from dense.core.fixes import Fixes
 from dense.core.sphere import vector_sums
@@ -119,14 +119,14 @@ class Members(Columns):
 def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
     """Summarise a region's members by piece. Also returns each member's piece."""
     pairs = members.label << 32 | (members.surge - IGNORED)
-    keys, piece, size = np.unique(pairs, return_inverse=True, return_counts=True)
+    keys, piece = _numbered(pairs)
     count, lat, lon = len(keys), present.lat[members.row], present.lon[members.row]
     score = np.zeros(count)
     np.maximum.at(score, piece, members.score)
     pieces = Pieces(
         label=keys >> 32,
         surge=(keys & 0xFFFFFFFF) + IGNORED,
-        size=size,
+        size=np.bincount(piece, minlength=count),
         vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
         expected=group_sums(piece, members.expected, count),
         tolerated=group_sums(piece, members.tolerated, count),
@@ -139,6 +139,16 @@ def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSumm
     votes = Histograms.of(piece[voters], members.tag[voters])
     ages, spans = Histograms.of(piece, age_bins.astype(np.int64)), FINE.spans(lat=lat, lon=lon, groups=piece)
     return RegionSummary(len(present), pieces, ages, votes, spans), piece
+
+
+def _numbered(pairs: Ints) -> tuple[Ints, Ints]:
+    """The distinct pairs in order, and each pair's row among them. A table by label spares most pairs a search."""
+    keys = distinct(pairs)
+    labels = np.arange(-1, (keys[-1] >> 32) + 1 if len(keys) else 0)
+    rows = keys.searchsorted(labels << 32)[(pairs >> 32) + 1]
+    later = np.flatnonzero(keys[rows] != pairs)
+    rows[later] = keys.searchsorted(pairs[later])
+    return keys, rows
 
 
 def median_ages_s(ages: Histograms, sizes: Ints) -> Floats:

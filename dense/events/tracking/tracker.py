@@ -129,9 +129,12 @@ def _continue(before: OpenEvents, now: Gatherings, partner: Ints, settings: Trac
     def inherited(column: Ints, otherwise: int) -> Ints:
         return np.append(column, otherwise)[partner]
 
+    founding = (partner < 0).any()
     surged_us = np.where(now.surge, end_us, inherited(before.surged_us, _NEVER))
     return OpenEvents(
-        event=np.where(partner >= 0, inherited(before.event, NO_EVENT), _new_ids(now, end_us)),
+        event=np.where(
+            partner >= 0, inherited(before.event, NO_EVENT), _new_ids(now, end_us) if founding else NO_EVENT
+        ),
         start_us=inherited(before.start_us, end_us),
         due_us=end_us + settings.period_us + np.where(now.surge, _lull_us(settings), settings.period_us),
         surged_us=surged_us,

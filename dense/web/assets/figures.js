@@ -105,5 +105,5 @@ Dense.figures = (() => {
     ].filter(Boolean);
   }
 
-  return { span, seconds, ownerColour, tiles, nodes, apps, stream, troubles };
+  return { span, bytes, seconds, ownerColour, tiles, nodes, apps, stream, troubles };
 })();
