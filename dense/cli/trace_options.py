@@ -12,7 +12,7 @@ _PANEL = "Reading"
 Paths = Annotated[
     list[str],
     typer.Argument(
-        metavar="PATH...", help="Files, folders or globs of CSV, TSV, text, Parquet, JSON Lines, GeoJSON or GPX."
+        metavar="PATH...", help="Files, folders, zips or globs of text, Parquet, JSON, GPX, workbooks or map layers."
     ),
 ]
 ColumnsOption = Annotated[
@@ -46,6 +46,19 @@ TimeFormatOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+CrsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--crs",
+        metavar="SYSTEM",
+        help="For coordinates that are not WGS 84 degrees, such as EPSG:32633, if the file does not say.",
+        rich_help_panel=_PANEL,
+    ),
+]
+KeepStraysOption = Annotated[
+    bool,
+    typer.Option("--keep-strays", help="Keep the few rows dated far from all the rest.", rich_help_panel=_PANEL),
+]
 
 
 def open_trace(
@@ -55,6 +68,8 @@ def open_trace(
     tz: str | None = None,
     where: str | None = None,
     time_format: str | None = None,
+    crs: str | None = None,
+    keep_strays: bool = False,
     points: bool = False,
 ) -> "Trace":
     """Read a trace behind a progress bar, and say what was read. Use the result in a `with` block."""
@@ -63,7 +78,7 @@ def open_trace(
     from dense.traces.trace import read_trace
 
     with progress_bar() as progress:
-        options = ReadOptions(columns, tz or "UTC", where, time_format, points=points)
+        options = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
         trace = read_trace(paths, options, progress=lambda share: progress("Reading", share))
     devices = None if points and not trace.has_ids else len(trace.ids.table())
     say(trace.stats.sentence(devices), *trace.stats.notes)

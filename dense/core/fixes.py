@@ -26,6 +26,7 @@ class Drop(StrEnum):
     OUT_OF_RANGE = "out_of_range"
     ZERO_POSITION = "zero_position"
     FILTERED = "filtered"
+    STRAY_DATE = "stray_date"
     FUTURE = "future"
     WEEK_ROLLOVER = "week_rollover"
     TOO_MANY_DEVICES = "too_many_devices"

@@ -42,6 +42,8 @@ def detect(
     tz: str | tzinfo | None = None,
     time_format: str | None = None,
     where: str | None = None,
+    crs: object = None,
+    keep_strays: bool = False,
     routine: bool = True,
     load_routine: PathName | None = None,
     sensitivity: float = 1.0,
@@ -62,6 +64,8 @@ def detect(
     tz: the zone of times that carry none, and of the routine. UTC, or the loaded routine's, unless given.
     time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet" or a strftime pattern.
     where: an SQL condition that rows must meet.
+    crs: the reference system of coordinates that are not WGS 84 degrees, such as "EPSG:32633", if the file has none.
+    keep_strays: keep the few rows that are dated far from all the rest.
     routine, load_routine, sensitivity: whether to tell unusual from routine, a saved start, and how readily.
     ignore: a GeoJSON file of zones in which nothing is an event.
     budget, method, sample_all: representatives per period (200 or "10%"), how to pick them, and whether routine
@@ -85,7 +89,7 @@ def detect(
 
         zones = Attachment.of(Path(ignore), LARGEST_ZONES)
         zones.read(read_zones)
-    reading = ReadOptions.of(columns, tz, where, time_format)
+    reading = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays)
     options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
         min_points=None if min_points is None else whole_number(min_points, "min_points"),

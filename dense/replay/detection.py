@@ -149,7 +149,13 @@ def summarise(
     chosen: list[str],
 ) -> dict[str, Any]:
     """The content of summary.json."""
-    given = {"columns": options.columns, "where": options.where, "time_format": options.time_format}
+    given = {
+        "columns": options.columns,
+        "where": options.where,
+        "time_format": options.time_format,
+        "crs": options.crs,
+        "keep_strays": options.keep_strays,
+    }
     kinds = np.bincount(results.chronicle.events().kind, minlength=len(Kind))
     return {
         "received": stats.received,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from operator import getitem
 from typing import Any, TypeVar
@@ -38,7 +39,7 @@ from dense.traces.read_stats import ReadStats
 from dense.traces.runs import merged, sample_window, time_index, within
 from dense.traces.sources import FileRange, absolute
 from dense.traces.trace import Progress
-from dense.traces.trace_checks import check_trace, reread_options
+from dense.traces.trace_checks import conclude_pass
 
 TASKS_PER_RUN = 32  # about 130 MB of files
 WINDOW_ROWS = 1 << 19
@@ -77,11 +78,13 @@ class DaskReplay:
         self._client, self.state, self.backdrop = client, ReplayState(), Backdrop()
         self._check_workers()
         self._reader, self._tasks, notes = self._wait(self._submit(plan_read, [*map(absolute, paths)], reading))
-        self._read(period_us, deepcopy(notes), progress)
-        if again := reread_options(self._reader.options, self.stats, finished=True):
+        while True:
+            self._read(period_us, deepcopy(notes), progress)
+            judged = self._submit(partial(conclude_pass, self._reader, self._tasks, self.stats, len(self.ids.table())))
+            again, self.stats.notes = self._wait(judged)
+            if again is None:
+                return
             self._reader = replace(self._reader, options=again)
-            self._read(period_us, notes, progress)
-        check_trace(self._reader.options, self.stats)
 
     def inspect(self, function: Callable[..., T], *arguments: object) -> T:
         sample = self._blocks([sample_window(self._time_indexes)], 0)[0]

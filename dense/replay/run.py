@@ -39,6 +39,8 @@ def run(
     tz: str | tzinfo | None = None,
     time_format: str | None = None,
     where: str | None = None,
+    crs: object = None,
+    keep_strays: bool = False,
     members: bool = False,
     progress: Callable[[str, float], None] = lambda step, share: None,
 ) -> Detection:
@@ -57,7 +59,9 @@ def run(
     if not app.giving(Port.EVENTS):
         raise InputError(f"{app.name} has no component that gives events, so it would have no results. Add one.")
     chain, source = StepChain.of(app, checked.load), source if is_frame(source) else paths_of(source)
-    options = ReadOptions.of(columns, tz, where, time_format, points=takes_points(app))
+    options = ReadOptions.of(
+        columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=takes_points(app)
+    )
     sensors, notes = _sensors(checked, source, options)
     period_us = 0 if chain.filters or options.points else app.period_us
     trace = read_trace(source, options, period_us=period_us, progress=partial(progress, "Reading"))

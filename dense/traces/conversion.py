@@ -1,17 +1,21 @@
 """Converting rows of any format to fixes. A row that is not a usable fix is counted under one reason."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.fixes import Drop, Fixes, bad_positions
+from dense.core.units import on_earth
+from dense.traces.date_orders import record_dates
 from dense.traces.ids import id_table
 from dense.traces.options import ReadOptions
-from dense.traces.read_stats import ReadStats
+from dense.traces.positions import read_points, to_degrees
+from dense.traces.read_stats import Example, ReadStats
 from dense.traces.roles import Roles
+from dense.traces.strays import is_stray, stretches
 from dense.traces.times import read_times
 from dense.traces.values import degrees, numbers, texts
 from dense.traces.where import columns_used, forms, matching
@@ -49,18 +53,19 @@ def from_columns(
     options: ReadOptions,
     stats: ReadStats,
     where: str,
+    files: pl.Series,
 ) -> ConvertedRows:
-    """Convert the wanted columns. `devices` is the id column, or what stands in for it."""
+    """Convert the wanted columns. `devices` is the id column or its stand-in, and `files` has each row's file."""
     note_ids(roles, options, stats)
     by_role = {role: columns[column] for role, column in roles.at.items()}
     clock = by_role["time"]
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
         clock = texts(by_role["date"]).str.replace(r"[T ]00:00:00.*", "") + " " + texts(clock)
-    times = read_times(clock, options, stats, where)
-    lat, lon = _points(by_role["point"]) if "point" in by_role else (degrees(by_role[role]) for role in ("lat", "lon"))
-    values = {"lat": lat, "lon": lon} | {
-        role: numbers(by_role[role]) for role in {"speed", "battery", "accuracy"} & {*by_role}
-    }
+    times = read_times(clock, replace(options, tz="UTC") if roles.utc else options, stats, where)
+    if stats.date_orders and clock.dtype == pl.String:
+        record_dates(clock, files, roles.names, stats)
+    values = dict(zip(("lat", "lon"), map(pl.Series, _positions(by_role, roles, options, stats)), strict=True))
+    values |= {role: numbers(by_role[role]) for role in {"speed", "battery", "accuracy"} & {*by_role}}
     distinct = devices.drop_nulls().unique()
     names = texts(distinct).str.strip_chars(" \t").fill_null("")
     ids = id_table(names)
@@ -75,14 +80,18 @@ def from_columns(
         local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
         used = columns_used(options.where, roles, where)
         typed = {name: [local] * (at == roles.at["time"]) + forms(columns[at]) for name, at in used.items()}
+        for name in used:
+            if name.lower() in ("lat", "lon") and used[name] == roles.at.get("point", roles.at.get(name.lower())):
+                typed[name].insert(0, values[name.lower()].fill_nan(None))
         met = matching(options.where, typed, len(times)).filter(known).to_numpy()
     key, time_us = (column.filter(known).to_numpy(writable=True) for column in (keys, times))
     arrays = {role: column.filter(known).to_numpy(writable=True) for role, column in values.items()}
     fixes = fixes_of(key, time_us, arrays, roles)
-    valid = valid_positions(fixes, np.ones(len(fixes), np.bool_), stats)
+    valid = valid_positions(fixes, np.ones(len(fixes), np.bool_), roles, stats)
     if met is not None:
         stats.drop(Drop.FILTERED, np.count_nonzero(valid & ~met))
         valid &= met
+    valid = without_strays(fixes, valid, options, stats)
     if np.count_nonzero(valid) < len(times):
         fixes = fixes.take(valid)
         ids = ids.join(pl.DataFrame({"key": fixes.device}), "key", "semi")
@@ -94,11 +103,21 @@ def from_columns(
 
 
 def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
-    """Record whether a file has an id column, and tell the user if one may have been missed."""
+    """Record who is a device in a file, as a sentence for the user."""
     stats.has_ids.add("id" in roles.at)
-    if roles.id_uncertain:
-        meaning = "each row is a point of its own" if options.points else "each file is one device"
-        stats.note(f"No column is named like a device id, so {meaning}. If not, add --columns id=NAME.")
+    if roles.id_doubted:
+        stats.doubted_id = stats.doubted_id or roles
+    if roles.device_rule and not options.points and not (options.by_name.get("id") and "id" in roles.at):
+        rule = roles.device_rule
+    elif "id" in roles.at:
+        name = roles.names[roles.at["id"]]
+        rule = f"Devices are named by the column {name!r}."
+        if options.row_numbers and options.row_numbers[1] == name:
+            rule += f" The column {options.row_numbers[0]!r} never repeats, so it was taken for a row number."
+    else:
+        rule = "Each row is a point of its own." if options.points else "Each file is one device."
+        rule += " If a column names the device instead, add --columns id=NAME." * roles.id_uncertain
+    stats.device_rules[rule] = None
 
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
@@ -122,26 +141,63 @@ def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Role
     )
 
 
-def valid_positions(fixes: Fixes, among: Bools, stats: ReadStats) -> Bools:
+def in_degrees(crs: str | None, options: ReadOptions, *, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Convert coordinates to latitudes and longitudes, from the file's own reference system or else from --crs."""
+    lat, lon = to_degrees(crs or options.crs, x=x, y=y)
+    return lat, np.where((lon > 180) & (lon <= 360), lon - 360, lon) if options.to_360 else lon
+
+
+def valid_positions(fixes: Fixes, among: Bools, roles: Roles, stats: ReadStats) -> Bools:
     """Find which of the rows in `among` have a usable position, and count the others of them as dropped."""
     valid = among.copy()
-    for reason, bad in bad_positions(fixes.lat, fixes.lon).items():
-        rows = np.flatnonzero(bad & among)
+    dropped = {reason: np.flatnonzero(bad & among) for reason, bad in bad_positions(fixes.lat, fixes.lon).items()}
+    for reason, rows in dropped.items():
         valid[rows] = False
         stats.drop(reason, len(rows))
-        if reason is Drop.OUT_OF_RANGE:
-            stats.swappable += int(np.count_nonzero((np.abs(fixes.lat[rows]) <= 180) & (np.abs(fixes.lon[rows]) <= 90)))
+    if len(off := fixes.take(dropped[Drop.OUT_OF_RANGE])):
+        swappable = off.take(on_earth(off.lon, off.lat))
+        stats.swappable += len(swappable)
+        if len(swappable):
+            stats.positions.setdefault("swappable", Example(roles, swappable.lat[0], swappable.lon[0]))
+        stats.wrappable += _wrappable(off, fixes.lon, valid)
     return valid
 
 
-def _points(geometry: pl.Series) -> Sequence[pl.Series]:
-    """Parse WKB or WKT points into latitudes and longitudes. Any other shape has no position."""
-    import shapely
+def _wrappable(outside: Fixes, lon: Floats, valid: Bools) -> int:
+    """Count longitudes from 180 to 360 if none is negative, and they outnumber or adjoin the valid ones."""
+    over = outside.lon[(np.abs(outside.lat) <= 90) & (outside.lon > 180) & (outside.lon <= 360)]
+    if not len(over) or ((usual := lon[valid]) < 0).any():
+        return 0
+    return len(over) * bool(len(over) > len(usual) or min(over.min() - usual.max(), usual.min() + 360 - over.max()) < 5)
 
-    stored = geometry.ext.storage() if isinstance(geometry.dtype, pl.BaseExtension) else geometry
-    if stored.dtype == pl.Binary:
-        shapes = shapely.from_wkb(stored.to_numpy(), on_invalid="ignore")
-    else:
-        shapes = shapely.from_wkt(texts(stored).to_numpy(), on_invalid="ignore")
-    shapes[shapely.is_empty(shapes)] = None
-    return pl.Series(shapely.get_y(shapes)), pl.Series(shapely.get_x(shapes))
+
+def without_strays(fixes: Fixes, valid: Bools, options: ReadOptions, stats: ReadStats) -> Bools:
+    """Leave out the valid rows that an earlier pass found to be stray. The first pass records when its rows were."""
+    if not options.strays:
+        stats.stretches += stretches(fixes.time_us if valid.all() else fixes.time_us[valid])
+        return valid
+    stray = valid & is_stray(fixes.time_us, options.strays)
+    stats.drop(Drop.STRAY_DATE, np.count_nonzero(stray))
+    return valid & ~stray
+
+
+def _positions(
+    by_role: Mapping[str, pl.Series], roles: Roles, options: ReadOptions, stats: ReadStats
+) -> tuple[Floats, Floats]:
+    """Read latitudes and longitudes. WKT and WKB have x first. A bare pair's order is for `trace_checks` to confirm."""
+    if "point" not in by_role:
+        return in_degrees(
+            roles.crs, options, x=degrees(by_role["lon"]).to_numpy(), y=degrees(by_role["lat"]).to_numpy()
+        )
+    first, second, crs, bare = read_points(by_role["point"])
+    unstated = bare and not roles.point_order and not roles.crs
+    lat_first = not options.lon_first if unstated else roles.point_order == "latlon"
+    x, y = (second, first) if lat_first else (first, second)
+    lat, lon = in_degrees(crs or roles.crs, options, x=x, y=y)
+    if unstated:
+        stats.pairs_reversed += int(np.count_nonzero(on_earth(lon, lat) & (np.abs(lat) > 90)))
+    if unstated and len(rows := np.flatnonzero(on_earth(lat, lon) & (lat != 0))):
+        stats.pairs += len(rows)
+        stats.pairs_beyond_90 += 0 if options.crs else int(np.count_nonzero(np.abs(lon[rows]) > 90))
+        stats.positions.setdefault("pair", Example(roles, y[rows[0]], x[rows[0]]))
+    return lat, lon

@@ -1,35 +1,41 @@
 """Reading, cut into jobs. Making a job reads bytes in order; running it parses them, on any thread."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from io import BytesIO
 from itertools import groupby
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
+from dense.core.cores import THREADS
 from dense.core.errors import InputError
 from dense.core.fixes import Drop, Fixes
 from dense.presence.latest import greatest_rows
+from dense.traces.choices import listed
 from dense.traces.conversion import ConvertedRows, from_columns, wanted_columns
+from dense.traces.file_devices import printable
 from dense.traces.formats import frames, json_documents
-from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, sniff
-from dense.traces.formats.csv_text import read_text
+from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, plt_layout, sniff
+from dense.traces.formats.csv_text import all_columns, read_text
+from dense.traces.formats.frames import Table
 from dense.traces.formats.lines import line_blocks
+from dense.traces.headerless import guess_columns
 from dense.traces.options import ReadOptions
+from dense.traces.positions import WGS84
 from dense.traces.read_stats import ReadStats
-from dense.traces.roles import Roles, find_roles, listed
-from dense.traces.sources import TASK_BYTES, FileRange, Format, opened, read_whole
+from dense.traces.roles import UNDECLARED, Declared, NotATrace, Roles, find_roles
+from dense.traces.sources import TASK_BYTES, FileRange, Format, Opener, read_whole
 
 T = TypeVar("T")
 
 _BATCH_ROWS = 1 << 18
 _KEPT_BYTES = 30 << 20
-CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_GEOLIFE = Declared(crs=WGS84, utc=("time",), device_rule="Each of GeoLife's people, or lone .plt file, is one device.")
 
 
 class _TextBlock(NamedTuple):
@@ -85,27 +91,29 @@ class Reader:
 
     def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], JobResult]]:
         """Read a task's bytes, and yield jobs that parse them. The same task always gives the same jobs."""
-        work, layout = _JobInput(), self.usual_layout
-        for part in task:
-            with opened(part) as (file, stored):
-                counted = part.start
-                if part.format is Format.TEXT:
-                    head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
-                    own = layout if layout and layout.fits(head) else self.layout(head, part, work.stats)
-                    pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
-                else:
-                    pieces = self._pieces(file, part)
-                for size, piece in pieces:
-                    if work.size and work.size + size > TASK_BYTES * 1.1:
-                        reached = min(stored.tell(), part.stop) if part.gzipped else counted
-                        work.stored_bytes, counted = work.stored_bytes + reached - counted, reached
-                        yield partial(self._run, work)
-                        work = _JobInput()
-                    work.add(size, piece)
-            work.stored_bytes += part.stop - counted
+        work, layout, notes = _JobInput(), self.usual_layout, ReadStats()
+        with Opener() as opener:
+            for part in task:
+                with opener.open(part) as (file, stored):
+                    counted = part.start
+                    if part.format is Format.TEXT:
+                        head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
+                        own = layout if layout and layout.fits(head) else self.layout(head, part, work.stats)
+                        pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
+                    else:
+                        pieces = self._pieces(file, part, notes)
+                    for size, piece in pieces:
+                        if work.size and work.size + size > TASK_BYTES * 1.1:
+                            reached = min(stored.tell(), part.stop) if part.packed else counted
+                            work.stored_bytes, counted = work.stored_bytes + reached - counted, reached
+                            yield partial(self._run, work)
+                            work = _JobInput()
+                        work.add(size, piece)
+                work.stored_bytes += part.stop - counted
+        work.stats.add(notes)
         yield partial(self._run, work)
 
-    def frame_jobs(self, frame: pl.LazyFrame) -> Iterator[Callable[[], JobResult]]:
+    def frame_jobs(self, frame: Table) -> Iterator[Callable[[], JobResult]]:
         for _, convert in self._typed(frame, "the frame", None):
             yield partial(self._run, _JobInput(tables=[convert]))
 
@@ -135,27 +143,84 @@ class Reader:
             return replace(layout, width=len(given))
         return layout
 
-    def _text(self, file: BinaryIO, part: FileRange, head: bytes, layout: Layout) -> _Pieces:
-        roles = self._roles(layout.header, layout.width, part.path, in_file=True)
+    def _text(
+        self, file: BinaryIO, part: FileRange, head: bytes, layout: Layout, declared: Declared = UNDECLARED
+    ) -> _Pieces:
+        roles = self._roles(layout.header, layout.width, part.path, declared, in_file=True)
         for block in line_blocks(file, part, head, layout):
             yield len(block), _TextBlock(layout, roles, part, block)
 
-    def _pieces(self, file: BinaryIO, part: FileRange) -> _Pieces:
-        """Cut up a Parquet, GPX or JSON file. Fields of JSON and GPX have no positions for --columns to name."""
-        by_name = self if self.options.by_name else replace(self, options=replace(self.options, columns=None))
-        if part.size and part.format is Format.PARQUET:
-            try:
-                yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
-            except pl.exceptions.PolarsError as error:
-                raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-        elif part.size and part.format is Format.GPX:
-            from dense.traces.formats.gpx import gpx_tables
+    def _pieces(self, file: BinaryIO, part: FileRange, stats: ReadStats) -> _Pieces:
+        """Cut up a file that is not plain text. Fields of JSON and GPX have no positions for --columns to name."""
+        if not part.size:
+            return
+        match part.format:
+            case Format.PARQUET:
+                try:
+                    yield from self._typed(frames.scan_parquet(file, part), part.path, part.device)
+                except pl.exceptions.PolarsError as error:
+                    raise InputError(f"{part.path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+            case Format.GPX:
+                from dense.traces.formats.gpx import gpx_tables
 
-            content = read_whole(file, part, "Save it as CSV")
-            for table in gpx_tables(content, part.device, part.path, self.options.sensor):
-                yield from by_name._typed(table.lazy(), part.path, part.device)
-        elif part.size:
-            yield from by_name._json(file, part)
+                content = read_whole(file, part, "Save it as CSV")
+                for table in gpx_tables(content, part, self.options.sensor, alone=not self.several_files):
+                    yield from self._by_name._typed(table, part.path, part.device)
+            case Format.PLT:
+                head, fixed = file.read(HEAD_BYTES), replace(self, options=replace(self.options, columns="id=-"))
+                yield from fixed._text(file, part, head, plt_layout(head, part.path), _GEOLIFE)
+            case Format.WORKBOOK | Format.LAYERS:
+                yield from self._tables(file, part, stats)
+            case _:
+                yield from self._by_name._json(file, part)
+
+    @property
+    def _by_name(self) -> "Reader":
+        return self if self.options.by_name else replace(self, options=replace(self.options, columns=None))
+
+    def _tables(self, file: BinaryIO, part: FileRange, stats: ReadStats) -> _Pieces:
+        """Cut up the sheets or layers that are traces. A file with none is an error only if the user named it."""
+        refusals, read = [], False
+        try:
+            tables = self._sheets(file, part) if part.format is Format.WORKBOOK else self._layers(file, part)
+        except NotATrace as error:
+            tables, refusals = [], [error]
+        for pieces in tables:
+            try:
+                yield from pieces
+                read = True
+            except NotATrace as error:
+                refusals.append(error)
+        if refusals and not read and (part.named or not self.several_files):
+            raise refusals[0]
+        for refusal in refusals:
+            stats.note(f"Passed over a table. {refusal}")
+
+    def _sheets(self, file: BinaryIO, part: FileRange) -> list[_Pieces]:
+        from dense.traces.formats.workbooks import sheets_as_text
+
+        sheets = dict(sheets_as_text(read_whole(file, part, "Save it as CSV"), part.path))
+        return [self._sheet(text, _inner(part, name, len(sheets), len(text))) for name, text in sheets.items()]
+
+    def _sheet(self, text: bytes, part: FileRange) -> _Pieces:
+        if (layout := sniff(text[:HEAD_BYTES], part.path)) is None:
+            raise NotATrace(f"{part.path} has no times and positions.")
+        reader = self
+        if layout.header is None and not self.options.columns:
+            sample, _ = all_columns(text[layout.start : HEAD_BYTES], layout)
+            guess = guess_columns(sample, self.options, part.path, several_files=self.several_files)
+            reader = replace(self, options=replace(self.options, guessed_columns=guess))
+        content = BytesIO(text)
+        yield from reader._text(content, part, content.read(HEAD_BYTES), layout)
+
+    def _layers(self, file: BinaryIO, part: FileRange) -> list[_Pieces]:
+        from dense.traces.formats.layers import point_layers
+
+        def pieces(tables: Iterator[Table], inner: FileRange) -> _Pieces:
+            return (piece for table in tables for piece in self._by_name._typed(table, inner.path, inner.device))
+
+        layers = point_layers(file, part)
+        return [pieces(tables, _inner(part, name, len(layers))) for name, tables in layers.items()]
 
     def _json(self, file: BinaryIO, part: FileRange) -> _Pieces:
         head = file.read(4 * HEAD_BYTES)
@@ -174,22 +239,22 @@ class Reader:
 
     def _json_document(self, content: bytes, part: FileRange, stats: ReadStats) -> Iterator[ConvertedRows]:
         for table in json_documents.json_tables(content, part.path, stats):
-            for _, convert in self._typed(table.lazy(), part.path, part.device):
+            for _, convert in self._typed(Table(table.lazy()), part.path, part.device):
                 yield from convert(stats)
 
     def _json_lines(
         self, block: bytes, keys: list[str], flat: bool, part: FileRange, stats: ReadStats
     ) -> Iterable[ConvertedRows]:
-        roles = self._roles(tuple(keys), len(keys), part.path, in_file=True)
+        roles = self._roles(tuple(keys), len(keys), part.path, UNDECLARED, in_file=True)
         wanted = wanted_columns(roles, self.options, part.path)
         table = json_documents.json_lines_table(block, [keys[column] for column in wanted], flat, stats)
         return self._convert(table, wanted, roles, part.path, part.device, stats)
 
-    def _typed(self, table: pl.LazyFrame, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
-        names = tuple(table.collect_schema().names())
-        roles = self._roles(names, len(names), where, in_file=device is not None)
+    def _typed(self, table: Table, where: str, device: str | None) -> Iterator[tuple[int, _Convert]]:
+        names = tuple(table.rows.collect_schema().names())
+        roles = self._roles(names, len(names), where, table.declared, in_file=device is not None)
         wanted = wanted_columns(roles, self.options, where)
-        for rows in table.select(pl.nth(wanted)).collect_batches(chunk_size=_BATCH_ROWS):
+        for rows in table.rows.select(pl.nth(wanted)).collect_batches(chunk_size=_BATCH_ROWS):
             yield 32 * len(rows), partial(self._convert, rows, wanted, roles, where, device)
 
     def _convert(
@@ -197,11 +262,14 @@ class Reader:
     ) -> Iterable[ConvertedRows]:
         columns = dict(zip(wanted, rows.get_columns(), strict=True))
         devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device or "points", len(rows), eager=True)
-        return [from_columns(columns, roles, devices, self.options, stats, where)]
+        files = pl.repeat(printable(where), len(rows), eager=True)
+        return [from_columns(columns, roles, devices, self.options, stats, where, files)]
 
-    def _roles(self, header: tuple[str, ...] | None, width: int, where: str, *, in_file: bool) -> Roles:
-        known = _known_roles(header, width, self.options)
-        roles = known or find_roles(header, width, self.options, where)
+    def _roles(
+        self, header: tuple[str, ...] | None, width: int, where: str, declared: Declared, *, in_file: bool
+    ) -> Roles:
+        known = _known_roles(header, width, self.options, declared)
+        roles = known or find_roles(header, width, self.options, where, declared)
         uncertain = roles.id_uncertain and not (self.several_files or self.options.points)
         if "id" not in roles.at and (uncertain or not (in_file or self.options.points)):
             alone = ", or --columns id=- if the file is one device" if in_file else ""
@@ -212,16 +280,21 @@ class Reader:
         return roles
 
 
+def _inner(part: FileRange, name: str, among: int, size: int = 0) -> FileRange:
+    """Describe a sheet or layer as a file. With no id column, each of several is a device of its own."""
+    return FileRange(f"{part.path} [{name}]", size, 0, size, part.device + f"/{name}" * (among > 1))
+
+
 @lru_cache(64)
-def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOptions) -> Roles | None:
+def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOptions, declared: Declared) -> Roles | None:
     """Cache the roles for files that share a header. On None, the caller asks again, to name its file in the error."""
     try:
-        return find_roles(header, width, options, "")
+        return find_roles(header, width, options, "", declared)
     except InputError:
         return None
 
 
-def run_ahead(jobs: Iterable[Callable[[], T]], threads: int = CORES) -> Generator[T, None, None]:
+def run_ahead(jobs: Iterable[Callable[[], T]], threads: int = THREADS) -> Generator[T, None, None]:
     """Run jobs on other threads and yield their results in order. Only a few run ahead, which bounds memory."""
     bytes(_KEPT_BYTES)  # having freed one such block, glibc reuses smaller ones instead of mapping each afresh
     pool = ThreadPoolExecutor(threads, "dense")

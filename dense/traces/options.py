@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from dense.core.errors import InputError
 from dense.core.times import check_zone
+from dense.traces.positions import transformer
+from dense.traces.strays import Stretch
 
 DAY_FIRST, MONTH_FIRST, SPREADSHEET = "day-first", "month-first", "spreadsheet"
 EPOCH_UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -21,9 +23,18 @@ class ReadOptions:
     guessed_columns: str | None = None  # stands in for `columns` in files with no header
     points: bool = False  # with no id column, each row is a point of its own, and the file is not a device
     sensor: str | None = None  # a column whose values are kept too, for `read_sensor`
+    crs: str | None = None  # the reference system of positions whose file declares none
+    keep_strays: bool = False
+    # What one pass over the whole trace showed, for the next:
+    proved_month_first: bool = False
+    lon_first: bool = False  # in bare pairs of numbers
+    to_360: bool = False  # longitudes run from 0 to 360
+    row_numbers: tuple[str, str] | None = None  # a column that is no id despite its name, and the one that is
+    strays: tuple[Stretch, ...] = ()
 
     def __post_init__(self) -> None:
         check_zone(self.tz, "--tz ")
+        transformer(self.crs)
         words = (DAY_FIRST, MONTH_FIRST, *EPOCH_UNITS_NS, SPREADSHEET)
         if self.time_format is not None and self.time_format not in words and "%" not in self.time_format:
             raise InputError(
@@ -44,13 +55,29 @@ class ReadOptions:
         where: str | None,
         time_format: str | None,
         *,
+        crs: object = None,
+        keep_strays: bool = False,
         points: bool = False,
     ) -> "ReadOptions":
         """Build the options from a Python caller's arguments."""
         if isinstance(columns, Mapping):
             columns = [f"{role}={name}" for role, name in columns.items()]
         spelt = columns if columns is None or isinstance(columns, str) else ",".join(columns)
-        return cls(spelt, str(tz or "UTC"), where, time_format, points=points)
+        system = None if crs is None else str(crs)
+        return cls(spelt, str(tz or "UTC"), where, time_format, points=points, crs=system, keep_strays=keep_strays)
+
+    @property
+    def month_first(self) -> bool:
+        return self.proved_month_first or self.time_format == MONTH_FIRST
+
+    def naming(self, header: Sequence[str], **names: str) -> str:
+        """Spell a value for --columns that gives some roles to these columns, and keeps what was given before."""
+        given = self.by_position(has_header=False)
+        if not given or not (self.columns or list(header) == [name.strip("-") for name in given]):
+            kept = {role: name for role, name in self.by_name.items() if name not in names.values()}
+            return ",".join(f"{role}={name}" for role, name in (kept | names).items())
+        roles = {header.index(name): role for role, name in names.items() if name in header}
+        return ",".join(roles.get(column, "-" if name in names else name) for column, name in enumerate(given))
 
     def by_position(self, *, has_header: bool) -> list[str]:
         columns = self.columns or (None if has_header else self.guessed_columns)

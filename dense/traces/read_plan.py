@@ -7,11 +7,11 @@ from itertools import islice
 from dense.core.errors import InputError
 from dense.traces.formats.csv_layout import HEAD_BYTES, sniff
 from dense.traces.formats.csv_text import all_columns
+from dense.traces.headerless import guess_columns
 from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
-from dense.traces.roles import guess_columns
-from dense.traces.sources import FileRange, Format, find_files, opened, split_into_tasks
+from dense.traces.sources import FileRange, Format, Opener, find_files, split_into_tasks
 
 _FILES_TO_GUESS_FROM = 20
 
@@ -30,11 +30,12 @@ def plan_read(paths: list[str], options: ReadOptions) -> tuple[Reader, list[list
 
 
 def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
-    for part in files:
-        if part.size and part.format is Format.TEXT:
-            with opened(part) as (file, _):
-                head = file.read(HEAD_BYTES)
-            yield part, head
+    with Opener() as opener:
+        for part in files:
+            if part.size and part.format is Format.TEXT:
+                with opener.open(part) as (file, _):
+                    head = file.read(HEAD_BYTES)
+                yield part, head
 
 
 def _guess(files: Sequence[FileRange], options: ReadOptions) -> str | None:
@@ -45,7 +46,8 @@ def _guess(files: Sequence[FileRange], options: ReadOptions) -> str | None:
         if layout and layout.header:
             break
         if layout:
-            sample, _ = all_columns(head[layout.start :], layout)
+            whole_rows = head[: head.rfind(b"\n") + 1 or None] if len(head) >= HEAD_BYTES else head
+            sample, _ = all_columns(whole_rows[layout.start :], layout)
             try:
                 return guess_columns(sample, options, part.path, several_files=len(files) > 1)
             except InputError as error:

@@ -2,11 +2,28 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import SupportsInt
+from typing import NamedTuple, SupportsInt
 
 from dense.core.fixes import Drop
+from dense.traces.roles import Roles
+from dense.traces.strays import Stretch
 
 _MOST_NOTES = 12
+
+
+class FileDates(NamedTuple):
+    """A file's header, and its dates that have the year last, each as the three numbers written."""
+
+    header: tuple[str, ...]
+    dates: set[tuple[int, int, int]]
+
+
+class Example(NamedTuple):
+    """One position as it was read, and the roles of its file's columns."""
+
+    roles: Roles
+    lat: float
+    lon: float
 
 
 @dataclass
@@ -16,10 +33,19 @@ class ReadStats:
     accepted: int = 0
     dropped: Counter[Drop] = field(default_factory=Counter)
     swappable: int = 0  # rows out of range that would be in range with latitude and longitude exchanged
+    wrappable: int = 0  # rows out of range whose longitudes seem to run from 0 to 360
+    pairs: int = 0  # rows whose position is a bare pair of numbers, in an order that nobody stated
+    pairs_beyond_90: int = 0  # those of them whose longitude could not be a latitude
+    pairs_reversed: int = 0  # bare pairs that are in range only in the other order
+    positions: dict[str, Example] = field(default_factory=dict)  # the first that is "swappable", and the first "pair"
+    stretches: list[Stretch] = field(default_factory=list)
+    doubted_id: Roles | None = None  # of the first file whose id column has a name that row numbers have too
+    dates: dict[str, FileDates] = field(default_factory=dict)  # by file
     # Dates that are "day_first" (20/03/2021), "month_first" (03/20/2021) or "either_first" (03/04/2021).
     date_orders: Counter[str] = field(default_factory=Counter)
     date_only: int = 0  # rows from columns that hold no time of day
     has_ids: set[bool] = field(default_factory=set)  # whether each file had an id column
+    device_rules: dict[str, None] = field(default_factory=dict)  # sentences on who is a device
     examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped, for the user to check
 
@@ -39,6 +65,16 @@ class ReadStats:
         self.accepted += other.accepted
         self.dropped += other.dropped
         self.swappable += other.swappable
+        self.wrappable += other.wrappable
+        self.pairs += other.pairs
+        self.pairs_beyond_90 += other.pairs_beyond_90
+        self.pairs_reversed += other.pairs_reversed
+        self.positions = other.positions | self.positions
+        self.stretches += other.stretches
+        self.doubted_id = self.doubted_id or other.doubted_id
+        for file, (header, dates) in other.dates.items():
+            self.dates.setdefault(file, FileDates(header, set())).dates.update(dates)
+        self.device_rules |= other.device_rules
         self.date_orders += other.date_orders
         self.date_only += other.date_only
         self.has_ids |= other.has_ids

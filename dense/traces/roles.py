@@ -3,20 +3,19 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import polars as pl
+from itertools import product
 
 from dense.core.errors import InputError
+from dense.traces.choices import columns_option, listed
 from dense.traces.options import ReadOptions
-from dense.traces.read_stats import ReadStats
-from dense.traces.times import read_times
-from dense.traces.values import degrees, texts
 
 GEOMETRY_LAT, GEOMETRY_LON = "geometry.lat", "geometry.lon"
 
 _THINGS = "device|vehicle|veh|taxi|cab|car|bus|truck|bike|scooter|ship|vessel|phone|tracker|unit|asset"
 _OWNERS = "user|driver|rider|person|participant|subject|individual|animal|agent|object|entity|tag"
 _KEYS = "( ?(id|identifier|no|number|code))"
+_LON = "lon|lng|long|longitude"
+_NOT_BOTH = rf"(?!.*\b((lat|latitude) ({_LON})|({_LON}) (lat|latitude))$)"
 # For each role, patterns for a header's lower-case words, best first. Two matches of one pattern are ambiguous.
 _NAMES = {
     "id": [
@@ -33,9 +32,25 @@ _NAMES = {
         r"(.* )?date( .*)?",
     ],
     "date": [r"(gps |utc |local )?date|day"],
-    "lat": [r"geometry lat", r"lat|latitude", r"(.* )?(lat|latitude)( .*)?", r"y"],
-    "lon": [r"geometry lon", r"lon|lng|long|longitude", r"(.* )?(lon|lng|long|longitude)( .*)?", r"x"],
-    "point": [r"geometry|geom|the geom|wkt|point"],
+    "lat": [
+        r"geometry lat",
+        r"lat|latitude",
+        rf"{_NOT_BOTH}(.* )?(lat|latitude)( .*)?",
+        r"y|(.* )?northing( m)?|(utm|point|pos) y|y coord(inate)?",
+    ],
+    "lon": [
+        r"geometry lon",
+        _LON,
+        rf"{_NOT_BOTH}(.* )?({_LON})( .*)?",
+        r"x|(.* )?easting( m)?|(utm|point|pos) x|x coord(inate)?",
+    ],
+    "latlon": [rf"(.* )?(lat|latitude) ?({_LON})"],
+    "lonlat": [rf"(.* )?({_LON}) ?(lat|latitude)"],
+    "point": [
+        r"geometry|geom|the geom|wkt|point",
+        r"(wkb |wkt )?(geometry|geom)( wkb| wkt)?|e?wkb|ewkt|geog|geography|shape",
+        r"(geo ?|gps )?(location|position|point|coordinates|coords)( 1| 2d)?|loc|pos|gps",
+    ],
     "speed": [r"(gps |position )?(speed|velocity)( ?(m s|mps|ms|km h|kmh|kph|mph|kn|knots|kts))?", r"sog( .*)?"],
     "battery": [r"batt|battery( level| pct| percent)?"],
     # A radius in metres. HDOP is no distance, and AIS's "position accuracy" is a flag.
@@ -46,6 +61,32 @@ _NAMES = {
 }
 _METRES_PER_SECOND = {r"km ?h|kph": 1 / 3.6, r"mph": 0.44704, r"sog|kn|kts": 1852 / 3600}
 _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
+_ONE_COLUMN = ("latlon", "lonlat", "point")
+_ROW_NUMBERS = ("id", "identifier", "uid", "uuid")  # names of ids that tables also give to their rows' own keys
+_POSSIBLE_ID = (
+    r"(?!.*\b(route|line|stop|station|fleet|agency|operator|type|status|zone|study|street|place|city|group|team)\b)"
+    r"(.* )?(id|name|label|serial|mac|username|email|trip|session|runner|walker|athlete|bird)"
+)
+_BY_POSITION = (
+    "Give --columns a name for each column in order, with commas between: id, time, lat, lon, or - to skip one."
+)
+
+
+class NotATrace(InputError):
+    """A table that has no time or no position."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file's format says about its table, beyond the header."""
+
+    geometry: str | None = None  # the column that holds its points
+    crs: str | None = None  # of that column or, if there is none, of all coordinates
+    utc: tuple[str, ...] = ()  # the columns whose times are in UTC, though they carry no zone
+    device_rule: str | None = None  # a sentence on who is a device, if the format decides that
+
+
+UNDECLARED = Declared()
 
 
 @dataclass(frozen=True)
@@ -55,6 +96,11 @@ class Roles:
     names: tuple[str, ...]  # of every column, as --where knows them
     at: dict[str, int] = field(default_factory=dict)  # each role's column. With no "id", the file is the device
     id_uncertain: bool = False  # no id was found, but a column that was not recognised might be one
+    id_doubted: bool = False  # the id column was chosen by a name that row numbers have too
+    point_order: str | None = None  # "latlon" or "lonlat", if the point column's name or --columns says which
+    utc: bool = False  # times that carry no zone are in UTC, whatever --tz is
+    crs: str | None = None  # as the file declares it
+    device_rule: str | None = None
 
     def column(self, name: str) -> int | None:
         """Find the column that a user names: by its header in any letter case, or by a role such as `lat`."""
@@ -74,92 +120,93 @@ class Roles:
         return 1 + max(column for role, column in self.at.items() if role not in ("speed", "battery", "accuracy"))
 
 
-def find_roles(header: Sequence[str] | None, width: int, options: ReadOptions, where: str) -> Roles:
+def find_roles(
+    header: Sequence[str] | None, width: int, options: ReadOptions, where: str, declared: Declared = UNDECLARED
+) -> Roles:
     """Match the header, or the names that --columns gives in its place, against common names."""
     names = list(header or [""] * width)
     given = options.by_position(has_header=header is not None)
     if header is not None and len(given) > width:
         raise InputError(f"--columns names {len(given)} columns, but {where} has {width}: {listed(names)}.")
     if header is None and not given:
-        raise InputError(f"{where} has no header. Name its columns in order, as in --columns id,time,lon,lat.")
+        raise InputError(f"{where} has no header. {_BY_POSITION}")
     at = {role: _column_named(role, name, names, where) for role, name in options.by_name.items()}
     if len({column for column in at.values() if column >= 0}) < sum(column >= 0 for column in at.values()):
         raise InputError(f"--columns {options.columns} gives one column two meanings. Give each its own.")
+    if declared.geometry in names and not given and not {"lat", "lon", *_ONE_COLUMN} & {*at}:
+        at["point"] = names.index(declared.geometry)
     words = [_words(name) for name in given or names]
-    for role in _NAMES:
-        if role not in at and not (role == "point" and "lat" in at and "lon" in at):
-            found = _matches(role, ["" if column in at.values() else word for column, word in enumerate(words)])
-            if len(found) > 1 and role in _NOUNS:
-                first, second = ((given or names)[column] for column in found[:2])
-                advice = f"--columns {role}={first}" if first != second and not given else "--columns, by position"
-                raise InputError(f"In {where}, {first!r} or {second!r} could be the {_NOUNS[role]}. Choose: {advice}.")
-            if found:
-                at[role] = found[0]
-    at = {role: column for role, column in at.items() if column >= 0}
-    for role in ("time",) if "point" in at else ("time", "lat", "lon"):
-        if role not in at and given:
-            raise InputError(f"--columns {options.columns} lacks {role}. It needs time, lat and lon, and usually id.")
-        if role not in at:
+    at = _matched(at, words, given or names, where, by_position=bool(given))
+    order = next((role for role in ("latlon", "lonlat") if role in at), None)
+    if order:
+        at["point"] = at.pop(order)
+    if missing := [role for role in (("time",) if "point" in at else ("time", "lat", "lon")) if role not in at]:
+        if given:
             raise InputError(
-                f"No column of {where} is named like a {_NOUNS[role]}. It has {listed(names)}. "
-                f"Point one out with --columns {role}=NAME, or name all in order, as in --columns id,time,lon,lat."
+                f"--columns {options.columns} lacks {missing[0]}. It needs time, lat, lon, and usually id."
             )
+        pointing = columns_option(options.naming(names, **dict.fromkeys(missing, "NAME")))
+        raise NotATrace(
+            f"No column of {where} is named like a {' or '.join(_NOUNS[role] for role in missing)}. "
+            f"It has {listed(names)}. Point out the right ones with {pointing}."
+            + " If one column holds both coordinates, use latlon=NAME or lonlat=NAME."
+            * ("lat" in missing)
+        )
     unknown = any(column not in at.values() for column in range(width))
     uncertain = unknown and not ("id" in at or given or "id" in options.by_name)
+    stated = "id" in options.by_name or bool(given and options.columns)
+    doubted = "id" in at and not stated and words[at["id"]] in _ROW_NUMBERS
+    if (
+        doubted
+        and options.row_numbers
+        and names[at["id"]] == options.row_numbers[0]
+        and options.row_numbers[1] in names
+    ):
+        at["id"], doubted = names.index(options.row_numbers[1]), False
     names += [""] * (len(given) - len(names))
     for column, name in enumerate(given):
         if name != "-" and (not names[column] or column not in at.values()):
             names[column] = name
-    return Roles(tuple(names), at, uncertain)
+    clock = " ".join(_words(names[at[role]]) for role in ("date", "time") if role in at)
+    utc = names[at["time"]] in declared.utc or re.search(r"\b(utc|gmt)\b(?! \d)", clock) is not None
+    own_crs = declared.crs if declared.geometry is None or names[at.get("point", 0)] == declared.geometry else None
+    return Roles(tuple(names), at, uncertain, doubted, order, utc, own_crs, declared.device_rule)
 
 
-def guess_columns(sample: Sequence[pl.Series], options: ReadOptions, where: str, *, several_files: bool) -> str:
-    """Guess a --columns value for a table with no header. Raises unless its values allow only one."""
-    names = ["-"] * len(sample)
-    angles = {}
-    for column, values in enumerate(sample):
-        angle = degrees(values)
-        if _mostly(texts(values).str.contains(r"^\d\d?:\d\d")) and column and names[column - 1] == "time":
-            names[column - 1 : column + 1] = "date", "time"
-        elif _mostly((angle.abs() <= 180) & texts(values).str.contains(r"[.,]\d|°")):
-            angles[column] = angle.abs()
-        elif _mostly(angle.is_null() | (angle > 6e8)) and _mostly(_could_be_times(values, options)):
-            names[column] = "time"
-    beyond = [column for column, angle in angles.items() if _mostly(angle > 90)]
-    for rank, column in enumerate(list(angles)[:2]):
-        names[column] = ("lon" if column in beyond else "lat") if len(beyond) == 1 else ("lat", "lon")[rank]
-    rest = [
-        column for column, name in enumerate(names) if name == "-" and column not in angles and sample[column].count()
-    ]
-    if several_files:
-        rest = [column for column in rest if not sample[column].is_in(["0", "1"]).all() or column == 0]
-    if rest:
-        names[rest[0]] = "id"
-    problems = {
-        "no single column holds times": names.count("time") != 1,
-        "its coordinates are not clear": len(angles) != 2,
-        "either of two columns could be the latitude": len(beyond) != 1,
-        "it is not clear which column is the device": len(rest) > 1 or rest[:1] > [1],
-    }
-    for problem, holds in problems.items():
-        if holds:
-            complete = names.count("time") == 1 and len(angles) >= 2
-            raise InputError(
-                f"{where} has no header, and {problem}. A row is: {listed([str(values[0]) for values in sample])}. "
-                f"Name the columns in order, with - for one to skip, as in "
-                f"--columns {','.join(names) if complete else 'id,time,lat,lon'}"
-            )
-    return ",".join(names)
+def _matched(
+    named: dict[str, int], words: list[str], spelt: list[str], where: str, *, by_position: bool
+) -> dict[str, int]:
+    """Find a column for each role that has none yet. One error names every role that has several."""
+    at, doubts, choices = dict(named), [], []
+    for role in _NAMES:
+        placed = bool({*_ONE_COLUMN} & {*at}) or {"lat", "lon"} <= {*at}
+        if role in at or (placed and role in ("lat", "lon", *_ONE_COLUMN)):
+            continue
+        if role in _ONE_COLUMN and {"lat", "lon"} & {*named}:
+            continue
+        found = _matches(role, ["" if column in at.values() else word for column, word in enumerate(words)])
+        if len(found) > 1 and role in _NOUNS:
+            names = [spelt[column] for column in found[:6]]
+            doubts.append(f"{' or '.join(map(repr, names))} could be the {_NOUNS[role]}")
+            choices.append(" or ".join(f"{role}={name}" for name in names))
+            by_position |= len(set(names)) < len(names)
+        if found:
+            at[role] = found[0]
+    if doubts:
+        advice = f"Choose with --columns {'; and '.join(choices)}" + (", with commas between." if choices[1:] else ".")
+        raise InputError(f"In {where}, {'; '.join(doubts)}. {_BY_POSITION if by_position else advice}")
+    return {role: column for role, column in at.items() if column >= 0}
 
 
-def _could_be_times(values: pl.Series, options: ReadOptions) -> pl.Series:
-    stats = ReadStats()
-    read = read_times(values, options, stats, "").is_not_null()
-    return read | ("day_first" in stats.date_orders or "month_first" in stats.date_orders)
-
-
-def _mostly(holds: pl.Series) -> bool:
-    return holds.sum() * 2 > len(holds)
+def other_ids(roles: Roles) -> list[tuple[str, bool]]:
+    """List the unused columns that might name the device, best first, each with whether that is its usual meaning."""
+    words = {name: _words(name) for column, name in enumerate(roles.names) if column not in roles.at.values()}
+    patterns = [*_NAMES["id"][:-1], _OWNERS, _NAMES["id"][-1], _POSSIBLE_ID]  # a person may have many tracks
+    found: dict[str, bool] = {}
+    for pattern, name in product(patterns, words):
+        if re.fullmatch(pattern, words[name]):
+            found.setdefault(name, pattern != _POSSIBLE_ID)
+    return list(found.items())
 
 
 def _words(name: str) -> str:
@@ -183,7 +230,3 @@ def _column_named(role: str, name: str, names: list[str], where: str) -> int:
         if wanted in spellings:
             return spellings.index(wanted)
     raise InputError(f"--columns asks for {name!r}, but {where} has only {listed(names)}.")
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:30]) + (", …" if len(names) > 30 else "")

@@ -1,7 +1,7 @@
 """An external sort of fixes by time. A run is a batch of fixes in time order."""
 
-import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -76,7 +76,8 @@ class _SpilledRun:
         columns, offset = {}, self.offset
         for name, empty in vars(Fixes.of()).items():
             columns[name] = np.empty(last - first, empty.dtype)
-            os.preadv(file.fileno(), [columns[name].data], offset + first * empty.itemsize)
+            file.seek(offset + first * empty.itemsize)
+            file.readinto(columns[name].data)  # type: ignore[attr-defined]
             offset += self.rows * empty.itemsize
         return within(Fixes(**columns), start_us, stop_us)
 
@@ -90,6 +91,7 @@ class Runs:
         self._held_rows = 0
         self._spilled: list[_SpilledRun] = []
         self._file: IO[bytes] | None = None
+        self._reading = threading.Lock()
 
     def add(self, run: Fixes) -> None:
         """Take fixes that are in time order."""
@@ -112,12 +114,15 @@ class Runs:
     def _pieces(self, start_us: int, stop_us: int) -> Iterator[Fixes]:
         for spilled in self._spilled:
             if self._file and spilled.index[0] < stop_us and spilled.index[-1] >= start_us:
-                yield spilled.read(self._file, start_us, stop_us)
+                with self._reading:
+                    piece = spilled.read(self._file, start_us, stop_us)
+                yield piece
         yield from _slices(self._held, start_us, stop_us)
 
     def _spill(self) -> None:
         """Move the runs in memory to the temporary file, which has no name and so vanishes with the process."""
         self._file = self._file or tempfile.TemporaryFile(prefix="dense-")  # noqa: SIM115
+        self._file.seek(0, 2)
         for start_us, stop_us in windows(self.time_indexes[-len(self._held) :], BLOCK_ROWS):
             if len(run := merged(_slices(self._held, start_us, stop_us))):
                 self._spilled.append(_SpilledRun(self._file.tell(), len(run), time_index(run)))

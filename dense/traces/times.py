@@ -1,7 +1,7 @@
 """Parsing times as people write them into microseconds since the Unix epoch.
 
 Each value is read on its own, so the result does not depend on how a trace is cut into pieces. A single value cannot
-tell whether 03/04 is March or April, so the evidence is counted here and `trace_checks` decides for the whole trace.
+tell whether 03/04 is March or April, so the evidence is counted here and `date_orders` decides for the whole trace.
 """
 
 from functools import lru_cache
@@ -12,7 +12,7 @@ import polars as pl
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.core.units import DAY_US, SECOND_US
-from dense.traces.options import EPOCH_UNITS_NS, MONTH_FIRST, SPREADSHEET, ReadOptions
+from dense.traces.options import EPOCH_UNITS_NS, SPREADSHEET, ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.values import numbers, texts
 
@@ -147,7 +147,7 @@ def _from_parts(text: pl.Series, options: ReadOptions, stats: ReadStats, where: 
     distinct = text.drop_nulls().unique(maintain_order=True)
     expanded = distinct.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7$8").str.replace(r":($|[zZ+-])", "$1")
     parts = expanded.str.to_lowercase().str.extract_groups(_DATE_TIME).struct.unnest().with_columns(text=distinct)
-    table = parts.select("text", *_date(options.time_format == MONTH_FIRST), *_clock())
+    table = parts.select("text", *_date(options.month_first), *_clock())
     stamp = pl.format("{}-{}-{}", "year", "month", "day").str.to_date("%Y-%m-%d", strict=False).dt.epoch("us")
     table = table.with_columns(local=stamp + pl.col("clock_us"))
     _count_date_orders(table, stats, where)

@@ -11,7 +11,8 @@ import polars as pl
 
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
-from dense.traces.formats.frames import as_polars, is_frame
+from dense.traces.forks import refuse_dead_threads
+from dense.traces.formats.frames import Table, as_table, is_frame
 from dense.traces.ids import DeviceIds
 from dense.traces.jobs import JobResult, Reader, run_ahead
 from dense.traces.options import ReadOptions
@@ -19,7 +20,7 @@ from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
 from dense.traces.runs import BLOCK_ROWS, Runs, sample_window, windows
 from dense.traces.sources import FileRange
-from dense.traces.trace_checks import check_trace, reread_options
+from dense.traces.trace_checks import conclude_pass, reread_options
 
 Progress = Callable[[float], None]  # told the share that is done
 
@@ -62,16 +63,17 @@ def read_trace(
     source: Any, options: ReadOptions | None = None, *, period_us: int = 0, progress: Progress = lambda share: None
 ) -> Trace:
     """Read a frame, a path or several paths. Given a period, only each device's greatest fix in it need be kept."""
+    refuse_dead_threads()
     reader, stats = Reader(options or ReadOptions()), ReadStats()
     tasks: list[list[FileRange]] = []
     if is_frame(source):
-        source = as_polars(source)
+        source = as_table(source)
     else:
         reader, tasks, stats = plan_read(paths_of(source), reader.options)
     total = sum(part.stop - part.start for task in tasks for part in task)
 
     def jobs(reader: Reader) -> Iterator[Callable[[], JobResult]]:
-        if isinstance(source, pl.LazyFrame):
+        if isinstance(source, Table):
             return reader.frame_jobs(source)
         return (job for task in tasks for job in reader.jobs(task))
 
@@ -89,9 +91,8 @@ def read_trace(
                     progress(done / max(1, total))
                     if reread_options(reader.options, trace.stats, finished=False):
                         break
-            again = reread_options(reader.options, trace.stats, finished=True)
+            again, trace.stats.notes = conclude_pass(reader, tasks or source, trace.stats, len(trace.ids.table()))
             if again is None:
-                check_trace(reader.options, trace.stats)
                 cleanup.pop_all()
                 return trace
         reader = replace(reader, options=again)

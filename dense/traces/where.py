@@ -22,7 +22,10 @@ def columns_used(condition: str | None, roles: Roles, where: str) -> dict[str, i
         raise InputError(f'--where {condition!r} is not an SQL condition, such as "speed > 0.5": {error}') from None
     used = {}
     for name in mentioned:
-        if (column := roles.column(name)) is None:
+        column = roles.column(name)
+        if column is None and name.lower() in ("lat", "lon"):
+            column = roles.at["point"]
+        if column is None:
             raise InputError(
                 f"--where mentions {name!r}, but {where} has only {', '.join(filter(None, roles.names))}. "
                 "Put text in 'single quotes', and a name with spaces in \"double quotes\"."

@@ -103,10 +103,18 @@ def test_files_of_different_layouts_mix(save, tmp_path):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (table(header="", rows=ROWS[:1]), {"columns": "id,time,lon,lat"}, "swapped.*--columns id,time,lat,lon"),
+        (
+            table(header="", rows=ROWS[:1]),
+            {"columns": "id,time,lon,lat"},
+            "(?s)swapped.*--columns id,time,lat,lon .*Beijing",
+        ),
         (table(header="id,time,lon,lat\n"), {}, "swapped"),
-        (table(header="", rows=[("a", NOON, 1.5, 2.5)]), {}, "could be the latitude.*--columns id,time,lat,lon"),
-        (table("{id},{time},{lat},{lon},1,2\n", "id,time,a_lat,a_lon,b_lat,b_lon\n"), {}, "--columns lat=a_lat"),
+        (table(header="", rows=[("a", NOON, 1.5, 2.5)]), {}, "(?s)several ways.*id,time,lat,lon.*id,time,lon,lat"),
+        (
+            table("{id},{time},{lat},{lon},1,2\n", "id,time,a_lat,a_lon,b_lat,b_lon\n"),
+            {},
+            "lat=a_lat or lat=b_lat; and lon=a_lon or",
+        ),
         (table(header="wer,time,lat,lon\n"), {}, "--columns id=NAME"),
         (table(header="id,time,north,east\n"), {}, "--columns lat=NAME"),
         (CLEAN, {"columns": "id=nope"}, "'nope'"),

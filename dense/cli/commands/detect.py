@@ -11,7 +11,15 @@ import typer
 
 from dense.cli.console import progress_bar, say
 from dense.cli.findings import print_findings
-from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption
+from dense.cli.trace_options import (
+    ColumnsOption,
+    CrsOption,
+    KeepStraysOption,
+    Paths,
+    TimeFormatOption,
+    TzOption,
+    WhereOption,
+)
 from dense.core.errors import InputError
 
 app = typer.Typer()
@@ -48,6 +56,8 @@ def detect(
     tz: TzOption = None,
     time_format: TimeFormatOption = None,
     where: WhereOption = None,
+    crs: CrsOption = None,
+    keep_strays: KeepStraysOption = False,
     eps: Annotated[str | None, _option(_CLUSTERS, "LENGTH", "How near neighbours are, such as 300m.")] = None,
     min_points: Annotated[int | None, _option(_CLUSTERS, "N", "Devices within eps that make a core.")] = None,
     period: Annotated[str | None, _option(_CLUSTERS, "DURATION", "How often to look, such as 10m.")] = None,
@@ -90,6 +100,8 @@ def detect(
             tz=tz,
             time_format=time_format,
             where=where,
+            crs=crs,
+            keep_strays=keep_strays,
             routine=not no_routine,
             load_routine=load_routine,
             sensitivity=sensitivity,

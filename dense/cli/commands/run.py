@@ -8,7 +8,7 @@ import typer
 
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
-from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, WhereOption
+from dense.cli.trace_options import ColumnsOption, CrsOption, KeepStraysOption, Paths, TimeFormatOption, WhereOption
 
 app = typer.Typer()
 
@@ -39,6 +39,8 @@ def run(
     ] = None,
     time_format: TimeFormatOption = None,
     where: WhereOption = None,
+    crs: CrsOption = None,
+    keep_strays: KeepStraysOption = False,
     members: Annotated[bool, typer.Option("--members", help="Also write every member of every cluster.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")] = Path("dense-results"),
 ) -> None:
@@ -55,6 +57,8 @@ def run(
             tz=tz,
             time_format=time_format,
             where=where,
+            crs=crs,
+            keep_strays=keep_strays,
             members=members,
             progress=progress,
         )

@@ -8,7 +8,16 @@ import typer
 
 from dense.cli.connection import AppArgument, KeyOption, NodeOption, TokenOption, with_client
 from dense.cli.console import progress_bar, say
-from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.cli.trace_options import (
+    ColumnsOption,
+    CrsOption,
+    KeepStraysOption,
+    Paths,
+    TimeFormatOption,
+    TzOption,
+    WhereOption,
+    open_trace,
+)
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
 
@@ -26,6 +35,8 @@ def send(
     columns: ColumnsOption = None,
     tz: TzOption = None,
     where: WhereOption = None,
+    crs: CrsOption = None,
+    keep_strays: KeepStraysOption = False,
     time_format: TimeFormatOption = None,
     node: NodeOption = None,
     key: KeyOption = None,
@@ -37,7 +48,16 @@ def send(
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed {speed:g} is not a pace. Give a number above zero: 60 plays an hour in a minute.")
     target = with_client(node, key, token, lambda client: AppInput.of(client, name))
-    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format, points=target.points) as trace:
+    with open_trace(
+        paths,
+        columns=columns,
+        tz=tz,
+        where=where,
+        crs=crs,
+        keep_strays=keep_strays,
+        time_format=time_format,
+        points=target.points,
+    ) as trace:
         if not target.replay and speed is not None:
             say(f"{name} follows the wall clock, so each fix is dated when it is sent.")
         elif not target.replay and trace.span_us[1] < time.time() * SECOND_US - target.ttl_us:

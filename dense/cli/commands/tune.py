@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dense.cli.console import announcing_compilation, print_table, say
-from dense.cli.trace_options import ColumnsOption, Paths, TimeFormatOption, TzOption, WhereOption, open_trace
+from dense.cli.trace_options import (
+    ColumnsOption,
+    CrsOption,
+    KeepStraysOption,
+    Paths,
+    TimeFormatOption,
+    TzOption,
+    WhereOption,
+    open_trace,
+)
 from dense.core.units import Radius, format_duration, parse_duration_us
 
 if TYPE_CHECKING:
@@ -36,6 +45,8 @@ def tune(
     columns: ColumnsOption = None,
     tz: TzOption = None,
     where: WhereOption = None,
+    crs: CrsOption = None,
+    keep_strays: KeepStraysOption = False,
     time_format: TimeFormatOption = None,
 ) -> None:
     """Recommend settings for a trace, and plot how its clusters change with each."""
@@ -45,7 +56,9 @@ def tune(
     from dense.tuning.choose import choose
     from dense.tuning.sweep import draw, sweep
 
-    with open_trace(paths, columns=columns, tz=tz, where=where, time_format=time_format) as trace:
+    with open_trace(
+        paths, columns=columns, tz=tz, where=where, crs=crs, keep_strays=keep_strays, time_format=time_format
+    ) as trace:
         fixes, total = trace.sample(), trace.stats.accepted
     with announcing_compilation():
         choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us, total=total)

@@ -16,6 +16,7 @@ _LINES = 60
 _VALUE = re.compile(
     r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?°? ?[NSEW]?"
     r"|[^,;|\t]{0,20}\d:\d\d[^,;|\t]{0,24}|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d+°[\d.'\"′″ ]+[NSEW]"
+    r"|(SRID=\d+;)?(?i:point) ?Z? ?\([-\d. ]+\)|[(\[]?-?\d+\.\d+(, ?| )-?\d+\.\d+[)\]]?|0[01][0-9A-Fa-f]{40,}"
 )
 _BEFORE_CLOCK = re.compile(rb"(?<=\d) (?=\d\d?:\d\d)")
 _DIGITS = b"0123456789-"
@@ -45,7 +46,7 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
     With `split_clock`, a blank between a date and a time of day separates two columns even where no header says so.
     """
     if head[:1024].count(0) > len(head[:1024]) // 8 or head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{where} is not UTF-8 text. If it is a workbook, an archive or UTF-16, save it as CSV UTF-8.")
+        raise InputError(f"{where} is not UTF-8 text. Give a workbook or zip its extension, or save it as CSV UTF-8.")
     skip = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = [line for line in re.compile(rb"[^\r\n]+(\r\n?|\n|$)").finditer(head, skip) if line[0].strip(b",; \t\r\n")]
     if len(head) >= HEAD_BYTES and len(lines) > 2:
@@ -75,6 +76,13 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
     start, joins = lines[first].start() if first else skip, clocks > 0 and not split_clock
     opening = lines[first][0].translate(None, _DIGITS)
     return Layout(separator, None, width - clocks * joins, start, joins, opening)
+
+
+def plt_layout(head: bytes, where: str) -> Layout:
+    """Give the fixed layout of a GeoLife track, whose rows follow six lines of preamble."""
+    if not (preamble := re.match(rb"(?i)[^\r\n]{0,4}geolife(?:[^\r\n]*(?:\r\n?|\n|$)){6}", head)):
+        raise InputError(f"{where} does not start as GeoLife's .plt files do. Save it as GPX or CSV.")
+    return Layout(",", ("lat", "lon", "", "altitude", "days", "date", "time"), 7, preamble.end())
 
 
 def split(line: bytes, separator: str) -> list[str]:

@@ -10,6 +10,7 @@ from dense.core.fixes import Drop
 from dense.presence.latest import greatest_rows
 from dense.traces import conversion
 from dense.traces.conversion import ConvertedRows
+from dense.traces.file_devices import printable
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
 from dense.traces.formats.csv_tolerant import split_rows
@@ -46,10 +47,12 @@ def read_text(
     if _suits_fast_path(text, roles, options):
         rows = csv_fast.read_fast(text, layout.separator, layout.width, roles.at)
         keys = rows.key if files is None else files["key"].to_numpy()[np.searchsorted(ends, rows.offset, "right")]
-        fixes = conversion.fixes_of(keys, _instants(rows, options.tz, stats), rows.numbers, roles)
+        lat, lon = conversion.in_degrees(roles.crs, options, x=rows.numbers["lon"], y=rows.numbers["lat"])
+        times = _instants(rows, "UTC" if roles.utc else options.tz, stats)
+        fixes = conversion.fixes_of(keys, times, rows.numbers | {"lat": lat, "lon": lon}, roles)
         timed = fixes.time_us != _SKIPPED
         stats.drop(Drop.NO_TIME, len(fixes) - np.count_nonzero(timed))
-        valid = conversion.valid_positions(fixes, timed, stats)
+        valid = conversion.without_strays(fixes, conversion.valid_positions(fixes, timed, roles, stats), options, stats)
         stats.accepted += int(np.count_nonzero(valid))
         fixes.time_us[~valid] = _SKIPPED  # so that a dropped row displaces no fix
         kept = greatest_rows(fixes, period_us) if period_us else np.arange(len(fixes))
@@ -68,8 +71,10 @@ def read_text(
         found, offsets, malformed = split_rows(text, layout, wanted, roles.needed, rest)
         stats.drop(Drop.MALFORMED, malformed)
         columns = dict(zip(wanted, found, strict=True))
-        devices = columns[roles.at["id"]] if files is None else files["name"][np.searchsorted(ends, offsets, "right")]
-        yield conversion.from_columns(columns, roles, devices, options, stats, where)
+        block = np.searchsorted(ends, offsets, "right")
+        devices = columns[roles.at["id"]] if files is None else files["name"][block]
+        paths = pl.Series([printable(part.path) for part, _ in blocks])[block]
+        yield conversion.from_columns(columns, roles, devices, options, stats, where, paths)
 
 
 def _joined(blocks: list[bytes], layout: Layout) -> bytes:

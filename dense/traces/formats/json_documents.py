@@ -18,7 +18,7 @@ DEEPEST = 4  # of the nested objects whose fields become columns
 Row = dict[str, str | None]
 
 _ROWS = 1 << 13
-_LINE_TIMES = ("coordTimes", "times", "timestamps")
+_LINE_TIMES = ("coordTimes", "times", "timestamps", "datetimes")
 
 
 def is_json_lines(head: bytes) -> bool:
@@ -79,13 +79,18 @@ def _object_rows(found: Iterable[Any], stats: ReadStats) -> Iterator[Row]:
 
 def _rows(record: dict[str, Any]) -> Iterator[Row]:
     """Yield one row for an object or a Point feature, and one for each position of a line that lists its times."""
+    if isinstance(moving := record.get("temporalGeometry"), dict):  # of OGC Moving Features
+        own = record["properties"] if isinstance(record.get("properties"), dict) else {}
+        timed = own | {"datetimes": moving.get("datetimes")}
+        record = {key: record[key] for key in {"id"} & {*record}} | {"geometry": moving, "properties": timed}
     if "geometry" not in record or not isinstance(record["geometry"], dict | None):
         yield _flat(record)
         return
     geometry, properties = record["geometry"] or {}, record.get("properties")
     fields = {key: value for key, value in record.items() if key not in ("type", "geometry", "properties")}
     fields |= properties if isinstance(properties, dict) else {}
-    row, positions = _flat(fields), geometry.get("coordinates")
+    row = _flat({key: value for key, value in fields.items() if not isinstance(value, list)})
+    positions = geometry.get("coordinates")
     nested = fields.get("coordinateProperties")
     lists = fields | nested if isinstance(nested, dict) else fields
     times = next((lists[key] for key in _LINE_TIMES if isinstance(lists.get(key), list)), None)
@@ -106,7 +111,11 @@ def _position(position: Any) -> Row:
 def _flat(fields: dict[str, Any], prefix: str = "", depth: int = 0) -> Row:
     row: Row = {}
     for key, value in fields.items():
-        if isinstance(value, dict) and depth < DEEPEST:
+        if isinstance(value, dict) and value.get("type") == "Point" and GEOMETRY_LAT not in row:
+            row |= _position(value.get("coordinates"))
+        elif isinstance(value, list) and len(value) in (2, 3) and all(isinstance(each, str) for each in value):
+            row[_text(prefix + key) or ""] = _text(",".join(value))  # it may be a position
+        elif isinstance(value, dict) and depth < DEEPEST:
             row |= _flat(value, f"{prefix}{key}.", depth + 1)
         elif not isinstance(value, dict | list):
             row[_text(prefix + key) or ""] = _text(value)
