@@ -95,8 +95,8 @@ class Quotas:
         def look(before: int | None) -> None:
             nonlocal timer
             waiting = 0 if transport.is_closing() else transport.get_write_buffer_size()
-            if before is not None and waiting >= before:
-                transport.abort()
+            if transport.is_closing() or (before is not None and waiting >= before):
+                transport.abort()  # merely closed, it would wait for its buffer to be read
             else:
                 timer = loop.call_later(limits.UNREAD_WAIT_S / 2, look, waiting)
 

@@ -28,6 +28,8 @@ RECEIVED = {}  # notices, by cluster
 
 @pytest.fixture(autouse=True)
 def frequent_checkpoints_and_a_fickle_receiver(monkeypatch):
+    monkeypatch.setattr("dense.node.intake.backlog.THIN_S", 0)
+
     async def deliver(self, notices, context):
         attempts[context.folder.parent] += 1
         if attempts[context.folder.parent] % 3 == 0:

@@ -93,15 +93,16 @@ async def test_a_socket_that_never_reads_is_cut_off_and_leaves_nothing_held(serv
 
 async def test_unread_answers_are_bounded_and_their_connections_cut_off(served, start, monkeypatch):
     async def estimates(*_):
-        return ["x" * (12 << 20)]
+        return [{"answered": 9, "size": 9, "field": "x" * (12 << 20)}]
 
     await served.submit()
     monkeypatch.setattr(served.services.apps, "estimates", estimates)
     deaf, path, unread = served.token("viewer"), "/v1/apps/phones/estimates", served.services.quotas.unread
-    monkeypatch.setattr(limits, "UNREAD_WAIT_S", 3)
+    monkeypatch.setattr(limits, "UNREAD_WAIT_S", 6)
     answers = [await start("GET", path, deaf) for _ in range(3)]
     assert sorted([(await answer.readline()).split()[1] for answer in answers]) == [b"200", b"200", b"429"]
-    assert len((await served.call("GET", path, token=served.token("viewer")))[0]) == 12 << 20
+    assert len((await served.call("GET", path, token=served.token("viewer")))[0]["field"]) == 12 << 20
+    monkeypatch.setattr(limits, "UNREAD_WAIT_S", 0.2)
     await until(lambda: not unread.held)
 
 

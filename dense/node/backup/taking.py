@@ -69,10 +69,12 @@ async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
     flows = [key.removeprefix(FLOWS) for key, _ in peer.table.scan(FLOWS)]
     apps = [app.name for app in records.everything(peer.table)]
     yield ["begin", FORMAT, peer.now(), keys.fingerprint(KEY_PURPOSE), apps]
-    for node in roster.working(peer):
-        for flow in flows:
-            async for copy in _batches(peer, node, flow):
-                yield ["batches", copy]
+    for flow in flows:
+        definition = None
+        while definition != (definition := peer.table.get(FLOWS + flow)):  # a new period moves batches between pages
+            for node in roster.working(peer):
+                async for copy in _batches(peer, node, flow):
+                    yield ["batches", copy]
     rows, last_keys, shards = await _state(peer)
     for shard in shards:
         yield ["shard", shard]
