@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 
+from pydantic import ValidationError
+
 from dense.core import codec
+from dense.core.errors import NewerFormat
+from dense.graph.registry import is_built_in
 from dense.node.flow import FLOWS, Flow
 from dense.period import StepChain
 from dense_overlay.peer import Peer
@@ -27,11 +31,20 @@ class Program:
 
     @cached_property
     def chain(self) -> StepChain:
-        return StepChain.build(self.flow.period_us, self.flow.ttl_us, self.flow.steps)
+        """Build the steps. They were checked when submitted, so what is unknown here came from a newer version."""
+        if unknown := [spec.use for spec in self.flow.steps if not (spec.hosted or is_built_in(spec.use))]:
+            raise NewerFormat(f"the step {unknown[0]}")
+        try:
+            return StepChain.build(self.flow.period_us, self.flow.ttl_us, self.flow.steps)
+        except ValidationError as error:
+            raise NewerFormat(f"this use of the setting {'.'.join(map(str, error.errors()[0]['loc']))}") from None
 
 
 class Catalog:
+    """Holds every flow that this version can read. While there is another, the node stands aside."""
+
     def __init__(self, peer: Peer) -> None:
+        self._peer = peer
         self.programs: dict[str, Program] = {}  # by flow
         self.streams: dict[str, list[Flow]] = {}
         for key, packed in peer.table.scan(FLOWS):
@@ -39,10 +52,17 @@ class Catalog:
         peer.table.watch(FLOWS, self._update)
 
     def _update(self, key: str, packed: bytes | None) -> None:
-        if packed is None:
-            self.programs.pop(key.removeprefix(FLOWS), None)
-        else:
-            self.programs[key.removeprefix(FLOWS)] = Program(packed)
+        flow = key.removeprefix(FLOWS)
+        try:
+            if packed is None:
+                self.programs.pop(flow, None)
+            else:
+                program = Program(packed)
+                self.programs[program.flow.id] = program
+            self._peer.step_back(f"the flow {flow}")
+        except NewerFormat as error:
+            self.programs.pop(flow, None)
+            self._peer.step_aside(f"the flow {flow}", str(error))
         self.streams = {}
         for program in self.programs.values():
             self.streams.setdefault(program.flow.stream, []).append(program.flow)

@@ -7,6 +7,7 @@ and a package is built from its folder.
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -193,6 +194,34 @@ def test_keys_rotate_without_a_restart_and_an_old_key_file_is_refused(hosts):
 def test_no_second_cluster_is_founded_while_the_first_is_out_of_reach(hosts):
     hosts.deploy(hosts=[hosts.closed, hosts.entries[0] | {"folder": "empty"}], fails="the others may")
     assert not (hosts.bed.home / "empty").exists()
+
+
+def test_a_downgrade_is_refused_before_anything_changes(hosts):
+    service = hosts.folders[1] / "service.json"
+    kept = service.read_text()
+    service.write_text(re.sub(r'"dense_events-[^-]+-', '"dense_events-99.0-', kept))
+    try:
+        before = hosts.files(), hosts.keepers()
+        hosts.deploy(fails=f"would downgrade {hosts.names[1]} from DENSE 99.0")
+        assert (hosts.files(), hosts.keepers()) == before
+    finally:
+        service.write_text(kept)
+
+
+def test_a_dead_host_whose_line_is_gone_is_removed_as_advised(hosts):
+    rest, address = hosts.entries[:2], f"127.0.0.1:{hosts.entries[2]['listen']}"
+    keeper = psutil.Process(hosts.keepers()[2])
+    for process in (keeper, *keeper.children()):
+        process.kill()
+    wait_for(lambda: not all(hosts.members().values()))
+    assert f"To retire it, use --remove {address}" in hosts.deploy(hosts=rest)
+    assert "Would retire" in hosts.deploy("--remove", f"127.0.0.1:{hosts.closed['port']}", "--dry-run", hosts=rest)
+    hosts.deploy("--remove", f"127.0.0.2:{hosts.closed['port']}", hosts=rest, fails=f"for the one at {address}")
+    assert "Retired node" in hosts.deploy("--remove", address, hosts=rest)
+    assert list(hosts.members().values()) == [True] * 2
+    shutil.rmtree(hosts.folders[2] / "data")
+    hosts.deploy()
+    assert list(hosts.members().values()) == [True] * 3
 
 
 def test_remove_add_teardown_and_restore(hosts):

@@ -83,6 +83,7 @@ def test_an_upgrade_after_all_were_killed_loses_no_fix_event_or_notice(cluster, 
     cluster.nodes[0].start().wait_ready()
     cluster.settle()
     send(cluster, range(STORED - 2, SENT), publish=STORED)
+    before = kinds_of(cluster)
 
     with feeding(cluster) as feed:
         open_two_events(feed)
@@ -100,7 +101,7 @@ def test_an_upgrade_after_all_were_killed_loses_no_fix_event_or_notice(cluster, 
     assert "from an older version's journal" in "".join(node.log.read_text() for node in cluster.nodes)
 
     cluster.dense("backup", tmp_path / "cluster.backup")
-    check_replay_goes_on(cluster, tmp_path / "upgraded")
+    check_replay_goes_on(cluster, before, tmp_path / "upgraded")
     for node in cluster.nodes:
         node.kill()
     with Cluster(tmp_path) as restored:
@@ -108,15 +109,20 @@ def test_an_upgrade_after_all_were_killed_loses_no_fix_event_or_notice(cluster, 
         node.folder = tmp_path / "restored"
         restored.dense("restore", tmp_path / "cluster.backup", "--data", node.folder)
         node.start().wait_ready()
-        check_replay_goes_on(restored, tmp_path / "from-backup")
+        check_replay_goes_on(restored, before, tmp_path / "from-backup")
 
 
-def check_replay_goes_on(cluster, out):
+def kinds_of(cluster):
+    events = cluster.call("GET", "/v1/apps/kept/events")["features"]
+    return {event["id"]: event["properties"]["kind"] for event in events}
+
+
+def check_replay_goes_on(cluster, before, out):
     """The gathering keeps its id, and the depot is still known to be routine."""
     send(cluster, range(SENT, LAST), publish=LAST)
     cluster.dense("export", "kept", "--out", out)
     expected = dense.detect(trace(LAST), **SETTINGS)
     assert pl.read_csv(out / "clusters.csv")["size"].to_list() == expected.clusters["size"].to_list()
-    events = cluster.call("GET", "/v1/apps/kept/events")["features"]
-    found = {event["id"]: event["properties"]["kind"] for event in events}
-    assert found == dict(expected.events.select("id", "kind").rows())
+    found = kinds_of(cluster)
+    assert [found[event] for event in found.keys() - before.keys()] == ["routine"]
+    assert before.items() <= found.items() and list(found.values()) == expected.events["kind"].to_list()

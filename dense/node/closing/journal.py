@@ -15,10 +15,10 @@ from sqlite3 import Connection
 
 from dense.core import codec
 from dense.core.errors import DenseError, NewerFormat
+from dense.node import roster
 from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import Inbox, rerun
 from dense.node.closing.orders import EMPTY, Order, Shard
-from dense.node.roster import ENGINE
 from dense.period import CoordinatorState, ShardState, recover_steps, settle_period
 from dense.presence.settle import Presence
 from dense.regions.exchange import Stage
@@ -73,22 +73,37 @@ class LoadedShard:
         self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox], *outcome: list[int]
     ) -> None:
         """Go through a record's period again, and raise unless that ends as it did the first time."""
-        if order.engine > ENGINE:
+        if order.engine > roster.ENGINE:
             raise NewerFormat(f"journal records of engine {order.engine}")
-        if order.engine == ENGINE:
-            whole = rerun(self.close(program, order, index, arrived), index, inboxes) == len(inboxes)
-            self.advanced(order.version, program)
-        else:
-            period = program.chain, order.region(index), order.end_us
-            used = rerun(settle_period(*period, arrived, self.state), index, inboxes)
-            if whole := used is not None:
-                recover_steps(*period, self.state, (parcel for inbox in inboxes[used:] for parcel in inbox.values()))
-            self.version, self.program = order.version, program  # no checkpoint is due, so the older node can return
+        redo = self._rerun if order.engine == roster.ENGINE else self._recover
+        try:
+            whole = redo(program, order, index, arrived, inboxes)
+        except (MemoryError, OSError, NewerFormat):
+            raise
+        except Exception as error:  # the period went through once, so these are not the rounds that it had then
+            raise _mismatch(order.shards[index - 1]) from error
         if not whole or any(recorded != _outcome(self.state.presence) for recorded in outcome):
-            raise DenseError(
-                f"The journal of shard {order.shards[index - 1].name} does not replay as it was recorded. "
-                "Start the build of DENSE that wrote it, and stop that cleanly before you upgrade. Or restore a backup."
-            )
+            raise _mismatch(order.shards[index - 1])
+
+    def _rerun(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> bool:
+        used = rerun(self.close(program, order, index, arrived), index, inboxes)
+        self.advanced(order.version, program)
+        return used == len(inboxes)
+
+    def _recover(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> bool:
+        """This makes no checkpoint due, so the older version can still return until a period has been closed."""
+        period = program.chain, order.region(index), order.end_us
+        used = rerun(settle_period(*period, arrived, self.state), index, inboxes)
+        recover_steps(*period, self.state, (parcel for inbox in inboxes[used:] for parcel in inbox.values()))
+        self.version, self.program = order.version, program
+        return used is not None
+
+
+def _mismatch(shard: Shard) -> DenseError:
+    return DenseError(
+        f"The journal of shard {shard.name} does not replay as it was recorded. "
+        "Start the build of DENSE that wrote it, and stop that cleanly before you upgrade. Or restore a backup."
+    )
 
 
 def _outcome(presence: Presence) -> list[int]:
