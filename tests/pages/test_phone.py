@@ -87,3 +87,18 @@ def test_without_a_microphone_it_uses_http_and_holds_fixes_while_offline(chromiu
         page.goto(f"{node.url}/phone#stream=%3Cb%3Ex")
         expect(page.locator("#where")).to_contain_text("<b>x at")
         expect(page.get_by_role("button")).to_be_disabled()
+
+
+def test_a_phone_with_a_slow_clock_takes_the_nodes_and_states_its_accuracy(chromium, node):
+    node.call("POST", "/v1/apps", {"graph": graph("phones", clock="wall", period="200ms", top="grace: 50ms")})
+    with watched_page(chromium, geolocation=HERE, permissions=["geolocation"]) as page:
+        page.add_init_script(
+            """const now = Date.now;
+            Date.now = () => now() - 3_600_000;
+            const coords = { latitude: 52.5, longitude: 13.4, speed: null, accuracy: 3000 };
+            navigator.geolocation.watchPosition = (tell) => setTimeout(tell, 0, { coords, timestamp: Date.now() });"""
+        )
+        visit(page, node)
+        page.get_by_role("button", name="Start sharing").click()
+        wait_for(lambda: node.stream()["inaccurate"])
+        assert (node.stream()["online"], node.stream()["dropped"]) == (1, {"expired": 1})

@@ -1,6 +1,7 @@
 import os
 import signal
 
+import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 
@@ -67,3 +68,11 @@ def test_a_url_is_read_without_a_cluster(folder):
     fsspec.filesystem("memory").put(str(folder), "/fleet", recursive=True)
     for source in ("memory://fleet", "memory://fleet/*.csv"):
         assert dense.detect(source, **SETTINGS).clusters.equals(dense.detect(folder, **SETTINGS).clusters)
+
+
+def test_dask_leaves_out_the_same_inaccurate_fixes(client, tmp_path):
+    trace = wanderers().with_columns(accuracy=pl.when(pl.int_range(pl.len()) % 4 == 0).then(30_000).otherwise(10))
+    trace.write_csv(path := tmp_path / "trace.csv")
+    here, there = (dense.detect(path, **SETTINGS, members=True, client=each) for each in (None, client))
+    assert there.summary["inaccurate"] and there.summary["clusters"]
+    assert files(there, tmp_path / "a") == files(here, tmp_path / "b")

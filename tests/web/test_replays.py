@@ -108,3 +108,15 @@ async def test_a_replay_and_a_live_application_on_one_stream_take_only_their_own
         await send_trace(client, await AppInput.of(client, "again"), trace)
     streams = (await served.call("GET", "/v1/status"))["streams"]
     assert {stream["apps"][0]: stream["received"] for stream in streams} == {"phones": 4, "again": 11}
+
+
+async def test_accuracy_goes_from_a_spilled_file_to_a_node_and_its_export(served, client, tmp_path, monkeypatch):
+    monkeypatch.setattr("dense.traces.runs.MEMORY_ROWS", 1)
+    rows = "".join(f"d{number},{T},41.9,12.48,3000\n" for number in range(12))
+    (file := tmp_path / "tower.csv").write_text("id,time,lat,lon,accuracy\n" + rows)
+    await served.submit()
+    with read_trace(file) as trace:
+        await send_trace(client, await AppInput.of(client, "phones"), trace)
+    exported = await export(client, "phones", tmp_path / "out")
+    assert exported.events == 0 and "12 fixes joined no cluster" in " ".join(exported.notes)
+    assert json.loads((tmp_path / "out/summary.json").read_text())["inaccurate"] == 12
