@@ -100,5 +100,6 @@ def test_a_phone_with_a_slow_clock_takes_the_nodes_and_states_its_accuracy(chrom
         )
         visit(page, node)
         page.get_by_role("button", name="Start sharing").click()
+        expect(shown(page, "Reports sent")).not_to_have_text("0")
         wait_for(lambda: node.stream()["inaccurate"])
         assert (node.stream()["online"], node.stream()["dropped"]) == (1, {"expired": 1})
