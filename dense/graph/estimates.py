@@ -1,12 +1,11 @@
 """Estimates as rows, which go to sinks, the API and estimates.csv."""
 
 import math
-from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 from dense.core.times import iso_time
-from dense.events.published import SMALLEST_CROWD, event_name
+from dense.events.published import event_name
 from dense.graph.component import Aggregate, Answers
 from dense.graph.graph import ComponentSpec
 
@@ -28,11 +27,6 @@ def checked_estimate(aggregate: Aggregate, answers: Answers) -> dict[str, float 
     figures = {name: None if math.isnan(value) else value for name, value in numbers.items()}
     faulty = number(found.get("faulty"))
     return figures | {"faulty": int(min(faulty, len(answers.values))) if faulty > 0 else 0}
-
-
-def shareable(rows: Iterable[Row]) -> list[Row]:
-    """Keep the estimates that viewers and sinks get: those of a crowd, and not one device's own reading."""
-    return [row for row in rows if row["answered"] - row.get("faulty", 0) > 1 and row["size"] >= SMALLEST_CROWD]
 
 
 def estimate_row(aggregate: ComponentSpec, end_us: int, event: int, figures: dict[str, Any]) -> Row:

@@ -13,7 +13,7 @@ from dense.core.fixes import inaccuracy_note
 from dense.events.chronicle import Events
 from dense.events.output.features import history_note
 from dense.graph.component import Component, Notice
-from dense.graph.estimates import Row, shareable
+from dense.graph.estimates import Row
 from dense.graph.graph import Graph, Port, Role
 from dense.graph.local import CheckedGraph, check_graph
 from dense.graph.notices import estimate_notice, event_notices
@@ -125,6 +125,6 @@ class _Sinks:
                 self, sink.inputs, self.announced.get(sink.name, {}), periods
             )
             sent = ({key: row[key] for key in row if key != "true_value"} for row in estimates)
-            told += [estimate_notice(self, row) for row in shareable(sent) if row["component"] in sink.inputs]
+            told += [estimate_notice(self, row) for row in sent if row["component"] in sink.inputs]
             notices += [{"sink": sink.name, **notice} for notice in told]
         return notices

@@ -9,7 +9,6 @@ from typing import TypeVar, cast
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.core.units import format_duration
-from dense.graph.estimates import shareable
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.flow_service import FlowStatus
@@ -65,10 +64,9 @@ async def cluster_status(services: NodeServices) -> ClusterStatus:
 
 
 def for_viewer(status: ClusterStatus) -> ClusterStatus:
-    """Leave out what tells of one device: its own reading, and a small region, which may be cut around it alone."""
+    """Widen the regions, since a small one may be cut around a single device."""
     return status | {
         "streams": [stream | {"regions": _widened(stream["regions"])} for stream in status["streams"]],
-        "apps": [app | {"estimates": shareable(app["estimates"])} for app in status["apps"]],
     }
 
 

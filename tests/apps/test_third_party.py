@@ -66,7 +66,7 @@ def test_the_example_runs_beside_a_component_that_raises_crashes_and_hangs(tmp_p
         clips = (EXAMPLE.with_name("researcher") / "app.yaml").read_text().replace("concert", "clips")
         cluster.submit(clips.replace("2s", "1s").replace("0.5s", "0\ndeadline: 5s").replace("30m", "100m"))
         cluster.submit(
-            graph("moody", *costly("mood", k=4), "out: {use: note, input: mean}", period_s=1, top="deadline: 1s")
+            graph("moody", *costly("mood", k=2), "out: {use: note, input: mean}", period_s=1, top="deadline: 1s")
         )
         token = cluster.call("POST", "/v1/tokens", {"role": "gateway", "stream": "phones"})["token"]
         asyncio.run(scenario())

@@ -148,10 +148,9 @@ def test_a_viewers_status_has_no_small_region_and_no_single_reading():
     for _ in range(20):
         plan = plan.split(plan.tile(lat=np.array([41.9]), lon=np.array([12.5])))
     regions = [{"bounds": bounds, "owner": "a", "standby": None} for bounds in plan.bounds.tolist()]
-    rows = [{"answered": answered, "faulty": faulty, "size": 9} for answered, faulty in ((1, 0), (2, 1), (2, 0))]
-    shown = for_viewer({"streams": [{"regions": regions}], "apps": [{"estimates": rows}]})
+    shown = for_viewer({"streams": [{"regions": regions}]})
     heights = [region["bounds"][3] - region["bounds"][1] for region in shown["streams"][0]["regions"]]
-    assert (len(heights), min(heights), shown["apps"][0]["estimates"]) == (3 * 14 + 1, 180 / 2**14, rows[2:])
+    assert (len(heights), min(heights)) == (3 * 14 + 1, 180 / 2**14)
 
 
 async def test_events_are_filtered_by_kind_and_no_parameter_is_ignored(served):

@@ -13,7 +13,6 @@ from dense.core import codec
 from dense.core.errors import DenseError
 from dense.events.chronicle import Events
 from dense.graph.component import Notice, RetryLater
-from dense.graph.estimates import shareable
 from dense.graph.graph import ComponentSpec
 from dense.graph.notices import estimate_notice, event_notices
 from dense.node import records
@@ -97,7 +96,7 @@ class Outbox:
                     return cursor, notices, count
         for key, packed in self._peer.table.scan(records.estimates_prefix(name), after=cursor.estimates, limit=1):
             estimates: Estimates = codec.unpack(packed)
-            rows = [row for row in shareable(estimates.rows) if row["component"] in self._sink.inputs]
+            rows = [row for row in estimates.rows if row["component"] in self._sink.inputs]
             notices += [estimate_notice(self._app, row) for row in rows]
             cursor, count = replace(cursor, estimates=key), count + 1
         return cursor, notices, count

@@ -16,7 +16,6 @@ from dense.events.chronicle import Chronicle, Events
 from dense.events.output.features import features
 from dense.events.output.privacy import blur_events, blur_period
 from dense.events.published import Kind, Period
-from dense.graph.estimates import shareable
 from dense.graph.notices import Announcer
 from dense.ingest import wire
 from dense.node import records
@@ -75,8 +74,7 @@ async def list_gaps(call: ApiCall) -> list[str]:
 @route("GET", "/v1/apps/{app}/estimates", Access.READ, query=_SPAN)
 async def estimates(call: ApiCall) -> list[dict[str, Any]]:
     """One estimate for each event, period and aggregate, with its 95% interval."""
-    rows = await call.services.apps.estimates(*await _start(call))
-    return rows if call.by_operator else shareable(rows)
+    return await call.services.apps.estimates(*await _start(call))
 
 
 @route("GET", "/v1/apps/{app}/history", Access.READ, query=_SPAN, reply=wire.MSGPACK)
@@ -137,9 +135,7 @@ async def _feed(call: ApiCall, name: str, seen_us: int | None) -> AsyncGenerator
     announcer = Announcer(exact=call.by_operator)
     async for item in call.services.apps.follow(name, -(2**62) if first_us is None else first_us - 1):
         if isinstance(item, list):
-            yield b"event: estimates\ndata: %b\n\n" % wire.encode(
-                item if call.by_operator else shareable(item), packed=False
-            )
+            yield b"event: estimates\ndata: %b\n\n" % wire.encode(item, packed=False)
         elif item.period is not None:
             data = await asyncio.to_thread(_describe, item.period, announcer, exact=call.by_operator)
             if item.end_us != seen_us:
