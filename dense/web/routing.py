@@ -139,8 +139,10 @@ class HttpRoute:
 
     def check_query(self, query: Mapping[str, str]) -> None:
         """Refuse a parameter that would be ignored, since the answer would not be what was asked for."""
+        if self.any_query or self.reply == "text/html":  # chat tools and mailers add parameters to a page's link
+            return
         seen = set()
-        for name, _ in () if self.any_query else query.items():
+        for name, _ in query.items():
             if name != "token" and name not in self.query:
                 known = ", ".join([*self.query, "token"])
                 raise InputError(f"{self.path} has no parameter {name[:40]!r}. It takes: {known}.")

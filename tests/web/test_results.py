@@ -143,7 +143,7 @@ async def test_a_viewer_gets_the_middle_of_a_cell_wherever_an_operator_gets_a_ce
     assert blurred == pytest.approx([middle] * 6, abs=1e-7)
 
 
-def test_a_viewers_status_has_no_small_region_and_no_single_reading():
+def test_a_viewers_status_has_no_small_region():
     plan = Plan.whole()
     for _ in range(20):
         plan = plan.split(plan.tile(lat=np.array([41.9]), lon=np.array([12.5])))

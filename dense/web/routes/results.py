@@ -65,7 +65,12 @@ async def _collection(call: ApiCall) -> bytes:
     return wire.encode({"type": "FeatureCollection", "total": len(found), "features": shown}, packed=False)
 
 
-@route("GET", "/v1/apps/{app}/gaps", Access.READ, query=_SPAN)
+@route(
+    "GET",
+    "/v1/apps/{app}/gaps",
+    Access.READ,
+    query=_SPAN | {"limit": "Ignored, so that the query for the events can be reused."},
+)
 async def list_gaps(call: ApiCall) -> list[str]:
     """What the history lacks, as sentences: deleted periods, changed settings, or an unfinished replay."""
     return await gaps.describe(call.services.peer, call.services.apps, call.services.node, *await _start(call))
