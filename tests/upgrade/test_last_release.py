@@ -29,9 +29,10 @@ def cluster(tmp_path):
         assert not [node.log for node in cluster.nodes if "Traceback" in node.log.read_text()]
 
 
-def upgrade(node):
+def restart(node, env=None):
+    """Restart a node as this checkout, or else in the last release's environment."""
     assert node.stop() == 0
-    node.env = {}
+    node.env = env or {}
     node.start().wait_ready()
 
 
@@ -56,10 +57,16 @@ def check_waiting(cluster, feed):
 def test_a_rolling_upgrade_loses_no_fix_event_or_notice(cluster, first):
     with feeding(cluster) as feed:
         open_two_events(feed)
+        if first == "followers":  # an upgrade that is given up leaves the last release working
+            follower = next(node for node in cluster.nodes if node is not cluster.leader())
+            restart(follower)
+            check_waiting(cluster, feed)
+            restart(follower, last_release_env())
+            feed.periods()
         for lat in (30, 50):
             leader = cluster.leader()
             old = [node for node in cluster.nodes if node.env]
-            upgrade(min(old, key=lambda node: (node is leader) == (first == "followers")))
+            restart(min(old, key=lambda node: (node is leader) == (first == "followers")))
             feed.gather(lat, for_s=2)
             check_waiting(cluster, feed)
         (last,) = [node for node in cluster.nodes if node.env]
@@ -69,7 +76,7 @@ def test_a_rolling_upgrade_loses_no_fix_event_or_notice(cluster, first):
             last.start().wait_ready()
             check_waiting(cluster, feed)
             assert UPGRADE_WAIT in cluster.leader().log.read_text()
-        upgrade(last)
+        restart(last)
         feed.disperse(10)
         feed.check()
     cluster.submit(NEWER_GRAPH)
