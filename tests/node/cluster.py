@@ -66,12 +66,12 @@ class Cluster:
 
         return host.spawn(start())
 
-    async def stop(self, name):
+    async def stop(self, name, in_time=True):
         """As a node does on SIGTERM."""
         host, process = self.world.host(name), self.processes[name]
         await host.run(process.apps.stop())
         await host.run(process.node.stop())
-        assert await host.run(host.peer.leave())
+        assert await host.run(host.peer.leave()) or not in_time
         host.kill()
 
     def _note_result(self, key, value):
@@ -90,24 +90,24 @@ class Cluster:
             await asyncio.sleep(0.25)
             peers = [self.world.host(name).peer for name in self.names]
             ids = {peer.id for peer in peers}
-            alive = all({m.id for m in peer.members.values() if m.alive} == ids for peer in peers)
+            alive = all({m.id for m in peer.members.values() if m.working} == ids and not peer.aside for peer in peers)
             votes = min(len(ids) - 1 + len(ids) % 2, 5)
             if alive and any(peer.leading and len(ids & set(peer.voters)) >= votes for peer in peers):
                 return
 
-    async def insist(self, request, name=None):
-        """Try one host after another until one answers, as a client would."""
+    async def insist(self, request, name=None, only=False):
+        """Try one host after another until one answers, as a client would, or `only` the named one."""
         while True:
             name = name or self.random.choice(self.names)
             try:
                 async with asyncio.timeout(3):
                     return await self.world.host(name).run(request(self.processes[name]))
             except (DenseError, OverlayError, TimeoutError) as error:
-                self.last_error, name = error, None
+                self.last_error, name = error, name if only else None
                 await asyncio.sleep(0.1)
 
-    async def send(self, fixes, name=None):
-        return await self.insist(lambda p: p.node.intake.accept("watch", fixes), name)
+    async def send(self, fixes, name=None, only=False):
+        return await self.insist(lambda p: p.node.intake.accept("watch", fixes), name, only)
 
     async def complete(self, until_us):
         await self.insist(lambda p: p.node.complete("watch", until_us))

@@ -54,7 +54,7 @@ def test_a_node_that_is_stopped_in_mid_close_stops_at_once_with_a_checkpoint(tmp
     assert seconds < 1 and lengths == [1]
 
 
-def test_attempts_that_keep_failing_on_one_node_do_not_fill_the_other_disks(tmp_path, monkeypatch):
+def test_a_disk_that_refuses_only_journals_neither_stalls_periods_nor_fills_the_others(tmp_path, monkeypatch):
     cluster, write = Cluster(0, tmp_path, 4), journal.write
 
     def write_but_on_one_node(database, entry):
@@ -69,13 +69,14 @@ def test_attempts_that_keep_failing_on_one_node_do_not_fill_the_other_disks(tmp_
         with monkeypatch.context() as patch:
             patch.setattr(journal, "write", write_but_on_one_node)
             await asyncio.sleep(40)
-            lengths, stalled = await journal_lengths(cluster), await cluster.status()
-        await asyncio.sleep(10)
-        return lengths, stalled, await cluster.status()
+            lengths, published = await journal_lengths(cluster), len(cluster.results)
+        await cluster.settled()
+        await asyncio.sleep(5)
+        return lengths, published, await cluster.status()
 
-    lengths, stalled, status = cluster.world.run(scenario())
-    assert max(lengths) < 8 and "disk" in stalled.error
-    assert status.error is None and status.online == 12
+    lengths, published, status = cluster.world.run(scenario())
+    assert published >= 21 and max(lengths) < published + 8
+    assert status.error is None and status.online == 12 and len(status.devices) == 4
 
 
 def test_a_device_with_a_slow_clock_does_not_hold_up_catching_up(tmp_path):

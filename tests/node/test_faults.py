@@ -14,15 +14,23 @@ from dense.events.published import event_name
 from dense.graph.component import RetryLater
 from dense.node.closing import journal, shard_runner
 from dense.node.intake import writer
+from dense.node.records import end_of
 from dense.presence.latest import greatest_rows
 from dense_components.file import File
-from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, crowd, one_machine, trace_of
+from dense_overlay import leader_duties
+from dense_overlay.health import Health
+from dense_overlay.raft.log import Configuration
+from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, crowd, huddle, one_machine, trace_of
+from tests.node.faults import DOWN, NETWORK, SICKNESS, choose_victims, inflict, repair, set_weather, torment
 
 SEEDS = range(int(os.environ.get("DENSE_SEEDS", 30)))
 PERIODS = 16
 SINK = "  log: {use: file, input: events, path: events.jsonl}\n"
 FIXES_LOST = "fewer fixes were counted than acknowledged"
 PERIODS_DIFFER = "the periods differ from one machine's"
+STALLED = "a healthy majority does not acknowledge and publish"
+NO_RESTART = "a majority does not start again after clean stops"
+RESUME_S = 15  # on the slowest links, with clocks that differ by seconds
 RECEIVED = {}  # notices, by cluster
 
 
@@ -42,58 +50,13 @@ def frequent_checkpoints_and_a_fickle_receiver(monkeypatch):
     monkeypatch.setattr(journal, "PART_BYTES", 9000)
 
 
-async def strike(cluster, victims, kinds):
-    """One fault, for a while, and then its repair."""
-    world, random = cluster.world, cluster.random
-    kind, rest = random.choice(kinds), [name for name in cluster.names if name not in victims]
-    for victim in victims:
-        host = world.host(victim)
-        if kind in ("kill", "wipe"):
-            host.kill(wipe=kind == "wipe")
-        elif kind == "freeze":
-            host.freeze()
-        elif kind == "split":
-            world.network.split([victim], rest)
-        elif kind == "link":
-            world.network.split([victim], [random.choice(rest)])
-        elif kind in ("mute", "deaf"):
-            for other in rest:
-                world.network.cut(*((victim, other) if kind == "mute" else (other, victim)))
-    await asyncio.sleep(random.choice([0.05, 1, 4, 8]) * (0.5 + random.random()))
-    world.network.heal()
-    for victim in victims:
-        if kind == "freeze":
-            world.host(victim).thaw()
-        elif not world.host(victim).up:
-            cluster.boot(victim)
-    if kind == "wipe":
-        await cluster.settled()
-        await asyncio.sleep(3)  # a second disk may be lost only once the first one's data has two copies again
-
-
-async def torment(cluster, done, kinds, most_victims):
-    random, network = cluster.random, cluster.world.network
-    network.delay_s, network.jitter_s = random.choice([(0.001, 0.001), (0.01, 0.02), (0.04, 0.03)])
-    network.duplication = random.choice([0, 0.05])
-    for name in cluster.names:
-        cluster.world.host(name).skew_s = random.uniform(-1, 1) * random.choice([0, 0.2, 3])
-    while not done.is_set():
-        await asyncio.sleep(random.uniform(0, 2))
-        leaders = [name for name in cluster.names if cluster.world.host(name).peer.leading]
-        victims = random.sample(cluster.names, random.randint(1, most_victims))
-        if leaders and leaders[0] not in victims and random.random() < 0.3:
-            victims[0] = leaders[0]
-        await strike(cluster, victims, kinds)
-        await cluster.settled()
-
-
 def scatter(cluster, fixes):
     """Send a period's fixes in a few batches, to any nodes, one batch twice."""
     parts = [fixes.take(slice(start, None, 3)) for start in (0, 1, 2, 0)]
     return asyncio.gather(*(cluster.send(part) for part in parts))
 
 
-def check_events_end_once_and_are_announced(cluster):
+def check_events_end_once_and_are_announced(cluster, in_flight=False):
     seen, ended = set(), Counter()
     for period in cluster.periods():
         assert not (period.partial and len(period.ended))
@@ -102,18 +65,21 @@ def check_events_end_once_and_are_announced(cluster):
         ended.update(period.ended.tolist())
     assert set(ended) <= seen and set(ended.values()) <= {1}
     notices = RECEIVED.pop(cluster.folder)
-    assert {notice["subject"] for notice in notices} == set(map(event_name, seen))
+    due = (
+        {event for period in cluster.periods()[:-3] for event in period.sightings.event.tolist()} if in_flight else seen
+    )
+    assert set(map(event_name, due)) <= {notice["subject"] for notice in notices} <= set(map(event_name, seen))
     assert len({json.dumps(notice, sort_keys=True) for notice in notices}) == len({notice["id"] for notice in notices})
 
 
 def replay_with_one_fault_at_a_time(seed, folder):
-    cluster = Cluster(seed, folder, size=[3, 3, 4, 6][seed // 2 % 4])
+    cluster = Cluster(seed, folder, size=[3, 3, 4, 6][seed // 3 % 4])
     trace = trace_of(seed, PERIODS)
 
     async def scenario():
         await cluster.start(extra=SINK)
         done = asyncio.Event()
-        kinds = ["kill", "wipe", "freeze", "split", "mute", "deaf", "link"]
+        kinds = [*DOWN, *NETWORK, *SICKNESS, "wipe", "rollback", "link"]
         faults = asyncio.create_task(torment(cluster, done, kinds, most_victims=1))
         for end_us, fixes in trace.items():
             await scatter(cluster, fixes)
@@ -135,12 +101,12 @@ def replay_with_one_fault_at_a_time(seed, folder):
     check_events_end_once_and_are_announced(cluster)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", SEEDS[::3])
 def test_a_replay_gives_one_machines_periods_whichever_node_fails(seed, tmp_path):
     replay_with_one_fault_at_a_time(seed, tmp_path)
 
 
-@pytest.mark.parametrize("seed", SEEDS[1::2])
+@pytest.mark.parametrize("seed", SEEDS[1::3])
 def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once(seed, tmp_path):
     cluster = Cluster(seed, tmp_path, size=[1, 3, 5, 5, 7][seed % 5])
     rng, acknowledged = np.random.default_rng(seed), []
@@ -157,7 +123,7 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
     async def scenario():
         await cluster.start(clock="wall", ttl_s=3600, extra=SINK)
         done, reports = asyncio.Event(), []
-        kinds = ["kill", "freeze", "split", "mute", "deaf"]
+        kinds = [*DOWN, *NETWORK, "full", "hung"]
         faults = asyncio.create_task(torment(cluster, done, kinds, most_victims=min(len(cluster.names), 3)))
         for number in range(PERIODS):
             reports.append(asyncio.create_task(report(number)))
@@ -183,6 +149,106 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
     assert not cluster.changed and not last.partial and last.online == len(expected)
     assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
     check_events_end_once_and_are_announced(cluster)
+
+
+def live_with_faults_that_last(seed, folder):
+    """Stop every node in turn and start only a majority, or strike a minority for good, after one passing fault."""
+    cluster = Cluster(seed, folder, size=[3, 3, 4, 5][seed // 3 % 4])
+    random, acknowledged, healthy = cluster.random, [], list(cluster.names)
+
+    def last_end_us():
+        return max(map(end_of, cluster.results), default=0)
+
+    async def require_progress(promise):
+        """Have every healthy node acknowledge new devices, and a period that was sealed after that be published."""
+        try:
+            async with asyncio.timeout(RESUME_S):
+                for name in healthy:
+                    fixes = huddle(cluster, range(len(acknowledged), len(acknowledged) + 6), random.uniform(-60, 60))
+                    await cluster.send(fixes, name, only=True)
+                    acknowledged.extend(fixes.device)
+                until_us = max(cluster.world.now() * SECOND_US, last_end_us() + PERIOD_US)
+                for _ in range(5 * RESUME_S):
+                    if last_end_us() > until_us:
+                        break
+                    await asyncio.sleep(0.25)
+        except TimeoutError:
+            pytest.fail(promise)
+
+    async def lose_one(kinds):
+        (victim,) = choose_victims(cluster, 1, healthy)
+        healthy.remove(victim)
+        await inflict(cluster, random.choice(kinds), victim, healthy)
+        await require_progress(STALLED)
+        return victim
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=3600, extra=SINK)
+        set_weather(cluster)
+        await require_progress(STALLED)
+        healthy.append(await lose_one([*DOWN, *NETWORK, *SICKNESS]))
+        repair(cluster, healthy[-1])
+        await cluster.settled()
+        await require_progress(STALLED)
+        spare = (len(healthy) - 1) // 2
+        if stopping := seed // 3 % 3 == 0:
+            for name in random.sample(healthy, len(healthy)):
+                await cluster.stop(name, in_time=False)
+                await asyncio.sleep(random.choice([0, 0.5, 2]))
+            healthy[:] = random.sample(healthy, len(healthy) - spare)
+            for name in healthy:
+                cluster.boot(name)
+            await require_progress(NO_RESTART)
+        for _ in range(0 if stopping else spare):
+            await lose_one([*DOWN, *NETWORK, *SICKNESS, *SICKNESS, "wipe"])
+        if stopping and spare > 1:  # a node and its standby may both be away, so that periods are partial
+            for name in sorted(set(cluster.names) - set(healthy)):
+                cluster.boot(name)
+            await cluster.settled()
+            await require_progress(STALLED)
+        await asyncio.sleep(2)
+
+    cluster.world.run(scenario(), limit_s=600)
+    last = cluster.periods()[-1]
+    assert not cluster.changed, "a published period changed"
+    assert not last.partial and last.online == len(acknowledged), FIXES_LOST
+    assert last.end_us < (cluster.world.now() + 10) * SECOND_US, "a period of the future was published"
+    assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
+    check_events_end_once_and_are_announced(cluster, in_flight=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS[2::3])
+def test_a_healthy_majority_goes_on_publishing_though_the_rest_never_recover(seed, tmp_path):
+    live_with_faults_that_last(seed, tmp_path)
+
+
+def stay_at_work(monkeypatch):
+    monkeypatch.setattr(Health, "step_aside", lambda self, cause, reason: None)
+
+
+def take_the_votes_of_stopped_nodes(monkeypatch):
+    def wanted(current, leader, eligible, absent):
+        working = sorted((node for node in eligible if not members[node].leaving), key=lambda node: node != leader)
+        seats = 5 if len(working) >= 5 else 3 if len(working) >= 3 else 1
+        return Configuration(tuple(working[:seats]), tuple(working[1:2] * (seats == 1))) if working else current
+
+    def noting_members(self, *arguments):
+        members.update(self._members)
+        reconfigure(self, *arguments)
+
+    members, reconfigure = {}, leader_duties.LeaderDuties._reconfigure
+    monkeypatch.setattr(leader_duties.LeaderDuties, "_reconfigure", noting_members)
+    monkeypatch.setattr(leader_duties, "wanted_configuration", wanted)
+
+
+@pytest.mark.parametrize(("plant", "promise"), [(stay_at_work, STALLED), (take_the_votes_of_stopped_nodes, NO_RESTART)])
+def test_the_simulation_catches_a_node_that_stays_at_work_and_voters_that_shrink(tmp_path, monkeypatch, plant, promise):
+    with monkeypatch.context() as planted:
+        plant(planted)
+        with pytest.raises(pytest.fail.Exception, match=promise):
+            for seed in range(2, 200, 3 if promise == STALLED else 9):
+                live_with_faults_that_last(seed, tmp_path / str(seed))
+    live_with_faults_that_last(seed, tmp_path / "mended")
 
 
 def test_the_simulation_catches_a_node_that_acknowledges_without_its_standby(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ class Driver:
 
     def __init__(self):
         self.nodes, self.disks, self.clocks, self.shown = {}, {}, {}, {}
+        self.snapshots = {}
         self.in_flight, self.safety, self.printed = deque(), Safety(), []
 
     def start(self, voters, spares=""):
@@ -44,6 +45,12 @@ class Driver:
     def restart(self, names):
         for name in names:
             self.nodes[name] = Raft(name, *self.disks[name], Random(0), self.clocks[name])
+
+    def snapshot(self, name):
+        self.snapshots[name] = self.disks[name]
+
+    def roll_back(self, name):
+        self.disks[name] = self.snapshots[name]
 
     def timeout(self, name, alone=None):
         """Let a long time pass, for every node or for this one `alone`, and have this one notice first."""

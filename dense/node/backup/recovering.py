@@ -40,7 +40,7 @@ def remedy(folder: Path) -> str:
 
 def recover(folder: Path) -> list[str]:
     """Make a stopped node's folder the first of a new cluster. Return sentences on what may be missing."""
-    if not (folder / f"{DATABASE}.sqlite").exists():
+    if not any((folder / name).exists() for name in (f"{DATABASE}.sqlite", store.FINGERPRINT_FILE)):
         raise InputError(f"{folder} holds no {DATABASE}.sqlite. Name a node's data folder with --data.")
     for use in filter(is_built_in, installed()):
         load_component(use)  # so that the classes of their states can be unpacked

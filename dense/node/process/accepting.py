@@ -26,11 +26,14 @@ class Connections:
     """
 
     def __init__(self) -> None:
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self.ceiling = most - min(_RESERVED_FILES, most // 2)
         self._anonymous: dict[int, socket.socket] = {}  # by number, oldest first
         self._known: dict[int, socket.socket] = {}  # those that have shown a token, by their last request
         self._has_shed = False
+
+    @property
+    def ceiling(self) -> int:
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return most - min(_RESERVED_FILES, most // 2)
 
     def add(self, connection: socket.socket) -> None:
         self._known.pop(connection.fileno(), None)
@@ -77,12 +80,13 @@ def accepting(
         loop.add_reader(listener, accept)
 
     def accept() -> None:
+        ceiling = connections.ceiling
         try:
             for _ in range(_PER_TURN):
                 connection, _ = listener.accept()
                 connections.add(connection)
                 spawn(connect(connection))
-                if connection.fileno() >= connections.ceiling:
+                if connection.fileno() >= ceiling:
                     break
             else:
                 return
