@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from importlib.metadata import version
 from ipaddress import ip_address
@@ -61,6 +61,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
             join=settings.join,
             key_file=key_file.path,
         )
+        after_peer = stack.enter_context(ExitStack())
         stack.push_async_callback(peer.stop)
         url = _url(settings, http._replace(port=listener.getsockname()[1]))
         peer.info.update(
@@ -70,6 +71,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
             version=version("dense-events"),
         )
         node = FlowService(peer)
+        after_peer.callback(node.close)
         receiver_for = partial(Receiver, node.intake, DeviceKeys(key_file.keys.salt))
         apps = AppService(peer, folder=settings.data, receiver_for=receiver_for)
         serve_loads(peer)

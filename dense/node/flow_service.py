@@ -112,6 +112,7 @@ class FlowService:
         self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
         self._tasks: list[asyncio.Task[None]] = []
+        self.close = self._store.close
         FLOW_STATUS.serve(peer, self._status)
         TALLIES.serve(peer, self._tallies)
 

@@ -84,6 +84,10 @@ class FlowStore:
         with suppress(Unavailable):
             await self.run(lambda database: None)
 
+    def close(self) -> None:
+        """Close the database, which leaves it in one file. Stop the peer first, so that no job is running."""
+        self._database.close()
+
     async def _work(self) -> None:
         while self._waiting:
             group = self._running = self._waiting

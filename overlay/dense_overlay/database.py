@@ -1,6 +1,5 @@
 """Opening SQLite the same way on a real disk and a simulated one."""
 
-import errno
 import os
 import shutil
 import sqlite3
@@ -60,7 +59,7 @@ class Folder:
         file = self.path / "reserve"
         held = file.stat().st_size if file.exists() else 0
         if held + shutil.disk_usage(self.path).free < 2 * RESERVE_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise OSError(f"less than {2 * RESERVE_BYTES >> 20} MB are free")
         if held < RESERVE_BYTES:
             file.touch(mode=0o600)
             file.write_bytes(os.urandom(RESERVE_BYTES))  # zeros take no space where files are compressed

@@ -74,7 +74,7 @@ class DiskWatch:
             result: T = await self._machine.offload_disk(database, partial(job.run, work))
             return result
         except sqlite3.Error as error:
-            if (is_damage(error) or isinstance(error, sqlite3.OperationalError)) and database not in self._failed:
+            if is_damage(error) or isinstance(error, sqlite3.OperationalError):
                 self._fail(database, error)
             raise
         finally:
@@ -83,9 +83,19 @@ class DiskWatch:
                 self._patience_s = min(2 * self._patience_s, LONGEST_PATIENCE_S)
                 self._machine.health.step_back(f"the {database} database's speed")
 
+    async def check_room(self, database: str) -> None:
+        """Set the reserve aside. With no room for it, stand aside now, while commands can still be stored."""
+        self._databases[database] = None
+        try:
+            await self._machine.offload_disk(database, self._machine.disk.keep_reserve)
+        except OSError as error:
+            self._fail(database, error)
+
     def tick(self, now: float) -> None:
+        # The databases share a disk, and a leader learns of its log's hang only when it tries to step aside.
+        patience_s = self._patience_s / (8 if any(job.hung for job in self._jobs) else 1)
         for job in self._jobs:
-            if not job.hung and job.stalled_s(now) > self._patience_s:
+            if not job.hung and job.stalled_s(now) > patience_s:
                 job.hung, reason = True, f"Its disk has not answered for {self._patience_s:g} s or more."
                 self._machine.health.step_aside(f"the {job.database} database's speed", reason)
                 job.on_hung()
@@ -95,7 +105,9 @@ class DiskWatch:
             self._patience_s = HUNG_AFTER_S
             self._backoff.reset()
 
-    def _fail(self, database: str, error: sqlite3.Error) -> None:
+    def _fail(self, database: str, error: Exception) -> None:
+        if database in self._failed:
+            return
         self._failed.add(database)
         reason = f"It cannot write to its disk: {error}. It returns by itself once it can."
         if is_damage(error):

@@ -19,7 +19,7 @@ from dense_overlay.members import MEMBERS, RETIRED, Joining, Member
 from dense_overlay.monitoring import LinkStats, Load, Monitor
 from dense_overlay.replica import Replica
 from dense_overlay.routing import Router
-from dense_overlay.store import DISMISSED_REASON, OverlayStore
+from dense_overlay.store import DATABASE, DISMISSED_REASON, OverlayStore
 from dense_overlay.table import Command, Row
 from dense_overlay.transport import Transport
 
@@ -74,6 +74,7 @@ class Peer:
 
     async def start(self) -> None:
         """Listen, and join in the background; `ready` or `joined` tells when that is done."""
+        await self.disk_watch.check_room(DATABASE)
         await self._transport.start(self.id, self._router)
         self._router.learn(self.id, self.incarnation, self.address)
         self.keep_running(self.replica.run)

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
 from typing import IO, Any
@@ -46,7 +46,7 @@ def build_peer(
     keys, bound = KeyFile(key_file), Address.parse(listen)
     with ExitStack() as on_failure:
         lock = on_failure.enter_context(lock_folder(folder))
-        _set_reserve(Folder(folder))
+        Folder(folder).free_reserve()  # even starting takes a write, and the disk may be full
         listener = on_failure.enter_context(bind(bound))
         bound = bound._replace(port=listener.getsockname()[1])
         address = _public_address(bound, advertise)
@@ -77,15 +77,6 @@ def _public_address(bound: Address, advertise: str | None) -> Address:
     if address.host in WILDCARDS:
         raise SetupError(f"Other nodes cannot reach {address}. Advertise this host's name or its own address.")
     return address._replace(port=address.port or bound.port)
-
-
-def _set_reserve(disk: Folder) -> None:
-    """Keep space in reserve, or use it now if the disk is full, since even starting takes a write."""
-    try:
-        disk.keep_reserve()
-    except OSError:
-        with suppress(OSError):
-            disk.free_reserve()
 
 
 def lock_folder(folder: Path) -> IO[bytes]:

@@ -108,7 +108,7 @@ class _SocketSession:
         self._ended = False
 
     async def run(self, limiter: _MessageLimiter) -> None:
-        pusher = asyncio.create_task(self._push())
+        pusher = self._services.peer.spawn(self._push())
         answering: set[asyncio.Task[None]] = set()
         try:
             if self._device is not None:
