@@ -88,11 +88,15 @@ async def post_packed(node: Bench, stream: str, fixes: Fixes, ids: list[str] | N
 
 
 async def burst(node: Bench, token: str, count: int, fixes: object = FIX) -> str:
-    """Send messages at once on one socket, and return the worst answer."""
-    async with node.session.ws_connect(f"{node.node.url}/v1/socket/s?token={token}") as socket:
-        for _ in range(count):
-            await socket.send_json({"fixes": fixes})
-        answers = [await socket.receive_json() for _ in range(count)]
+    """Send messages in one write on a socket, and return the worst answer."""
+    reader, answers = await open_socket(node, token), []
+    await reader.readuntil(b"\r\n\r\n")
+    await node.add(frame(json.dumps({"fixes": fixes}).encode()) * count)
+    for _ in range(count):
+        _, size = await reader.readexactly(2)
+        size = size if size < 126 else int.from_bytes(await reader.readexactly(2))
+        answers.append(json.loads(await reader.readexactly(size)))
+    node.hang_up()
     return max(describe(answer["status"], answer) for answer in answers)
 
 
