@@ -10,13 +10,14 @@ RUN apt-get update \
 
 COPY . /source
 RUN python3 -m venv /opt/dense \
-    && /opt/dense/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[gtfs,kafka,mqtt]'
+    && /opt/dense/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[gtfs,kafka,mqtt]' \
+    && install -m 755 /source/deploy/dense.sh /usr/local/bin/dense
 
 USER 10001
 WORKDIR /data
-ENV PATH=/opt/dense/bin:$PATH DENSE_KEY=/keys/cluster.key NUMBA_CACHE_DIR=/var/cache/dense PYTHONUNBUFFERED=1
+ENV PATH=/usr/local/bin:/opt/dense/bin:$PATH HOME=/data NUMBA_CACHE_DIR=/var/cache/dense PYTHONUNBUFFERED=1
 # Compile now. On another kind of CPU, a container compiles again at its first start.
-RUN python -c 'from dense.deploy.trial import try_release; try_release()'
+RUN /opt/dense/bin/python -c 'from dense.deploy.trial import try_release; try_release()'
 
 EXPOSE 8750 8850
 ENTRYPOINT ["dense"]

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, import_extra
+from dense.core.proxy import proxy_for
 from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
@@ -118,7 +119,9 @@ class GtfsRealtime(Source):
         key, headers, query = self._key(context), dict(conditions), dict[str, str]()
         if key is not None:
             (query if self.key_query else headers)[self.key_query or self.key_header] = key
-        async with session.get(self.url, params=query, headers=headers, allow_redirects=key is None) as reply:
+        async with session.get(
+            self.url, params=query, headers=headers, proxy=proxy_for(self.url), allow_redirects=key is None
+        ) as reply:
             if reply.status == 304:
                 return None, conditions
             if reply.status != 200:

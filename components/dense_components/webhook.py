@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, PrivateAttr
 
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, InputError
+from dense.core.proxy import proxy_for
 from dense.graph.component import Context, Notice, RetryLater, Sink
 from dense.graph.settings import SecretName
 
@@ -49,7 +50,9 @@ class Webhook(Sink):
             body = json.dumps(notice)
             headers = self._headers(context, notice["id"], body)
             try:
-                async with self._session.post(self.url, data=body, headers=headers, allow_redirects=False) as reply:
+                async with self._session.post(
+                    self.url, data=body, headers=headers, proxy=proxy_for(self.url), allow_redirects=False
+                ) as reply:
                     status, pause_s = reply.status, retry_after_s(reply.headers.get("Retry-After", ""))
             except (aiohttp.ClientError, TimeoutError) as error:  # their text may hold the address and its credentials
                 raise DenseError(f"No answer from {urlsplit(self.url).hostname} ({type(error).__name__})") from None

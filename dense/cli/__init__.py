@@ -1,6 +1,7 @@
 """The `dense` command."""
 
 import gc
+import io
 import pkgutil
 import sys
 from importlib import import_module
@@ -9,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dense.cli import commands
+from dense.cli.posix import NODE_COMMANDS, require_posix
 from dense.core.errors import DenseError
 from dense_overlay.errors import OverlayError
 
@@ -32,14 +34,19 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _dense(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Find real-world events in a crowd's GPS streams. Start with: dense demo"""
+    if context.invoked_subcommand in NODE_COMMANDS:
+        require_posix(context.invoked_subcommand)
 
 
 def main() -> None:
     if sys.argv[1:2] == ["detect"]:  # most of a short run goes on loading libraries, which leaves little garbage
         gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page that lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="dense")
     except (DenseError, OverlayError, OSError) as error:

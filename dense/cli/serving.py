@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 from aiohttp import web
 
 from dense.core import defaults
+from dense.core.cores import usable_cores
 from dense.core.errors import DenseError
 from dense.ingest import limits
 from dense.ingest.device_keys import DeviceKeys
@@ -67,7 +67,7 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         peer.info.update(
             url=url,
             serves=settings.serves and list(settings.serves),
-            cpu=settings.cpu or float(os.cpu_count() or 1),
+            cpu=settings.cpu or usable_cores(),
             version=version("dense-events"),
         )
         node = FlowService(peer)

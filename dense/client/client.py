@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from dense.client.failover import Failover, Refused, TryLater, retry_after_s
 from dense.core.errors import DenseError
+from dense.core.proxy import proxy_for
 from dense.ingest import wire
 
 _FIRST_CONTACT_S = 3.0
@@ -116,7 +117,7 @@ class Client(Failover):
         data = None if body is None else aiohttp.BytesPayload(body)
         try:
             response = await self._session.request(
-                method, url, data=data, params=query, headers=headers, allow_redirects=False
+                method, url, data=data, params=query, headers=headers, allow_redirects=False, proxy=proxy_for(url)
             )
             content = await response.read() if whole or response.status != 200 else b""
         except aiohttp.ClientSSLError as error:
@@ -138,7 +139,7 @@ class Client(Failover):
         try:
             while not (await asyncio.wait([attempt], timeout=_PROBE_AFTER_S))[0]:
                 try:
-                    (await self._session.get(f"{url}/healthz", timeout=probe_timeout)).release()
+                    (await self._session.get(f"{url}/healthz", timeout=probe_timeout, proxy=proxy_for(url))).release()
                 except (aiohttp.ClientError, TimeoutError):
                     if not attempt.done():
                         raise TryLater("it does not answer", _PAUSE_S) from None

@@ -10,7 +10,7 @@ from dense.core import defaults
 from dense.core.errors import InputError
 from dense.core.tokens import Bearer, TokenRole, mint
 from dense.core.units import SECOND_US
-from dense_overlay.keys import KeyFile
+from dense_overlay.keys import KeyFile, check_private
 
 _LIFE_US = 900 * SECOND_US
 
@@ -33,6 +33,7 @@ def _operator(key: Path | None) -> Callable[[], str]:
             "or give --key (DENSE_KEY) or --token (DENSE_TOKEN) for one that runs elsewhere."
         )
     key_file = KeyFile(key or defaults.key_file())
+    check_private(key_file.path)
 
     def fresh() -> str:
         now_us = int(time.time()) // 60 * 60 * SECOND_US

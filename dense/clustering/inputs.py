@@ -13,6 +13,8 @@ from dense.core.units import on_earth
 MOST_POINTS = 2**25  # places are 32-bit, and a grid's keys must tell this many bands and columns apart
 LONGEST = 1e150
 
+_MOST_NEIGHBOURS = 10**9
+
 
 def positions(lat: ArrayLike, lon: ArrayLike) -> tuple[Floats, Floats]:
     """Two equally long columns of degrees that lie on the globe."""
@@ -67,11 +69,11 @@ def _column(values: ArrayLike, name: str) -> Floats:
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     try:
-        if not isinstance(value, bool) and operator.index(value) >= least:
+        if not isinstance(value, bool) and least <= operator.index(value) <= _MOST_NEIGHBOURS:
             return operator.index(value)
     except TypeError:
         pass
-    raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}, and at most {_MOST_NEIGHBOURS:,}.")
 
 
 def plane_length(value: Any, name: str) -> float:

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+from dense.core.cores import THREADS
+
 _LEAST_PART = 20_000  # a shorter loop ends before a second thread wakes
-_CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """This process's threads. Each process has its own, since threads do not survive a fork."""
-    return ThreadPoolExecutor(_CORES - 1, thread_name_prefix="dense-clustering")
+    return ThreadPoolExecutor(THREADS - 1, thread_name_prefix="dense-clustering")
 
 
 def in_parts(work: Callable[..., object], size: int, *arguments: object) -> None:
@@ -20,7 +21,7 @@ def in_parts(work: Callable[..., object], size: int, *arguments: object) -> None
 
     The caller takes back any part that has not begun, so it never waits for a thread that is busy elsewhere.
     """
-    parts = min(_CORES, size // _LEAST_PART)
+    parts = min(THREADS, size // _LEAST_PART)
     if parts < 2:
         work(*arguments, 0, size)
         return

@@ -1,9 +1,8 @@
 """Instants as ISO 8601 text, and the names of time zones."""
 
-import re
-from contextlib import suppress
 from difflib import get_close_matches
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from functools import cache
+from importlib.resources import files
 
 import numpy as np
 
@@ -23,12 +22,17 @@ def iso_time(us: int) -> str:
     return iso_times(np.array([us]))[0]
 
 
+@cache
+def _zones() -> frozenset[str]:
+    """List IANA's names. A machine may have others, such as `localtime`, which no browser or other node knows."""
+    return frozenset(files("tzdata").joinpath("zones").read_text(encoding="ascii").split()) - {"Factory"}
+
+
 def check_zone(name: str, option: str = "") -> str:
     """Return the name if it is an IANA time zone, or suggest the nearest. `option` is how the user gives one."""
-    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
-        if re.fullmatch(r"[\w/+-]{1,64}", name):
-            return str(ZoneInfo(name))
-    zones, typed = {zone.lower(): zone for zone in sorted(available_timezones())}, name[:64].lower()
+    if name in _zones():
+        return name
+    zones, typed = {zone.lower(): zone for zone in sorted(_zones())}, name[:64].lower()
     close = get_close_matches(typed, zones, 1) or [zone for zone in zones if zone.endswith(typed)]
     example = zones[close[0]] if close and name[:1].isalpha() else "Asia/Shanghai"
     raise InputError(f"{name[:80]!r} is not a time zone. Give an IANA name, such as {option}{example}.")

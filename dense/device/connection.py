@@ -12,6 +12,7 @@ import aiohttp
 import msgpack
 
 from dense.client.failover import Failover, Refused, TryLater, retry_after_s
+from dense.core.proxy import proxy_for
 
 Answer = dict[str, Any]
 RequestMessage = dict[str, Any]
@@ -73,6 +74,7 @@ class StreamConnection:
         async with self._session.post(
             f"{url}/v1/{kind}/{self._stream}",
             data=msgpack.packb(body),
+            proxy=proxy_for(url),
             params={} if self._on_request else {"requests": "no"},
             headers={"Content-Type": "application/msgpack"},
             allow_redirects=False,
@@ -90,6 +92,7 @@ class StreamConnection:
                         f"{url}/v1/socket/{self._stream}",
                         heartbeat=_PING_S,
                         timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                        proxy=proxy_for(url),
                     )
                 except aiohttp.WSServerHandshakeError:  # over HTTP, the node says why, or a proxy lets it through
                     return await self._over_http(url, kind, body)

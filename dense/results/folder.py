@@ -3,15 +3,18 @@
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dense.core.atomic import draft_in
+from dense.core.atomic import cleaning_up_on_signals, draft_in
 from dense.core.errors import InputError
 from dense.core.result_files import RESULT_FILES
 
 FORMAT = "dense-results/1"
+
+_LONGEST_TURN_S = 5
 
 
 def check_folder(out: Path) -> list[str]:
@@ -33,28 +36,59 @@ def check_folder(out: Path) -> list[str]:
 @contextmanager
 def replacing_results(out: Path) -> Iterator[Path]:
     """Yield a hidden folder to write in. If the block succeeds, its files replace any earlier result."""
-    earlier, fresh = check_folder(out), not out.exists()
+    check_folder(out)
     out.parent.mkdir(parents=True, exist_ok=True)
+    fresh = not out.exists()
     draft = draft_in(out.parent if fresh else out)
-    draft.mkdir()
-    try:
-        yield draft
-        if fresh:
-            draft.rename(out)
-            return
-        for name in earlier:
-            if not (draft / name).exists():
-                (out / name).unlink(missing_ok=True)
+    with cleaning_up_on_signals():
         try:
-            _move_files(draft, out)
-        except KeyboardInterrupt:  # stopping now would mix two results
-            _move_files(draft, out)
+            draft.mkdir()
+            yield draft
+            if not (fresh and _renamed(draft, out)):
+                with _turn_in(out):
+                    _replace_files(draft, out)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _renamed(draft: Path, out: Path) -> bool:
+    """Make the draft the output folder, unless another run has made that folder meanwhile."""
+    try:
+        draft.rename(out)
+    except OSError:
+        if not out.is_dir():
             raise
+        return False
+    return True
+
+
+@contextmanager
+def _turn_in(out: Path) -> Iterator[None]:
+    """Keep two runs from moving their files in at once. A turn lasts milliseconds, so a long one is a killed run's."""
+    lock, deadline = out / ".dense-lock", time.monotonic() + _LONGEST_TURN_S
+    while time.monotonic() < deadline:
+        with suppress(FileExistsError):
+            lock.mkdir()
+            break
+        time.sleep(0.02)
+    try:
+        yield
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(lock, ignore_errors=True)
 
 
-def _move_files(draft: Path, out: Path) -> None:
-    for name in RESULT_FILES:
-        if (draft / name).exists():
-            (draft / name).replace(out / name)
+def _replace_files(draft: Path, out: Path) -> None:
+    outdated = [name for name in check_folder(out) if not (draft / name).exists()]
+
+    def move() -> None:
+        for name in outdated:
+            (out / name).unlink(missing_ok=True)
+        for name in RESULT_FILES:
+            if (draft / name).exists():
+                (draft / name).replace(out / name)
+
+    try:
+        move()
+    except KeyboardInterrupt:  # stopping now would mix two results
+        move()
+        raise

@@ -7,11 +7,13 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.traces.options import DAY_FIRST, MONTH_FIRST, ReadOptions
 from dense.traces.read_stats import FileDates, ReadStats
 
 _DATE = r"^\s*(?:[A-Za-z]+,?\s+)?(\d\d?)[-/, ]+(\d\d?)[-/, ]+(\d{4}|\d\d)"
+_NEAR_DAYS = 7
 _CHOOSE = "Add --time-format day-first or --time-format month-first."
 _REWRITE = "One order holds for all files, so write one file's dates with the year first, or read the files apart."
 
@@ -60,34 +62,32 @@ def _shown_order(found: FileDates) -> str | None:
 
 
 def _doubted(files: dict[str, FileDates], trusted: list[str], options: ReadOptions) -> list[str]:
-    """List the files that have another header than the trusted ones, or would lie nearer to them in the other order.
+    """List the files that the trusted ones do not bear out. A file that they do is trusted in its turn.
 
-    A file that passes is trusted in its turn, so that daily files bear each other out.
+    It must have a trusted file's header, and dates that adjoin theirs or lie near them in this order only. If the user
+    gave the order, only dates that would lie nearer in the other are doubted.
     """
-    headers, settled = {files[file].header for file in trusted}, set(trusted)
-    days = {day for file in trusted for day in _days(files[file].dates, options.month_first)}
-    waiting = {
-        file: (_days(found.dates, options.month_first), _days(found.dates, not options.month_first))
-        for file, found in files.items()
-        if file not in settled and any(first != second for first, second, _ in found.dates)
-    }
-    while days and waiting:
-        known = np.array(list(days))
-        passed = [
-            file
-            for file, (read, other) in waiting.items()
-            if (options.time_format or files[file].header in headers)
-            and (not other or not read or _apart(read, known) <= _apart(other, known))
-        ]
-        if not passed:
+    headers, stated = {files[file].header for file in trusted}, options.time_format is not None
+    days = {file: _days(found.dates, options.month_first) for file, found in files.items()}
+    waiting = {file: _days(files[file].dates, not options.month_first) for file in files.keys() - trusted}
+    waiting = {file: other for file, other in sorted(waiting.items()) if other and set(other) != set(days[file])}
+
+    def borne_out(file: str, known: Ints) -> bool:
+        read, other = _apart(days[file], known), _apart(waiting[file], known)
+        if stated:
+            return read <= max(1, other) or other > _NEAR_DAYS
+        return files[file].header in headers and (read <= 1 or read <= min(other, _NEAR_DAYS))
+
+    while len(known := np.unique([day for file in files.keys() - waiting for day in days[file]])):
+        if not (passed := {file for file in waiting if borne_out(file, known)}):
             return list(waiting)
-        days.update(day for file in passed for day in waiting.pop(file)[0])
+        waiting = {file: other for file, other in waiting.items() if file not in passed}
     return []
 
 
-def _apart(days: list[int], known: np.ndarray) -> int:
-    """Add up how far each day is from the nearest known one, counting a week or more as the same."""
-    return int(np.abs(np.subtract.outer(days, known)).min(axis=1).clip(max=7).sum())
+def _apart(days: list[int], known: Ints) -> float:
+    """Measure how far the days are from the nearest known day, on average."""
+    return float(np.abs(np.subtract.outer(days, known)).min(axis=1).mean()) if days else 0
 
 
 def _days(dates: Iterable[tuple[int, int, int]], month_first: bool) -> list[int]:

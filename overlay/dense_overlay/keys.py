@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import secrets
+import shlex
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -48,6 +50,16 @@ def load(path: Path) -> Keys:
         raise SetupError(f"Cannot read the key file {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise SetupError(f"{path} is not a key file. Copy it again from a node of the cluster.") from None
+
+
+def check_private(path: Path) -> None:
+    """Refuse a key file that is open to every user of the machine. Its group may read it. Windows has no such modes."""
+    with suppress(OSError):
+        if os.name == "posix" and (mode := path.stat().st_mode & 0o777) & 0o026 and path.is_file():
+            raise SetupError(
+                f"The key file {path} has the mode {mode:04o}, so other users could control the cluster. "
+                f"Run: chmod 600 {shlex.quote(str(path))}"
+            )
 
 
 def save(keys: Keys, path: Path, *, overwrite: bool = True) -> None:

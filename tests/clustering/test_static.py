@@ -40,7 +40,7 @@ def test_labels_do_not_depend_on_the_order_of_rows(crowd, eps, min_points, seed)
 def test_threads_change_nothing(monkeypatch):
     lat, lon = scatter(np.random.default_rng(0), 5000, [(39.9, 116.4)], 1000)
     alone = dense.cluster(lat=lat, lon=lon, eps="80m", min_points=6)
-    monkeypatch.setattr(threads, "_CORES", 5)
+    monkeypatch.setattr(threads, "THREADS", 5)
     monkeypatch.setattr(threads, "_LEAST_PART", 10)
     assert np.array_equal(dense.cluster(lat=lat, lon=lon, eps="80m", min_points=6), alone)
 

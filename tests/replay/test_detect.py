@@ -74,12 +74,14 @@ def test_a_cluster_on_the_antimeridian():
     assert "MultiPolygon" in result.events["geometry"][0]
 
 
-def test_rows_of_1970_and_2099_change_no_other_period():
+@pytest.mark.parametrize("settings", [SETTINGS, {}])
+def test_rows_of_1970_and_2099_change_nothing_else(settings):
     fixes = wanderers()
-    clean = dense.detect(fixes, **SETTINGS)
-    strays = dense.detect(pl.concat([fixes, frame([("x", 0, 1.0, 1.0), ("y", 4_070_908_800, 1.0, 1.0)])]), **SETTINGS)
-    assert_frame_equal(strays.clusters.head(len(clean.clusters)), clean.clusters)
-    assert strays.summary["periods"] <= clean.summary["periods"] + 5
+    clean = dense.detect(fixes, **settings)
+    strays = dense.detect(pl.concat([fixes, frame(crowd(6, 0) + crowd(1, 4_070_908_800, name="x"))]), **settings)
+    assert_frame_equal(strays.clusters, clean.clusters)
+    assert_frame_equal(strays.events, clean.events)
+    assert strays.summary == clean.summary | {"received": len(fixes) + 7, "dropped": {"stray_date": 7}}
 
 
 def test_an_empty_result_says_why_and_its_advice_works():

@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 import dense
 from dense.replay import on_dask
 from dense.traces import runs, sources
-from tests.replay.crowds import SETTINGS, wanderers
+from tests.replay.crowds import SETTINGS, crowd, frame, wanderers
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,14 @@ def files(result, out):
 def test_dask_writes_the_files_of_a_local_run(client, folder, tmp_path, settings):
     there = dense.detect(f"file://{folder}", **settings, members=True, client=client)
     assert files(there, tmp_path / "a") == files(dense.detect(folder, **settings, members=True), tmp_path / "b")
+
+
+def test_dask_sets_strays_and_row_numbers_aside_as_a_local_run_does(client, tmp_path):
+    fixes = pl.concat([wanderers(), frame(crowd(6, 0))]).rename({"id": "user"}).with_row_index("id")
+    fixes.filter(pl.col("user").is_in(["d1", "d2"])).with_columns(lat=48, lon=11).write_csv(path := tmp_path / "a.csv")
+    there = dense.detect(path, **SETTINGS, client=client)
+    assert (there.summary["devices"], there.summary["dropped"]) == (2, {"stray_date": 2})
+    assert files(there, tmp_path / "a") == files(dense.detect(path, **SETTINGS), tmp_path / "b")
 
 
 def test_a_worker_killed_midway_changes_nothing(client, folder, tmp_path, monkeypatch):

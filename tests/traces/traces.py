@@ -1,7 +1,11 @@
 """Small traces, and reading them back as plain rows."""
 
+import re
 from datetime import UTC, datetime
 
+import pytest
+
+from dense import InputError
 from dense.traces.options import ReadOptions
 from dense.traces.trace import read_trace
 
@@ -32,3 +36,10 @@ def read(source, **options):
             )
         ]
     return sorted(rows, key=lambda row: (row[1], row)), trace.stats
+
+
+def suggestions(source, **options):
+    """The values of --columns that a refusal offers, each with its meaning."""
+    with pytest.raises(InputError) as refusal:
+        read(source, **options)
+    return dict(re.findall(r'^  --columns "?(.*?)"?  +(.*)', str(refusal.value), re.MULTILINE))

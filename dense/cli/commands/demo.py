@@ -9,6 +9,7 @@ import typer
 from dense.cli.connection import KeyOption, NodeOption, TokenOption
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
+from dense.cli.posix import require_posix
 from dense.core.atomic import replacing
 from dense.core.errors import InputError
 
@@ -35,6 +36,7 @@ def demo(
 ) -> None:
     """Find a concert, a parade and a jam in a simulated city, and compare with the truth."""
     if live:
+        require_posix("demo --live")
         from dense.cli.live_demo import run_live
 
         run_live(node, key, token)

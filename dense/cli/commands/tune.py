@@ -33,7 +33,8 @@ def tune(
         str | None, typer.Option(metavar="LENGTH", help="The neighbour radius, such as 300m.", rich_help_panel=_HELD)
     ] = None,
     min_points: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Devices within it that make a core.", rich_help_panel=_HELD)
+        int | None,
+        typer.Option(metavar="N", min=1, max=10**9, help="Devices within it that make a core.", rich_help_panel=_HELD),
     ] = None,
     period: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How often to look, such as 10m.", rich_help_panel=_HELD)

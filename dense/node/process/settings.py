@@ -54,6 +54,7 @@ def key_file_for(settings: NodeSettings) -> Path:
         if settings.key:
             raise InputError(f"There is no key file at {path}. Make one with: dense keygen {path}")
         keys.load_or_create(path)
+    keys.check_private(path)
     if recorded.exists() and recorded.read_text() != keys.load(path).fingerprint(FOLDER_PURPOSE):
         raise InputError(
             f"The data in {settings.data} belongs to a cluster with another key file than {path}. "
