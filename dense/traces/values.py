@@ -6,10 +6,11 @@ _SEXAGESIMAL = (
     r"(?i)^(?<before>[NSEW])?\s*(?<minus>-)?(?<d>\d+(?:\.\d+)?)\s*[°º]?\s*"
     r"(?:(?<m>\b\d+(?:\.\d+)?)\s*['′]\s*)?(?:(?<s>\b\d+(?:\.\d+)?)\s*(?:\"|″|'')\s*)?(?<after>[NSEW])?$"
 )
+_GROUPED = r"^-?\d{1,3}((,\d{3})+\.\d+|(\.\d{3})+,\d+|([\s']\d{3})+([.,]\d+)?)$"
 
 
 def numbers(column: pl.Series) -> pl.Series:
-    """Convert a column to Float64. Text may have a decimal comma or a typographic minus."""
+    """Convert a column to Float64. Text may have a decimal comma, marks between thousands or a typographic minus."""
     if column.dtype.is_numeric():
         return column.cast(pl.Float64)
     text = texts(column)
@@ -42,4 +43,9 @@ def texts(column: pl.Series) -> pl.Series:
 
 
 def _normalised(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.replace_many([",", "−"], [".", "-"])
+    """Respell numbers in ASCII with a decimal point. Marks between thousands go only if a decimal mark shows them."""
+    text = text.str.strip_chars().str.replace_many(list("−－．，０１２３４５６７８９"), list("--.,0123456789"))
+    if (grouped := text.str.contains(_GROUPED).fill_null(False)).any():
+        bare = text.str.replace(r"[.,](\d+)$", ";$1").str.replace_all(r"[^-\d;]", "").str.replace(";", ".")
+        text = bare.zip_with(grouped, text)
+    return text.str.replace_all(",", ".", literal=True)

@@ -8,6 +8,7 @@ import shapely
 
 from dense import DenseError, InputError
 from dense.traces.positions import transformer
+from dense.traces.values import numbers
 from tests.traces.traces import NOON, ROWS, read, suggestions, table
 
 ROME = [(f"d{n}", NOON + n, 41.9 + n / 1024, 12.5) for n in range(3)]
@@ -87,6 +88,20 @@ def test_projected_coordinates_need_their_system(save, row, header):
         read(path)
     rows, stats = read(path, crs="EPSG:32633")
     assert (rows, stats.reasons()) == (near(ROME), {"zero_position": 1})
+
+
+def test_marks_between_thousands_and_full_width_digits():
+    spellings = [
+        "4,640,983.5",
+        "4.640.983,5",
+        "4 640 983,5",
+        "4'640'983.5",
+        "４６４０９８３．５",
+        "41,983",
+        "4,640,983",
+        None,
+    ]
+    assert numbers(pl.Series(spellings)).to_list() == [4_640_983.5] * 5 + [41.983, None, None]
 
 
 @pytest.mark.parametrize(("crs", "message"), [("EPSG:32633", "look like degrees"), ("UTM?", "not a reference system")])

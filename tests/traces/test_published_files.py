@@ -90,6 +90,14 @@ def test_a_workbook_with_a_title_typed_cells_and_a_sheet_of_notes(tmp_path, apar
     assert rows == ROWS and "[About]" in stats.notes[-1]
 
 
+def test_a_sheet_with_a_cell_in_its_far_corner_is_refused(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", 1), sheet.write("XFD4000", 1)
+    with pytest.raises(InputError, match="reaches XFD4000"):
+        read(tmp_path / "a.xlsx")
+
+
 @pytest.mark.parametrize("crs", [4326, 32633])
 @pytest.mark.parametrize("name", ["a.gpkg", "a.shp"])
 def test_map_layers_plain_or_zipped_are_in_their_own_system(tmp_path, monkeypatch, name, crs):
