@@ -30,6 +30,7 @@ class StepSpec:
     inputs: list[str]  # keys of earlier steps, or SOURCE
     tz: str
     hosted: str | None = None  # for a package's step, which a node runs through a stand-in: the port that it gives
+    copies: str | None = None  # the key of the step whose state this one starts from
 
     @classmethod
     def of(cls, graph: Graph, part: ComponentSpec, keys: dict[str, str]) -> "StepSpec":
@@ -109,6 +110,10 @@ def close_period(
     """Advance one region to `end_us`: filter and settle its arrivals, then run each step. Returns their outputs."""
     yield from settle_period(chain, region, end_us, arrived, state)
     presence, state.recovered = state.presence, None
+    for spec, _ in chain.steps:
+        for states in (state.local, central.shared, presence.device_state):
+            if spec.copies is not None and spec.copies in states and spec.key not in states:
+                states[spec.key] = deepcopy(states[spec.copies])
     outputs: dict[str, Any] = {SOURCE: presence}
     contexts = {}
     for spec, step in chain.steps:

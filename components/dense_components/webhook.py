@@ -12,10 +12,11 @@ from pydantic import AfterValidator, Field, PrivateAttr
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, InputError
 from dense.core.proxy import proxy_for
-from dense.graph.component import Context, Notice, RetryLater, Sink
+from dense.graph.component import Context, Notice, NoticeRefused, ReceiverGone, RetryLater, Sink
 from dense.graph.settings import SecretName
 
 _TIMEOUT_S = 15
+_REFUSALS = (400, 406, 413, 415, 422)  # of the notice itself. Any other failure may pass, or be put right
 
 
 def _check_address(url: str) -> str:
@@ -56,8 +57,13 @@ class Webhook(Sink):
                     status, pause_s = reply.status, retry_after_s(reply.headers.get("Retry-After", ""))
             except (aiohttp.ClientError, TimeoutError) as error:  # their text may hold the address and its credentials
                 raise DenseError(f"No answer from {urlsplit(self.url).hostname} ({type(error).__name__})") from None
+            answer = f"{urlsplit(self.url).hostname} answered {status}"
+            if status in _REFUSALS:
+                raise NoticeRefused(answer)
+            if status == 410:
+                raise ReceiverGone(answer)
             if not 200 <= status < 300:
-                raise RetryLater(pause_s, f"{urlsplit(self.url).hostname} answered {status}")
+                raise RetryLater(pause_s, answer)
 
     async def close(self) -> None:
         if self._session is not None:

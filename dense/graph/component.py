@@ -26,7 +26,9 @@ __all__ = [
     "Context",
     "FixArrays",
     "FixFilter",
+    "NoticeRefused",
     "Port",
+    "ReceiverGone",
     "RetryLater",
     "Sampler",
     "Sink",
@@ -48,6 +50,14 @@ class RetryLater(DenseError):
         self.seconds = seconds
 
 
+class NoticeRefused(DenseError):
+    """Raised by a sink whose receiver will never take one of these notices. That one is found and set aside."""
+
+
+class ReceiverGone(DenseError):
+    """Raised by a sink whose receiver wants no more notices. They wait until the application is submitted again."""
+
+
 class Ingest(Component):
     """Where a graph starts: the presence of one stream's devices."""
 
@@ -56,6 +66,11 @@ class Ingest(Component):
 
     stream: Name | None = Field(None, description="The application's name, if absent")
     ttl: Duration = Field("30m", description="How long a silent device stays where it was")
+    silent_after: Duration | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Sinks are told when no fix comes for this long. If absent, half of ttl, and at least a period",
+    )
 
 
 class Source(Ingest):

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from dense.core.codec import storable
-from dense.core.units import format_duration
+from dense.core.units import format_duration, parse_duration_us
 
 
 class Port(StrEnum):
@@ -91,6 +91,12 @@ class Graph:
     @property
     def ingests(self) -> list[ComponentSpec]:
         return [part for part in self.parts if part.role in INGESTS]
+
+    @property
+    def silent_after_us(self) -> int:
+        """How long the stream may be quiet before sinks are told. By default, they hear before its devices lapse."""
+        given = [parse_duration_us(text) for part in self.ingests if (text := part.settings.get("silent_after"))]
+        return min(given, default=max(self.ttl_us // 2, self.period_us))
 
     @property
     def samplers(self) -> list[ComponentSpec]:

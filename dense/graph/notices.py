@@ -1,6 +1,7 @@
 """What is worth telling a receiver, as CloudEvents whose ids depend only on what they tell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -8,14 +9,19 @@ from urllib.parse import quote
 import numpy as np
 
 from dense.core.times import iso_time
+from dense.core.units import format_duration
 from dense.events.chronicle import Events
 from dense.events.output.features import features
 from dense.events.output.privacy import blur_events
-from dense.events.published import Period
+from dense.events.published import NO_EVENT, Period
 from dense.graph.component import Notice
 from dense.graph.estimates import Row
+from dense.graph.graph import Graph
 
 Feature = dict[str, Any]
+Blind = tuple[
+    int, int, str
+]  # an event that was last seen from the first time until before the second ends for this reason
 
 
 class Origin(Protocol):
@@ -36,22 +42,43 @@ class Announcer:
         self.announced = announced
         """The events that have started and not ended, by rising id."""
 
-    def advance(self, period: Period) -> list[tuple[str, Feature]]:
+    def advance(self, period: Period, blind: Sequence[Blind] = ()) -> list[tuple[str, Feature]]:
         before = Events.of(period).take(slice(0)) if self.announced is None else self.announced
         events = before.followed_by(period)
         known, changed = np.isin(events.event, before.event), np.zeros(len(events), np.bool_)
         changed[known] = events.kind[known] != before.kind
         self.announced = events.take(~events.ended)
-        return [
+        news = [
             (what, feature)
-            for what, rows in (("started", ~known), ("changed", changed), ("ended", events.ended))
-            if rows.any()
-            for feature in features(events.take(rows) if self._exact else blur_events(events.take(rows)))
+            for what, rows in (("started", ~known), ("changed", changed))
+            for feature in self._features(events.take(rows))
         ]
+        ended = events.take(events.ended)
+        for feature, seen_us, merged in zip(self._features(ended), ended.end_us, ended.merged_into, strict=True):
+            reasons = [reason for from_us, to_us, reason in blind if from_us <= seen_us < to_us]
+            news.append(("ended", _ended_by(feature, reasons[0]) if reasons and merged == NO_EVENT else feature))
+        return news
+
+    def end_all(self, reason: str) -> list[Feature]:
+        """End the open events, which nothing will follow any further."""
+        events, self.announced = self.announced, None
+        ended = [] if events is None else self._features(replace(events, ended=np.ones(len(events), np.bool_)))
+        return [_ended_by(feature, reason) for feature in ended]
+
+    def _features(self, events: Events) -> list[Feature]:
+        return features(events if self._exact else blur_events(events)) if len(events) else []
+
+
+def _ended_by(feature: Feature, reason: str) -> Feature:
+    return feature | {"properties": feature["properties"] | {"end_reason": reason}}
 
 
 def event_notices(
-    app: Origin, inputs: list[str], announced: dict[str, Events], outputs: Mapping[str, Any]
+    app: Origin,
+    inputs: list[str],
+    announced: dict[str, Events],
+    outputs: Mapping[str, Any],
+    blind: Sequence[Blind] = (),
 ) -> tuple[dict[str, Events], list[Notice]]:
     """Make a sink's notices of one period's outputs. `announced`, by input, is what the last call returned first."""
     after, notices = {}, []
@@ -60,11 +87,38 @@ def event_notices(
         if isinstance(period := outputs.get(name), Period):
             notices += [
                 _notice(app, name, f"dense.event.{what}", feature["id"], iso_time(period.end_us), feature)
-                for what, feature in announcer.advance(period)
+                for what, feature in announcer.advance(period, blind)
             ]
         if announcer.announced is not None:
             after[name] = announcer.announced
     return after, notices
+
+
+def ended_notices(app: Origin, name: str, announced: Events, time_us: int, reason: str) -> list[Notice]:
+    """End all the events that a sink has been told of by one input."""
+    ended = Announcer(announced).end_all(reason)
+    return [_notice(app, name, "dense.event.ended", feature["id"], iso_time(time_us), feature) for feature in ended]
+
+
+def stream_notice(app: Origin, graph: Graph, what: str, time_us: int, heard_us: int | None) -> Notice:
+    """Tell that a stream is `silent`, or has `resumed`. `heard_us` is the last fix before the silence, if any came."""
+    data = {
+        "stream": graph.stream,
+        "last_heard": None if heard_us is None else iso_time(heard_us),
+        "silent_after": format_duration(graph.silent_after_us),
+    }
+    return _notice(app, graph.ingests[0].name, f"dense.stream.{what}", graph.stream, iso_time(time_us), data)
+
+
+def gap_notice(app: Origin, sink: str, after_us: int | None, until_us: int) -> Notice:
+    """Tell that the notices of some periods will never come."""
+    data = {"after": None if after_us is None else iso_time(after_us), "until": iso_time(until_us)}
+    return _notice(app, sink, "dense.gap", app.name, iso_time(until_us), data)
+
+
+def is_advisory(notice: Notice) -> bool:
+    """Whether a notice is about the stream or the delivery, and so of a type that a receiver may not expect."""
+    return not notice["type"].startswith(("dense.event.", "dense.estimate"))
 
 
 def estimate_notice(app: Origin, row: Row) -> Notice:

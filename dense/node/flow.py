@@ -77,3 +77,5 @@ class Result:
     sealed_at: float  # the coordinator's wall clock when it first tried to close the period
     outputs: dict[str, Any]  # by component name, for the steps that published something
     tally: Tally = field(default_factory=Tally)  # of the flow's fixes, since it began
+    claims: dict[str, str] | None = None  # by component name, for the outputs that are in `shared_results` instead
+    claimed_bytes: int | None = None

@@ -13,6 +13,7 @@ from dense.graph.ports import Draw
 from dense.node import records
 from dense.node.flow import Result, result_key, results_prefix
 from dense.node.records import ESTIMATES, RESULTS
+from dense.node.shared_results import whole
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
@@ -74,12 +75,14 @@ class History:
         graph = records.find(self._peer.table, name).graph
         after = "" if after_us is None else result_key(name, after_us)
         async for _, packed in rows_after(self._peer, results_prefix(name), after):
-            yield Published.of(graph, codec.unpack(packed))
+            if result := await whole(self._peer, codec.unpack(packed)):
+                yield Published.of(graph, result)
 
     async def latest(self, name: str) -> Published | None:
         graph = records.find(self._peer.table, name).graph
         rows = await self._peer.read(results_prefix(name), limit=1, reverse=True)
-        return Published.of(graph, codec.unpack(rows[0][1])) if rows else None
+        result = await whole(self._peer, codec.unpack(rows[0][1])) if rows else None
+        return Published.of(graph, result) if result else None
 
     async def estimates(self, name: str, after_us: int | None = None) -> list[Row]:
         records.find(self._peer.table, name)
@@ -91,6 +94,7 @@ class History:
     async def follow(self, name: str, after_us: int | None = None) -> AsyncIterator[Published | list[Row]]:
         """Periods and estimates after a time, or from now, as they are published. It ends when the application does."""
         peer, results, estimates = self._peer, results_prefix(name), records.estimates_prefix(name)
+        rewound_us = records.find(peer.table, name).rewound_us
         if after_us is None:
             newest = {prefix: await peer.read(prefix, limit=1, reverse=True) for prefix in (results, estimates)}
             cursors = {prefix: rows[0][0] if rows else "" for prefix, rows in newest.items()}
@@ -98,11 +102,14 @@ class History:
             cursors = {results: result_key(name, after_us), estimates: records.estimates_key(name, after_us + 1)}
         while True:
             app, seen = records.find(peer.table, name), self.updated.count
+            if app.rewound_us not in (None, rewound_us):  # its future has been taken back
+                return
             for prefix in cursors:
                 async for cursors[prefix], packed in rows_after(peer, prefix, cursors[prefix]):  # noqa: B020
                     value = codec.unpack(packed)
                     if isinstance(value, Result):
-                        yield Published.of(app.graph, value)
+                        if result := await whole(peer, value):
+                            yield Published.of(app.graph, result)
                     elif after_us is None or value.end_us > after_us:
                         yield value.rows
             if not app.running:

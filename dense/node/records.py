@@ -4,6 +4,8 @@ c/app/NAME       the `App`, running or stopped
 e/APP/END/COUNT  `Estimates` of the period END or an earlier one. Keys rise in the order of their commits
 o/APP/PART       how far a sink has got, or the last period of a sampler that has been estimated
 h/APP/KIND       the end of a period, as text, that says where the history is not whole
+b/APP/END/PART   why the events that a component had open after the period END are not followed further
+m/APP/counters   its `Counters`
 """
 
 from dataclasses import dataclass, replace
@@ -48,8 +50,27 @@ def gaps_prefix(app: str) -> str:
     return f"h/{app}/"
 
 
+def breaks_prefix(app: str) -> str:
+    return f"b/{app}/"
+
+
+def break_key(app: str, end_us: int, part: str = "") -> str:
+    return f"{breaks_prefix(app)}{end_us + 2**63:016x}/{part}"
+
+
+def counters_key(app: str) -> str:
+    return f"m/{app}/counters"
+
+
 def history_prefixes(app: str) -> list[str]:
-    return [results_prefix(app), estimates_prefix(app), f"{OUTBOX}{app}/", gaps_prefix(app)]
+    return [
+        results_prefix(app),
+        estimates_prefix(app),
+        f"{OUTBOX}{app}/",
+        gaps_prefix(app),
+        breaks_prefix(app),
+        f"m/{app}/",
+    ]
 
 
 def prefix_range(prefix: str) -> tuple[str, str]:
@@ -85,6 +106,7 @@ class App:
     created_us: int  # when its history began
     stopped_us: int = 0
     failure: str | None = None  # why it was stopped, if no user did that
+    rewound_us: int | None = None  # when periods that a wrong clock had published were last taken back
 
     @property
     def running(self) -> bool:

@@ -96,7 +96,7 @@ class StreamStatus(TypedDict):
     late: Annotated[int, Metric("fixes_late_total", "Accepted fixes that came after their period was sealed.")]
     dropped: Annotated[dict[str, int], Metric("fixes_dropped_total", "Fixes dropped, by reason.", "reason")]
     inaccurate: Annotated[int, Metric("fixes_inaccurate_total", "Accepted fixes whose accuracy was too poor for eps.")]
-    silent_s: Annotated[float | None, Metric("stream_silent_seconds", "Time since a fix was last accepted.")]
+    silent_s: Annotated[float | None, Metric("stream_silent_seconds", "Time since the last fix, or the submission.")]
     devices: dict[str, int]  # by node
     regions: list[Region]
 
@@ -134,9 +134,12 @@ class ComponentStatus(TypedDict):
     handled: Annotated[int, Metric("component_handled_total", "Items that the component has handled.")]
     per_second: float
     nodes: list[str]
-    failures: int
+    failures: Annotated[int, Metric("component_failures_total", "Calls of it that failed.")]
     restarts: Annotated[int, Metric("component_restarts_total", "Times that it was restarted.")]
     backlog: Annotated[int, Metric("component_backlog", "Items that wait for it.")]
+    refused: Annotated[int, Metric("notices_refused_total", "Notices that its receiver refused, and were set aside.")]
+    last_refusal: str | None
+    failing: Annotated[bool, Metric("component_failing", "Whether its last call failed, or it is disabled.")]
     error: str | None
 
 

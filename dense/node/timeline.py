@@ -7,12 +7,15 @@ t/outage/FROM  the end of a span in which no leader was running
 from typing import NamedTuple
 
 from dense.core.units import SECOND_US
+from dense.node import records
+from dense.node.flow import results_prefix
 from dense_overlay.peer import Peer
 from dense_overlay.table import Table
 
 SEEN = "t/seen"
 OUTAGES = "t/outage/"
 OUTAGE_US = 60 * SECOND_US  # a shorter absence is not recorded
+REWIND_US = 3600 * SECOND_US  # periods that lie less far ahead are waited for, and not taken back
 
 
 class Outage(NamedTuple):
@@ -37,6 +40,12 @@ def outages(table: Table) -> list[Outage]:
 def seen_us(table: Table) -> int | None:
     value = table.get(SEEN)
     return None if value is None else int(value)
+
+
+def has_future(table: Table, app: str, now_us: int) -> bool:
+    """Whether an application has periods that only a clock far ahead can have published."""
+    last = records.last_key(table, results_prefix(app))
+    return bool(last) and records.end_of(last) > now_us + REWIND_US
 
 
 def agreed_us(peer: Peer) -> int:

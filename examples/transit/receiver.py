@@ -15,6 +15,14 @@ verifier = Webhook(os.environ["HOOK_SECRET"])
 seen: deque[str] = deque(maxlen=1000)  # a notice may come twice, with the same id
 
 
+def describe(notice: dict) -> str:
+    if not notice["type"].startswith("dense.event."):  # such as dense.stream.silent, when the buses' feed stops
+        return f"{notice['subject']}: {notice['type'].removeprefix('dense.').replace('.', ' ')}"
+    what, event = notice["type"].removeprefix("dense.event."), notice["data"]["properties"]
+    why = f" ({event['end_reason']})" if "end_reason" in event else ""
+    return f"hold-up {event['id']} {what}{why}: {event['peak_size']} buses at {event['lat']:.4f}, {event['lon']:.4f}"
+
+
 class Receiver(BaseHTTPRequestHandler):
     timeout = 10
 
@@ -27,9 +35,7 @@ class Receiver(BaseHTTPRequestHandler):
             return
         if notice["id"] not in seen:
             seen.append(notice["id"])
-            what, event = notice["type"].removeprefix("dense.event."), notice["data"]["properties"]
-            where = f"{event['lat']:.4f}, {event['lon']:.4f}"
-            print(f"{notice['time']} hold-up {event['id']} {what}: {event['peak_size']} buses at {where}", flush=True)
+            print(notice["time"], describe(notice), flush=True)
         self.send_response(204)
         self.end_headers()
 

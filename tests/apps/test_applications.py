@@ -78,7 +78,9 @@ def test_pending_notices_outlast_a_receiver_that_is_down_and_the_loss_of_a_node(
         town.receiver_down = False
         await asyncio.sleep(130)
         estimates = await town.estimates()
-        assert told(town) == ["started"] * 2 + ["estimate"] * len(estimates) + ["ended"] * 2 and len(estimates) >= 6
+        news = [what for what in told(town) if what != "silent"]
+        assert news == ["started"] * 2 + ["estimate"] * len(estimates) + ["ended"] * 2
+        assert len(estimates) >= 6 and told(town).count("silent") == 1
         assert len({notice["id"] for notice in town.notices}) == len(town.notices)
         assert town.notices[-1]["data"]["properties"]["peak_size"] == 100
 
@@ -111,9 +113,11 @@ def test_a_filter_gives_alerts_a_threshold_and_a_new_sink_starts_from_now(tmp_pa
         await town.submit(graph("watch", *parts, "log: {use: file, input: events}"))
         town.crowd = 0
         await asyncio.sleep(70)
-        assert told(town) == ["started", "ended"]
+        assert told(town) == ["started", "silent", "ended"]
         lines = [json.loads(line) for line in (tmp_path / "host0/out/watch/log.jsonl").read_text().splitlines()]
-        assert [line["type"] for line in lines] == ["dense.event.started"] * 2 + ["dense.event.ended"] * 2
+        assert [line["type"] for line in lines] == ["dense.event.started"] * 2 + ["dense.stream.silent"] + [
+            "dense.event.ended"
+        ] * 2
         assert lines[0]["time"] > town.notices[0]["time"]
 
     Town(tmp_path).run(scenario)
@@ -130,7 +134,7 @@ def test_retention_bounds_age_and_size_and_at_last_forgets_a_stopped_application
         assert 6 <= len(await town.history("aged")) <= 8 and 12 <= len(await town.estimates("aged")) <= 16
         sizes = [len(value) for _, value in table.scan("p/sized/")]
         assert 10_000 - 2 * sizes[0] < sum(sizes) <= 10_000 + sizes[0]
-        assert len(await town.history("owing")) == 20
+        assert (await town.status("owing"))["components"]["out"]["backlog"] == 2
         await town.on(lambda host: host.apps.stop_app("aged"))
         await asyncio.sleep(70)
         assert not [key for key, _ in table.scan("") if "/aged" in key]

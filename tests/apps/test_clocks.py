@@ -94,3 +94,24 @@ def test_a_week_off_is_a_gap_into_which_no_event_runs_on(tmp_path, crowd):
         assert "not running from 2023-11-14T22:13" in gap and "to 2023-11-21T22:13" in gap
 
     Town(tmp_path).run(scenario)
+
+
+def test_periods_of_a_wrong_time_that_was_believed_are_moved_aside(tmp_path):
+    async def scenario(town):
+        town.crowd = 20
+        await town.submit(graph("watch", COLLECT, top="keep: 1h"))
+        await asyncio.sleep(25)
+        first_us = (await town.history())[0].end_us
+        for skew_s in (YEAR_S, 0):
+            town.world.host("host0").skew_s = town.skew_s = skew_s  # the devices share the node's clock
+            await asyncio.sleep(60)
+        history = await town.history()
+        assert history[0].end_us == first_us and 0 < town.world.now() - history[-1].end_us / 1e6 < 12
+        assert history[-1].period.online == 20 and len(await town.history("watch.1")) >= 5
+        events = [what for what in told(town) if what in ("started", "ended")]
+        assert events.count("started") == 6 and events.count("ended") == 4 and events[-2:] == ["started"] * 2
+        town.crowd = 0
+        await asyncio.sleep(50)
+        assert told(town)[-3:] == ["silent", "ended", "ended"]
+
+    Town(tmp_path).run(scenario)

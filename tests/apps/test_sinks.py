@@ -6,7 +6,8 @@ from aiohttp import web
 from standardwebhooks import Webhook as Verifier
 
 from dense.core.errors import DenseError
-from dense.graph.component import Context, RetryLater
+from dense.graph.component import Context, NoticeRefused, ReceiverGone, RetryLater
+from dense.node.failures import packed_error, unpacked_error
 from dense_components.file import File
 from dense_components.webhook import Webhook
 
@@ -58,6 +59,17 @@ async def test_only_2xx_is_success_and_no_redirect_is_followed(receiver, tmp_pat
         assert isinstance(refusal.value, DenseError) and "private" not in str(refusal.value)
     await hook.close()
     assert pauses == [0, 7] and [path for path, _, _ in got] == ["/hook"] * 2
+
+
+@pytest.mark.parametrize(("status", "kind"), [(400, NoticeRefused), (410, ReceiverGone), (401, RetryLater)])
+async def test_a_webhook_tells_a_refusal_from_a_failure(receiver, tmp_path, status, kind):
+    url, _, replies = receiver
+    replies.append(web.Response(status=status))
+    hook = Webhook(url=url)
+    with pytest.raises(kind) as failure:
+        await hook.deliver([NOTICE], Context("app", "hook", "app", tmp_path))
+    await hook.close()
+    assert type(unpacked_error(*packed_error(failure.value))) is kind
 
 
 async def test_a_file_drops_a_torn_line_and_is_bounded(tmp_path):

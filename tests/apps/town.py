@@ -89,6 +89,8 @@ class Pretend:
         if method == "deliver":
             if self.town.receiver_down:
                 raise DenseError("The receiver is down")
+            for notice in arguments[0]:
+                self.town.judge(notice)
             self.town.notices += arguments[0]
         return None
 
@@ -137,6 +139,7 @@ class Town:
         self.value = lambda device: 50.0 + 20 * (device % self.gatherings)
         self.silent = lambda device: False
         self.costs, self.notices, self.receiver_down = {}, [], False
+        self.judge = lambda notice: None  # the receiver, which may raise
         self.feeding = []  # the hosts on which a `feed` is running, or was when they were killed
         self.asked = []  # (device, request)
         self.sent, self.refused = Counter(), Counter()  # readings, by sensor

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from dense.core import codec
@@ -10,8 +11,10 @@ from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.graph.graph import ComponentSpec, Role
 from dense.node import records
+from dense.node.apps.counters import LEADER, Counters
 from dense.node.apps.retention import Retention
 from dense.node.calls import clock
+from dense.node.delivery.courier import Courier
 from dense.node.delivery.outbox import Outbox
 from dense.node.flow import Result, results_prefix
 from dense.node.hosting.directory import ComponentFinder
@@ -19,6 +22,7 @@ from dense.node.hosting.jobs import LEASE
 from dense.node.readings.estimator import RoundEstimator
 from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
 from dense.node.records import App
+from dense.node.shared_results import with_outputs
 from dense.node.status import AppStatus, ComponentStatus, Health, SamplerStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
@@ -38,13 +42,17 @@ class AppTasks:
         self.health = {part.name: Health() for part in graph.parts}
         self.closing_s = 0.0  # how long a period takes from its seal to being published
         self._counted: dict[str, tuple[float, int, float]] = {}  # by part: when, the count then, and the rate before
+        self.counters = Counters.read(peer.table, app.name)
         asking = [part for part in graph.samplers if app.running and part.settings["sensor"]]
         self.schedulers = [self._start_scheduler(part) for part in asking]
         self.estimators = [RoundEstimator(peer, directory, scheduler, self.health) for scheduler in self.schedulers]
-        jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app).run()]
+        self.outboxes: dict[str, Outbox] = {}
+        jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app, list(self.outboxes.values())).run()]
         jobs += [estimator.run for estimator in self.estimators]
         for sink in graph.having(Role.SINK):
-            jobs.append(Outbox(peer, directory, updated, app, sink, self.health[sink.name]).run)
+            courier = Courier(peer, directory, app, sink, self.health[sink.name])
+            self.outboxes[sink.name] = Outbox(peer, updated, app, sink, courier)
+            jobs += [courier.run, self.outboxes[sink.name].run]
         jobs += [partial(self._keep_source, source) for source in graph.having(Role.SOURCE) if app.running]
         self._tasks = [peer.spawn(self._keep_running(job)) for job in jobs]
 
@@ -60,11 +68,11 @@ class AppTasks:
         for ingest in self.app.graph.ingests:
             self.health[ingest.name].handled = result.tally.accepted
         for scheduler in self.schedulers:
-            scheduler.open(result, clock())
+            scheduler.open(with_outputs(self._peer.table, result, [scheduler.sampler.name]), clock())
 
     async def status(self, running: list["AppTasks"]) -> AppStatus:
         """Describe the application. Counts are summed over its samplers, and latencies are the worst."""
-        app, samplers = self.app, {each.sampler.name: _sampler_status(each) for each in self.schedulers}
+        app, samplers = self.app, {each.sampler.name: _sampler_status(each, self.counters) for each in self.schedulers}
         last, parts = records.last_key(self._peer.table, results_prefix(app.name)), samplers.values()
         return {
             "name": app.name,
@@ -87,20 +95,32 @@ class AppTasks:
         }
 
     def _component_status(self, part: ComponentSpec) -> ComponentStatus:
-        quotes = [quote for scheduler in self.schedulers for quote in scheduler.quotes.values()]
-        reports = [self.health[part.name], *(q.health[part.name] for q in quotes if part.name in q.health)]
-        readings = [scheduler.counts.readings for scheduler in self.schedulers if scheduler.sampler.name == part.name]
-        handled = sum(readings or [report.handled for report in reports])
+        name, counters, own = part.name, self.counters, self.health[part.name]
+        quotes = [(node, quote) for scheduler in self.schedulers for node, quote in scheduler.quotes.items()]
+        reports = {LEADER: own} | {node: quote.health[name] for node, quote in quotes if name in quote.health}
+        readings = [scheduler.counts.readings for scheduler in self.schedulers if scheduler.sampler.name == name]
+        if readings or part in self.app.graph.ingests:
+            handled = counters.highest(f"{name}/handled", sum(readings or [own.handled]))
+        else:
+            handled = counters.add_up(f"{name}/handled", {node: each.handled for node, each in reports.items()})
+        restarts = {node: each.restarts for node, each in reports.items() if node != LEADER}
+        restarts |= dict.fromkeys(own.nodes if part.role == Role.SOURCE else [], own.restarts)
+        outbox = self.outboxes.get(name)
+        refused, last = outbox.courier.spool.last_refusal() if outbox else (0, None)
+        error = next((report.error for report in reports.values() if report.error), None)
         return {
             "use": part.use,
             "inputs": part.inputs,
             "handled": handled,
-            "per_second": self._rate(part.name, handled),
-            "nodes": sorted({node for report in reports for node in report.nodes}),
-            "failures": sum(report.failures for report in reports),
-            "restarts": sum(report.restarts for report in reports),
-            "backlog": sum(report.backlog for report in reports),
-            "error": next((report.error for report in reports if report.error), None),
+            "per_second": self._rate(name, handled),
+            "nodes": sorted({node for report in reports.values() for node in report.nodes}),
+            "failures": counters.add_up(f"{name}/failures", {node: each.failures for node, each in reports.items()}),
+            "restarts": counters.add_up(f"{name}/restarts", restarts),
+            "backlog": outbox.backlog if outbox else sum(report.backlog for report in reports.values()),
+            "refused": refused,
+            "last_refusal": "{notice[type]} of {notice[time]}: {reason}".format_map(last) if last else None,
+            "failing": error is not None,
+            "error": error,
         }
 
     def _rate(self, name: str, count: int) -> float:
@@ -116,9 +136,11 @@ class AppTasks:
         """Make a sampler's scheduler, carrying on from what the table holds."""
         peer, stored = self._peer, self._peer.table.get(records.cursor_key(self.app.name, sampler.name))
         totals = codec.unpack(stored) if stored else SamplerTotals()
+        if (shown := self.counters.samplers.get(sampler.name)) and shown.counts.readings > totals.counts.readings:
+            totals = replace(totals, earlier=shown.earlier, by_node=shown.by_node)
         scheduler = RequestScheduler(self.app, sampler, totals, f"{peer.random.getrandbits(64):x}", clock())
         for _, packed in peer.table.scan(results_prefix(self.app.name), limit=2, reverse=True)[::-1]:
-            result: Result = codec.unpack(packed)
+            result = with_outputs(peer.table, codec.unpack(packed), [sampler.name])
             scheduler.resume(result, clock(), age_s=max(0.0, peer.now() - result.sealed_at))
         return scheduler
 
@@ -144,9 +166,12 @@ class AppTasks:
             await asyncio.sleep(1)
 
 
-def _sampler_status(scheduler: RequestScheduler) -> SamplerStatus:
+def _sampler_status(scheduler: RequestScheduler, counters: Counters) -> SamplerStatus:
     counts, totals, bidder = scheduler.counts, scheduler.totals, scheduler.bidder
     open_requests = sum(each.requested for each in scheduler.rounds.values())
+    name, size = scheduler.sampler.name, counts.bytes / max(counts.readings, 1)
+    counters.samplers[name] = totals
+    saved = counters.highest(f"{name}/saved", totals.saved)
     return {
         "k": scheduler.k,
         "next_k": bidder.next_k,
@@ -154,12 +179,12 @@ def _sampler_status(scheduler: RequestScheduler) -> SamplerStatus:
         "deadline_s": bidder.deadline_s,
         "latency_p50_s": scheduler.latencies.quantile(0.5),
         "latency_p99_s": scheduler.latencies.quantile(0.99),
-        "requested": totals.requested + open_requests,
-        "readings": counts.readings,
-        "missed": counts.missed,
-        "withdrawn": totals.withdrawn,
-        "readings_saved": totals.saved,
-        "bytes_saved": round(totals.saved * counts.bytes / max(counts.readings, 1)),
+        "requested": counters.highest(f"{name}/requested", totals.requested + open_requests),
+        "readings": counters.highest(f"{name}/readings", counts.readings),
+        "missed": counters.highest(f"{name}/missed", counts.missed),
+        "withdrawn": counters.highest(f"{name}/withdrawn", totals.withdrawn),
+        "readings_saved": saved,
+        "bytes_saved": counters.add_up(f"{name}/bytes", {"saved": saved} if size else {}, size),
         "cost_s": bidder.cost_s,
         "arrivals": {node: vars(counts) for node, (_, counts) in totals.by_node.items()},
         "workers": {node: round(share, 3) for node, share in bidder.working.items()},

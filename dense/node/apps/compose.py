@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from dense.graph.graph import Graph, Role
+from dense.graph.graph import Graph, Port, Role
 from dense.graph.registry import is_built_in
 from dense.node.flow import Flow
+from dense.node.records import App
 from dense.period import StepSpec
 
 NewId = Callable[[], str]
@@ -29,6 +30,20 @@ def without(flows: Mapping[str, Flow], app: str) -> dict[str, Flow]:
     return left
 
 
+def follows_on(before: App, after: App, flow: Flow, name: str) -> bool:
+    """Whether the events that a component gave are still followed once its application has changed."""
+
+    def tracker(app: App) -> str | None:
+        parts = {part.name: part for part in app.graph.giving(Port.EVENTS)}
+        part = parts.get(name)
+        while part and part.inputs[0] in parts:
+            part = parts[part.inputs[0]]
+        return app.steps[part.name] if part else None
+
+    now = next((step for step in flow.steps if step.key == tracker(after)), None)
+    return before.flow == flow.id and now is not None and tracker(before) in (now.key, now.copies)
+
+
 def _choose(flows: Mapping[str, Flow], graph: Graph, shareable: Collection[str]) -> Flow | None:
     alike = [flow for flow in flows.values() if (flow.stream, flow.replay) == (graph.stream, graph.replay)]
     timing = graph.period_us, graph.ttl_us, graph.grace_us
@@ -41,7 +56,7 @@ def _choose(flows: Mapping[str, Flow], graph: Graph, shareable: Collection[str])
 
 
 def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:
-    """A part keeps its step if nobody else needs that as it was, else shares an equal step, else gets a new one."""
+    """A part keeps its step if nobody else needs that as it was, else shares an equal step, else gets a copy."""
     steps = {step.key: step for step in flow.steps}
     before = flow.users.get(graph.name, {})
     fixed = {key for user, theirs in flow.users.items() if user != graph.name for key in theirs.values()}
@@ -50,12 +65,17 @@ def _join(flow: Flow, graph: Graph, new_id: NewId) -> Flow:
     for part in graph.having(Role.STEP):
         wanted = StepSpec.of(graph, part, keys)
         own = steps.get(before.get(part.name, ""))
-        equal = [key for key, step in steps.items() if replace(step, key="") == wanted and key not in kept - fixed]
+        equal = [
+            key
+            for key, step in steps.items()
+            if replace(step, key="", copies=None) == wanted and key not in kept - fixed
+        ]
         if own and own.use == part.use and own.key not in fixed:
             key = own.key
         else:
             key = own.key if own and own.key in equal else next(iter(equal), None) or new_id()
-        steps[key] = replace(wanted, key=key)
+        copies = steps[key].copies if key in steps else own.key if own and own.use == part.use else None
+        steps[key] = replace(wanted, key=key, copies=copies)
         keys[part.name] = key
         fixed.add(key)
     return _pruned(flow, list(steps.values()), flow.users | {graph.name: keys})

@@ -19,6 +19,7 @@ from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
 
 _IDLE_TICK_S = 1.0
+_COUNTERS_WAIT_S = 0.5
 
 
 class LeaderLoop:
@@ -48,7 +49,18 @@ class LeaderLoop:
         require_leading(self._peer)
         self.sync()
         running = [tasks for tasks in self.apps.values() if tasks.app.running]
-        return {tasks.app.name: await tasks.status(running) for tasks in running}
+        statuses = {tasks.app.name: await tasks.status(running) for tasks in running}
+        rows = {records.counters_key(tasks.app.name): codec.pack(tasks.counters) for tasks in running}
+        if changed := {key: packed for key, packed in rows.items() if packed != self._peer.table.get(key)}:
+            with suppress(OverlayError):  # the status matters most when the cluster is unwell
+                await self._peer.commit(changed, timeout=_COUNTERS_WAIT_S)
+        return statuses
+
+    async def finish_notices(self, app: str) -> None:
+        """Store all of an application's notices, before its history is moved."""
+        self.sync()
+        for outbox in self.apps[app].outboxes.values() if app in self.apps else ():
+            await outbox.finish()
 
     def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
         """Start an application's bidders from the costs that admission measured, until workers measure their own."""

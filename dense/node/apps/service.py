@@ -49,7 +49,7 @@ class AppService:
         self._jobs = Jobs(peer, self._runners, folder, receiver_for(self.devices) if receiver_for else None)
         self._leader_loop = LeaderLoop(peer, self._directory, history.updated)
         self.allowances = self._leader_loop.allowances
-        submissions = Submissions(peer, self._directory, self._leader_loop)
+        submissions = self._submissions = Submissions(peer, self._directory, self._leader_loop)
         SUBMIT.serve(peer, submissions.submit)
         STOP.serve(peer, submissions.stop)
         STEP_FAILED.serve(peer, submissions.stop_users)
@@ -63,7 +63,7 @@ class AppService:
 
     async def start(self) -> None:
         """Start the node's tasks, and return once other nodes can find its components. Join the cluster first."""
-        jobs = self._leader_loop.run, self._worker.run, self._jobs.run
+        jobs = self._leader_loop.run, self._worker.run, self._jobs.run, self._submissions.run
         self._tasks = [self._peer.keep_running(job) for job in jobs]
         await offer_components(self._peer, self._runners.names())
 

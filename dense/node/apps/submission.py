@@ -10,15 +10,17 @@ from dense.core.errors import InputError
 from dense.core.units import SECOND_US
 from dense.graph.document import suggest
 from dense.graph.draft import Draft, check_size, read_draft
-from dense.graph.graph import Graph, Role
+from dense.graph.graph import Graph, Port, Role
 from dense.graph.registry import Examined, is_built_in
 from dense.ingest.refusals import Unavailable
 from dense.node import records, roster, timeline
 from dense.node.apps.admission import admit
-from dense.node.apps.compose import compose, without
+from dense.node.apps.compose import compose, follows_on, without
 from dense.node.apps.leader_loop import LeaderLoop
 from dense.node.apps.retention import copy_history
+from dense.node.apps.rewind import keep_rewinding
 from dense.node.calls import Call, require_leading
+from dense.node.delivery import spool
 from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix, results_prefix
@@ -31,6 +33,7 @@ from dense_overlay.peer import Peer
 log = logging.getLogger(__name__)
 
 MAX_APPS = 256
+_ENABLED = "Its disabled sinks are tried again, from the first notice that they missed."
 
 
 @codec.storable("runtime.Submitted")
@@ -57,6 +60,8 @@ class _Change:
     puts: dict[str, bytes] = field(default_factory=dict)
     deletes: list[str] = field(default_factory=list)
     cleared: list[str] = field(default_factory=list)  # prefixes
+    new_run: bool = False  # of a replay, whose times may come again
+    expect: dict[str, bytes | None] = field(default_factory=dict)
 
 
 class Submissions:
@@ -65,6 +70,9 @@ class Submissions:
     def __init__(self, peer: Peer, directory: ComponentFinder, leader_loop: LeaderLoop) -> None:
         self._peer, self._directory, self._leader_loop = peer, directory, leader_loop
         self._one_at_a_time = asyncio.Lock()  # so that two applications are not promised the same capacity
+
+    async def run(self) -> None:
+        await keep_rewinding(self._peer, self._leader_loop, self._one_at_a_time)
 
     async def submit(self, text: str, files: dict[str, bytes], source: str) -> Submitted:
         require_leading(self._peer)
@@ -78,7 +86,9 @@ class Submissions:
             before = records.lookup(self._peer.table, graph.name)
             updated = before is not None and before.running
             if before is not None and before.running and before.graph == records.lightened(graph):
-                return Submitted(before, updated, [])
+                if disabled := self._disabled(graph):
+                    await self._peer.commit({}, deletes=disabled)
+                return Submitted(before, updated, [_ENABLED] * bool(disabled))
             if before is not None and graph.replay and not before.graph.replay:
                 message = f"{graph.name} has live history, which a replay would overwrite."
                 raise draft.document.refuse([(["clock"], f"{message} Give the replay another name.")])
@@ -86,6 +96,8 @@ class Submissions:
                 raise InputError(f"{MAX_APPS} applications are running, which is the limit. Stop one first.")
             notes, costs_s = await admit(self._peer, self._directory, self._leader_loop, draft, graph)
             offered = await find_flows(self._peer, graph.stream)
+            if before is not None and before.graph.replay and not before.running:
+                await self._leader_loop.finish_notices(graph.name)
             change = await self._commit(lambda flows: self._starting(graph, flows, offered))
             self._leader_loop.assume_costs(graph.name, costs_s)
         return Submitted(change.app, updated, notes + change.notes)
@@ -152,17 +164,35 @@ class Submissions:
         if others := ", ".join(sorted(set(flow.users) - {name})):
             notes.append(f"It shares the stream {graph.stream}, and any components that agree, with {others}.")
         app = App(records.lightened(graph), flow.id, flow.users[name], now_us)
-        if before is None or (before.flow != flow.id and before.graph.replay):  # a replay's times may come again
-            return _Change(app, flows, notes, cleared=records.history_prefixes(name))
-        if before.flow != flow.id and before.running:
-            notes.append("Its stream or timing has changed, so presence, events and routine start afresh.")
-        roles = {part.name: part.role for part in before.graph.parts}
+        roles = {part.name: part.role for part in before.graph.parts} if before else {}
         kept = {part.name for part in graph.parts if roles.get(part.name) == part.role}
+        dropped = [prefix for part in roles if part not in kept for prefix in spool.prefixes(name, part)]
+        disabled = self._disabled(graph)
+        notes += [_ENABLED] * bool(disabled)
+        if before is None or (before.flow != flow.id and before.graph.replay):
+            cleared = [*records.history_prefixes(name), *dropped]
+            return _Change(app, flows, notes, deletes=disabled, cleared=cleared, new_run=True)
+        if before.flow != flow.id and before.running:
+            notes.append("It has moved to another presence, so its open events end, and its routine starts afresh.")
         gone = [key for key, _ in table.scan(f"{OUTBOX}{name}/") if key.rpartition("/")[2] not in kept]
         end = OutboxCursor(last_key(table, results_prefix(name)), last_key(table, estimates_prefix(name)))
         new_sinks = [sink.name for sink in graph.having(Role.SINK) if sink.name not in kept]
         puts = {records.cursor_key(name, sink): codec.pack(end) for sink in new_sinks}
-        return _Change(replace(app, created_us=before.created_us), flows, notes, puts, gone)
+        app = replace(app, created_us=before.created_us, rewound_us=before.rewound_us)
+        change = _Change(app, flows, notes, puts, gone + disabled, dropped)
+        for part in before.graph.giving(Port.EVENTS) if end.results else []:
+            if not before.running or not follows_on(before, app, flow, part.name):
+                key, version = records.break_key(name, end.end_us, part.name), f"{progress_prefix(before.flow)}version"
+                change.puts[key] = b"changed" if before.running else b"stopped"
+                change.expect = (
+                    {version: table.get(version)} if before.running else {}
+                )  # so that no period comes between
+        return change
+
+    def _disabled(self, graph: Graph) -> list[str]:
+        """Return the keys that mark any of a graph's sinks as disabled."""
+        spools = [spool.Spool(self._peer.table, graph.name, sink.name) for sink in graph.having(Role.SINK)]
+        return [each.disabled_key for each in spools if each.disabled]
 
     async def _commit(self, decide: Callable[[dict[str, Flow]], _Change]) -> _Change:
         """Write an application and its flows at once, unless another change has come between."""
@@ -175,9 +205,9 @@ class Submissions:
             puts = {FLOWS + flow: packed for flow, packed in packed_flows.items() if packed != stored.get(flow)}
             puts |= change.puts | {APPS + change.app.name: codec.pack(change.app), REVISION: self._new_id().encode()}
             ended = sorted(stored.keys() - change.flows.keys())
-            expect = {key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)}
+            expect = {key: peer.table.get(key) for key in (REVISION, APPS + change.app.name)} | change.expect
             try:
-                if change.cleared and last_key(peer.table, results_prefix(change.app.name)):
+                if change.new_run and last_key(peer.table, results_prefix(change.app.name)):
                     puts |= await self._keep_earlier_run(change)
                 await peer.commit(
                     puts,

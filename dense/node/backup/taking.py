@@ -16,14 +16,22 @@ from dense.node.calls import Call
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import together
 from dense.node.closing.orders import EMPTY, FlowProgress, Shard
+from dense.node.delivery import spool
 from dense.node.flow import COMPLETE, FLOWS, progress_prefix
 from dense.node.history import rows_after
 from dense.node.intake import batches
+from dense.node.shared_results import SHARED
 from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
 
-_HISTORY = (records.RESULTS, records.ESTIMATES)
+_HISTORY = {
+    records.RESULTS: 2,
+    records.ESTIMATES: 2,
+    SHARED: 2,
+    spool.WAITING: 3,
+    spool.REFUSED: 3,
+}  # slashes in a prefix
 _CUT_ATTEMPTS = 20
 _LAST_PAGE_BYTES = 1 << 20  # fixes never stop coming, so a small page ends a node's batches
 _TIMEOUT_S = 300.0
@@ -125,10 +133,15 @@ def _keeper(peer: Peer, shard: Shard) -> str:
 def _cut(peer: Peer) -> tuple[list[Row], dict[str, str]]:
     """Copy the table as it is now. History only grows at its ends, so its last keys stand for it."""
     rows: list[Row] = []
-    after = ""
+    after, last_keys, apps = "", {}, {app.name for app in records.everything(peer.table)}
     while first := peer.table.scan("", after=after, limit=1):
         prefix = first[0][0][: len(CONFIG)]
-        rows += [] if prefix in _HISTORY else peer.table.scan(prefix)
+        if prefix in _HISTORY:
+            kind, owner, *rest = first[0][0].split("/")[: _HISTORY[prefix]]
+            prefix = "/".join([kind, owner, *rest, ""])
+            if owner in apps or prefix.startswith(SHARED):
+                last_keys[prefix] = records.last_key(peer.table, prefix)
+        else:
+            rows += peer.table.scan(prefix)
         after = prefix + LAST_CHARACTER
-    prefixes = [f"{kind}{app.name}/" for app in records.everything(peer.table) for kind in _HISTORY]
-    return rows, {prefix: key for prefix in prefixes if (key := records.last_key(peer.table, prefix))}
+    return rows, last_keys

@@ -15,8 +15,9 @@ from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import ExchangeTransport, together
 from dense.node.closing.orders import CloseReply, CommitNotice, FlowProgress, Order, SurveyReply, line_up, version
 from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, SURVEY
-from dense.node.flow import REVISION, Result, progress_prefix, result_key
+from dense.node.flow import REVISION, Result, progress_prefix
 from dense.node.intake import batches
+from dense.node.shared_results import result_rows
 from dense.period import CoordinatorState, ShardState
 from dense.presence.latest import period_end
 from dense.presence.settle import nobody
@@ -103,10 +104,8 @@ class Attempt:
             inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
             seconds=clock() - started,
         )
-        results, tally = {}, batches.total(progress.accounts)
-        for app, keys in self._program.flow.users.items():
-            outputs = {name: central.published[key] for name, key in keys.items() if key in central.published}
-            results[result_key(app, end_us)] = Result(end_us, sealed_at, outputs, tally)
+        common = Result(end_us, sealed_at, {}, batches.total(progress.accounts))
+        results = result_rows(self._program.flow, common, central.published, share=roster.all_upgraded(self._peer))
         seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
         await self._commit(progress, results, seals)
         if self._recovered:
@@ -115,6 +114,14 @@ class Attempt:
                 "Fixes and events are whole. The routine lacks what it had learnt since its last checkpoint.",
                 self._program.flow.stream,
             )
+
+    async def start_again(self, now_us: int) -> None:
+        """Give up the state that a wrong clock has aged, and go on from the present. Waiting fixes stay."""
+        period_us, before = self._program.flow.period_us, self._before
+        fresh = FlowProgress(
+            end_us=now_us // period_us * period_us, accounts=before.accounts, inaccurate=before.inaccurate
+        )
+        await self._commit(fresh, {}, {})
 
     def abandon(self) -> None:
         """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
@@ -173,10 +180,10 @@ class Attempt:
         load = self._peer.loads.get(node)
         return max(0.0, (self._peer.members[node].info.get("cpu") or 1.0) - (load.cpu if load else 0.0))
 
-    async def _commit(self, progress: FlowProgress, results: dict[str, Result], seals: dict[str, int]) -> None:
+    async def _commit(self, progress: FlowProgress, results: dict[str, bytes], seals: dict[str, int]) -> None:
         progress = replace(progress, number=self._before.number + 1, version=self._version)
-        values = {f"{self._prefix}progress": progress, f"{self._prefix}end": progress.end_us, **results}
-        puts = {key: codec.pack(value) for key, value in values.items()}
+        values = {f"{self._prefix}progress": progress, f"{self._prefix}end": progress.end_us}
+        puts = {key: codec.pack(value) for key, value in values.items()} | results
         self._proposed = True
         await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
         self._announce(COMMITTED, CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals))

@@ -109,12 +109,21 @@ class Coordinator:
         elif not program.flow.replay and not self._wall_clock.settled:
             self.error, self._sealed_at = self._wall_clock.problem, None
             await asyncio.sleep(0.25)
+        elif self._ran_ahead(program.flow, progress):
+            await attempt.start_again(round(peer.now() * SECOND_US) - program.flow.grace_us)
         elif span := self._ready(program.flow, progress):
             self._sealed_at = self._sealed_at or peer.now()
             await attempt.close(span, self._transport, self._allowances(), self._sealed_at)
             self._sealed_at, self._has_closed = None, True
         else:
             await self._wait(program.flow, progress)
+
+    def _ran_ahead(self, flow: Flow, progress: FlowProgress) -> bool:
+        """Whether the flow stands far in the future, and its applications' periods of that time have been moved."""
+        now_us = round(self._peer.now() * SECOND_US)
+        if flow.replay or progress.end_us is None or progress.end_us <= now_us + timeline.REWIND_US:
+            return False
+        return not any(timeline.has_future(self._peer.table, app, now_us) for app in flow.users)
 
     def _ready(self, flow: Flow, progress: FlowProgress) -> Span | None:
         """Find the periods that may close now: by the clock or, in a replay, as far as it is declared complete."""

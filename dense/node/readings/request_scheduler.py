@@ -37,6 +37,13 @@ class SamplerTotals:
     earlier: ReadingCounts = field(default_factory=ReadingCounts)  # from nodes that have since started counting afresh
     by_node: dict[str, tuple[float, ReadingCounts]] = field(default_factory=dict)  # and since when each has counted
 
+    @property
+    def counts(self) -> ReadingCounts:
+        total = self.earlier
+        for _, counts in self.by_node.values():
+            total = total.plus(counts)
+        return total
+
 
 class RequestRound:
     """A period's k slots, each with a device and a stand-in. Any first few are a fair sample of every event."""
@@ -161,10 +168,7 @@ class RequestScheduler:
 
     @property
     def counts(self) -> ReadingCounts:
-        total = self.totals.earlier
-        for _, counts in self.totals.by_node.values():
-            total = total.plus(counts)
-        return total
+        return self.totals.counts
 
     def step(self, working: Collection[str], now: float) -> None:
         """Revise the rate, and release the requests that it allows."""

@@ -14,6 +14,7 @@ from dense.ingest.bodies import STRICT
 from dense.ingest.receiver import now_us
 from dense.node import records
 from dense.node.apps import gaps
+from dense.node.delivery import spool
 from dense.node.hosting.directory import find_servers
 from dense.node.wall_clock import FUTURE_US
 from dense.web.access import Access, check_stream
@@ -66,6 +67,12 @@ async def show_app(call: ApiCall) -> dict[str, Any]:
     app = records.find(call.services.peer.table, call.app_name)
     nodes = await find_servers(call.services.peer, app.graph.stream) if app.running else []
     return app.describe() | {"settings": app.graph.described(), "nodes": nodes}
+
+
+@route("GET", "/v1/apps/{app}/refused", Access.OPERATE)
+async def refused_notices(call: ApiCall) -> list[dict[str, Any]]:
+    """The notices that receivers refused, each with its `sink` and the `reason`: the last 1,000 of each sink."""
+    return await spool.refusals(call.services.peer, records.find(call.services.peer.table, call.app_name).name)
 
 
 @route("DELETE", "/v1/apps/{app}", Access.OPERATE)
