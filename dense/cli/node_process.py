@@ -21,11 +21,12 @@ log = logging.getLogger(__name__)
 _OPEN_FILES = 65_536
 
 
-def run_node(settings: NodeSettings) -> None:
+def run_node(settings: NodeSettings, log_level: str = "INFO") -> None:
     """Run until SIGINT or SIGTERM. A second signal ends the process at once, which also loses nothing."""
-    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", level=logging.WARNING)
+    level = logging.getLevelNamesMapping()[log_level]
+    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", level=max(level, logging.WARNING))
     for name in ("dense", "dense_overlay", "dense_components"):
-        logging.getLogger(name).setLevel(logging.INFO)
+        logging.getLogger(name).setLevel(level)
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it would quote malformed requests, tokens and all
     sys.setswitchinterval(0.0005)  # so that the event loop soon gets the interpreter back from a working thread
     with suppress(ValueError, OSError):

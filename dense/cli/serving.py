@@ -27,6 +27,7 @@ from dense.node.process.settings import NodeSettings, key_file_for
 from dense.node.store import check_not_emptied, record_key_fingerprint
 from dense.web import live_backdrop
 from dense.web.access import Authorizer
+from dense.web.refused_tokens import TokenRefusals
 from dense.web.routes import all_routes
 from dense.web.routing import application
 from dense.web.services import NodeServices
@@ -77,7 +78,13 @@ async def listening(settings: NodeSettings) -> AsyncIterator[NodeServices]:
         serve_loads(peer)
         serve_backups(peer)
         services = NodeServices(
-            url, peer, node, apps, receiver_for(apps.devices), Authorizer(peer, key_file, node.wall_clock), key_file
+            url,
+            peer,
+            node,
+            apps,
+            receiver_for(apps.devices),
+            Authorizer(peer, key_file, node.wall_clock, TokenRefusals(peer, node.catalog)),
+            key_file,
         )
 
         runner = web.AppRunner(

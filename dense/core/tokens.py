@@ -26,6 +26,10 @@ class TokenRole(StrEnum):
 class BadToken(DenseError):
     """A token that is not, or is no longer, one of this cluster's."""
 
+    def __init__(self, message: str, reason: str = "unknown") -> None:
+        super().__init__(message)
+        self.reason = reason  # or missing, expired or revoked
+
 
 @dataclass(frozen=True)
 class Bearer:
@@ -59,17 +63,30 @@ def mint(bearer: Bearer, secret: bytes, *, now_us: int, expires_us: int | None =
     return _PREFIX + base64.urlsafe_b64encode(claims + _signature(claims, secret)).decode().rstrip("=")
 
 
+def claimed_by(token: str) -> tuple[TokenRole | None, str | None]:
+    """Return the role and stream that a token states, if it is shaped like one. Nothing is verified."""
+    try:
+        role, stream, *_ = msgpack.unpackb(_decoded(token)[:-_SIGNATURE_BYTES])
+        return TokenRole(role), stream if isinstance(stream, str) else None
+    except (ValueError, TypeError):
+        return None, None
+
+
 def verify(token: str, secrets: Sequence[bytes]) -> Grant:
     """Check the signature against each secret still in use. Expiry and revocation are for the caller to check."""
-    try:
-        signed = base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "==")
-    except ValueError:
-        signed = b""
+    signed = _decoded(token)
     claims, signature = signed[:-_SIGNATURE_BYTES], signed[-_SIGNATURE_BYTES:]
     if not any(hmac.compare_digest(signature, _signature(claims, secret)) for secret in secrets):
         raise BadToken("This cluster does not know that token or key file. Tokens come from: dense token")
     role, stream, device, issued_us, expires_us = msgpack.unpackb(claims)
     return Grant(Bearer(TokenRole(role), stream, device), issued_us, expires_us, signature.hex())
+
+
+def _decoded(token: str) -> bytes:
+    try:
+        return base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "==")
+    except ValueError:
+        return b""
 
 
 def _signature(claims: bytes, secret: bytes) -> bytes:

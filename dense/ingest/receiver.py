@@ -97,6 +97,8 @@ class Receiver:
             if "id" in message or device is not None:
                 return read_fix(message, now_us=now_us())
             message = [message]
+        if device is not None and isinstance(message, dict) and message.get("dropped"):
+            raise Forbidden("Only a gateway or an operator may report rows that it dropped. Leave out 'dropped'.")
         rows = message.get("id") or message.get("lat") if isinstance(message, dict) else message
         if isinstance(rows, list | bytes) and len(rows) > _ROWS_ON_LOOP:
             batch = await asyncio.to_thread(read_batch, message, self.keys, now_us=now_us(), device=device)

@@ -21,6 +21,7 @@ from dense.node.closing.coordinator import Allowances, Coordinator, read_progres
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.orders import FlowProgress
 from dense.node.closing.shard_runner import ShardRunner
+from dense.node.cluster_log import log_changes
 from dense.node.flow import COMPLETE, FLOWS, REVISION, Flow, progress_prefix
 from dense.node.hosting.directory import ComponentFinder, offer_streams
 from dense.node.hosting.jobs import COMPUTE
@@ -111,6 +112,7 @@ class FlowService:
         self._repair = Repair(peer, self._store, self.catalog)
         self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
+        self._shown: dict[str, dict[str, batches.OriginTally]] = {}  # by flow, for when a node does not answer
         self._tasks: list[asyncio.Task[None]] = []
         self.close = self._store.close
         FLOW_STATUS.serve(peer, self._status)
@@ -123,6 +125,7 @@ class FlowService:
         self._tasks.append(keep_running(self.intake.keep_tidy))
         self._tasks.append(keep_running(self.wall_clock.run))
         self._tasks.append(keep_running(self._repair.run))
+        self._tasks.append(keep_running(log_changes, self.peer))
         offer_streams(self.peer, self.catalog)
 
     async def stop(self) -> None:
@@ -260,10 +263,11 @@ class FlowService:
 
     async def _status(self) -> list[FlowStatus]:
         by_node = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
-        statuses = []
+        statuses, shown, self._shown = [], self._shown, {}
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
-            tallies = batches.newest([progress.accounts, *(theirs.get(flow, {}) for theirs in by_node)])
+            reports = [progress.accounts, *(theirs.get(flow, {}) for theirs in (shown, *by_node))]
+            tallies = self._shown[flow] = batches.newest(reports)
             statuses.append(_describe(program.flow, progress, batches.total(tallies), self._coordinators.get(flow)))
         return statuses
 

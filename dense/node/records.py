@@ -26,6 +26,7 @@ APPS = "c/app/"
 RESULTS = "p/"
 ESTIMATES = "e/"
 OUTBOX = "o/"
+WAITING, REFUSED, SINK_STATE = "n/", "r/", "s/"  # laid out by `delivery.spool`
 TRIMMED = "trimmed"  # the kind of gap that ends at the last period that retention has deleted
 
 

@@ -90,6 +90,7 @@ class StreamStatus(TypedDict):
     close_s: Annotated[float, Metric("period_close_seconds", "Time that the last period took to close.")]
     partial: Annotated[bool, Metric("period_partial", "Whether the last period lacked a region.")]
     error: str | None  # why periods do not close
+    stalled: Annotated[bool, Metric("stream_stalled", "Whether periods fail to close, or are far overdue.")]
     online: Annotated[int, Metric("devices_online", "Devices present in the last period.")]
     received: Annotated[int, Metric("fixes_received_total", "Fixes received: the accepted and the dropped.")]
     accepted: Annotated[int, Metric("fixes_accepted_total", "Fixes stored.")]
@@ -154,6 +155,16 @@ class AppStatus(SamplingFigures):
     components: dict[str, ComponentStatus]
 
 
+class RefusedTokens(TypedDict):
+    """The tokens of one kind that a node has refused since it started."""
+
+    node: str
+    bearer: str  # the role and stream that they state, which anyone can forge
+    reason: str  # missing, unknown, expired or revoked
+    count: Annotated[int, Metric("tokens_refused_total", "Requests refused for their token.")]
+    ago_s: float  # since the last
+
+
 class ClusterStatus(TypedDict):
     """The whole cluster, as one node sees it."""
 
@@ -163,3 +174,4 @@ class ClusterStatus(TypedDict):
     nodes: list[NodeStatus]
     streams: list[StreamStatus]
     apps: list[AppStatus]
+    refused_tokens: list[RefusedTokens]

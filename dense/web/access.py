@@ -8,6 +8,7 @@ from dense.core.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense.ingest import limits
 from dense.ingest.refusals import Forbidden, Overloaded, Unavailable
 from dense.node.wall_clock import WallClock
+from dense.web.refused_tokens import TokenRefusals
 from dense_overlay.keys import KeyFile
 from dense_overlay.peer import Peer
 
@@ -37,7 +38,8 @@ def check_stream(bearer: Bearer, stream: str) -> None:
 class Authorizer:
     """Checks tokens against the cluster's secrets and revocations, and limits each device's rate of requests."""
 
-    def __init__(self, peer: Peer, key_file: KeyFile, wall_clock: WallClock) -> None:
+    def __init__(self, peer: Peer, key_file: KeyFile, wall_clock: WallClock, refusals: TokenRefusals) -> None:
+        self.refusals = refusals
         self._peer, self._key_file, self._wall_clock = peer, key_file, wall_clock
         self._secrets = key_file.keys.token
         self._revoked: dict[str, int] = {}
@@ -49,7 +51,11 @@ class Authorizer:
 
     def admit(self, token: str, access: Access, stream: str | None = None) -> Bearer:
         """Return the token's bearer, or raise if it may not do this. Call it for every request and every message."""
-        bearer = self._grant(token).bearer
+        try:
+            bearer = self._grant(token).bearer
+        except BadToken as refusal:
+            self.refusals.note(token, refusal.reason)
+            raise
         if bearer.role not in access.roles:
             raise Forbidden(f"This needs a token for: {', '.join(access.roles)}. Yours is for a {bearer.role}.")
         if stream is not None:
@@ -62,7 +68,8 @@ class Authorizer:
         """Whether a token that was admitted is still good."""
         try:
             self._grant(token)
-        except BadToken:
+        except BadToken as refusal:
+            self.refusals.note(token, refusal.reason)
             return False
         return True
 
@@ -85,17 +92,21 @@ class Authorizer:
             self._secrets, self._verified = secrets, {}
         grant = self._verified.get(token) or self._verify(token)
         if grant.expires_us is not None and grant.expires_us < self._wall_clock.steady() * 1e6:
-            raise BadToken("This token has expired. If it is new, compare this machine's clock with the node's.")
+            raise BadToken(
+                "This token has expired. If it is new, compare this machine's clock with the node's.", "expired"
+            )
         return grant
 
     def _verify(self, token: str) -> Grant:
         if not token:
-            raise BadToken("Give a token: as 'Authorization: Bearer TOKEN', a Basic password or ?token=TOKEN.")
+            raise BadToken(
+                "Give a token: as 'Authorization: Bearer TOKEN', a Basic password or ?token=TOKEN.", "missing"
+            )
         grant = verify(token, self._secrets)
         # Tokens that expire are the commands' own, signed afresh with the key file, which no revocation can stop.
         lasting = grant.expires_us is None
         if grant.serial in self._revoked or (lasting and grant.issued_us <= self._revoked.get(str(grant.bearer), -1)):
-            raise BadToken("This token has been revoked.")
+            raise BadToken("This token has been revoked.", "revoked")
         if len(self._verified) >= _REMEMBERED:
             self._verified.clear()
         self._verified[token] = grant

@@ -9,7 +9,16 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from dense.node.status import AppStatus, ClusterStatus, ComponentStatus, Load, Metric, NodeStatus, StreamStatus
+from dense.node.status import (
+    AppStatus,
+    ClusterStatus,
+    ComponentStatus,
+    Load,
+    Metric,
+    NodeStatus,
+    RefusedTokens,
+    StreamStatus,
+)
 
 Labels = dict[str, str]
 
@@ -33,6 +42,11 @@ class _StatusCollector(Collector):
         yield from _families(StreamStatus, streams)
         yield from _families(AppStatus, apps)
         yield from _families(ComponentStatus, parts)
+        tokens = self.status["refused_tokens"]
+        yield from _families(
+            RefusedTokens,
+            [({"node": one["node"], "bearer": one["bearer"], "reason": one["reason"]}, one) for one in tokens],
+        )
         yield _family(_REFUSALS, [({}, self.refusals)])
 
 
@@ -44,7 +58,7 @@ def _families(model: type, rows: Sequence[tuple[Labels, Mapping[str, Any]]]) -> 
     """Yield a family for each field of the model that is marked with a `Metric`."""
     for field, hint in get_type_hints(model, include_extras=True).items():
         for metric in getattr(hint, "__metadata__", ()):
-            yield _family(metric, [(labels, row[field]) for labels, row in rows if row[field] is not None])
+            yield _family(metric, [(labels, row[field]) for labels, row in rows if row.get(field) is not None])
 
 
 def _family(metric: Metric, values: Sequence[tuple[Labels, Any]]) -> Family:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _LOADS = Call[[], dict[str, Load]]("status.loads", patience_s=0)
 _WAIT_S = 3.0
+_OVERDUE_S = 30.0
 _VIEWED_TILE = 360 / 2**14  # degrees of longitude, and half as many of latitude: 2.4 by 1.2 km at the equator
 _NO_LEADER = "The cluster has no leader that this node can reach. A majority of its voters must be running."
 
@@ -46,20 +47,25 @@ async def cluster_status(services: NodeServices) -> ClusterStatus:
             problems.append(str(error) if peer.leader and isinstance(error, DenseError) else _NO_LEADER)
             return nothing
 
-    loads, flows, apps = await asyncio.gather(
-        or_else(_LOADS.ask_leader(peer), {}), or_else(services.node.progress(), []), or_else(services.apps.status(), {})
+    tokens, loads, flows, apps = await asyncio.gather(
+        services.authorizer.refusals.everywhere(),
+        or_else(_LOADS.ask_leader(peer), {}),
+        or_else(services.node.progress(), []),
+        or_else(services.apps.status(), {}),
     )
     for flow in flows:
         for app, name in (flow.failing or {}).items():
             if app in apps and name in apps[app]["components"]:
                 apps[app]["components"][name]["error"] = flow.error
+                apps[app]["components"][name]["failing"] = True
     return {
         "node": peer.id,
         "leader": peer.leader,
         "problem": next(iter(problems), None),
         "nodes": [_node(peer, member, loads.get(member.id), flows) for member in peer.members.values()],
-        "streams": [_stream(flow, peer.now()) for flow in flows],
+        "streams": [_stream(flow, services) for flow in flows],
         "apps": [apps[name] | {"name": name} for name in sorted(apps)],  # a leader of the last release sends no name
+        "refused_tokens": tokens,
     }
 
 
@@ -103,8 +109,13 @@ def _node(peer: Peer, member: Member, load: Load | None, flows: list[FlowStatus]
     }
 
 
-def _stream(flow: FlowStatus, now: float) -> StreamStatus:
-    tally = flow.tally
+def _stream(flow: FlowStatus, services: NodeServices) -> StreamStatus:
+    tally, now, overdue = flow.tally, services.node.wall_clock.steady(), False
+    heard_at = tally.heard_at
+    if program := services.node.catalog.programs.get(flow.flow):
+        heard_at = heard_at or program.flow.created_us / 1e6
+        due_us = (flow.end_us or program.flow.created_us) + flow.period_us + program.flow.grace_us
+        overdue = not program.flow.replay and now - due_us / 1e6 > max(_OVERDUE_S, 3 * flow.seconds)
     return {
         "stream": flow.stream,
         "apps": flow.apps,
@@ -113,13 +124,14 @@ def _stream(flow: FlowStatus, now: float) -> StreamStatus:
         "close_s": flow.seconds,
         "partial": flow.partial,
         "error": flow.error,
+        "stalled": bool(flow.error) or overdue,
         "online": flow.online,
         "received": tally.received,
         "accepted": tally.accepted,
         "late": tally.late,
         "dropped": tally.dropped,
         "inaccurate": flow.inaccurate or 0,
-        "silent_s": max(0.0, now - tally.heard_at) if tally.heard_at else None,
+        "silent_s": max(0.0, now - heard_at) if heard_at else None,
         "devices": flow.devices,
         "regions": [cast(Region, asdict(region)) for region in flow.regions],
     }

@@ -129,6 +129,9 @@ class KeyFile:
                 fresh = load(self.path)
                 if fresh.salt != self._keys.salt:
                     raise SetupError(f"The key file {self.path} now holds another cluster's keys.")
+                if fresh != self._keys:
+                    state = "the old and the new keys both work" if len(fresh.token) > 1 else "the old keys have ended"
+                    log.info("The keys in %s have been rotated: %s", self.path, state)
                 self._keys, self._last_error = fresh, ""
             except SetupError as error:
                 if str(error) != self._last_error:

@@ -114,10 +114,12 @@ def test_send_outlives_the_node_that_it_was_using(tmp_path, trace, detected, mon
         run("export", "cabs", "--out", tmp_path / "out", env=cluster.env)
         assert_same_results(tmp_path / "out", detected)
 
-        nodes = json.loads(run("status", "--json", env=cluster.env).stdout)["nodes"]
+        unwell = run("status", "--json", env=cluster.env)
+        nodes = json.loads(unwell.stdout)["nodes"]
+        assert unwell.exit_code == 3 and f"node {lost} is dead" in run("status", env=cluster.env).stdout
         assert [node["id"] for node in nodes if not node["alive"]] == [lost]
         run("retire", lost, env=cluster.env)
-        assert len(cluster.status()["nodes"]) == 2
+        assert len(cluster.status()["nodes"]) == 2 and run("status", env=cluster.env).exit_code == 0
 
 
 def test_up_runs_until_interrupted(tmp_path):

@@ -102,7 +102,8 @@ async def test_traccar_spellings_are_one_device_in_one_place(served):
         assert (response.status, await response.text()) == (200, "")
     await served.publish(T + 60)
     assert await centre(served) == (1, 52.5, 13.4)
-    assert (await served.stream())["accepted"] == 4
+    stream = await served.stream()
+    assert (stream["accepted"], stream["dropped"]) == (1, {})  # the same fix each time
 
 
 async def test_owntracks_is_always_answered_with_an_empty_list(served):
@@ -162,7 +163,7 @@ async def test_overload_is_answered_with_429_and_only_what_was_acknowledged_coun
         monkeypatch.setattr(writer, "MAX_STORING", 7500)
     else:
         monkeypatch.setitem(limits.BODIES, "operator", limits.Bound(600_000, 400_000))
-    responses = await asyncio.gather(*(served.request("POST", FIXES, crowd(4000, T)) for _ in range(12)))
+    responses = await asyncio.gather(*(served.request("POST", FIXES, crowd(4000, T + n)) for n in range(12)))
     refused = [response for response in responses if response.status != 200]
     assert {(response.status, response.headers["Retry-After"]) for response in refused} == {(429, "1")}
     assert (await served.stream())["accepted"] == 4000 * (12 - len(refused))

@@ -48,6 +48,8 @@ async def test_an_unfinished_replay_late_fixes_and_changed_settings_are_told(ser
     assert await gaps(client, tmp_path) == ""
     assert "only the last 1m" in await gaps(client, tmp_path, since="1m")
     await play(served, [0])
+    assert await gaps(client, tmp_path) == ""
+    await served.call("POST", "/v1/fixes/phones", crowd(time=T + 1))
     assert "12 fixes came after" in await gaps(client, tmp_path)
     assert "run afresh" in (await served.submit(eps="50m"))["notes"][0]
     assert "up to 2023-11-14T22:17:00Z ran under other settings" in await gaps(client, tmp_path)

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -16,6 +17,15 @@ from dense.core.errors import DenseError, InputError
 app = typer.Typer()
 
 _ADDRESS = "HOST:PORT"
+
+
+class LogLevel(StrEnum):
+    """How much a node logs."""
+
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 @app.command(rich_help_panel="Nodes")
@@ -73,6 +83,9 @@ def node(
     cpu: Annotated[
         float | None, typer.Option(metavar="CORES", help="The CPU that rate allocation may plan on. All, unless given.")
     ] = None,
+    log_level: Annotated[
+        LogLevel, typer.Option(envvar="DENSE_LOG_LEVEL", case_sensitive=False, help="The least that is logged.")
+    ] = LogLevel.INFO,
 ) -> None:
     """Run a node: alone, or as one of a cluster."""
     from dense.core.units import parse_area
@@ -95,7 +108,7 @@ def node(
 
     from dense.cli.node_process import run_node
 
-    run_node(settings)
+    run_node(settings, log_level.name)
 
 
 @app.command(rich_help_panel="Nodes")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _REGIONS_SHOWN = 12
+_UNWELL = 3
 _APP_HEADINGS = [
     "Application",
     "k",
@@ -31,11 +32,35 @@ _APP_HEADINGS = [
 def status(
     as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
 ) -> None:
-    """Show the whole cluster: nodes, streams, regions and applications."""
+    """Show the whole cluster: nodes, streams, regions and applications.
+
+    It exits with 3 if there is no leader, a node is not working, a stream is stalled or a component is failing.
+    """
     cluster: ClusterStatus = ask(node, key, token, "GET", "/v1/status")
     if as_json:
         print_json(cluster)
-        return
+    else:
+        apps = ask(node, key, token, "GET", "/v1/apps") if cluster["streams"] else []
+        _print_cluster(cluster, {one["name"]: one["tz"] for one in apps})
+    if troubles := _troubles(cluster):
+        if not as_json:
+            say("", f"Not well: {'; '.join(troubles)}.")
+        raise typer.Exit(_UNWELL)
+
+
+def _troubles(cluster: "ClusterStatus") -> list[str]:
+    """List what needs an operator. Fields that a node of the last release lacks are read with `get`."""
+    away = [node for node in cluster["nodes"] if not node["alive"] or node.get("aside")]
+    parts = [(one["name"], name, part) for one in cluster["apps"] for name, part in one["components"].items()]
+    return [
+        *(["no leader answers"] if cluster["problem"] else []),
+        *(f"node {node['id']} is {_state(node)}" for node in away),
+        *(f"the stream {one['stream']} is stalled" for one in cluster["streams"] if one.get("stalled") or one["error"]),
+        *(f"{app}/{name} is failing" for app, name, part in parts if part["error"]),
+    ]
+
+
+def _print_cluster(cluster: "ClusterStatus", zones: dict[str, str]) -> None:
     print_table(["Node", "State", "Address", "Regions", "Devices", "CPU %", "Memory"], map(_node_row, cluster["nodes"]))
     for member in cluster["nodes"]:
         if reason := member.get("aside"):  # a node of the last release sends none
@@ -44,7 +69,6 @@ def status(
         say("", cluster["problem"])
     elif not cluster["streams"]:
         say("", "No application is running. Start one with: dense submit app.yaml")
-    zones = {one["name"]: one["tz"] for one in ask(node, key, token, "GET", "/v1/apps")} if cluster["streams"] else {}
     for stream in cluster["streams"]:
         _print_stream(stream, next((zones[name] for name in stream["apps"] if name in zones), "UTC"))
     if sampling := [one for one in cluster["apps"] if one["samplers"]]:
@@ -56,15 +80,26 @@ def status(
         for name, part in one["components"].items():
             if part["error"]:
                 say(f"{one['name']}: {name} is failing: {part['error']}")
+                if part["backlog"]:
+                    say(f"  Waiting for it: {part['backlog']:,}.")
+            if part.get("refused"):
+                last = f"The last was {part['last_refusal']}"
+                say(f"{one['name']}: notices set aside by {name}: {part['refused']:,}. {last}")
+    for row in cluster.get("refused_tokens", []):
+        refused = f"Node {row['node']} refused tokens that are {row['reason']}, for: {row['bearer']}"
+        say(f"{refused}. Requests: {row['count']:,}, the last {span(row['ago_s'])} ago.")
+
+
+def _state(node: "NodeStatus") -> str:
+    if node.get("aside"):
+        return "aside"
+    if not node["alive"]:
+        return "stopped" if node["leaving"] else "dead"
+    return "leaving" if node["leaving"] else "leader" if node["leader"] else "voter" if node["voter"] else "alive"
 
 
 def _node_row(node: "NodeStatus") -> list[str]:
-    if node.get("aside"):
-        state = "aside"
-    elif not node["alive"]:
-        state = "stopped" if node["leaving"] else "dead"
-    else:
-        state = "leaving" if node["leaving"] else "leader" if node["leader"] else "voter" if node["voter"] else "alive"
+    state = _state(node)
     load = node["load"]
     usage = [f"{load['cpu'] * 100:.0f}", size(load["memory_bytes"])] if load else ["-", "-"]
     return [node["id"], state, node["url"] or node["address"], f"{node['regions']:,}", f"{node['devices']:,}", *usage]
@@ -90,6 +125,8 @@ def _print_stream(stream: "StreamStatus", tz: str) -> None:
         say(f"  {stream['online']:,} devices online at {ended}, the last period, {closed}.")
     if stream["error"]:
         say(f"  Periods are not closing: {stream['error']}")
+    elif stream.get("stalled"):
+        say("  The next period is overdue.")
     regions = sorted(stream["regions"], key=lambda region: region["bounds"][2] - region["bounds"][0])
     if len(regions) > 1:
         rows = (
@@ -103,7 +140,7 @@ def _print_stream(stream: "StreamStatus", tz: str) -> None:
 
 
 def _heard(stream: "StreamStatus") -> str:
-    if (silent_s := stream["silent_s"]) is None:
+    if (silent_s := stream["silent_s"]) is None or not stream["accepted"]:
         return "No fix has come yet."
     overdue = silent_s * SECOND_US > parse_duration_us(stream["period"])
     return f"Silent for {span(silent_s)}." if overdue else f"The last came {span(silent_s)} ago."

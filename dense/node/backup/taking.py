@@ -16,7 +16,6 @@ from dense.node.calls import Call
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import together
 from dense.node.closing.orders import EMPTY, FlowProgress, Shard
-from dense.node.delivery import spool
 from dense.node.flow import COMPLETE, FLOWS, progress_prefix
 from dense.node.history import rows_after
 from dense.node.intake import batches
@@ -29,8 +28,8 @@ _HISTORY = {
     records.RESULTS: 2,
     records.ESTIMATES: 2,
     SHARED: 2,
-    spool.WAITING: 3,
-    spool.REFUSED: 3,
+    records.WAITING: 3,
+    records.REFUSED: 3,
 }  # slashes in a prefix
 _CUT_ATTEMPTS = 20
 _LAST_PAGE_BYTES = 1 << 20  # fixes never stop coming, so a small page ends a node's batches

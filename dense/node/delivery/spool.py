@@ -15,10 +15,10 @@ from typing import Any
 from dense.core import codec
 from dense.graph.component import Notice
 from dense.graph.notices import is_advisory
+from dense.node.records import REFUSED, SINK_STATE, WAITING
 from dense_overlay.peer import Peer
 from dense_overlay.table import Table
 
-WAITING, REFUSED, STATE = "n/", "r/", "s/"
 MAX_BYTES = 64 << 20  # compressed. Past this, notices wait in the history
 REFUSALS_KEPT = 1000
 _PER_ROW = 1000
@@ -26,7 +26,7 @@ _PER_ROW = 1000
 
 def prefixes(app: str, sink: str | None = None) -> list[str]:
     """Return the prefixes of all that is kept for a sink, or for all of an application's."""
-    return [f"{kind}{app}/{f'{sink}/' if sink else ''}" for kind in (WAITING, REFUSED, STATE)]
+    return [f"{kind}{app}/{f'{sink}/' if sink else ''}" for kind in (WAITING, REFUSED, SINK_STATE)]
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,8 @@ def append(
 ) -> Copy:
     """Store an origin's next write."""
     last = tallies(database, flow).get(origin, OriginTally())
-    latest = OriginTally(last.seq + 1, last.tally + tally)
+    heard_at = tally.heard_at or last.tally.heard_at  # even if earlier, since the clock may have been set back
+    latest = OriginTally(last.seq + 1, replace(last.tally + tally, heard_at=heard_at))
     copy = Copy(flow, {origin: latest}, [(due_us, origin, latest.seq, fixes) for due_us, fixes in batches.items()])
     keep(database, copy, period_us)
     return copy

@@ -24,6 +24,7 @@ from dense.node.catalog import Catalog
 from dense.node.flow import Flow, published_until_us
 from dense.node.intake import batches, device_limit
 from dense.node.intake.backlog import Backlog
+from dense.node.intake.repeats import Repeats, digest_of
 from dense.node.store import FlowStore
 from dense.node.wall_clock import FUTURE_US, WallClock
 from dense.presence.latest import period_end
@@ -67,6 +68,7 @@ class Intake:
         self.backlog, self.devices = Backlog(store, catalog), device_limit.DeviceLimit(peer, store)
         self._storing: Counter[str] = Counter()  # by the sender's name
         self._singles: dict[tuple[str, Sender], _Singles] = {}  # by stream, while a task is writing them
+        self._repeats = Repeats(peer)
         KEEP_BATCHES.serve(peer, self._keep)
 
     async def accept(
@@ -82,7 +84,8 @@ class Intake:
         """Store fixes on two nodes. `dropped` counts rows that were rejected before they became fixes."""
         both = fixes if heartbeats is None else Fixes.concat([fixes, heartbeats])
         beats = list(range(len(fixes), len(both)))
-        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {}, sender)
+        digest = digest_of(both, dropped or {})
+        tally, _ = await self._accept(stream, Presence.arriving(both, reach), beats, dropped or {}, sender, digest)
         return tally
 
     async def accept_one(
@@ -116,6 +119,7 @@ class Intake:
         self.sealed_us.pop(flow, None)
         self.backlog.forget(flow)
         self.devices.forget(flow)
+        self._repeats.forget(flow)
 
     def _open_singles(self, stream: str, sender: Sender) -> _Singles:
         """The next write for this stream and sender, with one more request waiting for it. All devices share one."""
@@ -136,7 +140,7 @@ class Intake:
             failure, drops = None, {}
             try:
                 rows = batches.presence_of(np.array(singles.rows, batches.ROW))
-                _, faults = await self._accept(stream, rows, singles.beats, singles.dropped, sender)
+                _, faults = await self._accept(stream, rows, singles.beats, singles.dropped, sender, None)
                 drops = {row: reason for reason, faulty in faults.items() for row in faulty.tolist()}
             except Exception as error:
                 failure = error
@@ -150,9 +154,18 @@ class Intake:
         del self._singles[stream, sender]
 
     async def _accept(
-        self, stream: str, rows: Presence, beats: list[int], dropped: Mapping[str, int], sender: Sender
+        self,
+        stream: str,
+        rows: Presence,
+        beats: list[int],
+        dropped: Mapping[str, int],
+        sender: Sender,
+        digest: str | None,
     ) -> _Outcome:
-        """Write to each flow that the rows are for, and return the outcome in the one that took the most."""
+        """Write to each flow that the rows are for, and return the outcome in the one that took the most.
+
+        `digest` names a batch. It is None for single fixes that are written together.
+        """
         if not self._peer.ready.is_set():
             raise Unavailable("This node is still starting.")
         if reason := self._peer.aside:
@@ -171,7 +184,9 @@ class Intake:
         self._standby()
         self._storing[sender.name] += len(rows)
         try:
-            outcomes = [await self._write(flow, rows, beats, dropped, sender, full=flow in full) for flow in flows]
+            outcomes = [
+                await self._write(flow, rows, beats, dropped, sender, digest, full=flow in full) for flow in flows
+            ]
         finally:
             self._storing[sender.name] -= len(rows)
         return max(outcomes, key=lambda outcome: outcome[0].accepted)
@@ -190,7 +205,15 @@ class Intake:
         return flows
 
     async def _write(
-        self, flow: Flow, rows: Presence, beats: list[int], dropped: Mapping[str, int], sender: Sender, *, full: bool
+        self,
+        flow: Flow,
+        rows: Presence,
+        beats: list[int],
+        dropped: Mapping[str, int],
+        sender: Sender,
+        digest: str | None,
+        *,
+        full: bool,
     ) -> _Outcome:
         """Store the rows in one flow. One that is `full` only counts what it loses, so that the others carry on."""
         now, me = self._wall_clock.steady(), self._peer.id
@@ -235,21 +258,32 @@ class Intake:
                     f"This token has its share of the node's {device_limit.MAX_DEVICES:,} present devices. "
                     "More can come once periods have closed and others have lapsed. A shorter ttl holds fewer."
                 )
-            _, parts, tally, faults = await prepared({Drop.TOO_MANY_DEVICES: strangers})
+            good, parts, tally, faults = await prepared({Drop.TOO_MANY_DEVICES: strangers})
+        singles: set[int] = set()
+        earlier: dict[str, batches.OriginTally] = {}
+        if digest is None:
+            added, singles = self._repeats.count_singles(flow.id, good, tally)
+        else:
+            added, earlier = self._repeats.count_batch(flow.id, digest, tally)
         del good
         newcomers, filing_us = self.devices.take_newcomers(flow.id), self.backlog.period_us(flow.id)
 
         def append(database: Connection) -> batches.Copy:
             device_limit.save(database, flow.id, newcomers)
-            return batches.append(
-                database, flow.id, me, parts, tally, None if filing_us == flow.period_us else filing_us
+            batches.keep(database, batches.Copy(flow.id, earlier, []))
+            copy = batches.append(
+                database, flow.id, me, parts, added, None if filing_us == flow.period_us else filing_us
             )
+            return replace(copy, tallies=earlier | copy.tallies)
 
         try:
             copy = await self._store.run(append)
         except Unavailable:
             self.devices.put_back(flow.id, newcomers)
+            self._repeats.take_back(flow.id, digest if added is tally else None, singles)
             raise
+        if digest is not None and added is tally:
+            self._repeats.announce(digest, tally.accepted, copy)
         self.backlog.add(flow.id, sum(map(batches.count, parts.values())), sender.token)
         await self._copy(copy)
         return tally, faults

@@ -21,7 +21,7 @@ Dense.figures = (() => {
   const meter = (share) =>
     el("span", { class: `meter${share > 1 ? " bad" : ""}`, style: `--share: ${Math.min(share, 1).toFixed(3)}` });
 
-  const isSilent = (stream) => stream.silent_s > Math.max(3 * seconds(stream.period), 5);
+  const isSilent = (stream) => stream.accepted > 0 && stream.silent_s > Math.max(3 * seconds(stream.period), 5);
 
   function table(headings, rows) {
     const cell = (tag) => (content, column) =>
@@ -78,7 +78,7 @@ Dense.figures = (() => {
   function stream(stream) {
     if (!stream) return [el("p", { class: "quiet" }, "No figures just now.")];
     const drops = Object.entries(stream.dropped).sort(([, a], [, b]) => b - a);
-    const heard = stream.silent_s == null ? "none yet" : stream.silent_s < 1 ? "just now" : `${span(stream.silent_s)} ago`;
+    const heard = !stream.accepted ? "none yet" : stream.silent_s < 1 ? "just now" : `${span(stream.silent_s)} ago`;
     return [
       Dense.facts([
         ["Stream", stream.stream],
@@ -99,7 +99,7 @@ Dense.figures = (() => {
       ...status.nodes.filter((node) => !node.alive && !node.leaving).map(({ id }) => `Node ${id} does not answer.`),
       stream?.error && `Periods are not closing: ${stream.error}`,
       stream?.partial && "A region was missing from the last period, so its events may be incomplete.",
-      stream && stream.silent_s == null && `No fix has come to the stream ${stream.stream} yet.`,
+      stream && !stream.accepted && `No fix has come to the stream ${stream.stream} yet.`,
       stream && isSilent(stream) && `The stream ${stream.stream} has been silent for ${span(stream.silent_s)}.`,
       ...failing.map(([name, part]) => `${name} is failing: ${part.error}`),
     ].filter(Boolean);

@@ -1,0 +1,108 @@
+"""Recognising fixes that are sent again, so that they are counted once. They are always stored, which is harmless."""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from dense.core.errors import DenseError
+from dense.core.fixes import Fixes, Tally
+from dense.node import roster
+from dense.node.calls import Call
+from dense.node.intake.batches import Copy, OriginTally
+from dense_overlay.errors import OverlayError
+from dense_overlay.peer import Peer
+
+BATCHES_KEPT = 50_000  # of the whole cluster
+SINGLES_KEPT = 100_000  # of this node
+_NEWS_KEPT = 5000  # for a node that is slow to hear
+
+_News = tuple[str, str, int, OriginTally]  # a flow, a batch's digest, its accepted fixes, and the tally that has them
+
+COUNTED = Call[[str, list[_News]], None]("batches.counted", 2)
+
+
+def digest_of(fixes: Fixes, dropped: Mapping[str, int]) -> str:
+    """Name a batch by its content."""
+    columns = (
+        zlib.crc32(np.ascontiguousarray(each).data) for each in (fixes.device, fixes.time_us, fixes.lat, fixes.lon)
+    )
+    return "".join(f"{crc:08x}" for crc in (*columns, zlib.crc32(repr(sorted(dropped.items())).encode())))
+
+
+class Repeats:
+    """Remembers what has been counted lately. Each node tells the others of its batches, without waiting for them."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._batches: OrderedDict[str, tuple[str, int]] = OrderedDict()  # by flow and digest: origin, and accepted
+        self._tallies: dict[str, dict[str, OriginTally]] = {}  # by flow and origin: the latest heard of
+        self._singles: tuple[set[int], set[int]] = set(), set()  # the newer and the older
+        self._unsent: dict[str, list[_News]] = {}  # by node, while a task is telling it
+        COUNTED.serve(peer, self._hear)
+
+    def count_batch(self, flow: str, digest: str, tally: Tally) -> tuple[Tally, dict[str, OriginTally]]:
+        """Return what a batch adds to the counts, and remember it. One that fares better than before counts again.
+
+        A repeat adds nothing. The tally that first counted it is returned to be stored, since its node may be lost.
+        """
+        origin, accepted = self._batches.get(flow + digest, ("", -1))
+        if tally.accepted <= accepted:
+            return Tally(), {node: each for node, each in self._tallies.get(flow, {}).items() if node == origin}
+        self._remember(flow + digest, self._peer.id, tally.accepted)
+        return tally, {}
+
+    def count_singles(self, flow: str, accepted: Fixes, tally: Tally) -> tuple[Tally, set[int]]:
+        """Return what a write of single fixes adds to the counts, and the keys of those that are new."""
+        located = np.isfinite(accepted.lat)
+        keys = np.full(len(accepted), zlib.crc32(flow.encode()), np.uint64)
+        for column in (accepted.device, accepted.time_us, accepted.lat, accepted.lon):
+            keys = (keys ^ keys >> np.uint64(29) ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        new = set(keys[located].tolist()) - self._singles[0] - self._singles[1]
+        if len(self._singles[0]) >= SINGLES_KEPT:
+            self._singles = set(), self._singles[0]
+        self._singles[0].update(new)
+        count = tally.accepted - int(located.sum()) + len(new)
+        return replace(tally, accepted=count, late=min(tally.late, count)), new
+
+    def take_back(self, flow: str, digest: str | None, singles: set[int]) -> None:
+        """Forget what was counted for a write that failed."""
+        self._batches.pop(flow + (digest or ""), None)
+        for known in self._singles:
+            known -= singles
+
+    def announce(self, digest: str, accepted: int, copy: Copy) -> None:
+        me = self._peer.id
+        for node in roster.working(self._peer):
+            if node != me and roster.engine_of(self._peer, node) >= roster.ENGINE:
+                if node not in self._unsent:
+                    self._unsent[node] = []
+                    self._peer.spawn(self._tell(node))
+                if len(self._unsent[node]) < _NEWS_KEPT:
+                    self._unsent[node].append((copy.flow, digest, accepted, copy.tallies[me]))
+
+    def forget(self, flow: str) -> None:
+        self._tallies.pop(flow, None)
+
+    async def _tell(self, node: str) -> None:
+        try:
+            while news := self._unsent[node]:
+                self._unsent[node] = []
+                with suppress(OverlayError, DenseError):
+                    await COUNTED.ask(self._peer, node, self._peer.id, news)
+        finally:
+            del self._unsent[node]
+
+    async def _hear(self, origin: str, news: list[_News]) -> None:
+        for flow, digest, accepted, tally in news:
+            self._remember(flow + digest, origin, accepted)
+            known = self._tallies.setdefault(flow, {})
+            known[origin] = max(known.get(origin, tally), tally, key=lambda each: each.seq)
+
+    def _remember(self, key: str, origin: str, accepted: int) -> None:
+        self._batches[key] = origin, accepted
+        if len(self._batches) > BATCHES_KEPT:
+            self._batches.popitem(last=False)
