@@ -9,7 +9,7 @@ from dense_overlay.members import Member
 from dense_overlay.raft.core import HEARTBEAT_S
 from dense_overlay.replica import Replica
 from dense_overlay.table import Command, Outcome
-from dense_overlay.voters import next_configuration, wanted_configuration
+from dense_overlay.voters import is_rescue_due, next_configuration, wanted_configuration
 
 DEAD_AFTER_S = 1.7
 FRESH_S = 0.7
@@ -83,10 +83,11 @@ class LeaderDuties:
         configuration = raft.log.configuration
         working = [member.id for member in self._members.values() if member.working]
         taken = {member.address for member in self._members.values() if member.alive}
+        keep_seats = len(configuration.voters) > 2 and not is_rescue_due(configuration.voters, self._members.values())
         eligible: list[str] = []
         absent: list[str] = []
         for member in self._members.values():
-            is_seated = member.id in configuration.voters and len(configuration.voters) > 2
+            is_seated = keep_seats and member.id in configuration.voters
             may_return = member.alive or (member.address not in taken and silences[member.id] < ABSENT_AFTER_S)
             (eligible if member.working or (is_seated and may_return) else absent).append(member.id)
         wanted = wanted_configuration(configuration, raft.id, eligible, absent)

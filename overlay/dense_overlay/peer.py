@@ -22,6 +22,7 @@ from dense_overlay.routing import Router
 from dense_overlay.store import DATABASE, DISMISSED_REASON, OverlayStore
 from dense_overlay.table import Command, Row
 from dense_overlay.transport import Transport
+from dense_overlay.voters import is_rescue_due
 
 T = TypeVar("T")
 
@@ -210,7 +211,7 @@ class Peer:
     async def leave(self, timeout: float = TIMEOUT_S / 2) -> bool:
         """Hand work and leadership to nodes that stay, if there are any. False if that took too long.
 
-        The node keeps its vote, unless it is the only voter.
+        The node keeps its vote, unless the others would then have no majority and a spare node can take it.
         """
         self._joining.leaving = True
         self._joining.settled.fire()
@@ -221,6 +222,8 @@ class Peer:
             if me is None or 2 * len((staying | {self.id}) & set(self.voters)) <= len(self.voters):
                 return True  # no majority is left to tell
             successors = {member.id for member in self.members.values() if member.working}
+            if is_rescue_due(self.voters, self.members.values()):
+                return False
             if len(self.voters) > 2:
                 return me.stopping and (self.leader in successors or not successors & set(self.voters))
             return me.stopping and (not successors or self.id not in self.voters)

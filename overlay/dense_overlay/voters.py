@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from dense_overlay.members import Member
 from dense_overlay.raft.log import Configuration
 
 
@@ -23,6 +24,12 @@ def wanted_configuration(
         return Configuration(tuple(candidates[:seats]))
     candidates += [learner for learner in current.learners if learner in absent]
     return Configuration(tuple(candidates[:1]), tuple(candidates[1:2])) if ranked else current
+
+
+def is_rescue_due(voters: Collection[str], members: Collection[Member]) -> bool:
+    """Whether the voters that stay are no majority, and the working nodes could be one if they were given seats."""
+    staying = sum(member.id in voters for member in members if member.alive and not member.stopping)
+    return 2 * staying <= len(voters) and 2 * sum(member.working for member in members) > _seats(len(voters))
 
 
 def _seats(nodes: int) -> int:
