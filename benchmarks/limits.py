@@ -326,6 +326,15 @@ async def devices() -> None:
         )
         filling = partial(present, second, 2_000_000, 2_666_666, 2_666_666)
         await node.limit("A second token's 666,666", filling, partial(report, second, 2_666_666, 2_666_667), refusal)
+        await node.submit("r")
+        body = json.dumps([FIX | {"id": "a"}] * 250_000).encode()
+
+        async def flooded(count: int) -> str:
+            tokens = [node.operator, await node.token("gateway", stream="r"), await node.token("gateway", stream="r")]
+            return max(await asyncio.gather(*(node.post("/v1/fixes/r", body, token) for token in tokens * count)))
+
+        await node.limit("The same, with the largest batches", partial(flooded, 1), partial(flooded, 8), "429")
+        await node.call("DELETE", "/v1/apps/r")
         node.node.kill()
         await asyncio.to_thread(node.node.start().wait_ready)
         await node.limit(

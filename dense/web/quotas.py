@@ -3,13 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from dense.core.tokens import TokenRole
 from dense.ingest import limits
 from dense.ingest.refusals import Overloaded
+
+_LARGE_BYTES = 1 << 18
 
 
 class Holder(NamedTuple):
@@ -72,7 +74,12 @@ class Quotas:
         self.feeds = Quota("live feeds", limits.FEEDS)
         self.backups = Quota("backups under way", limits.BACKUPS)
         self._token_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._decoders = {role: asyncio.Lock() for role in TokenRole}
         self._role_turns = {role: asyncio.Semaphore(limits.READS.total) for role in TokenRole}
+
+    def decoding(self, holder: Holder, size: int) -> AbstractAsyncContextManager[None]:
+        """Wait for a turn to decode a large body, which takes up to ten times its size until it is columns."""
+        return self._decoders[holder.role] if size > _LARGE_BYTES else nullcontext()
 
     @asynccontextmanager
     async def reading(self, holder: Holder) -> AsyncIterator[None]:

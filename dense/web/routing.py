@@ -94,7 +94,10 @@ class ApiCall:
 
     async def message(self, limit: int = limits.SMALL_BODY_BYTES) -> Any:
         """The body, decoded as msgpack if its type says so, else as JSON."""
-        return wire.decode(await self.body(limit), packed="msgpack" in self.request.headers.get("Content-Type", ""))
+        return self.decode(await self.body(limit))
+
+    def decode(self, body: bytes) -> Any:
+        return wire.decode(body, packed="msgpack" in self.request.headers.get("Content-Type", ""))
 
     async def read(self, shape: type[T], limit: int = limits.SMALL_BODY_BYTES) -> T:
         """The body, decoded and checked against a type."""

@@ -111,9 +111,11 @@ async def send_fixes(call: ApiCall) -> Receipt | web.Response:
     A lone fix that is dropped is answered with 422.
     """
     services, device = call.services, call.bearer.device
-    message = await call.message(call.body_limit)
-    item, alone = await services.receiver.read(message, device), is_one_fix(message)
-    del message  # as large again as the batch, which may wait a while for the disk
+    body = await call.body(call.body_limit)
+    async with services.quotas.decoding(call.holder, len(body)):
+        message = call.decode(body)
+        item, alone = await services.receiver.read(message, device), is_one_fix(message)
+        del body, message  # larger than the batch, which may wait a while for the disk
     reach = Reach.POLLED if takes_requests(call) else Reach.NONE
     answer = await store_fixes(call, item, reach)
     if alone and (dropped := answer["dropped"]):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from dense.core.errors import InputError
 from dense.ingest import limits, wire
-from dense.ingest.bodies import ParsedBatch, ParsedFix
+from dense.ingest.bodies import Item, ParsedBatch, ParsedFix
 from dense.ingest.readings import ReadingRequest, request_body, take_readings
 from dense.ingest.receiver import Request
 from dense.ingest.refusals import Overloaded, UnknownStream
@@ -19,6 +19,7 @@ from dense.web.access import Access
 from dense.web.routes.fixes import FIX_QUERY, store_fixes, takes_requests
 from dense.web.routing import ApiCall, refuse, route
 
+_SHAPE = 'A message is {"seq": NUMBER, "fixes": ...} or {"seq": NUMBER, "readings": ...}.'
 _PING_S = 30.0
 _RECHECK_S = 5.0
 _SPARED_BYTES = 1 << 12  # not counted, so that a token's large messages do not cost it its other sockets
@@ -138,25 +139,34 @@ class _SocketSession:
         await self._send(wire.encode(await self._outcome(handed.pop(), packed), packed=packed), packed)
 
     async def _outcome(self, data: str | bytes, packed: bool) -> dict[str, Any]:
-        services, quotas, seq = self._services, self._services.quotas, None
-        try:
-            message = wire.decode(data, packed=packed)
-            if isinstance(message, dict) and type(message.get("seq")) is int and abs(message["seq"]) < 2**63:
-                seq = message.pop("seq")
-            services.authorizer.admit(self._token, Access.WRITE, self._stream)
-            services.require_open()
-            with quotas.calls.holding(self._holder), quotas.bodies.holding(self._holder, len(data)):
-                return {"seq": seq, "status": 200, **await self._take(message)}
-        except Exception as error:
-            return {"seq": seq, **refuse(services, error)}
+        services, quotas, seq, overload = self._services, self._services.quotas, None, ""
+        with ExitStack() as held:
+            try:
+                held.enter_context(quotas.calls.holding(self._holder))
+                held.enter_context(quotas.bodies.holding(self._holder, len(data)))
+            except Overloaded as error:
+                overload = str(error)  # the refusal needs the message's `seq`, so it is decoded, and does not wait
+            try:
+                async with quotas.decoding(self._holder, 0 if overload else len(data)):
+                    message = wire.decode(data, packed=packed)
+                    if isinstance(message, dict) and type(message.get("seq")) is int and abs(message["seq"]) < 2**63:
+                        seq = message.pop("seq")
+                    services.authorizer.admit(self._token, Access.WRITE, self._stream)
+                    services.require_open()
+                    if overload:
+                        raise Overloaded(overload)
+                    if not isinstance(message, dict) or list(message) not in (["fixes"], ["readings"]):
+                        raise InputError(_SHAPE)
+                    if "readings" in message:
+                        receipt = take_readings(services.receiver, self._stream, message["readings"], self._device)
+                        return {"seq": seq, "status": 200, **receipt}
+                    item = await services.receiver.read(message.pop("fixes"), self._device)
+                return {"seq": seq, "status": 200, **await self._store(item)}
+            except Exception as error:
+                return {"seq": seq, **refuse(services, error)}
 
-    async def _take(self, message: object) -> dict[str, Any]:
-        services, stream, device = self._services, self._stream, self._device
-        if not isinstance(message, dict) or list(message) not in (["fixes"], ["readings"]):
-            raise InputError('A message is {"seq": NUMBER, "fixes": ...} or {"seq": NUMBER, "readings": ...}.')
-        if "readings" in message:
-            return dict(take_readings(services.receiver, stream, message["readings"], device))
-        item = await services.receiver.read(message["fixes"], device)
+    async def _store(self, item: Item) -> dict[str, Any]:
+        services, device = self._services, self._device
         if not self._takes_requests:
             return dict(await store_fixes(self._call, item, Reach.NONE))
         if isinstance(item, ParsedBatch):
