@@ -197,7 +197,8 @@ class FlowService:
         return flows
 
     def _last_end(self, flow: Flow, until_us: int) -> int:
-        latest_us = period_end(round(self.wall_clock.steady() * SECOND_US) + FUTURE_US, flow.period_us)
+        now = max(self.peer.now(), self.wall_clock.steady())  # a clock in doubt cuts no replay short
+        latest_us = period_end(round(now * SECOND_US) + FUTURE_US, flow.period_us)
         return min(until_us // flow.period_us * flow.period_us, latest_us)
 
     async def _lead(self, allowances: Allowances) -> None:
