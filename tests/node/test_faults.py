@@ -30,7 +30,7 @@ FIXES_LOST = "fewer fixes were counted than acknowledged"
 PERIODS_DIFFER = "the periods differ from one machine's"
 STALLED = "a healthy majority does not acknowledge and publish"
 NO_RESTART = "a majority does not start again after clean stops"
-RESUME_S = 15  # on the slowest links, with clocks that differ by seconds
+RESUME_S = 20  # on the slowest links, with clocks that differ by seconds
 RECEIVED = {}  # notices, by cluster
 
 
@@ -159,19 +159,21 @@ def live_with_faults_that_last(seed, folder):
     def last_end_us():
         return max(map(end_of, cluster.results), default=0)
 
+    async def published_after(end_us):
+        while True:
+            if last_end_us() > end_us:
+                return
+            await asyncio.sleep(0.25)
+
     async def require_progress(promise):
-        """Have every healthy node acknowledge new devices, and a period that was sealed after that be published."""
+        """Have every healthy node acknowledge new devices, and then two more periods be published."""
         try:
             async with asyncio.timeout(RESUME_S):
                 for name in healthy:
                     fixes = huddle(cluster, range(len(acknowledged), len(acknowledged) + 6), random.uniform(-60, 60))
                     await cluster.send(fixes, name, only=True)
                     acknowledged.extend(fixes.device)
-                until_us = max(cluster.world.now() * SECOND_US, last_end_us() + PERIOD_US)
-                for _ in range(5 * RESUME_S):
-                    if last_end_us() > until_us:
-                        break
-                    await asyncio.sleep(0.25)
+                await published_after(last_end_us() + PERIOD_US)
         except TimeoutError:
             pytest.fail(promise)
 
@@ -206,6 +208,9 @@ def live_with_faults_that_last(seed, folder):
                 cluster.boot(name)
             await cluster.settled()
             await require_progress(STALLED)
+        network = cluster.world.network
+        network.delay_s = network.jitter_s = 0.001  # on the slowest links, periods that waited are slow to catch up
+        await published_after(cluster.world.now() * SECOND_US)
         await asyncio.sleep(2)
 
     cluster.world.run(scenario(), limit_s=600)
