@@ -1,5 +1,6 @@
 """Checking what callers pass, and shaping it for the kernels."""
 
+import math
 import operator
 from typing import Any
 
@@ -12,8 +13,6 @@ from dense.core.units import on_earth
 
 MOST_POINTS = 2**25  # places are 32-bit, and a grid's keys must tell this many bands and columns apart
 LONGEST = 1e150
-
-_MOST_NEIGHBOURS = 10**9
 
 
 def positions(lat: ArrayLike, lon: ArrayLike) -> tuple[Floats, Floats]:
@@ -67,13 +66,14 @@ def _column(values: ArrayLike, name: str) -> Floats:
     return column if flags.c_contiguous and flags.writeable and flags.aligned else column.copy()
 
 
-def whole_number(value: Any, name: str, least: int = 1) -> int:
+def whole_number(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
     try:
-        if not isinstance(value, bool) and least <= operator.index(value) <= _MOST_NEIGHBOURS:
+        if not isinstance(value, bool) and least <= operator.index(value) <= most:
             return operator.index(value)
     except TypeError:
         pass
-    raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}, and at most {_MOST_NEIGHBOURS:,}.")
+    bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+    raise InputError(f"{name} is {value!r}. Give a whole number {bounds}.")
 
 
 def plane_length(value: Any, name: str) -> float:

@@ -92,7 +92,7 @@ def detect(
     reading = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays)
     options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
-        min_points=None if min_points is None else whole_number(min_points, "min_points"),
+        min_points=None if min_points is None else whole_number(min_points, "min_points", most=10**9),
         period_us=None if period is None else parse_duration_us(period),
         ttl_us=None if ttl is None else parse_duration_us(ttl),
         tz=reading.tz,

@@ -150,7 +150,8 @@ def in_degrees(crs: str | None, options: ReadOptions, *, x: Floats, y: Floats) -
 def valid_positions(fixes: Fixes, among: Bools, roles: Roles, stats: ReadStats) -> Bools:
     """Find which of the rows in `among` have a usable position, and count the others of them as dropped."""
     valid = among.copy()
-    dropped = {reason: np.flatnonzero(bad & among) for reason, bad in bad_positions(fixes.lat, fixes.lon).items()}
+    odd = np.flatnonzero(~on_earth(fixes.lat, fixes.lon) | (fixes.lat == 0))  # the few that need a closer look
+    dropped = {reason: odd[bad & among[odd]] for reason, bad in bad_positions(fixes.lat[odd], fixes.lon[odd]).items()}
     for reason, rows in dropped.items():
         valid[rows] = False
         stats.drop(reason, len(rows))
@@ -174,7 +175,7 @@ def _wrappable(outside: Fixes, lon: Floats, valid: Bools) -> int:
 def without_strays(fixes: Fixes, valid: Bools, options: ReadOptions, stats: ReadStats) -> Bools:
     """Leave out the valid rows that an earlier pass found to be stray. The first pass records when its rows were."""
     if not options.strays:
-        stats.stretches += stretches(fixes.time_us if valid.all() else fixes.time_us[valid])
+        stats.stretches += stretches(fixes.time_us, valid)
         return valid
     stray = valid & is_stray(fixes.time_us, options.strays)
     stats.drop(Drop.STRAY_DATE, np.count_nonzero(stray))

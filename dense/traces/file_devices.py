@@ -18,6 +18,8 @@ def device_names(files: Sequence[tuple[str, str]]) -> list[str]:
     named like a date makes no difference: `2024-05-20/bus7` and `2024-05-21/bus7` are one bus.
     """
     undated = {folder: _DATED_FOLDER.sub("", f"{folder}/").split("/")[:-1] for folder in {each for each, _ in files}}
+    if len(undated) == 1:
+        return [printable(name) for _, name in files]
     shared = len(os.path.commonprefix(list(undated.values())))  # noqa: RUF071 (these are lists of parts)
     own = {folder: "/".join(parts[shared:]) for folder, parts in undated.items()}
     folders = defaultdict(set)

@@ -92,14 +92,17 @@ class Reader:
     def jobs(self, task: Sequence[FileRange]) -> Iterator[Callable[[], JobResult]]:
         """Read a task's bytes, and yield jobs that parse them. The same task always gives the same jobs."""
         work, layout, notes = _JobInput(), self.usual_layout, ReadStats()
+        roles: Roles | None = None  # of `layout`
         with Opener() as opener:
             for part in task:
                 with opener.open(part) as (file, stored):
                     counted = part.start
                     if part.format is Format.TEXT:
                         head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
-                        own = layout if layout and layout.fits(head) else self.layout(head, part, work.stats)
-                        pieces, layout = self._text(file, part, head, own) if own else iter(()), own or layout
+                        pieces: _Pieces = iter(())
+                        if own := layout if layout and layout.fits(head) else self.layout(head, part, work.stats):
+                            roles = roles if roles and own is layout else self._text_roles(own, part)
+                            pieces, layout = _text(file, part, head, own, roles), own
                     else:
                         pieces = self._pieces(file, part, notes)
                     for size, piece in pieces:
@@ -123,7 +126,7 @@ class Reader:
             named = [(text.part, text.block) for text in blocks]
             batches += read_text(named, layout, roles, self.options, work.stats, self.period_us)
         reduced = len(batches) == 1 and batches[0].reduced
-        fixes = Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
+        fixes = batches[0].fixes if reduced else Fixes.concat([batch.fixes for batch in batches] or [Fixes.of()])
         if self.period_us and not reduced:
             fixes = fixes.take(greatest_rows(fixes, self.period_us))
         ids = pl.concat([batch.ids for batch in batches] or [pl.DataFrame(schema={"key": int, "name": str})])
@@ -143,12 +146,8 @@ class Reader:
             return replace(layout, width=len(given))
         return layout
 
-    def _text(
-        self, file: BinaryIO, part: FileRange, head: bytes, layout: Layout, declared: Declared = UNDECLARED
-    ) -> _Pieces:
-        roles = self._roles(layout.header, layout.width, part.path, declared, in_file=True)
-        for block in line_blocks(file, part, head, layout):
-            yield len(block), _TextBlock(layout, roles, part, block)
+    def _text_roles(self, layout: Layout, part: FileRange, declared: Declared = UNDECLARED) -> Roles:
+        return self._roles(layout.header, layout.width, part.path, declared, in_file=True)
 
     def _pieces(self, file: BinaryIO, part: FileRange, stats: ReadStats) -> _Pieces:
         """Cut up a file that is not plain text. Fields of JSON and GPX have no positions for --columns to name."""
@@ -168,7 +167,8 @@ class Reader:
                     yield from self._by_name._typed(table, part.path, part.device)
             case Format.PLT:
                 head, fixed = file.read(HEAD_BYTES), replace(self, options=replace(self.options, columns="id=-"))
-                yield from fixed._text(file, part, head, plt_layout(head, part.path), _GEOLIFE)
+                layout = plt_layout(head, part.path)
+                yield from _text(file, part, head, layout, fixed._text_roles(layout, part, _GEOLIFE))
             case Format.WORKBOOK | Format.LAYERS:
                 yield from self._tables(file, part, stats)
             case _:
@@ -211,7 +211,7 @@ class Reader:
             guess = guess_columns(sample, self.options, part.path, several_files=self.several_files)
             reader = replace(self, options=replace(self.options, guessed_columns=guess))
         content = BytesIO(text)
-        yield from reader._text(content, part, content.read(HEAD_BYTES), layout)
+        yield from _text(content, part, content.read(HEAD_BYTES), layout, reader._text_roles(layout, part))
 
     def _layers(self, file: BinaryIO, part: FileRange) -> list[_Pieces]:
         from dense.traces.formats.layers import point_layers
@@ -278,6 +278,11 @@ class Reader:
                 f"Point one out with --columns id=NAME{alone}."
             )
         return roles
+
+
+def _text(file: BinaryIO, part: FileRange, head: bytes, layout: Layout, roles: Roles) -> _Pieces:
+    for block in line_blocks(file, part, head, layout):
+        yield len(block), _TextBlock(layout, roles, part, block)
 
 
 def _inner(part: FileRange, name: str, among: int, size: int = 0) -> FileRange:

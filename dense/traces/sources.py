@@ -132,8 +132,10 @@ def _owner(folder: str, name: str) -> tuple[str, str]:
     if folder.endswith("/Trajectory") and _known_format(name) is Format.PLT:
         above, _, person = folder.removesuffix("/Trajectory").rpartition("/")
         return above, person
-    name = name[:-3] if name.lower().endswith(".gz") else name
-    return folder, name.rpartition(".")[0] if _known_format(name) else name
+    stem, _, extension = name.rpartition(".")
+    if extension.lower() == "gz":
+        return _owner(folder, stem)
+    return folder, stem if extension.lower() in _FORMATS else name
 
 
 def _unzipped(file: FileRange, stats: ReadStats) -> list[FileRange]:

@@ -23,13 +23,15 @@ class Stretch(NamedTuple):
     rows: int
 
 
-def stretches(time_us: Ints) -> list[Stretch]:
-    """Cut times, in any order, into stretches."""
-    if not len(time_us):
+def stretches(time_us: Ints, among: Bools) -> list[Stretch]:
+    """Cut the times of some rows, in any order, into stretches. The usual batch is one stretch, and is not copied."""
+    if not among.any():
         return []
-    first_us, last_us = int(time_us.min()), int(time_us.max())
-    if last_us - first_us <= _GAP_US:
-        return [Stretch(first_us, last_us, len(time_us))]
+    first, last = time_us.argmin(), time_us.argmax()
+    if time_us[last] - time_us[first] <= _GAP_US and among[first] and among[last]:
+        return [Stretch(int(time_us[first]), int(time_us[last]), int(np.count_nonzero(among)))]
+    if not among.all():
+        return stretches(time_us[among], among[among])
     ordered = np.sort(time_us)
     parts = np.split(ordered, np.flatnonzero(np.diff(ordered) > _GAP_US) + 1)
     return [Stretch(int(part[0]), int(part[-1]), len(part)) for part in parts]

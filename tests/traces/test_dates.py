@@ -55,8 +55,8 @@ def test_real_seasons_are_kept(save, rows):
 def test_how_a_trace_is_cut_changes_no_verdict(days, pieces, random):
     times = [day * DAY_US for day in [18_000] * 60 + days]
     random.shuffle(times)
-    cut = [stretch for piece in np.array_split(times, pieces) for stretch in stretches(piece)]
-    assert find_strays(cut) == find_strays(stretches(np.array(times)))
+    cut = [stretch for piece in np.array_split([1, *times], pieces) for stretch in stretches(piece, piece != 1)]
+    assert find_strays(cut) == find_strays(stretches(np.array(times), np.ones(len(times), bool)))
 
 
 def dated(*dates, header="id,time,lat,lon"):
