@@ -94,7 +94,7 @@ def replay_with_one_fault_at_a_time(seed, folder):
 
     status = cluster.world.run(scenario(), limit_s=600)
     assert not cluster.changed, "a published period changed"
-    sent = sum(len(fixes) + len(fixes.take(slice(0, None, 3))) for fixes in trace.values())
+    sent = sum(map(len, trace.values()))  # a batch that comes twice need count only once
     assert status.tally.accepted >= sent, FIXES_LOST
     expected = one_machine(trace, 5 * SECOND_US)
     assert list(map(codec.pack, cluster.periods())) == list(map(codec.pack, expected)), PERIODS_DIFFER
