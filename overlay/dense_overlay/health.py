@@ -21,8 +21,9 @@ class Health:
     def step_aside(self, cause: str, reason: str) -> None:
         """Note a cause. Its first reason is kept until `step_back`, so this may be called again and again."""
         if cause not in self._reasons:
+            if reason not in self._reasons.values():
+                log.warning("This node steps aside. %s", reason)
             self._reasons[cause] = reason
-            log.warning("This node steps aside. %s", reason)
             self.on_change()
 
     def step_back(self, cause: str) -> None:
