@@ -108,7 +108,7 @@ class FlowService:
             peer, self._store, self.catalog, self.wall_clock, lambda *asked: self._roll_call.find_absent(*asked)
         )
         self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
-        self._roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.holdings)
+        self._roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.by_flow)
         self._repair = Repair(peer, self._store, self.catalog)
         self._finder = ComponentFinder(peer)
         self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
@@ -135,7 +135,7 @@ class FlowService:
         for flow, coordinator in self._coordinators.items():
             coordinator.stop()
             self._transport.close(flow)
-        for flow in list(self._shard_runner.holdings):
+        for flow in list(self._shard_runner.by_flow):
             with suppress(OverlayError, DenseError, TimeoutError):
                 async with asyncio.timeout(10):
                     await self._shard_runner.checkpoint_now(flow)
@@ -175,14 +175,14 @@ class FlowService:
 
     async def present(self, flow: str) -> Fixes:
         """Return the devices that this node holds."""
-        holding = self._shard_runner.holdings[flow]
-        async with holding.lock:
-            return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in holding.shards.values())])
+        here = self._shard_runner.by_flow[flow]
+        async with here.lock:
+            return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in here.shards.values())])
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
         """Return the node that clusters this place, which is the best one to send its fixes to."""
         for flow in self.catalog.streams.get(stream, ()):
-            if (order := self._shard_runner.holdings[flow.id].order) and on_earth(lat, lon):
+            if (order := self._shard_runner.by_flow[flow.id].order) and on_earth(lat, lon):
                 if order.homes == 1:
                     return order.host(1)
                 return order.host(int(order.plan.owner(lat=np.array([lat]), lon=np.array([lon]))[0]))
@@ -239,14 +239,14 @@ class FlowService:
         while True:
             with suppress(OverlayError, DenseError):
                 held = await self._store.run(store.stored_flows) | {
-                    *self._shard_runner.holdings,
+                    *self._shard_runner.by_flow,
                     *self.intake.backlog.flows,
                 }
                 if stopped := held - set(self.catalog.programs):
                     await self.peer.commit({})  # catch up: a standby may hold batches of a flow that it has not seen
                     stopped -= {key.removeprefix(FLOWS) for key, _ in self.peer.table.scan(FLOWS)}
                     for flow in stopped:
-                        self._shard_runner.holdings.pop(flow, None)
+                        self._shard_runner.by_flow.pop(flow, None)
                         self._transport.forget(flow)
                         self.intake.forget(flow)
                     await self._store.run(store.forget_flows, stopped)
@@ -267,7 +267,7 @@ class FlowService:
         statuses, shown, self._shown = [], self._shown, {}
         for flow, program in self.catalog.programs.items():
             progress = read_progress(self.peer, flow)
-            reports = [progress.accounts, *(theirs.get(flow, {}) for theirs in (shown, *by_node))]
+            reports = [progress.tallies, *(theirs.get(flow, {}) for theirs in (shown, *by_node))]
             tallies = self._shown[flow] = batches.newest(reports)
             statuses.append(_describe(program.flow, progress, batches.total(tallies), self._coordinators.get(flow)))
         return statuses

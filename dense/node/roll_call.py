@@ -34,8 +34,8 @@ _LOOK_UP = Call[[str, Ints, bool], _Answer | None]("presence.look_up", 2 * _WAIT
 class RollCall:
     """Asks every node for some devices, and answers for this one."""
 
-    def __init__(self, peer: Peer, store: FlowStore, holdings: Mapping[str, FlowShards]) -> None:
-        self._peer, self._store, self._holdings = peer, store, holdings
+    def __init__(self, peer: Peer, store: FlowStore, by_flow: Mapping[str, FlowShards]) -> None:
+        self._peer, self._store, self._by_flow = peer, store, by_flow
         self._paid_until = 0.0  # when the time spent on searching will have been earned
         _LOOK_UP.serve(peer, self._look_up)
 
@@ -66,12 +66,12 @@ class RollCall:
             started = clock()
             found.append(await self._store.run(batches.waiting, flow, devices))
             self._paid_until = max(self._paid_until, started) + (clock() - started) / _SEARCH_SHARE
-        holding = self._holdings.get(flow)
-        if holding is None or holding.order is None:
+        here = self._by_flow.get(flow)
+        if here is None or here.order is None:
             return (EMPTY, [], Fixes.concat(found)) if published_until_us(self._peer, flow) is None else None
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_S), holding.lock:
-                order, shards = holding.order, holding.shards.values()
+            async with asyncio.timeout(_WAIT_S), here.lock:
+                order, shards = here.order, here.shards.values()
                 if order.partial or not shards or any(loaded.version != order.version for loaded in shards):
                     return None
                 for held in (rows for loaded in shards for rows in (loaded.state.presence, loaded.state.left) if rows):

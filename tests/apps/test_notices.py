@@ -130,7 +130,7 @@ def test_leaving_a_shared_tracker_keeps_its_state_and_leaving_the_presence_ends_
         assert mine.history_needed_us == theirs.history_needed_us > 0
         (step,) = [each for each in town.leader().node.catalog.programs[app.flow].flow.steps if each.copies]
         for host in town.up():
-            for shard in host.node._shard_runner.holdings[app.flow].shards.values():
+            for shard in host.node._shard_runner.by_flow[app.flow].shards.values():
                 own, shared = shard.state.local[step.key], shard.state.local[step.copies]
                 assert own is not shared and codec.pack(own) == codec.pack(shared)
         await town.submit(learning("watch", COLLECT, ttl_s=16))

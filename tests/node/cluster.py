@@ -127,8 +127,8 @@ class Cluster:
         return [codec.unpack(value).outputs["events"] for _, value in sorted(self.results.items())]
 
     def present(self):
-        holdings = [h for name in self.names for h in self.processes[name].node._shard_runner.holdings.values()]
-        return Fixes.concat([loaded.state.presence.fixes for h in holdings for loaded in h.shards.values()])
+        by_flow = [h for name in self.names for h in self.processes[name].node._shard_runner.by_flow.values()]
+        return Fixes.concat([loaded.state.presence.fixes for h in by_flow for loaded in h.shards.values()])
 
 
 def huddle(cluster, devices=range(12), lat=45.0):

@@ -44,7 +44,7 @@ def test_a_node_that_is_stopped_in_mid_close_stops_at_once_with_a_checkpoint(tmp
         await cluster.send(huddle(cluster))
         await asyncio.sleep(8)
         node = cluster.processes["host0"].node
-        while any(holding.shards for holding in node._shard_runner.holdings.values()):
+        while any(here.shards for here in node._shard_runner.by_flow.values()):
             await asyncio.sleep(0.0001)
         began = cluster.world.now()
         await cluster.world.host("host0").run(node.stop())
@@ -116,7 +116,7 @@ def test_a_stopped_flow_leaves_nothing_in_memory_or_on_disk(tmp_path):
     assert cluster.world.run(scenario()) == []
     for node in (process.node for process in cluster.processes.values()):
         assert not (
-            node._shard_runner.holdings
+            node._shard_runner.by_flow
             or node._transport._mailboxes
             or node.intake.sealed_us
             or node.intake.backlog.flows

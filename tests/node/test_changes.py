@@ -91,7 +91,7 @@ def test_timing_may_change_in_mid_close_and_no_fix_is_lost(tmp_path):
         await cluster.start(clock="wall", ttl_s=600)
         for number, (period, ttl_s) in enumerate(timings):
             await cluster.send(huddle(cluster, range(12 * number, 12 * number + 12)))
-            while not any(h.lock.locked() for h in cluster.processes["host0"].node._shard_runner.holdings.values()):
+            while not any(h.lock.locked() for h in cluster.processes["host0"].node._shard_runner.by_flow.values()):
                 await asyncio.sleep(0.005)
             text = GRAPH.format(clock="wall", ttl_s=ttl_s).replace("period: 2s", f"period: {period}")
             await cluster.insist(lambda p, text=text: p.apps.submit(text, {}))

@@ -136,7 +136,7 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
         last = cluster.periods()[-1]
         await asyncio.sleep(5)
         cluster.world.network.duplication = 0
-        while any(h.lock.locked() for p in cluster.processes.values() for h in p.node._shard_runner.holdings.values()):
+        while any(h.lock.locked() for p in cluster.processes.values() for h in p.node._shard_runner.by_flow.values()):
             await asyncio.sleep(0.01)
         return last, cluster.present()
 

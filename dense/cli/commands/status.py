@@ -55,7 +55,11 @@ def _troubles(cluster: "ClusterStatus") -> list[str]:
     return [
         *(["no leader answers"] if cluster["problem"] else []),
         *(f"node {node['id']} is {_state(node)}" for node in away),
-        *(f"the stream {one['stream']} is stalled" for one in cluster["streams"] if one.get("stalled") or one["error"]),
+        *(
+            f"the stream {one['stream']} is stalled for {', '.join(one['apps'])}"
+            for one in cluster["streams"]
+            if one.get("stalled") or one["error"]
+        ),
         *(f"{app}/{name} is failing" for app, name, part in parts if part["error"]),
     ]
 

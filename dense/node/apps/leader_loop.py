@@ -59,8 +59,9 @@ class LeaderLoop:
     async def finish_notices(self, app: str) -> None:
         """Store all of an application's notices, before its history is moved."""
         self.sync()
-        for outbox in self.apps[app].outboxes.values() if app in self.apps else ():
-            await outbox.finish()
+        if app in self.apps:
+            for outbox in self.apps[app].outboxes.values():
+                await outbox.finish()
 
     def assume_costs(self, app: str, costs_s: dict[str, float]) -> None:
         """Start an application's bidders from the costs that admission measured, until workers measure their own."""

@@ -122,7 +122,7 @@ class Submissions:
                 await self.stop(name, failure)
 
     async def _examine(self, draft: Draft, name: str, files: dict[str, bytes]) -> Examined:
-        """The verdict of the first node that can run a component, or else of the first that has it."""
+        """Return the answer of the first node that can run a component, or else of the first that has it."""
         entry, peer = draft.entries[name], self._peer
         nodes = await self._directory.holders(entry.use, max_age_s=0)
         if not nodes:
@@ -130,27 +130,27 @@ class Submissions:
             hint = suggest(entry.use, await self._directory.names())
             hint += " A package's components appear when a node that has it starts."
             return Examined(None, problems=[(["use"], f"No node has a component named {entry.use!r}. {hint}")])
-        verdicts, where = [], [draft.header.name, name, draft.stream()]
+        answers, where = [], [draft.header.name, name, draft.stream()]
         named = {path: content for path, content in files.items() if path in entry.settings.values()}
         for node in sorted(nodes, key=lambda node: node != peer.id):
             try:
-                verdict = await EXAMINE.ask(peer, node, entry.use, entry.settings, named, where)
+                examined = await EXAMINE.ask(peer, node, entry.use, entry.settings, named, where)
             except (Unable, OverlayError):
                 continue
-            verdicts.append(verdict)
-            if verdict.info and verdict.info.role == Role.STEP and is_built_in(entry.use):
-                return await self._on_every_node(verdict, entry.use)
-            if not verdict.problems or (verdict.info and all(place for place, _ in verdict.problems)):
-                return verdict
-        if not verdicts:
+            answers.append(examined)
+            if examined.info and examined.info.role == Role.STEP and is_built_in(entry.use):
+                return await self._on_every_node(examined, entry.use)
+            if not examined.problems or (examined.info and all(place for place, _ in examined.problems)):
+                return examined
+        if not answers:
             raise Unavailable(f"No node that has {entry.use} answers just now.")
-        return verdicts[0]
+        return answers[0]
 
-    async def _on_every_node(self, verdict: Examined, use: str) -> Examined:
+    async def _on_every_node(self, examined: Examined, use: str) -> Examined:
         """Nodes of different versions may have different steps."""
         lacking = await self._directory.lacking(use)
         problem = f"{use} runs on every node, and {', '.join(lacking)} does not have it. Upgrade or retire that node."
-        return replace(verdict, problems=[(["use"], problem)]) if lacking else verdict
+        return replace(examined, problems=[(["use"], problem)]) if lacking else examined
 
     def _starting(self, graph: Graph, flows: dict[str, Flow], offered: set[str]) -> _Change:
         roster.require_upgraded(self._peer)  # an older node may have joined while the graph was examined
@@ -180,8 +180,8 @@ class Submissions:
         puts = {records.cursor_key(name, sink): codec.pack(end) for sink in new_sinks}
         app = replace(app, created_us=before.created_us, rewound_us=before.rewound_us)
         change = _Change(app, flows, notes, puts, gone + disabled, dropped)
-        for part in before.graph.giving(Port.EVENTS) if end.results else []:
-            if not before.running or not follows_on(before, app, flow, part.name):
+        for part in before.graph.giving(Port.EVENTS):
+            if end.results and not (before.running and follows_on(before, app, flow, part.name)):
                 key, version = records.break_key(name, end.end_us, part.name), f"{progress_prefix(before.flow)}version"
                 change.puts[key] = b"changed" if before.running else b"stopped"
                 change.expect = (

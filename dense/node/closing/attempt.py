@@ -99,14 +99,14 @@ class Attempt:
             plan=plan,
             held=[answer.held for answer in closed.values()],
             shared=central.shared,
-            accounts=batches.newest([self._before.accounts, *(answer.accounts for answer in closed.values())]),
+            tallies=batches.newest([self._before.tallies, *(answer.tallies for answer in closed.values())]),
             partial=order.partial,
             inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
             seconds=clock() - started,
         )
-        common = Result(end_us, sealed_at, {}, batches.total(progress.accounts))
+        common = Result(end_us, sealed_at, {}, batches.total(progress.tallies))
         results = result_rows(self._program.flow, common, central.published, share=roster.all_upgraded(self._peer))
-        seals = {node: answer.accounts[node].seq for node, answer in closed.items() if node in answer.accounts}
+        seals = {node: answer.tallies[node].seq for node, answer in closed.items() if node in answer.tallies}
         await self._commit(progress, results, seals)
         if self._recovered:
             log.warning(
@@ -119,7 +119,7 @@ class Attempt:
         """Give up the state that a wrong clock has aged, and go on from the present. Waiting fixes stay."""
         period_us, before = self._program.flow.period_us, self._before
         fresh = FlowProgress(
-            end_us=now_us // period_us * period_us, accounts=before.accounts, inaccurate=before.inaccurate
+            end_us=now_us // period_us * period_us, tallies=before.tallies, inaccurate=before.inaccurate
         )
         await self._commit(fresh, {}, {})
 

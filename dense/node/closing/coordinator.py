@@ -138,11 +138,13 @@ class Coordinator:
             return Span(first_us, last_us, flow.period_us) if first_us is None or first_us <= last_us else None
         if progress.end_us is None and flow.created_us > complete_us + flow.grace_us + FUTURE_US:
             first_us = last_us  # it was submitted under a clock that ran ahead
-        for outage in timeline.outages(self._peer.table) if first_us < last_us else []:
+        if first_us >= last_us:
+            return Span(first_us, last_us, flow.period_us) if first_us == last_us else None
+        for outage in timeline.outages(self._peer.table):
             if outage.from_us < first_us < outage.to_us and outage.to_us - outage.from_us > flow.ttl_us:
                 until_us = min(last_us, outage.to_us // flow.period_us * flow.period_us)
                 return Span(first_us, until_us, flow.period_us, in_outage=True)
-        return Span(first_us, last_us, flow.period_us) if first_us <= last_us else None
+        return Span(first_us, last_us, flow.period_us)
 
     async def _wait(self, flow: Flow, progress: FlowProgress) -> None:
         next_us = None if flow.replay else _next_end(flow, progress.end_us)

@@ -30,7 +30,7 @@ class Shard:
     keepers: list[str]  # the nodes with its journal: the one that runs it, then its standby
 
 
-@storable("runtime.Progress")
+@storable("runtime.Progress", stored_as={"tallies": "accounts"})
 @dataclass(frozen=True)
 class FlowProgress:
     """How far a flow has got."""
@@ -43,7 +43,7 @@ class FlowProgress:
     plan: Plan = field(default_factory=Plan.whole)  # its owners are positions in `homes`
     held: list[int] = field(default_factory=list)  # devices, per home
     shared: dict[str, Any] = field(default_factory=dict)  # the coordinator's state, by step
-    accounts: dict[str, OriginTally] = field(default_factory=dict)  # by origin
+    tallies: dict[str, OriginTally] = field(default_factory=dict)  # by origin
     partial: bool = False
     seconds: float = 0.0  # that the last close took, up to its commit
     inaccurate: int | None = None  # fixes so far that were too inaccurate to join a cluster; None if there were none
@@ -85,13 +85,13 @@ class Order:
         return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]
 
 
-@storable("runtime.Closed")
+@storable("runtime.Closed", stored_as={"tallies": "accounts"})
 @dataclass(frozen=True)
 class CloseReply:
     """A node's answer to an order."""
 
     held: int
-    accounts: dict[str, OriginTally]
+    tallies: dict[str, OriginTally]
 
 
 @storable("runtime.Outlook")

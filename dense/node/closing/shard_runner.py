@@ -65,7 +65,7 @@ class ShardRunner:
     ) -> None:
         self._peer, self._store, self._catalog, self._intake, self._transport = peer, store, catalog, intake, transport
         self._compute = compute
-        self.holdings: defaultdict[str, FlowShards] = defaultdict(FlowShards)  # by flow
+        self.by_flow: defaultdict[str, FlowShards] = defaultdict(FlowShards)
         self.news = asyncio.Event()  # set at each commit that this node hears of
         SURVEY.serve(peer, self._survey)
         CLOSE.serve(peer, self._run)
@@ -87,7 +87,7 @@ class ShardRunner:
         """Say when the next batch is due, and where devices are. A batch due by `lapsed_us` is too old to count."""
         self._require_one_engine(nodes)
         self._transport.open(flow, version)  # ends an abandoned attempt, which may hold the lock
-        me, holding = self._peer.id, self.holdings[flow]
+        me, here = self._peer.id, self.by_flow[flow]
         others = [node for node in nodes if node != me]
         if period_us:  # a coordinator of the last release names none
             await self._intake.backlog.file_under(flow, period_us)
@@ -97,8 +97,8 @@ class ShardRunner:
         if others and earliest_us is not None:
             until_us = earliest_us if end_us is None else max(earliest_us, end_us)
             arriving = (await self._store.run(batches.seal, flow, until_us, me, others)).arrived
-        async with holding.lock:
-            if holding.order and holding.order.version >= version:  # a late repeat would unload the newer state
+        async with here.lock:
+            if here.order and here.order.version >= version:  # a late repeat would unload the newer state
                 raise Refused("the order that this survey was for has been given")
             states = [(await self._load(flow, shard)).state for shard in shards]
             if others:
@@ -112,29 +112,29 @@ class ShardRunner:
             raise Refused(reason)
 
     async def _run(self, order: Order) -> CloseReply:
-        me, holding = self._peer.id, self.holdings[order.flow]
+        me, here = self._peer.id, self.by_flow[order.flow]
         self._require_one_engine(order.incarnations)
         if order.engine != roster.ENGINE:
             raise Refused(f"{roster.UPGRADE_WAIT}. The order is for engine {order.engine}, not {roster.ENGINE}.")
         if order.incarnations[me] != self._peer.incarnation:
             raise Refused("this node has restarted since the order was given")
         self._transport.open(order.flow, order.version)
-        async with holding.lock:
-            if holding.order is None or holding.order.version < order.version:
-                holding.order, holding.answer = order, None
-                holding.answer = await self._close(order, holding)
-            if holding.order.version != order.version or holding.answer is None:
+        async with here.lock:
+            if here.order is None or here.order.version < order.version:
+                here.order, here.answer = order, None
+                here.answer = await self._close(order, here)
+            if here.order.version != order.version or here.answer is None:
                 raise Refused("this order has failed or been replaced")
-            return holding.answer
+            return here.answer
 
-    async def _close(self, order: Order, holding: FlowShards) -> CloseReply:
+    async def _close(self, order: Order, here: FlowShards) -> CloseReply:
         me, program = self._peer.id, await self._program(order)
         self._intake.sealed_us[order.flow] = order.end_us
         others = [node for node in order.incarnations if node != me]
         await self._intake.backlog.file_under(order.flow, program.flow.period_us)
         await self._store.checked.wait()
         sealed = await self._store.run(batches.seal, order.flow, order.end_us, me, others, program.flow.filtered)
-        holding.borrowed = sealed.borrowed
+        here.borrowed = sealed.borrowed
         home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
         arrivals = {home: sealed.arrived} | {index: nobody() for index in orphans}
         runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
@@ -151,7 +151,7 @@ class ShardRunner:
         raise Refused("the order is for another version of the flow")
 
     async def _run_shard(self, program: Program, order: Order, index: int, arrived: Presence) -> int:
-        shard, shards = order.shards[index - 1], self.holdings[order.flow].shards
+        shard, shards = order.shards[index - 1], self.by_flow[order.flow].shards
         loaded = await self._load(order.flow, shard)
         if _is_due(loaded, CHECKPOINT_PERIODS):  # closes that come back to back leave no time between them
             await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
@@ -167,7 +167,7 @@ class ShardRunner:
         return len(loaded.state.presence)
 
     async def _load(self, flow: str, shard: Shard) -> LoadedShard:
-        shards = self.holdings[flow].shards
+        shards = self.by_flow[flow].shards
         if shard.name not in shards or shards[shard.name].version != shard.version:
             shards.pop(shard.name, None)
             shards[shard.name] = await self._peer.offload(journal.replay, await self._chain(flow, shard))
@@ -201,12 +201,12 @@ class ShardRunner:
         await self._store.run(journal.discard, flow, version)
 
     async def _published(self, notice: CommitNotice) -> None:
-        flow, holding = notice.flow, self.holdings[notice.flow]
-        if holding.published and holding.published.version >= notice.version:
+        flow, here = notice.flow, self.by_flow[notice.flow]
+        if here.published and here.published.version >= notice.version:
             return
-        holding.published = notice
+        here.published = notice
         self.news.set()
-        borrowed = holding.borrowed if holding.order and holding.order.version == notice.version else []
+        borrowed = here.borrowed if here.order and here.order.version == notice.version else []
         kept = [shard.name for shard in notice.shards if self._peer.id in shard.keepers]
         if notice.end_us is not None:
             self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
@@ -224,10 +224,10 @@ class ShardRunner:
 
     async def checkpoint_now(self, flow: str) -> None:
         """Checkpoint every shard as last committed, so that nothing is left to replay."""
-        holding = self.holdings[flow]
-        async with holding.lock:
-            if holding.published:
-                for shard in self._mine(holding.published).values():
+        here = self.by_flow[flow]
+        async with here.lock:
+            if here.published:
+                for shard in self._mine(here.published).values():
                     await self._load(flow, shard)
         await self._checkpoint(flow, periods=1)
 
@@ -236,15 +236,15 @@ class ShardRunner:
 
     async def _checkpoint(self, flow: str, *, periods: int) -> None:
         """Save whole each committed shard that has this many periods to replay, and unload those that have left."""
-        holding, bodies = self.holdings[flow], []
-        async with holding.lock:
-            notice = holding.published
+        here, bodies = self.by_flow[flow], []
+        async with here.lock:
+            notice = here.published
             if notice is None:
                 return
             mine = self._mine(notice)
-            for name, loaded in list(holding.shards.items()):
+            for name, loaded in list(here.shards.items()):
                 if name not in mine and loaded.version <= notice.version:
-                    del holding.shards[name]
+                    del here.shards[name]
                 elif _is_due(loaded, periods) and name in mine and loaded.version == mine[name].version:
                     bodies.append((mine[name], await self._peer.offload(loaded.checkpoint)))
         for shard, body in bodies:

@@ -200,10 +200,12 @@ class Outbox:
         page.cursor = replace(page.cursor, results=result_key(app.name, result.end_us), announced=announced)
 
     def _outages(self, cursor: OutboxCursor) -> list[Blind]:
-        graph, is_open = self._app.graph, any(map(len, cursor.announced.values()))
+        if not any(map(len, cursor.announced.values())):
+            return []
+        graph = self._app.graph
         return [
             (from_us - graph.period_us, to_us - graph.period_us, "outage")
-            for from_us, to_us in (timeline.outages(self._peer.table) if is_open else [])
+            for from_us, to_us in timeline.outages(self._peer.table)
             if to_us - from_us > graph.ttl_us
         ]
 
