@@ -195,11 +195,11 @@ def test_check_places_mistakes_and_only_notes_a_missing_secret(tmp_path):
         command("check", path, env={})
 
 
-def test_a_faulty_reading_is_counted_in_the_file_and_a_lone_answer_is_told_to_no_sink(run, tmp_path):
+def test_a_faulty_reading_is_counted_in_the_file_and_a_lone_answer_reaches_the_sink(run, tmp_path):
     hook = '\n  hook: {use: webhook, input: mean, url: "http://127.0.0.1:9/", secret_env: DENSE_SECRET_UNSET}'
     trace = frame(crowd(40)).with_columns(noise=pl.Series([65535] + [60] * 39))
     run(graph("app", **SETTINGS, more=MEAN.replace("10%", "100%")), trace).write(tmp_path / "out")
     row = pl.read_csv(tmp_path / "out/estimates.csv").row(0, named=True)
     assert (row["value"], row["answered"], row["faulty"]) == (pytest.approx(60), 40, 1)
     lone = run(graph("app", **SETTINGS, more=MEAN.replace("10%", "1") + hook), trace)
-    assert len(lone.estimates) and not lone.notices
+    assert len(lone.estimates) == len(lone.notices) > 0
