@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -122,7 +123,8 @@ def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
 
 def fixes_of(key: Ints, time_us: Ints, values: Mapping[str, Floats], roles: Roles) -> Fixes:
     """Build fixes, with speeds in m/s and battery levels from 0 to 1. Impossible values become unknown."""
-    speed = battery = accuracy = None
+    unknown: Any = np.full(len(key), np.nan, np.float32)  # shared only until the job picks or joins its rows
+    speed = battery = accuracy = unknown
     if "speed" in values:
         speed = np.where((values["speed"] >= 0) & (values["speed"] < 1e5), values["speed"] * roles.speed_unit, np.nan)
     if "battery" in values:
