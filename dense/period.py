@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from dense.core.codec import storable
-from dense.core.errors import StepFailed, describe_error
+from dense.core.errors import COMPONENT_FAULTS, StepFailed, describe_error
 from dense.graph.component import Port, Step, StepContext
 from dense.graph.graph import ComponentSpec, Graph, Role
 from dense.graph.registry import Loader, is_built_in, load_component
@@ -191,7 +191,7 @@ def key_of(part: ComponentSpec) -> str:
 def _blaming(spec: StepSpec) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except COMPONENT_FAULTS as error:
         if isinstance(error, MemoryError | OSError) and not spec.hosted:  # the machine's fault, which may pass
             raise
         raise StepFailed(spec.key, f"{spec.use} failed: {describe_error(error)}") from error

@@ -6,6 +6,7 @@ import traceback
 from types import ModuleType
 
 _NOT_THEIRS = {"dense", "dense_components", "__main__", *sys.stdlib_module_names}
+COMPONENT_FAULTS = (Exception, SystemExit)  # a component that calls `sys.exit` has failed, and ends nothing else
 
 
 class DenseError(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dense.core.errors import InputError, describe_error
+from dense.core.errors import COMPONENT_FAULTS, InputError, describe_error
 from dense.graph.component import Component, Context
 from dense.graph.document import suggest
 from dense.graph.draft import read_draft, read_submission
@@ -42,7 +42,7 @@ def check_graph(path: str | os.PathLike[str], classes: Mapping[str, type[Compone
             context = Context(draft.header.name, name, draft.stream(), Path())
             try:
                 found = examine(entry.use, entry.settings, files, context, load)
-            except Exception as error:
+            except COMPONENT_FAULTS as error:
                 found = Examined(None, problems=[(["use"], f"{entry.use} cannot be loaded: {describe_error(error)}")])
         if found.info and found.info.role in (Role.SOURCE, Role.SINK) and found.unable:
             notes += [f"{name} could not run on this machine. {message}" for _, message in found.problems]

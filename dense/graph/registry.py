@@ -20,6 +20,13 @@ from dense.graph.steps import STAND_INS, ArrayStep, Clusterer, FixFilter, Sample
 
 _OUR_PACKAGE = "dense_components"
 _PUBLIC_BASES = (Source, FixFilter, Clusterer, Sampler, Transform, Aggregate, Sink)
+_PLAIN_METHODS = {
+    FixFilter: ["keep"],
+    Clusterer: ["labels", "learn"],
+    Sampler: ["choose"],
+    Transform: ["apply"],
+    Aggregate: ["estimate"],
+}
 
 Loader = Callable[[str], type[Component]]  # finds a component by name
 
@@ -60,6 +67,9 @@ def check_class(use: str, component: Any) -> type[Component]:
     """Return a package's class if it is one that a package may add."""
     if not (isinstance(component, type) and issubclass(component, _PUBLIC_BASES)):
         raise DenseError(f"{use} must be a subclass of one of {', '.join(base.__name__ for base in _PUBLIC_BASES)}.")
+    if inspect.isabstract(component):
+        raise DenseError(f"{use} must define `{min(component.__abstractmethods__)}`.")
+    _check_async(use, component)
     if issubclass(component, ArrayStep):
         base, needed = next(base for base in STAND_INS.values() if issubclass(component, base)), component.method_name
         if getattr(component, needed) is getattr(base, needed):
@@ -70,6 +80,16 @@ def check_class(use: str, component: Any) -> type[Component]:
                     f"{use} may not replace `{name}`. Subclass {base.__name__} itself, and define `{needed}`."
                 )
     return component
+
+
+def _check_async(use: str, component: type[Component]) -> None:
+    """Refuse a method that is async where it may not be, or the reverse."""
+    for base, names in _PLAIN_METHODS.items():
+        for name in names:
+            if issubclass(component, base) and inspect.iscoroutinefunction(getattr(component, name)):
+                raise DenseError(f"`{name}` of {use} may not be async. Write it as a plain `def`.")
+    if issubclass(component, Source) and not inspect.isasyncgenfunction(inspect.unwrap(component.fixes)):
+        raise DenseError(f"`fixes` of {use} must be an `async def` that gives each batch with `yield`.")
 
 
 def takes_points(graph: Graph) -> bool:

@@ -47,7 +47,7 @@ class ArrayStep(Step):
         """Call the subclass's method on each input, and check what it returns. Equal inputs give equal answers."""
         answers = []
         for given in inputs:
-            with _seeded(zlib.crc32(given["lat"].tobytes())):
+            with _seeded(zlib.crc32(given["lat"].tobytes(), given.get("end_us", 0) // 1000 % 2**32)):
                 answers.append(self._compute(**given))
         return answers
 
@@ -237,14 +237,15 @@ class Sampler(ArrayStep):
         groups = np.flatnonzero(quota)
         rows = np.split(order, members.group[order].searchsorted(groups[1:]))
         inputs = [
-            {"lat": members.lat[own], "lon": members.lon[own], "k": k}
+            {"lat": members.lat[own], "lon": members.lon[own], "k": k, "end_us": context.end_us}
             for own, k in zip(rows, quota[groups].tolist(), strict=True)
         ]
         answers = yield from self._computed(context.key, context.region, inputs)
         picked = [Picks(own[index], weight, own[index]) for own, (index, weight) in zip(rows, answers, strict=True)]
         return Picks.concat(picked)
 
-    def _compute(self, *, lat: Floats, lon: Floats, k: int) -> Any:  # type: ignore[override]
+    def _compute(self, *, lat: Floats, lon: Floats, k: int, end_us: int) -> Any:  # type: ignore[override]
+        """`end_us` is only part of the seed, so that a crowd that stands still gets a new draw each period."""
         found: Any = self.choose(lat=lat, lon=lon, k=k)
         if not isinstance(found, tuple | list) or len(found) != 2:
             raise DenseError(f"choose must return (indices, weights), not a {type(found).__name__}")

@@ -127,7 +127,7 @@ def to_publish(closed: ClosedPeriod, *, members: bool) -> tuple[Period, Samples 
 
 def _membership(closed: ClosedPeriod) -> Membership:
     """List each cluster's members, and then those of each surge that is not their cluster's own event."""
-    labels, tracked, present = closed.first(Port.CLUSTERS).labels, closed.first(Port.EVENTS), closed.present
+    labels, tracked, present = closed.first_input(Port.EVENTS).labels, closed.first(Port.EVENTS), closed.present
     of_cluster = np.where(
         tracked.events == NO_EVENT, NO_EVENT, np.append(tracked.period.clusters.event, NO_EVENT)[labels]
     )

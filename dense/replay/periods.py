@@ -40,6 +40,10 @@ class ClosedPeriod:
         """The output of the first step that gives a port, or None if none does."""
         return next((self.outputs[spec.key] for spec, step in self.chain.steps if step.output == port), None)
 
+    def first_input(self, port: Port) -> Any:
+        """The first input of the first step that gives a port."""
+        return next(self.outputs[spec.inputs[0]] for spec, step in self.chain.steps if step.output == port)
+
 
 @dataclass
 class ReplayState:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dense.core.arrays import Floats, Ints, find, run_starts
-from dense.core.errors import DenseError, describe_error
+from dense.core.errors import COMPONENT_FAULTS, DenseError, describe_error
 from dense.graph.component import Aggregate, Answers, Reading, Transform
 from dense.graph.estimates import Row, checked_estimate, estimate_row, number
 from dense.graph.graph import ComponentSpec, Graph
@@ -58,7 +58,7 @@ class TraceReadings:
                     figures["true_value"] = checked_estimate(component, census)["value"]
                     if figures["value"] is not None:
                         found.append(estimate_row(part, closed.end_us, int(samples.event[asked[0]]), figures))
-            except Exception as error:
+            except COMPONENT_FAULTS as error:
                 raise DenseError(f"{part.use} failed: {describe_error(error)}") from error
         return found
 

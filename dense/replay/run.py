@@ -76,12 +76,25 @@ def run(
                 results.notices += sinks.notices(closed, estimates)
     results.backdrop = replay.backdrop
     summary = summarise(trace.stats, trace.ids, options, results, app.described(), chosen=[])
-    notes = [
-        *trace.stats.notes,
-        *notes,
-        *filter(None, [inaccuracy_note(results.inaccurate), history_note(results.chronicle.history_needed_us)]),
+    notes = [*trace.stats.notes, *notes, *_left_out(app), inaccuracy_note(results.inaccurate)]
+    if summary["clusters"]:
+        notes.append(history_note(results.chronicle.history_needed_us))
+    else:
+        kept = ", or the filters dropped their fixes" if chain.filters else ""
+        notes.append(
+            f"No cluster was found: too few devices were near each other{kept}. `dense tune` suggests settings."
+        )
+    return Detection(summary, [*filter(None, notes)], title_of(source), trace.stats, results, chain, replay.state)
+
+
+def _left_out(graph: Graph) -> list[str]:
+    """Say whose events and representatives the tables hold, where the graph has several."""
+    trackers = [part for part in graph.giving(Port.EVENTS) if graph.part(part.inputs[0]).output == Port.CLUSTERS]
+    return [
+        f"The tables hold the {what} of {parts[0].name}, and not of {', '.join(part.name for part in parts[1:])}."
+        for what, parts in (("clusters and events", trackers), ("representatives", graph.samplers))
+        if len(parts) > 1
     ]
-    return Detection(summary, notes, title_of(source), trace.stats, results, chain, replay.state)
 
 
 def _sensors(checked: CheckedGraph, source: Any, options: ReadOptions) -> tuple[list[TraceReadings], list[str]]:
@@ -96,10 +109,9 @@ def _sensors(checked: CheckedGraph, source: Any, options: ReadOptions) -> tuple[
             continue
         if name not in columns:
             columns[name] = read_sensor(source, options, name)
-        if (values := columns[name]) is None:
-            notes.append(
-                f"The trace has no column named {name}, so the devices that {sampler.name} chose gave no reading."
-            )
+        if (values := columns[name]) is None or not len(values.hashes):
+            lack = f"no column named {name}" if values is None else f"no number in its column {name}"
+            notes.append(f"The trace has {lack}, so the devices that {sampler.name} chose gave no reading.")
         else:
             sensors.append(TraceReadings(graph, sampler, values, checked.load))
     return sensors, notes

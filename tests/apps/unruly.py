@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -90,6 +93,12 @@ class Burn(Transform):
         if "raise" in reading:
             print("about to raise")
             raise ValueError("a bad clip")
+        if "exit" in reading:
+            sys.exit("no licence")
+        if "abort" in reading:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if "worker" in reading:
+            return {"pid": subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid}
         if "crash" in reading:
             os._exit(3)
         time.sleep(reading.get("hang", 0))

@@ -8,7 +8,7 @@ import pytest
 
 import dense
 from dense.core.errors import DenseError
-from dense.graph.component import Clusterer, FixFilter, Sampler, Transform
+from dense.graph.component import Clusterer, FixFilter, Sampler, Source, Transform
 from dense_components.clustering import DynamicClustering
 from tests.apps.unruly import EvenSeconds, Lottery
 from tests.nodes import graph
@@ -97,12 +97,13 @@ def test_a_random_sampler_repeats_itself_and_leaves_the_callers_generator_alone(
         (Sampler, ([-1], [1]), "from 0 to 19"),
         (Sampler, ([0], [1, 1]), "one weight per index"),
         (Sampler, ([0], [np.nan]), "positive and finite"),
+        (Clusterer, SystemExit(0), "SystemExit: 0"),
         (Sampler, KeyError("k"), r"KeyError: 'k' \(in .*test_run, line \d+\)"),
     ],
 )
 def test_nonsense_is_named(run, base, returned, words):
     def method(self, *given, **named):
-        if isinstance(returned, Exception):
+        if isinstance(returned, BaseException):
             raise returned
         return returned
 
@@ -113,9 +114,28 @@ def test_nonsense_is_named(run, base, returned, words):
         run(text, frame(crowd(20)), mine=type("Mine", (base,), {base.method_name: method, "__module__": __name__}))
 
 
+class NotAsync(Source):
+    def fixes(self, context):
+        yield []
+
+
+class NoYield(Source):
+    async def fixes(self, context):
+        return []
+
+
+class Async(Clusterer):
+    async def labels(self, *, lat, lon):
+        return []
+
+
 @pytest.mark.parametrize(
     ("mine", "words"),
     [
+        (NotAsync, "must be an `async def`"),
+        (NoYield, "with `yield`"),
+        (Async, "`labels` of mine may not be async"),
+        (type("Idle", (Source,), {"__module__": __name__}), "must define `fixes`"),
         (dict, "must be a subclass"),
         (type("Idle", (Clusterer,), {"__module__": __name__}), "must define `labels`"),
         (
@@ -203,3 +223,23 @@ def test_a_faulty_reading_is_counted_in_the_file_and_a_lone_answer_reaches_the_s
     assert (row["value"], row["answered"], row["faulty"]) == (pytest.approx(60), 40, 1)
     lone = run(graph("app", **SETTINGS, more=MEAN.replace("10%", "1") + hook), trace)
     assert len(lone.estimates) == len(lone.notices) > 0
+
+
+def test_a_random_sampler_draws_anew_each_period_from_a_crowd_that_stands_still(run):
+    text = graph("app", eps="100m", min_points=5, period="1m", more=SAMPLE).replace("k-sampling", "mine")
+    trace = frame([row for minute in range(10) for row in crowd(20, START + 60 * minute)])
+    samples = run(text, trace, mine=Lottery).samples
+    assert samples["device"].n_unique() > 2 * samples["period_end"].value_counts()["count"].max()
+
+
+def test_the_tables_follow_the_first_tracker_whichever_clusterer_comes_first_and_say_so(run):
+    alone = graph("app", **SETTINGS)
+    idle = "  idle: {use: dynamic-clustering, input: gps, eps: 5km, min_points: 1}\n  clusters:"
+    found = run(alone.replace("  clusters:", idle) + "  again: {use: event-tracking, input: clusters}\n", wanderers())
+    assert found.members.equals(run(alone, wanderers()).members) and len(found.members)
+    assert "The tables hold the clusters and events of events, and not of again." in found.notes
+
+
+def test_a_run_that_finds_no_cluster_or_no_number_says_so(run):
+    found = run(graph("app", **SETTINGS, more=MEAN), frame(crowd(1)).with_columns(noise=pl.lit("loud")))
+    assert "no number in its column Noise" in " ".join(found.notes) and "No cluster was found" in found.notes[-1]

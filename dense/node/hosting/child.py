@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dense.core import codec
-from dense.core.errors import DenseError, describe_error
+from dense.core.errors import COMPONENT_FAULTS, DenseError, describe_error
 from dense.graph import registry
 from dense.graph.component import Context
 from dense.node.failures import packed_error
@@ -39,7 +39,7 @@ def main() -> None:
                 else:
                     result = runner.run(getattr(instance, method)(*arguments))
                 reply = codec.pack([None, result])
-            except Exception as error:
+            except COMPONENT_FAULTS as error:
                 known = error if isinstance(error, DenseError) else DenseError(describe_error(error))
                 reply = codec.pack([packed_error(known), None])
             replies.write(len(reply).to_bytes(4) + reply)
@@ -51,7 +51,7 @@ def _exit_with(parent: int) -> None:
     """A hung component must not outlive a node that was killed."""
     while os.getppid() == parent:
         time.sleep(1)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)  # with the workers that it has started
 
 
 if __name__ == "__main__":

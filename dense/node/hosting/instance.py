@@ -1,5 +1,6 @@
 """A component at work, in a node's own process or in a subprocess."""
 
+import inspect
 import logging
 import time
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import msgpack
 import numpy as np
 
 from dense.core import codec
-from dense.core.errors import DenseError, describe_error
+from dense.core.errors import COMPONENT_FAULTS, DenseError, describe_error
 from dense.graph.component import Answers, Context, Notice, Reading
 from dense.graph.estimates import checked_estimate
 from dense.graph.registry import load_component
@@ -27,12 +28,16 @@ class Applied:
 
 
 def _plain(value: Any) -> object:
-    """Spell an array, a NumPy number or a time as the API takes it."""
+    """Spell a data frame, an array, a NumPy number or a time as the API takes it."""
+    if hasattr(value, "columns"):
+        return {name: np.asarray(value[name]) for name in value.columns}
+    if hasattr(value, "__array__"):
+        value = np.asarray(value)
     if isinstance(value, np.ndarray) and value.dtype.kind == "M":
         return np.datetime_as_string(value, "us", "UTC").tolist()
     if hasattr(value, "tolist") or hasattr(value, "isoformat"):
         return value.tolist() if hasattr(value, "tolist") else value.isoformat()
-    raise TypeError(f"A batch cannot hold a {type(value).__name__}. Yield lists and dicts of numbers and text")
+    raise DenseError(f"A batch cannot hold a {type(value).__name__}. Yield lists and dicts of numbers and text")
 
 
 class Instance:
@@ -64,7 +69,7 @@ class Instance:
                 if not isinstance(result, dict | None):
                     raise TypeError(f"apply must return a dict or None, not a {type(result).__name__}")
                 codec.pack(result)
-            except Exception as error:
+            except COMPONENT_FAULTS as error:
                 result = None
                 errors[row] = await self._failed(error)
             results.append(result)
@@ -76,15 +81,16 @@ class Instance:
     async def estimate(self, events: list[dict[str, Any]]) -> list[dict[str, float | None]]:
         try:
             return self.estimate_now(events)
-        except Exception as error:
+        except COMPONENT_FAULTS as error:
             raise DenseError(await self._failed(error)) from None
 
     async def deliver(self, notices: list[Notice]) -> None:
         try:
-            await self._component.deliver(notices, self._context)
+            if inspect.isawaitable(delivery := self._component.deliver(notices, self._context)):
+                await delivery
         except DenseError:
             raise
-        except Exception as error:
+        except COMPONENT_FAULTS as error:
             raise DenseError(await self._failed(error)) from None
 
     async def run(self) -> None:
@@ -92,18 +98,18 @@ class Instance:
 
     async def next_batch(self) -> bytes:
         """Resume a source until it yields, and return the batch as the body of a request."""
-        self._batches = self._batches or self._component.fixes(self._context)
         try:
+            self._batches = self._batches or self._component.fixes(self._context)
             return bytes(msgpack.packb(await anext(self._batches), default=_plain))
         except StopAsyncIteration:
             raise DenseError("It ended") from None
-        except Exception as error:
+        except COMPONENT_FAULTS as error:
             raise DenseError(await self._failed(error)) from None
 
     async def compute(self, inputs: list[dict[str, Any]]) -> list[Any]:
         try:
             return list(self._component.compute(inputs))
-        except Exception as error:
+        except COMPONENT_FAULTS as error:
             raise DenseError(await self._failed(error)) from None
 
     async def close(self) -> None:
@@ -113,10 +119,10 @@ class Instance:
                 await batches.aclose()
             if built is not None:
                 await built.close()
-        except Exception as error:
+        except COMPONENT_FAULTS as error:
             log.debug("%s did not close cleanly: %s", self._use, error)
 
-    async def _failed(self, error: Exception) -> str:
+    async def _failed(self, error: BaseException) -> str:
         if type(error) not in self._logged:
             self._logged.add(type(error))
             where = f"{self._context.app}/{self._context.component}"

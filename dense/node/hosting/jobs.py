@@ -152,7 +152,7 @@ class Jobs:
         return running.restarts, running.error
 
     async def _run_source(self, stream: str, source: RunningComponent) -> None:
-        """Run a built-in source here, or store what a package's yields. That has hung if it is silent for its `ttl`."""
+        """Run a built-in source here, or store a package's batches. No batch for `ttl` counts as a hang."""
         if is_built_in(source.part.use) or self._context.receiver is None:
             await source.runner.call("run", timeout=None)
             return

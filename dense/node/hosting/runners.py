@@ -1,6 +1,8 @@
 """Where this node's components run: built-in ones in its own process, and a third party's in subprocesses."""
 
 import asyncio
+import os
+import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -58,10 +60,10 @@ class Subprocess:
         self._use = use
         self._greeting = [use, settings, [context.app, context.component, context.stream, str(context.folder)]]
         self._process: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def call(self, method: str, *arguments: Any, timeout: float | None) -> Any:
-        async with self._turn:
+        async with self._lock:
             if self._process is None:
                 await self._start()
                 if method not in ("check", "examine"):  # so that slow imports do not count as a hang
@@ -69,7 +71,7 @@ class Subprocess:
             return await self._exchange([method, *arguments], timeout)
 
     async def close(self) -> None:
-        if self._process is not None and self._process.stdin is not None and not self._turn.locked():
+        if self._process is not None and self._process.stdin is not None and not self._lock.locked():
             self._process.stdin.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), 1)
@@ -79,7 +81,7 @@ class Subprocess:
         pipe = asyncio.subprocess.PIPE
         try:
             self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "dense.node.hosting.child", stdin=pipe, stdout=pipe
+                sys.executable, "-P", "-m", "dense.node.hosting.child", stdin=pipe, stdout=pipe, start_new_session=True
             )
         except OSError as error:
             raise DenseError(f"No process could be started for {self._use}: {error}") from None
@@ -91,14 +93,15 @@ class Subprocess:
         self._process.stdin.write(len(packed).to_bytes(4) + packed)
 
     async def _exchange(self, message: list[Any], timeout: float | None) -> Any:
-        assert self._process is not None and self._process.stdout is not None
-        replies = self._process.stdout
+        process = self._process
+        assert process is not None and process.stdout is not None
+        replies = process.stdout
         try:
             async with asyncio.timeout(timeout):
                 self._send(message)
                 size = int.from_bytes(await replies.readexactly(4))
                 if size > _MAX_REPLY_BYTES:
-                    raise ValueError
+                    raise ValueError(f"its answer is over {_MAX_REPLY_BYTES >> 20} MB")
                 error, result = codec.unpack(await replies.readexactly(size))
         except asyncio.CancelledError:
             await self._kill()
@@ -106,19 +109,27 @@ class Subprocess:
         except Exception as failure:
             self.restarts += 1
             await self._kill()
-            what = f"did not answer within {timeout:g} s" if isinstance(failure, TimeoutError) else "crashed"
+            if isinstance(failure, TimeoutError):
+                what = f"did not answer within {timeout:g} s"
+            else:
+                what = f"crashed ({_ending(process.returncode) if isinstance(failure, EOFError) else failure})"
             raise DenseError(f"{self._use} {what}, and is restarted") from None
         if error:
             raise unpacked_error(*error)
         return result
 
     async def _kill(self) -> None:
+        """End the process, and the workers that it has started."""
         process, self._process = self._process, None
-        if process is not None:
-            with suppress(ProcessLookupError):
-                process.kill()
+        if process is not None and process.returncode is None:  # once it is reaped, its id may be another's
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
             with suppress(TimeoutError):  # its own children may hold the pipes open
                 await asyncio.wait_for(process.wait(), 1)
+
+
+def _ending(status: int | None) -> str | None:
+    return signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
 
 
 class RunnerFactory:
