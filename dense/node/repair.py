@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from dense.core import codec
 from dense.core.errors import DenseError
@@ -13,7 +13,7 @@ from dense.node.closing.orders import Shard
 from dense.node.closing.shard_runner import COPY_JOURNAL
 from dense.node.flow import progress_prefix
 from dense.node.intake import batches
-from dense.node.store import FlowStore
+from dense.node.store import DATABASE, FlowStore
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
@@ -33,6 +33,9 @@ class Repair:
 
     def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog) -> None:
         self._peer, self._store, self._catalog = peer, store, catalog
+        # Read before the node listens: the copies that others send carry its latest tally, which would hide a loss.
+        with closing(peer.disk.connect(DATABASE)) as database:
+            self._seqs_at_start = batches.last_writes(database, peer.id)
         LATER_BATCHES.serve(peer, lambda *which: store.run(batches.later, *which))
 
     async def run(self) -> None:
@@ -41,7 +44,9 @@ class Repair:
         while True:
             others = [node for node, member in peer.members.items() if member.alive and node != peer.id]
             with suppress(DenseError):
-                seqs = await self._store.run(batches.last_writes, peer.id)
+                seqs = self._seqs_at_start
+                if self._store.checked.is_set():
+                    seqs = await self._store.run(batches.last_writes, peer.id)
                 await asyncio.gather(*(self._fetch_batches(node, seqs) for node in others))
             self._store.checked.set()
             await self._fetch_journals()
