@@ -19,9 +19,8 @@ from dense.graph.estimates import Row
 from dense.graph.graph import Graph
 
 Feature = dict[str, Any]
-Blind = tuple[
-    int, int, str
-]  # an event that was last seen from the first time until before the second ends for this reason
+# A span in which nobody could be seen, as (from_us, to_us, reason). An event last seen in it gets that `end_reason`.
+Blind = tuple[int, int, str]
 
 
 class Origin(Protocol):

@@ -4,6 +4,7 @@ import numpy as np
 
 from dense.core.arrays import Floats, Ints, find, run_starts
 from dense.core.errors import COMPONENT_FAULTS, DenseError, describe_error
+from dense.core.fixes import Fixes
 from dense.graph.component import Aggregate, Answers, Reading, Transform
 from dense.graph.estimates import Row, checked_estimate, estimate_row, number
 from dense.graph.graph import ComponentSpec, Graph
@@ -39,28 +40,34 @@ class TraceReadings:
                     readings[part.name] = [reading and component.apply(dict(reading)) for reading in given]
                     continue
                 assert isinstance(component, Aggregate)
-                values, method = (
-                    self._column(readings[part.inputs[0]], component.field),
-                    self._sampler.settings["method"],
-                )
+                values = self._column(readings[part.inputs[0]], component.field)
                 for asked, everyone in groups:
-                    own, weights = chosen[asked], samples.weight[asked]
-                    if not (answered := int(np.isfinite(values[own]).sum())):
-                        continue
-                    figures: Row = checked_estimate(
-                        component, Answers(values[own], weights, members.lat[own], members.lon[own], method)
-                    )
-                    whole = everyone[np.isfinite(values[everyone])]
-                    census = Answers(
-                        values[whole], np.ones(len(whole)), members.lat[whole], members.lon[whole], "uniform"
-                    )
-                    figures |= {"answered": answered, "asked": len(own), "size": round(weights.sum())}
-                    figures["true_value"] = checked_estimate(component, census)["value"]
-                    if figures["value"] is not None:
+                    if figures := self._figures(
+                        component, members, values, chosen[asked], samples.weight[asked], everyone
+                    ):
                         found.append(estimate_row(part, closed.end_us, int(samples.event[asked[0]]), figures))
             except COMPONENT_FAULTS as error:
                 raise DenseError(f"{part.use} failed: {describe_error(error)}") from error
         return found
+
+    def _figures(
+        self, aggregate: Aggregate, members: Fixes, values: Floats, asked: Ints, weights: Floats, everyone: Ints
+    ) -> Row | None:
+        """Estimate one event from the rows `asked`, and from `everyone`. Returns None if there is no estimate."""
+
+        def estimate(rows: Ints, weights: Floats, method: str) -> Row:
+            return checked_estimate(
+                aggregate, Answers(values[rows], weights, members.lat[rows], members.lon[rows], method)
+            )
+
+        if not (answered := int(np.isfinite(values[asked]).sum())):
+            return None
+        counts = {"answered": answered, "asked": len(asked), "size": round(weights.sum())}
+        figures = estimate(asked, weights, self._sampler.settings["method"])
+        if figures["value"] is None:
+            return None
+        known = everyone[np.isfinite(values[everyone])]
+        return figures | counts | {"true_value": estimate(known, np.ones(len(known)), "uniform")["value"]}
 
     def _as_fields(self, readings: Floats | list[Reading | None]) -> list[Reading | None]:
         """A reading that is one value becomes a field named after its sensor, and NaN becomes silence."""

@@ -14,6 +14,7 @@ from dense.graph import registry
 from dense.graph.component import Context
 from dense.node.failures import packed_error
 from dense.node.hosting.instance import Instance
+from dense.node.hosting.runners import kill_with_workers
 
 
 def main() -> None:
@@ -51,7 +52,7 @@ def _exit_with(parent: int) -> None:
     """A hung component must not outlive a node that was killed."""
     while os.getppid() == parent:
         time.sleep(1)
-    os.killpg(os.getpid(), signal.SIGKILL)  # with the workers that it has started
+    kill_with_workers(os.getpid())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Where this node's components run: built-in ones in its own process, and a third party's in subprocesses."""
 
 import asyncio
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -81,7 +80,7 @@ class Subprocess:
         pipe = asyncio.subprocess.PIPE
         try:
             self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "dense.node.hosting.child", stdin=pipe, stdout=pipe, start_new_session=True
+                sys.executable, "-P", "-m", "dense.node.hosting.child", stdin=pipe, stdout=pipe
             )
         except OSError as error:
             raise DenseError(f"No process could be started for {self._use}: {error}") from None
@@ -122,14 +121,24 @@ class Subprocess:
         """End the process, and the workers that it has started."""
         process, self._process = self._process, None
         if process is not None and process.returncode is None:  # once it is reaped, its id may be another's
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill_with_workers(process.pid)
             with suppress(TimeoutError):  # its own children may hold the pipes open
                 await asyncio.wait_for(process.wait(), 1)
 
 
 def _ending(status: int | None) -> str | None:
     return signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+
+
+def kill_with_workers(pid: int) -> None:
+    """Kill a process and its descendants. They stay in the node's process group, which a supervisor may signal."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for each in [*process.children(recursive=True), process]:
+            with suppress(psutil.Error):
+                each.kill()
 
 
 class RunnerFactory:
