@@ -104,3 +104,15 @@ def test_a_viewer_signs_in_on_a_phone_and_text_stays_text(phone, node):
     expect(phone.locator("main")).to_be_hidden()
     assert all("401" in problem for problem in phone.problems)
     phone.problems.clear()
+
+
+def test_a_filter_of_fixes_shows_its_own_rate_and_not_the_streams(page, node):
+    page.goto(f"{node.url}/#token={node.token('operator')}")
+    part = {"use": "mine", "role": "step", "output": "fixes", "inputs": [], "settings": {}}
+    draw = """part => {
+        const rates = { periodS: 1, of: name => (name ? 2 : 500) };
+        const figures = { components: {}, samplers: {} };
+        return Dense.flow({ components: { part } }, figures, { rates, width: 900 }).textContent;
+    }"""
+    assert "2 periods/s" in page.evaluate(draw, part)
+    assert "500 fixes/s" in page.evaluate(draw, part | {"role": "ingest"})

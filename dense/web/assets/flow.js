@@ -30,7 +30,7 @@ Dense.flow = (graph, figures, { rates, width }) => {
   function rate(name) {
     const { role, output } = parts[name];
     const reported = rates.periodS >= 30 && figures?.components[name]?.per_second; // too coarse for short periods
-    const perSecond = output === "fixes" ? rates.of("") : (rates.of(name) ?? (reported || null));
+    const perSecond = output === "fixes" && role !== "step" ? rates.of("") : (rates.of(name) ?? (reported || null));
     const per = (value, noun) =>
       value >= 1 || !value ? `${number(value)} ${noun}/s` : `${number(60 * value)} ${noun}/min`;
     if (!figures) return "";
