@@ -388,11 +388,11 @@ async def backlog() -> None:
 
 SCALING = """
 from dense.ingest import limits
-from dense.node.intake import writer
+from dense.node.intake import singles, writer
 from dense.node.readings import devices
 limits.CALLS["gateway"] = limits.Bound(300, 200)
 limits.SOCKETS["device"] = limits.Bound(200, 16)
-writer.MAX_STORING, writer.MAX_SINGLES, devices._MAX_HELD_BYTES = 3000, 5, 4 << 20
+writer.MAX_STORING, singles.MAX_SINGLES, devices._MAX_HELD_BYTES = 3000, 5, 4 << 20
 """
 
 

@@ -228,7 +228,7 @@ class FlowService:
                 continue
             try:
                 mirrored = None  # the nodes may change back before this is done
-                await self.intake.mirror()
+                await self.intake.copies.mirror()
                 mirrored = working
             except (OverlayError, Unavailable):
                 await asyncio.sleep(0.5)

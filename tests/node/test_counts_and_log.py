@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from dense.core.fixes import Fixes
 from dense.ingest.bodies import ParsedFix
 from tests.node.cluster import SECOND_US, Cluster, huddle
 
@@ -25,6 +26,18 @@ def test_a_resent_batch_counts_once_at_any_node_even_when_the_first_is_lost(tmp_
     receipts, status = cluster.world.run(scenario())
     assert [receipt.accepted for receipt in receipts] == [12] * 5
     assert (status.tally.received, status.online) == (24, 12)
+
+
+def test_batches_whose_rows_were_all_dropped_are_not_taken_for_repeats(tmp_path):
+    cluster = Cluster(0, tmp_path, 1)
+
+    async def scenario():
+        await cluster.start(clock="wall")
+        for _ in range(3):
+            await cluster.insist(lambda p: p.node.intake.accept("watch", Fixes.of(), dropped={"malformed": 2}))
+        return await cluster.status()
+
+    assert cluster.world.run(scenario()).tally.dropped == {"malformed": 6}
 
 
 def test_a_resent_single_fix_counts_once(tmp_path):

@@ -13,7 +13,7 @@ from dense.core.fixes import Fixes
 from dense.events.published import event_name
 from dense.graph.component import RetryLater
 from dense.node.closing import journal, shard_runner
-from dense.node.intake import writer
+from dense.node.intake import copies
 from dense.node.records import end_of
 from dense.presence.latest import greatest_rows
 from dense_components.file import File
@@ -261,7 +261,7 @@ def test_the_simulation_catches_a_node_that_acknowledges_without_its_standby(tmp
         pass
 
     with monkeypatch.context() as planted:
-        planted.setattr(writer.Intake, "_keep", keep_nothing)
+        planted.setattr(copies.Copies, "_keep", keep_nothing)
         with pytest.raises(AssertionError, match=f"^({FIXES_LOST}|{PERIODS_DIFFER})"):
             for seed in range(30):
                 replay_with_one_fault_at_a_time(seed, tmp_path / str(seed))

@@ -92,9 +92,16 @@ def by_period(rows: Presence, period_us: int, whole: bool = False, *, upgraded: 
     for name in records.dtype.names or ():
         records[name] = rows.reach if name == "reach" else getattr(rows.fixes, name)
     due = period_end(rows.fixes.time_us, period_us)
+    return {end_us: _encode(part) for end_us, part in _cut(records, due).items()}
+
+
+def _cut(records: NDArray[np.void], due: Ints) -> dict[int, NDArray[np.void]]:
+    """Group rows by when they are due, keeping their order."""
+    if len(due) and (due == due[0]).all():
+        return {int(due[0]): records}
     order = np.argsort(due, kind="stable")
     ends, starts = np.unique(due[order], return_index=True)
-    return {end: _encode(records[part]) for end, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
+    return {end_us: records[part] for end_us, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
 
 
 def presence_of(records: NDArray[np.void]) -> Presence:
@@ -137,12 +144,14 @@ def append(
     batches: Mapping[int, bytes],
     tally: Tally,
     period_us: int | None = None,
+    others: Mapping[str, OriginTally] | None = None,
 ) -> Copy:
-    """Store an origin's next write."""
-    last = tallies(database, flow).get(origin, OriginTally())
+    """Store an origin's next write, together with any tallies of `others`."""
+    last = _tally_of(database, flow, origin)
     heard_at = tally.heard_at or last.tally.heard_at  # even if earlier, since the clock may have been set back
     latest = OriginTally(last.seq + 1, replace(last.tally + tally, heard_at=heard_at))
-    copy = Copy(flow, {origin: latest}, [(due_us, origin, latest.seq, fixes) for due_us, fixes in batches.items()])
+    rows = [(due_us, origin, latest.seq, fixes) for due_us, fixes in batches.items()]
+    copy = Copy(flow, {**(others or {}), origin: latest}, rows)
     keep(database, copy, period_us)
     return copy
 
@@ -179,11 +188,9 @@ def _split(database: Connection, flow: str, key: BatchKey, batch: bytes, period_
         return False
     _rewrite(database, flow, key, records[:0])
     due = np.minimum(period_end(records["time_us"], period_us), due_us)
-    order = np.argsort(due, kind="stable")
-    ends, starts = np.unique(due[order], return_index=True)
-    for end_us, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True):
+    for end_us, part in _cut(records, due).items():
         there = _records(_read(database, flow, (end_us, origin, seq)))  # from an earlier copy of the same write
-        both = np.concatenate([there, records[part]]) if len(there) else records[part]
+        both = np.concatenate([there, part]) if len(there) else part
         _rewrite(database, flow, (end_us, origin, seq), both)
     return True
 
@@ -241,6 +248,11 @@ def _rewrite(database: Connection, flow: str, key: BatchKey, records: NDArray[np
 def tallies(database: Connection, flow: str) -> dict[str, OriginTally]:
     rows = database.execute("SELECT origin, seq, tally FROM accounts WHERE flow = ?", (flow,))
     return {origin: OriginTally(seq, codec.unpack(tally)) for origin, seq, tally in rows}
+
+
+def _tally_of(database: Connection, flow: str, origin: str) -> OriginTally:
+    row = database.execute("SELECT seq, tally FROM accounts WHERE flow = ? AND origin = ?", (flow, origin)).fetchone()
+    return OriginTally(row[0], codec.unpack(row[1])) if row else OriginTally()
 
 
 def backlog(database: Connection, flow: str) -> int:
@@ -328,7 +340,7 @@ def last_writes(database: Connection, origin: str) -> dict[str, int]:
 
 def later(database: Connection, flow: str, origin: str, after: int) -> Copy:
     """Return the next few megabytes of an origin's writes after number `after`. The last page has only its tally."""
-    latest = tallies(database, flow).get(origin, OriginTally())
+    latest = _tally_of(database, flow, origin)
     if latest.seq < after or not latest.seq:
         return Copy(flow, {}, [])
     query = "SELECT due_us, seq, length(fixes) FROM batches WHERE flow = ? AND origin = ? AND seq > ? ORDER BY seq"

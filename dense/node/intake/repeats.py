@@ -4,7 +4,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,8 +25,20 @@ _News = tuple[str, str, int, OriginTally]  # a flow, a batch's digest, its accep
 COUNTED = Call[[str, list[_News]], None]("batches.counted", 2)
 
 
-def digest_of(fixes: Fixes, dropped: Mapping[str, int]) -> str:
-    """Name a batch by its content."""
+@dataclass(frozen=True)
+class Counted:
+    """What a write adds to a flow's counts, and what is remembered of it."""
+
+    added: Tally
+    digest: str | None = None  # of a batch that is new
+    singles: set[int] = field(default_factory=set)  # the keys of the single fixes that are new
+    earlier: dict[str, OriginTally] = field(default_factory=dict)  # the tally that first counted a repeated batch
+
+
+def digest_of(fixes: Fixes, dropped: Mapping[str, int]) -> str | None:
+    """Name a batch by its content. One with only dropped rows has no name, since all such batches look alike."""
+    if not len(fixes):
+        return None
     columns = (
         zlib.crc32(np.ascontiguousarray(each).data) for each in (fixes.device, fixes.time_us, fixes.lat, fixes.lon)
     )
@@ -44,19 +56,23 @@ class Repeats:
         self._unsent: dict[str, list[_News]] = {}  # by node, while a task is telling it
         COUNTED.serve(peer, self._hear)
 
-    def count_batch(self, flow: str, digest: str, tally: Tally) -> tuple[Tally, dict[str, OriginTally]]:
-        """Return what a batch adds to the counts, and remember it. One that fares better than before counts again.
+    def count(self, flow: str, digest: str | None, accepted: Fixes, tally: Tally) -> Counted:
+        """Return what a write adds to the counts, and remember it: a batch by its digest, and other fixes singly."""
+        return self._count_singles(flow, accepted, tally) if digest is None else self._count_batch(flow, digest, tally)
+
+    def _count_batch(self, flow: str, digest: str, tally: Tally) -> Counted:
+        """Count a batch if it is new, or fares better than before.
 
         A repeat adds nothing. The tally that first counted it is returned to be stored, since its node may be lost.
         """
         origin, accepted = self._batches.get(flow + digest, ("", -1))
         if tally.accepted <= accepted:
-            return Tally(), {node: each for node, each in self._tallies.get(flow, {}).items() if node == origin}
+            earlier = {node: each for node, each in self._tallies.get(flow, {}).items() if node == origin}
+            return Counted(Tally(), earlier=earlier)
         self._remember(flow + digest, self._peer.id, tally.accepted)
-        return tally, {}
+        return Counted(tally, digest)
 
-    def count_singles(self, flow: str, accepted: Fixes, tally: Tally) -> tuple[Tally, set[int]]:
-        """Return what a write of single fixes adds to the counts, and the keys of those that are new."""
+    def _count_singles(self, flow: str, accepted: Fixes, tally: Tally) -> Counted:
         located = np.isfinite(accepted.lat)
         keys = np.full(len(accepted), zlib.crc32(flow.encode()), np.uint64)
         for column in (accepted.device, accepted.time_us, accepted.lat, accepted.lon):
@@ -66,15 +82,19 @@ class Repeats:
             self._singles = set(), self._singles[0]
         self._singles[0].update(new)
         count = tally.accepted - int(located.sum()) + len(new)
-        return replace(tally, accepted=count, late=min(tally.late, count)), new
+        return Counted(replace(tally, accepted=count, late=min(tally.late, count)), singles=new)
 
-    def take_back(self, flow: str, digest: str | None, singles: set[int]) -> None:
+    def take_back(self, flow: str, counted: Counted) -> None:
         """Forget what was counted for a write that failed."""
-        self._batches.pop(flow + (digest or ""), None)
+        if counted.digest is not None:
+            self._batches.pop(flow + counted.digest, None)
         for known in self._singles:
-            known -= singles
+            known -= counted.singles
 
-    def announce(self, digest: str, accepted: int, copy: Copy) -> None:
+    def announce(self, counted: Counted, copy: Copy) -> None:
+        """Tell the other nodes of a new batch that has been stored."""
+        if counted.digest is None:
+            return
         me = self._peer.id
         for node in roster.working(self._peer):
             if node != me and roster.engine_of(self._peer, node) >= roster.ENGINE:
@@ -82,7 +102,7 @@ class Repeats:
                     self._unsent[node] = []
                     self._peer.spawn(self._tell(node))
                 if len(self._unsent[node]) < _NEWS_KEPT:
-                    self._unsent[node].append((copy.flow, digest, accepted, copy.tallies[me]))
+                    self._unsent[node].append((copy.flow, counted.digest, counted.added.accepted, copy.tallies[me]))
 
     def forget(self, flow: str) -> None:
         self._tallies.pop(flow, None)
