@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from dense.clustering.inputs import whole_number
 from dense.core.errors import InputError
-from dense.core.fixes import inaccuracy_note
 from dense.core.units import Budget, Radius, parse_duration_us
 from dense.events.output.features import history_note
 from dense.graph.settings import Attachment
@@ -117,7 +116,7 @@ def detect(
         summary = summarise(
             replay.stats, replay.ids, reading, results, settings.described(), chosen=list(settings.chosen)
         )
-        notes = [*replay.stats.notes, *settings.chosen.values(), inaccuracy_note(results.inaccurate)]
+        notes = [*replay.stats.notes, *settings.chosen.values(), replay.stats.inaccuracy_note(results.inaccurate)]
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
             notes.append("" if tz else _zone_note(float(results.chronicle.events().lon[0])))

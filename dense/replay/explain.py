@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from dense.core.fixes import Fixes
 from dense.core.sphere import chord, unit_vectors
+from dense.core.times import iso_time
 from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
 from dense.period import StepChain
 from dense.presence.latest import period_end
@@ -53,10 +55,10 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
         )
         options.append("fixes with a better accuracy")
     if spot:
-        when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=spot.end_us)
+        when = datetime.fromisoformat(iso_time(spot.end_us)).astimezone(ZoneInfo(settings.options.tz))
         found.append(
             f"The densest spot seen had {spot.devices} within {eps}, "
-            f"at {spot.lat:.5f}, {spot.lon:.5f} on {when:%Y-%m-%d %H:%M} UTC."
+            f"at {spot.lat:.5f}, {spot.lon:.5f} on {when:%Y-%m-%d %H:%M %Z}."
         )
         if spot.devices > 1:
             options.append(f"--min-points {spot.devices}")

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from dense.core.errors import InputError
-from dense.core.fixes import inaccuracy_note
 from dense.events.chronicle import Events
 from dense.events.output.features import history_note
 from dense.graph.component import Component, Notice
@@ -76,7 +75,7 @@ def run(
                 results.notices += sinks.notices(closed, estimates)
     results.backdrop = replay.backdrop
     summary = summarise(trace.stats, trace.ids, options, results, app.described(), chosen=[])
-    notes = [*trace.stats.notes, *notes, *_left_out(app), inaccuracy_note(results.inaccurate)]
+    notes = [*trace.stats.notes, *notes, *_left_out(app), trace.stats.inaccuracy_note(results.inaccurate)]
     if summary["clusters"]:
         notes.append(history_note(results.chronicle.history_needed_us))
     else:

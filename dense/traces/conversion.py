@@ -10,6 +10,7 @@ import polars as pl
 from dense.core.arrays import Bools, Floats, Ints
 from dense.core.fixes import Drop, Fixes, bad_positions
 from dense.core.units import on_earth
+from dense.traces.choices import columns_option
 from dense.traces.date_orders import record_dates
 from dense.traces.ids import id_table
 from dense.traces.options import ReadOptions
@@ -18,7 +19,7 @@ from dense.traces.read_stats import Example, ReadStats
 from dense.traces.roles import Roles
 from dense.traces.strays import is_stray, stretches
 from dense.traces.times import read_times
-from dense.traces.values import degrees, numbers, texts
+from dense.traces.values import degrees, metres, numbers, texts
 from dense.traces.where import columns_used, forms, matching
 
 
@@ -57,7 +58,7 @@ def from_columns(
     files: pl.Series,
 ) -> ConvertedRows:
     """Convert the wanted columns. `devices` is the id column or its stand-in, and `files` has each row's file."""
-    note_ids(roles, options, stats)
+    note_roles(roles, options, stats)
     by_role = {role: columns[column] for role, column in roles.at.items()}
     clock = by_role["time"]
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
@@ -66,7 +67,9 @@ def from_columns(
     if stats.date_orders and clock.dtype == pl.String:
         record_dates(clock, files, roles.names, stats)
     values = dict(zip(("lat", "lon"), map(pl.Series, _positions(by_role, roles, options, stats)), strict=True))
-    values |= {role: numbers(by_role[role]) for role in {"speed", "battery", "accuracy"} & {*by_role}}
+    values |= {role: numbers(by_role[role]) for role in {"speed", "battery"} & {*by_role}}
+    if "accuracy" in by_role:
+        values["accuracy"] = metres(by_role["accuracy"])
     distinct = devices.drop_nulls().unique()
     names = texts(distinct).str.strip_chars(" \t").fill_null("")
     ids = id_table(names)
@@ -103,8 +106,10 @@ def from_columns(
     return ConvertedRows(fixes, ids, sensor=pl.DataFrame({"fix": fix_hashes(fixes), "value": sensed}))
 
 
-def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
-    """Record who is a device in a file, as a sentence for the user."""
+def note_roles(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
+    """Record who is a device in a file, as a sentence for the user, and where its accuracies come from."""
+    if "accuracy" in roles.at:
+        stats.accuracy_column = stats.accuracy_column or roles.names[roles.at["accuracy"]]
     stats.has_ids.add("id" in roles.at)
     if roles.id_doubted:
         stats.doubted_id = stats.doubted_id or roles
@@ -114,7 +119,9 @@ def note_ids(roles: Roles, options: ReadOptions, stats: ReadStats) -> None:
         name = roles.names[roles.at["id"]]
         rule = f"Devices are named by the column {name!r}."
         if options.row_numbers and options.row_numbers[1] == name:
-            rule += f" The column {options.row_numbers[0]!r} never repeats, so it was taken for a row number."
+            numbers_name = options.row_numbers[0]
+            keep = columns_option(options.naming(roles.names, id=numbers_name))
+            rule += f" The column {numbers_name!r} never repeats, so it was taken for a row number; {keep} uses it."
     else:
         rule = "Each row is a point of its own." if options.points else "Each file is one device."
         rule += " If a column names the device instead, add --columns id=NAME." * roles.id_uncertain

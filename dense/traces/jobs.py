@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from io import BytesIO
@@ -95,8 +96,8 @@ class Reader:
         roles: Roles | None = None  # of `layout`
         with Opener() as opener:
             for part in task:
-                with opener.open(part) as (file, stored):
-                    counted = part.start
+                counted = part.start
+                with opener.open(part) as (file, stored), self._passing_over(part, notes):
                     if part.format is Format.TEXT:
                         head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
                         pieces: _Pieces = iter(())
@@ -115,6 +116,16 @@ class Reader:
                 work.stored_bytes += part.stop - counted
         work.stats.add(notes)
         yield partial(self._run, work)
+
+    @contextmanager
+    def _passing_over(self, part: FileRange, stats: ReadStats) -> Iterator[None]:
+        """Pass over a zip's member that is no trace, such as a table of metadata, since no glob can leave it out."""
+        try:
+            yield
+        except NotATrace as refusal:
+            if not (part.archive and self.several_files):
+                raise
+            stats.note(f"Passed over a table. {refusal}")
 
     def frame_jobs(self, frame: Table) -> Iterator[Callable[[], JobResult]]:
         for _, convert in self._typed(frame, "the frame", None):
@@ -238,9 +249,10 @@ class Reader:
             yield len(content), partial(self._json_document, content, part)
 
     def _json_document(self, content: bytes, part: FileRange, stats: ReadStats) -> Iterator[ConvertedRows]:
-        for table in json_documents.json_tables(content, part.path, stats):
-            for _, convert in self._typed(Table(table.lazy()), part.path, part.device):
-                yield from convert(stats)
+        with self._passing_over(part, stats):
+            for table in json_documents.json_tables(content, part.path, stats):
+                for _, convert in self._typed(Table(table.lazy()), part.path, part.device):
+                    yield from convert(stats)
 
     def _json_lines(
         self, block: bytes, keys: list[str], flat: bool, part: FileRange, stats: ReadStats

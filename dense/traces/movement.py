@@ -8,7 +8,9 @@ from dense.core.sphere import unit_vectors
 from dense.core.units import EARTH_RADIUS_M, SECOND_US
 
 _FASTEST_MPS = 300
-_SHORTEST_PATH_FIXES, _SHORTEST_PATH_M = 30, 100
+_FEWEST_FIXES = 30  # to tell one device from a crowd
+_SHORTEST_PATH_M = 100
+_SHORTEST_LOG_US = 1800 * SECOND_US
 
 
 def could_be_devices(fixes: Fixes) -> bool:
@@ -21,10 +23,19 @@ def could_be_devices(fixes: Fixes) -> bool:
 
 def is_one_path(fixes: Fixes) -> bool:
     """Tell whether fixes in time order follow on from each other, as one device's do and a crowd's do not."""
-    if len(fixes) < _SHORTEST_PATH_FIXES or not np.median(np.diff(fixes.time_us)):
+    if len(fixes) < _FEWEST_FIXES or not np.median(np.diff(fixes.time_us)):
         return False
     across_m = np.median(_metres(fixes, len(fixes) // 2))
     return bool(across_m > max(_SHORTEST_PATH_M, 10 * np.median(_metres(fixes, 1))))
+
+
+def is_one_logger(fixes: Fixes) -> bool:
+    """Tell whether fixes in time order come at a steady interval for long, as one device's do even at rest."""
+    if len(fixes) < _FEWEST_FIXES or fixes.time_us[-1] - fixes.time_us[0] < _SHORTEST_LOG_US:
+        return False
+    gaps_us = np.diff(fixes.time_us)
+    usual_us = np.median(gaps_us)
+    return bool(np.mean(np.abs(gaps_us - usual_us) < usual_us / 4) > 0.8)
 
 
 def _metres(fixes: Fixes, rows: int) -> Floats:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, SupportsInt
 
-from dense.core.fixes import Drop
+from dense.core.fixes import Drop, inaccuracy_note
 from dense.traces.roles import Roles
 from dense.traces.strays import Stretch
 
@@ -46,6 +46,7 @@ class ReadStats:
     date_only: int = 0  # rows from columns that hold no time of day
     has_ids: set[bool] = field(default_factory=set)  # whether each file had an id column
     device_rules: dict[str, None] = field(default_factory=dict)  # sentences on who is a device
+    accuracy_column: str = ""  # the header that the first accuracies came from
     examples: dict[str, str] = field(default_factory=dict)  # the first value of each troubling kind, and its file
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped, for the user to check
 
@@ -75,6 +76,7 @@ class ReadStats:
         for file, (header, dates) in other.dates.items():
             self.dates.setdefault(file, FileDates(header, set())).dates.update(dates)
         self.device_rules |= other.device_rules
+        self.accuracy_column = self.accuracy_column or other.accuracy_column
         self.date_orders += other.date_orders
         self.date_only += other.date_only
         self.has_ids |= other.has_ids
@@ -85,6 +87,15 @@ class ReadStats:
     def reasons(self) -> dict[str, int]:
         """Count the dropped rows by reason, commonest first."""
         return {str(reason): rows for reason, rows in sorted(self.dropped.items(), key=lambda item: (-item[1], item))}
+
+    def inaccuracy_note(self, count: int) -> str:
+        """Say how many fixes were too inaccurate to cluster, and which column said so. Empty if there were none."""
+        if not count or not self.accuracy_column:
+            return inaccuracy_note(count)
+        return (
+            f"{inaccuracy_note(count)} If the column {self.accuracy_column!r} is no error in metres, "
+            "add --columns accuracy=- to ignore it."
+        )
 
     def sentence(self, devices: int | None) -> str:
         """Say in one sentence what was read and dropped. `devices` is None if the rows are points."""

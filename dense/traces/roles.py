@@ -12,7 +12,8 @@ from dense.traces.options import ReadOptions
 GEOMETRY_LAT, GEOMETRY_LON = "geometry.lat", "geometry.lon"
 
 _THINGS = "device|vehicle|veh|taxi|cab|car|bus|truck|bike|scooter|ship|vessel|phone|tracker|unit|asset"
-_OWNERS = "user|driver|rider|person|participant|subject|individual|animal|agent|object|entity|tag"
+_KINDS = "agent|object|entity|tag"  # alone, these as often say what kind of device it is as which one
+_OWNERS = f"user|driver|rider|person|participant|subject|individual|animal|{_KINDS}"
 _KEYS = "( ?(id|identifier|no|number|code))"
 _LON = "lon|lng|long|longitude"
 _NOT_BOTH = rf"(?!.*\b((lat|latitude) ({_LON})|({_LON}) (lat|latitude))$)"
@@ -59,6 +60,7 @@ _NAMES = {
         r"(location|eobs) horizontal accuracy( m| estimate)?|location error numerical|h ?acc|acc",
     ],
 }
+_ACCELERATION = r"acc ?[xyz]|[xyz] ?acc"  # beside these, `acc` is their magnitude
 _METRES_PER_SECOND = {r"km ?h|kph": 1 / 3.6, r"mph": 0.44704, r"sog|kn|kts": 1852 / 3600}
 _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
 _ONE_COLUMN = ("latlon", "lonlat", "point")
@@ -136,7 +138,7 @@ def find_roles(
     if declared.geometry in names and not given and not {"lat", "lon", *_ONE_COLUMN} & {*at}:
         at["point"] = names.index(declared.geometry)
     words = [_words(name) for name in given or names]
-    at = _matched(at, words, given or names, where, by_position=bool(given))
+    at, ambiguity = _matched(at, words, given or names, where, by_position=bool(given))
     order = next((role for role in ("latlon", "lonlat") if role in at), None)
     if order:
         at["point"] = at.pop(order)
@@ -152,6 +154,8 @@ def find_roles(
             + " If one column holds both coordinates, use latlon=NAME or lonlat=NAME."
             * ("lat" in missing)
         )
+    if ambiguity:
+        raise InputError(ambiguity)
     unknown = any(column not in at.values() for column in range(width))
     uncertain = unknown and not ("id" in at or given or "id" in options.by_name)
     stated = "id" in options.by_name or bool(given and options.columns)
@@ -175,8 +179,8 @@ def find_roles(
 
 def _matched(
     named: dict[str, int], words: list[str], spelt: list[str], where: str, *, by_position: bool
-) -> dict[str, int]:
-    """Find a column for each role that has none yet. One error names every role that has several."""
+) -> tuple[dict[str, int], str]:
+    """Find a column for each role that has none yet. Also returns a message naming every role that has several."""
     at, doubts, choices = dict(named), [], []
     for role in _NAMES:
         placed = bool({*_ONE_COLUMN} & {*at}) or {"lat", "lon"} <= {*at}
@@ -192,10 +196,11 @@ def _matched(
             by_position |= len(set(names)) < len(names)
         if found:
             at[role] = found[0]
+    ambiguity = ""
     if doubts:
         advice = f"Choose with --columns {'; and '.join(choices)}" + (", with commas between." if choices[1:] else ".")
-        raise InputError(f"In {where}, {'; '.join(doubts)}. {_BY_POSITION if by_position else advice}")
-    return {role: column for role, column in at.items() if column >= 0}
+        ambiguity = f"In {where}, {'; '.join(doubts)}. {_BY_POSITION if by_position else advice}"
+    return {role: column for role, column in at.items() if column >= 0}, ambiguity
 
 
 def other_ids(roles: Roles) -> list[tuple[str, bool]]:
@@ -205,7 +210,7 @@ def other_ids(roles: Roles) -> list[tuple[str, bool]]:
     found: dict[str, bool] = {}
     for pattern, name in product(patterns, words):
         if re.fullmatch(pattern, words[name]):
-            found.setdefault(name, pattern != _POSSIBLE_ID)
+            found.setdefault(name, pattern != _POSSIBLE_ID and not re.fullmatch(_KINDS, words[name]))
     return list(found.items())
 
 
@@ -215,6 +220,8 @@ def _words(name: str) -> str:
 
 
 def _matches(role: str, words: list[str]) -> list[int]:
+    if role == "accuracy" and any(re.fullmatch(_ACCELERATION, word) for word in words):
+        words = ["" if word == "acc" else word for word in words]
     for pattern in _NAMES[role]:
         if found := [column for column, word in enumerate(words) if re.fullmatch(pattern, word)]:
             return found

@@ -8,7 +8,7 @@ import numpy as np
 from dense.core.fixes import Fixes
 from dense.traces.choices import choice, columns_option
 from dense.traces.jobs import JobResult
-from dense.traces.movement import could_be_devices, is_one_path
+from dense.traces.movement import could_be_devices, is_one_logger, is_one_path
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import counted
 from dense.traces.roles import Roles, other_ids
@@ -45,8 +45,8 @@ def _better_column(first_rows: FirstRows, options: ReadOptions, roles: Roles, fi
             return name, other
         if possible or usual:
             meanings[options.naming(roles.names, id=other)] = f"{counted(len(ids), 'device')}, such as {ids[0][:40]!r}"
-    if not meanings and is_one_path(fixes):
-        meanings[options.naming(roles.names, id="-")] = "each file is one device, on the path that its rows follow"
+    if not meanings and (is_one_path(fixes) or is_one_logger(fixes)):
+        meanings[options.naming(roles.names, id="-")] = "each file is one device, whose rows follow each other"
     if meanings:
         meanings[options.naming(roles.names, id=name)] = "each row is a device of its own"
         raise choice(f"The column {name!r} never repeats, so it may only number the rows. Choose:", meanings)

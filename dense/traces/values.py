@@ -18,6 +18,12 @@ def numbers(column: pl.Series) -> pl.Series:
     return parsed if parsed.null_count() == text.null_count() else _normalised(text).cast(pl.Float64, strict=False)
 
 
+def metres(column: pl.Series) -> pl.Series:
+    """Convert a column as `numbers` does, and also read distances such as `30 m` and `±30m`."""
+    parsed = numbers(column)
+    return parsed if parsed.null_count() == column.null_count() else numbers(texts(column).str.strip_chars("± m"))
+
+
 def degrees(column: pl.Series) -> pl.Series:
     """Convert a column as `numbers` does, and also read angles such as `39.9 N` and `39°54'15"N`."""
     parsed = numbers(column)

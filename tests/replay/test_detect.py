@@ -127,3 +127,22 @@ def test_every_sighting_has_its_members_even_a_surge_inside_a_cluster():
     }
     assert result.members.select("period_end", "device").is_duplicated().any()
     assert result.members["cluster"].count() == result.clusters["size"].sum()
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "inaccurate"), [("acc", "900", 12), ("accuracy", "900 m", 12), ("acc,acc_x", "900,1", 0)]
+)
+def test_the_column_that_kept_fixes_out_is_named(tmp_path, header, values, inaccurate):
+    rows = [f"d{device},2024-05-20T18:01:00Z,41.9,12.48,{values}" for device in range(12)]
+    (path := tmp_path / "a.csv").write_text("\n".join([f"device,time,lat,lon,{header}", *rows]))
+    settings = {"eps": "100m", "min_points": 10, "period": "10m", "ttl": "10m"}
+    result = dense.detect(path, **settings)
+    assert result.summary["inaccurate"] == inaccurate
+    assert (f"column {header!r} is no error in metres" in " ".join(result.notes)) == bool(inaccurate)
+    assert len(dense.detect(path, columns="accuracy=-", **settings).events) == 1
+
+
+def test_the_densest_spot_is_timed_in_the_users_zone():
+    fixes = pl.DataFrame({"id": [1, 2], "time": "2024-05-20T18:01:00Z", "lat": 41.9, "lon": 12.48})
+    result = dense.detect(fixes, eps="100m", min_points=10, period="10m", ttl="10m", tz="Europe/Rome")
+    assert "2024-05-20 20:10 CEST" in " ".join(result.notes)

@@ -27,7 +27,8 @@ def test_row_numbers_give_way_to_a_column_that_repeats(save):
     collection = save(json.dumps({"features": features}), "a.geojson")
     for source in (save(text), save(twice, "twice.csv"), collection, pl.read_csv(text.encode())):
         assert devices(source) == ["u7"]
-    assert "'user'. The column 'id' never repeats" in read(save(text))[1].notes[0]
+    assert "'user'. The column 'id' never repeats" in (rule := read(save(text))[1].notes[0])
+    assert "--columns id=id" in rule
     assert len(devices(save(text), columns="id=id")) == 12
 
 
@@ -37,8 +38,9 @@ def test_row_numbers_may_start_again_in_each_file(save, tmp_path):
     assert devices(tmp_path) == list("abcde")
 
 
-def test_a_column_that_only_might_be_the_device_is_offered(save):
-    path = save(numbered("name"))
+@pytest.mark.parametrize("other", ["name", "agent", "tag"])
+def test_a_column_that_only_might_be_the_device_is_offered(save, other):
+    path = save(numbered(other))
     offered = suggestions(path)
     assert [len(devices(path, columns=columns)) for columns in offered] == [1, 12]
 
@@ -46,6 +48,12 @@ def test_a_column_that_only_might_be_the_device_is_offered(save):
 def test_numbered_rows_that_follow_one_path_are_not_taken_for_a_crowd(save):
     path = save(table(rows=[(n, NOON + n, 41.9 + n * 1e-4, 12.48) for n in range(60)]))
     assert [len(devices(path, columns=columns)) for columns in suggestions(path)] == [1, 60]
+
+
+def test_numbered_rows_of_a_device_at_rest_are_not_taken_for_a_crowd(save):
+    path = save(table(rows=[(n, NOON + 10 * n + n % 2, 41.9 + n % 3 * 1e-5, 12.48) for n in range(200)]))
+    assert [len(devices(path, columns=columns)) for columns in suggestions(path)] == [1, 200]
+    assert len(devices(save(table(rows=[(n, NOON + n * n, 41.9, 12.48) for n in range(200)])))) == 200
 
 
 @pytest.mark.parametrize(

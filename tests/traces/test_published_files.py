@@ -52,6 +52,15 @@ def test_a_zip_is_read_like_a_folder(tmp_path, monkeypatch):
     assert (sorted(rows), stats.received) == (sorted(ROWS + ROME), 6)
 
 
+def test_a_zips_metadata_is_passed_over(tmp_path):
+    about = {"animals.csv": "tag-id,animal-id,mass\n1,a,3.2\n", "package.json": '{"name": "storks"}'}
+    rows, stats = read(zipped(tmp_path / "study.zip", about | {"gps.csv": table()}))
+    assert rows == ROWS
+    assert all(any(name in note for note in stats.notes) for name in about)
+    with pytest.raises(InputError, match="named like a time"):
+        read(zipped(tmp_path / "about.zip", about))
+
+
 def test_a_zip_beside_its_unpacked_files_counts_once(save, tmp_path):
     text = table("{time},{lat},{lon}\n", "time,lat,lon\n")
     save(text, "cabs/7.csv"), zipped(tmp_path / "cabs.zip", {"7.csv": text})

@@ -63,7 +63,7 @@ def read_text(
             names = csv_fast.ids_at(text, layout.separator, offsets[each])
         else:
             names = files["name"][np.searchsorted(ends, offsets[each], "right")]
-        conversion.note_ids(roles, options, stats)
+        conversion.note_roles(roles, options, stats)
         yield ConvertedRows(fixes, pl.DataFrame({"key": fixes.device[each], "name": names}), bool(period_us))
         rest = rows.rest
     if rest is None or len(rest):
