@@ -12,6 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, import_extra
 from dense.core.proxy import proxy_for
+from dense.core.times import stamp_us
 from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
@@ -84,7 +85,7 @@ class GtfsRealtime(Source):
                     body, conditions = await self._fetch(session, conditions, polling, context)
                     if body is None:
                         continue
-                    items, fleet = await asyncio.to_thread(polling.fleet.after, body, time.time_ns() // 1000)
+                    items, fleet = await asyncio.to_thread(polling.fleet.after, body, stamp_us())
                 except (aiohttp.ClientError, TimeoutError) as error:  # their text may hold a key in the address
                     polling.error = f"No answer from {self._host} ({type(error).__name__})"
                 except DenseError as error:

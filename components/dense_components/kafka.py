@@ -5,7 +5,6 @@ import json
 import logging
 import re
 import ssl
-import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from dense.core.errors import DenseError, import_extra
+from dense.core.times import stamp_us
 from dense.graph.component import Component, Context, Notice, Sink, Source
 from dense.graph.settings import SecretName
 
@@ -208,7 +208,7 @@ async def _stop(client: Any) -> None:
 
 def _time_us(timestamp_ms: int | None) -> int:
     """A record's time, or now if it has none. A fix that states no time takes it, however late it is read."""
-    return timestamp_ms * 1000 if timestamp_ms and 0 < timestamp_ms < 10**14 else time.time_ns() // 1000
+    return timestamp_ms * 1000 if timestamp_ms and 0 < timestamp_ms < 10**14 else stamp_us()
 
 
 def _text(key: bytes | None) -> str:

@@ -1,7 +1,6 @@
 """The one way in for fixes, whatever carried them. It replaces ids with keys, and returns once they are stored."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from dense.core.arrays import Ints
 from dense.core.fixes import LEFT, Drop, Fixes, Tally
+from dense.core.times import stamp_us
 from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.refusals import Forbidden
@@ -16,11 +16,6 @@ from dense.presence.settle import Reach
 
 _ROWS_ON_LOOP = 2_000  # a longer batch is read on a thread
 _ACCEPTED = Tally(accepted=1)
-
-
-def now_us() -> int:
-    """Return the time for a fix that states none. It is odd, so that it is never taken for a device's own."""
-    return time.time_ns() // 1000 | 1
 
 
 @dataclass(frozen=True)
@@ -95,15 +90,15 @@ class Receiver:
         """Check a decoded message of our own API: one fix, a list of them, or columns."""
         if is_one_fix(message):
             if "id" in message or device is not None:
-                return read_fix(message, now_us=now_us())
+                return read_fix(message, now_us=stamp_us())
             message = [message]
         if device is not None and isinstance(message, dict) and message.get("dropped"):
             raise Forbidden("Only a gateway or an operator may report rows that it dropped. Leave out 'dropped'.")
         rows = message.get("id") or message.get("lat") if isinstance(message, dict) else message
         if isinstance(rows, list | bytes) and len(rows) > _ROWS_ON_LOOP:
-            batch = await asyncio.to_thread(read_batch, message, self.keys, now_us=now_us(), device=device)
+            batch = await asyncio.to_thread(read_batch, message, self.keys, now_us=stamp_us(), device=device)
         else:
-            batch = read_batch(message, self.keys, now_us=now_us(), device=device)
+            batch = read_batch(message, self.keys, now_us=stamp_us(), device=device)
         if device is not None:
             for name in set(batch.ids):
                 self.key(name, device)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -269,7 +269,9 @@ class FlowService:
             progress = read_progress(self.peer, flow)
             reports = [progress.tallies, *(theirs.get(flow, {}) for theirs in (shown, *by_node))]
             tallies = self._shown[flow] = batches.newest(reports)
-            statuses.append(_describe(program.flow, progress, batches.total(tallies), self._coordinators.get(flow)))
+            coordinator = self._coordinators.get(flow)
+            status = _describe(program.flow, progress, batches.total(tallies), coordinator)
+            statuses.append(status if coordinator else replace(status, error=roster.aside_wait(self.peer)))
         return statuses
 
     async def _tallies(self) -> dict[str, dict[str, batches.OriginTally]]:

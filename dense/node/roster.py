@@ -43,6 +43,13 @@ def upgrade_wait(peer: Peer, nodes: Iterable[str]) -> str | None:
     return None
 
 
+def aside_wait(peer: Peer) -> str | None:
+    """Name the nodes that stand aside, as the reason why too few are left to close a period. None if there are none."""
+    reasons = {node: member.aside for node, member in peer.members.items() if member.alive} | {peer.id: peer.aside}
+    named = [f"Node {node} stands aside. {reason}" for node, reason in sorted(reasons.items()) if reason]
+    return " ".join(["Periods wait until more nodes work.", *named]) if named else None
+
+
 def working(peer: Peer) -> list[str]:
     """The live nodes that neither are stopping nor stand aside, in an order that all agree on."""
     return sorted(node for node, member in peer.members.items() if member.working)

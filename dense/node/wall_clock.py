@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dense.core.arrays import Ints
+from dense.core.times import may_be_stamp
 from dense.core.units import SECOND_US, format_duration
 from dense.ingest.limits import FUTURE_S
 from dense.node import records, roster, timeline
@@ -87,13 +88,13 @@ class WallClock:
         return self._peer.now() - shift_s
 
     def witness(self, times_us: Ints, ttl_us: int) -> None:
-        """Count a write's times as a vote on the clock. Those that the node stamped itself are odd, and say nothing.
+        """Count a write's times as a vote on the clock. Those that the node may have stamped itself say nothing.
 
         A write is against the clock only if none of its fixes could count by it, and it is no repeat of an old time.
         """
         self._read()
         now_us, sample = self._now_us(), times_us[:: -(len(times_us) // _SAMPLED_FIXES + 1)].tolist()
-        ahead_us = [time_us - now_us for time_us in sample if time_us % 2 == 0]
+        ahead_us = [time_us - now_us for time_us in sample if not may_be_stamp(time_us)]
         if any(abs(each) <= OUTAGE_US for each in ahead_us):
             self._votes.append((clock(), None))
         elif ahead_us and not any(-max(ttl_us, FUTURE_US) <= each <= FUTURE_US for each in ahead_us):
@@ -157,11 +158,11 @@ class WallClock:
             self._peer.step_back(_CAUSE)
 
     async def _is_borne_out(self, doubt: _Doubt) -> bool:
-        """Weigh a new time. One that would undo published periods always needs the word of devices."""
+        """Weigh a new time. While it lies before periods that are published, it needs the word of devices."""
         peer = self._peer
         if self._far:
             return False
-        backwards = doubt.shift_s * SECOND_US < -FUTURE_US
+        backwards = (doubt.shift_s + clock() - doubt.since) * SECOND_US < -FUTURE_US
         if peer.clock_offset_s is not None and (doubt.corrected or not (doubt.stepped or backwards)):
             return True
         nodes = roster.working(peer) if peer.leading else [peer.id]

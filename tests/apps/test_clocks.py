@@ -56,6 +56,20 @@ def test_a_lone_node_whose_clock_jumps_loses_nothing_and_resumes(tmp_path, skew_
     Town(tmp_path).run(scenario)
 
 
+def test_a_clock_that_was_set_back_needs_no_witness_once_it_has_caught_up(tmp_path):
+    async def scenario(town):
+        town.crowd = 0
+        await town.submit(graph("watch"))
+        await asyncio.sleep(25)
+        town.world.host("host0").skew_s = -400
+        await asyncio.sleep(60)
+        assert "back" in town.leader().node.wall_clock.problem
+        await asyncio.sleep(380)
+        return town.world.now() - 400 - (await town.history())[-1].end_us / 1e6
+
+    assert 0 < Town(tmp_path).run(scenario) < 12
+
+
 @pytest.mark.parametrize("which", ["leader", "follower"])
 def test_a_node_far_from_the_others_time_stands_aside_until_it_is_set(tmp_path, which):
     async def scenario(town):

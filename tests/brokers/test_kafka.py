@@ -5,6 +5,8 @@ import signal
 import confluent_kafka
 import msgpack
 
+from dense.core.times import may_be_stamp
+from dense_components import kafka
 from tests.brokers.servers import failure, fed_by, received, submit
 from tests.web.served import crowd, eventually
 
@@ -88,3 +90,8 @@ async def test_a_mistyped_topic_is_reported_and_not_created(served, kafka):
     assert "no topic fixs" in await failure(served)
     onlooker = confluent_kafka.Producer({"bootstrap.servers": kafka.address})
     assert set(onlooker.list_topics(timeout=30).topics) == {"fixes", "notices"}
+
+
+def test_a_record_with_no_time_is_no_witness_of_the_nodes_clock():
+    assert all(may_be_stamp(kafka._time_us(None)) for _ in range(100))
+    assert not may_be_stamp(kafka._time_us(1_700_000_000_001))

@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dense.core.errors import StepFailed
 from dense.core.fixes import Fixes, Tally
 from dense.ingest.receiver import Sender
 from dense.ingest.refusals import Overloaded
 from dense.node import store
+from dense.node.closing.attempt import Attempt
 from dense.node.intake import backlog, batches, device_limit
 from dense.node.intake.device_table import ADDED, KNOWN, REFUSED, DeviceTable
 from dense.presence.settle import Presence
@@ -143,6 +145,37 @@ def test_a_full_flow_counts_what_it_loses_and_holds_up_no_other(tmp_path, monkey
     found = cluster.world.run(scenario())
     assert (found["watch"].tally.accepted, found["watch"].tally.dropped) == (55, {})
     assert (found["daily"].tally.accepted, found["daily"].tally.dropped) == (35, {"backlog_full": 20})
+
+
+def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_BACKLOG", 90)
+    monkeypatch.setattr(device_limit, "MAX_DEVICES", 150)
+    cluster, close, run, counts = Cluster(0, tmp_path, 1), Attempt.close, store.FlowStore.run, []
+
+    async def fail_for_one(self, *args):
+        if "stuck" in self._program.flow.users:
+            raise StepFailed("step", "a bad day")
+        await close(self, *args)
+
+    async def count_slowly(self, job, *args):
+        if job is batches.backlog and "stuck" in cluster.processes["host0"].node.catalog.programs[args[0]].flow.users:
+            counts.append(await asyncio.sleep(0.5))
+        return await run(self, job, *args)
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=4)
+        await submit(cluster, "stuck", ttl_s=5)
+        for first in range(0, 250, 5):
+            assert (await send(cluster, huddle(cluster, range(first, first + 5)), GREEDY)).accepted == 5
+            await asyncio.sleep(1)
+        return await statuses(cluster)
+
+    monkeypatch.setattr(Attempt, "close", fail_for_one)
+    monkeypatch.setattr(store.FlowStore, "run", count_slowly)
+    found = cluster.world.run(scenario())
+    assert (found["watch"].tally.accepted, found["watch"].error) == (250, None) and found["watch"].online
+    assert (found["stuck"].tally.dropped, found["stuck"].error) == ({"backlog_full": 190}, "a bad day")
+    assert len(counts) <= 6
 
 
 def test_new_ids_use_only_their_senders_share_across_a_restart_until_they_lapse(tmp_path, monkeypatch):

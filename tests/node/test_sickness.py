@@ -196,3 +196,21 @@ def test_any_surviving_folder_founds_the_cluster_again_and_the_old_members_halt(
         assert await online(cluster) >= own + 5
 
     cluster.world.run(scenario(), limit_s=200)
+
+
+@pytest.mark.parametrize(("size", "sick"), [(1, 1), (3, 2), (3, 3)])
+def test_a_stream_that_too_few_nodes_work_on_says_why(tmp_path, size, sick):
+    cluster = Cluster(0, tmp_path, size)
+
+    async def scenario():
+        hosts = (await running(cluster))[-sick:]
+        for host in hosts:
+            host.peer.step_aside("a test", "It is unwell.")
+        await asyncio.sleep(5)
+        error = (await cluster.status()).error
+        assert all(f"Node {host.peer.id} stands aside. It is unwell." in error for host in hosts)
+        for host in hosts:
+            host.peer.step_back("a test")
+        assert await online(cluster) == 12
+
+    cluster.world.run(scenario())

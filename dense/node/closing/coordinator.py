@@ -97,7 +97,8 @@ class Coordinator:
         progress = read_progress(peer, self._flow)
         attempt = self._attempt = Attempt(peer, program, progress, first=not self._has_closed)
         if len(attempt.lineup.homes) == 1 and len(peer.voters) > 1:
-            await peer.changed()  # a leader has a majority, so a node that can stand by is about to count as alive
+            self.error = roster.aside_wait(peer)  # if none, a node of the leader's majority is about to count as alive
+            await peer.changed()
         elif attempt.lineup.lost and not progress.partial and not self._has_waited:
             self._has_waited = True
             await asyncio.sleep(PATIENCE_S)

@@ -18,6 +18,7 @@ THIN_S = 60.0  # the longest that a fix waits after a greater one has made it ne
 THIN_FIXES = 4_000_000  # or until so many have come
 
 _COUNT_S = 1.0
+_COUNT_SHARE = 0.05  # of its time that the database may spend on counting one flow, which reads all its batches
 _STALLED_S = 30.0
 _LEAST_TRACKED = 100  # a sender with fewer waiting fixes is forgotten
 
@@ -28,7 +29,7 @@ class _Waiting:
 
     fixes: int = 0  # between counts, it only rises
     by_token: Counter[str] = field(default_factory=Counter)  # estimates, which shrink in step with `fixes`
-    counted_at: float = -math.inf
+    count_at: float = -math.inf  # when the next count may be made
     refusing: bool = False  # since the last count
     published_us: int = -(2**63)
     published_at: float = -math.inf
@@ -85,14 +86,14 @@ class Backlog:
         """Note that a published period's batches have been deleted."""
         waiting = self._of(flow)
         waiting.published_us, waiting.published_at, waiting.thinned_at = end_us, clock(), clock()
-        if waiting.refusing or clock() >= waiting.counted_at + _COUNT_S:  # a replay may be thousands of periods ahead
+        if waiting.refusing or clock() >= waiting.count_at:  # a replay may be thousands of periods ahead
             await self._count(flow)
 
     async def tidy(self) -> None:
         """Thin the batches of the flows whose periods are long, or do not close."""
         for flow in list(self._catalog.programs):
             waiting = self._of(flow)
-            if waiting.counted_at == -math.inf or waiting.refusing:
+            if waiting.count_at == -math.inf or (waiting.refusing and clock() >= waiting.count_at):
                 await self._count(flow)
             if clock() >= waiting.thinned_at + THIN_S or waiting.fixes - waiting.left >= max(THIN_FIXES, waiting.left):
                 await self._thin(flow, waiting)
@@ -120,9 +121,10 @@ class Backlog:
         waiting.thinned = set(groups)
 
     async def _count(self, flow: str) -> None:
-        waiting = self._of(flow)
-        waiting.counted_at, waiting.refusing = clock(), False
+        waiting, started = self._of(flow), clock()
+        waiting.count_at, waiting.refusing = started + _COUNT_S, False
         fixes = await self._store.run(batches.backlog, flow)
+        waiting.count_at = started + max(_COUNT_S, (clock() - started) / _COUNT_SHARE)
         kept = min(1.0, fixes / max(waiting.fixes, 1))
         least = min(_LEAST_TRACKED, fixes // 10)
         waiting.by_token = Counter({t: round(n * kept) for t, n in waiting.by_token.items() if n * kept > least})

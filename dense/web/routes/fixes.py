@@ -12,12 +12,13 @@ from typing_extensions import TypedDict
 
 from dense.core.errors import InputError
 from dense.core.fixes import drop_advice
+from dense.core.times import now_us, stamp_us
 from dense.core.tokens import TokenRole
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
-from dense.ingest.receiver import Sender, now_us
+from dense.ingest.receiver import Sender
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
 from dense.node.apps import gaps
 from dense.node.wall_clock import FUTURE_US
@@ -142,7 +143,7 @@ def _tracking_app(
 
     def routed(suffix: str, label: str) -> HttpRoute:
         async def handle(call: ApiCall) -> web.Response:
-            fixes = parse(AppMessage(await call.body(), now_us(), call.request.query, call.request.headers))
+            fixes = parse(AppMessage(await call.body(), stamp_us(), call.request.query, call.request.headers))
             by_token = bool(suffix) and call.bearer.device is not None
             if (named := call.request.query.get("id")) or by_token:
                 name = None if by_token else named
