@@ -12,10 +12,10 @@ from pydantic import Field, field_validator, model_validator
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, import_extra
 from dense.core.proxy import proxy_for
-from dense.core.times import stamp_us
 from dense.core.units import SECOND_US, parse_duration_us
 from dense.graph.component import Context, Source
 from dense.graph.settings import Duration, SecretName
+from dense.ingest.stamps import stamp_us
 from dense_components.webhook import WebAddress
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from dense.core.errors import DenseError, import_extra
-from dense.core.times import stamp_us
 from dense.graph.component import Component, Context, Notice, Sink, Source
 from dense.graph.settings import SecretName
+from dense.ingest.stamps import stamp_us
 
 _TIMEOUT_S = 10
 _SESSION_S = 6  # the least that brokers allow: how long a dead node's partitions wait

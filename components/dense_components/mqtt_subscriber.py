@@ -15,11 +15,11 @@ from functools import partial
 import aiomqtt
 
 from dense.core.errors import DenseError
-from dense.core.times import stamp_us
 from dense.ingest import limits, sources, wire
 from dense.ingest.bodies import NO_TIME
 from dense.ingest.readings import request_body, take_readings
 from dense.ingest.receiver import Receiver, Request
+from dense.ingest.stamps import stamp_us
 from dense.presence.settle import Reach
 from dense_components.mqtt_connection import Broker, Connection
 

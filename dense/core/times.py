@@ -1,6 +1,5 @@
-"""Instants as ISO 8601 text, the time that a node gives to fixes with none, and the names of time zones."""
+"""Instants as ISO 8601 text, and the names of time zones."""
 
-import time
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -10,20 +9,6 @@ import numpy as np
 from dense.core.arrays import Ints
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
-
-
-def now_us() -> int:
-    return time.time_ns() // 1000
-
-
-def stamp_us() -> int:
-    """Return the time for a fix that states none. It is odd, so that a node never takes its own clock for a witness."""
-    return now_us() | 1
-
-
-def may_be_stamp(time_us: int) -> bool:
-    """Whether a node may have made this time. A device that counts microseconds is passed over half the time."""
-    return time_us % 2 == 1
 
 
 def iso_times(us: Ints) -> list[str]:

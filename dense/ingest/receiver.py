@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 from dense.core.arrays import Ints
 from dense.core.fixes import LEFT, Drop, Fixes, Tally
-from dense.core.times import stamp_us
 from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.refusals import Forbidden
+from dense.ingest.stamps import stamp_us
 from dense.presence.settle import Reach
 
 _ROWS_ON_LOOP = 2_000  # a longer batch is read on a thread

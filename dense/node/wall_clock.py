@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dense.core.arrays import Ints
-from dense.core.times import may_be_stamp
 from dense.core.units import SECOND_US, format_duration
 from dense.ingest.limits import FUTURE_S
+from dense.ingest.stamps import may_be_stamp
 from dense.node import records, roster, timeline
 from dense.node.calls import Call, clock
 from dense.node.flow import results_prefix

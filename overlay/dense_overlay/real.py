@@ -26,7 +26,7 @@ from dense_overlay.store import OverlayStore
 from dense_overlay.table import FIRST_KEY, Row
 
 THREADS = 64
-"""The most threads for offloaded work: so many that the log's writes never queue behind the application's."""
+"""The most threads for offloaded work, and again for the disk's. Work that waited for one would seem a hung disk."""
 
 
 def build_peer(
@@ -95,10 +95,12 @@ def lock_folder(folder: Path) -> IO[bytes]:
 
 
 def _machine(folder: Path, lock: IO[bytes]) -> Machine:
-    threads, process = ThreadPoolExecutor(THREADS, "overlay"), psutil.Process()
+    threads, disk_threads = ThreadPoolExecutor(THREADS, "overlay"), ThreadPoolExecutor(THREADS, "disk")
+    process = psutil.Process()
 
     async def release() -> None:
         await asyncio.to_thread(threads.shutdown)
+        await asyncio.to_thread(disk_threads.shutdown)
         lock.close()
 
     return Machine(
@@ -106,7 +108,7 @@ def _machine(folder: Path, lock: IO[bytes]) -> Machine:
         Random(),
         wall_clock=time.time,
         offload=lambda work: asyncio.get_running_loop().run_in_executor(threads, work),
-        offload_disk=lambda database, work: asyncio.get_running_loop().run_in_executor(threads, work),
+        offload_disk=lambda database, work: asyncio.get_running_loop().run_in_executor(disk_threads, work),
         release=release,
         usage=lambda: (process.cpu_percent() / 100, process.memory_info().rss),
     )

@@ -5,7 +5,7 @@ import signal
 import confluent_kafka
 import msgpack
 
-from dense.core.times import may_be_stamp
+from dense.ingest.stamps import may_be_stamp
 from dense_components import kafka
 from tests.brokers.servers import failure, fed_by, received, submit
 from tests.web.served import crowd, eventually

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import ssl
+import threading
 
 import pytest
 import uvloop
@@ -16,7 +17,7 @@ from dense_overlay import keys
 from dense_overlay.errors import Refused, SetupError, Unreachable
 from dense_overlay.links import handshake, network
 from dense_overlay.links.addresses import Address
-from dense_overlay.real import build_peer, restore
+from dense_overlay.real import THREADS, build_peer, restore
 
 
 class Nodes:
@@ -255,3 +256,15 @@ async def test_a_folder_or_port_in_use_is_named(nodes):
 def test_a_bad_address_is_refused(text):
     with pytest.raises(SetupError, match="host:port"):
         Address.parse(text)
+
+
+@on_loopback
+async def test_a_node_whose_threads_are_all_busy_still_writes_to_its_disk(nodes):
+    peer, done = await nodes.joined("a"), threading.Event()
+    busy = asyncio.gather(*(peer.offload(done.wait) for _ in range(THREADS)))
+    try:
+        await peer.commit({"key": b"value"})
+    finally:
+        done.set()
+    await busy
+    assert peer.table.get("key") == b"value"

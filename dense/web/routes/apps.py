@@ -7,11 +7,11 @@ from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from dense.core.errors import InputError
-from dense.core.times import now_us
 from dense.graph.document import MAX_GRAPH_BYTES
 from dense.graph.draft import MAX_ATTACHED_BYTES
 from dense.graph.registry import takes_points
 from dense.ingest.bodies import STRICT
+from dense.ingest.stamps import now_us
 from dense.node import records
 from dense.node.apps import gaps
 from dense.node.delivery import spool

@@ -12,13 +12,13 @@ from typing_extensions import TypedDict
 
 from dense.core.errors import InputError
 from dense.core.fixes import drop_advice
-from dense.core.times import now_us, stamp_us
 from dense.core.tokens import TokenRole
 from dense.core.units import DAY_US, SECOND_US
 from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
 from dense.ingest.receiver import Sender
+from dense.ingest.stamps import now_us, stamp_us
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
 from dense.node.apps import gaps
 from dense.node.wall_clock import FUTURE_US

@@ -6,9 +6,9 @@ from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from dense.core.errors import InputError
-from dense.core.times import now_us
 from dense.core.tokens import BadToken, Bearer, TokenRole, mint
 from dense.ingest.bodies import STRICT, Id, checked
+from dense.ingest.stamps import now_us
 from dense.web.access import Access
 from dense.web.routing import ApiCall, adapter, route
 
