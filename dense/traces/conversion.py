@@ -22,6 +22,8 @@ from dense.traces.times import read_times
 from dense.traces.values import degrees, metres, numbers, texts
 from dense.traces.where import columns_used, forms, matching
 
+_AIS_NO_LONGITUDE = 181
+
 
 @dataclass(frozen=True)
 class ConvertedRows:
@@ -176,6 +178,7 @@ def valid_positions(fixes: Fixes, among: Bools, roles: Roles, stats: ReadStats) 
 def _wrappable(outside: Fixes, lon: Floats, valid: Bools) -> int:
     """Count longitudes from 180 to 360 if none is negative, and they outnumber or adjoin the valid ones."""
     over = outside.lon[(np.abs(outside.lat) <= 90) & (outside.lon > 180) & (outside.lon <= 360)]
+    over = over[over != _AIS_NO_LONGITUDE]
     if not len(over) or ((usual := lon[valid]) < 0).any():
         return 0
     return len(over) * bool(len(over) > len(usual) or min(over.min() - usual.max(), usual.min() + 360 - over.max()) < 5)

@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 _BATCH_ROWS = 1 << 18
 _KEPT_BYTES = 30 << 20
+_OFTEN_NO_TRACE = (Format.PLT, Format.WORKBOOK, Format.LAYERS)
 _GEOLIFE = Declared(crs=WGS84, utc=("time",), device_rule="Each of GeoLife's people, or lone .plt file, is one device.")
 
 
@@ -119,11 +120,14 @@ class Reader:
 
     @contextmanager
     def _passing_over(self, part: FileRange, stats: ReadStats) -> Iterator[None]:
-        """Pass over a zip's member that is no trace, such as a table of metadata, since no glob can leave it out."""
+        """Pass over a file that is no trace, and was found in a zip or has an extension with other uses.
+
+        Any other is an error, since it more likely needs --columns.
+        """
         try:
             yield
         except NotATrace as refusal:
-            if not (part.archive and self.several_files):
+            if part.named or not self.several_files or not (part.archive or part.format in _OFTEN_NO_TRACE):
                 raise
             stats.note(f"Passed over a table. {refusal}")
 
@@ -190,19 +194,15 @@ class Reader:
         return self if self.options.by_name else replace(self, options=replace(self.options, columns=None))
 
     def _tables(self, file: BinaryIO, part: FileRange, stats: ReadStats) -> _Pieces:
-        """Cut up the sheets or layers that are traces. A file with none is an error only if the user named it."""
+        """Cut up the sheets or layers that are traces. Raises if there are none."""
         refusals, read = [], False
-        try:
-            tables = self._sheets(file, part) if part.format is Format.WORKBOOK else self._layers(file, part)
-        except NotATrace as error:
-            tables, refusals = [], [error]
-        for pieces in tables:
+        for pieces in self._sheets(file, part) if part.format is Format.WORKBOOK else self._layers(file, part):
             try:
                 yield from pieces
                 read = True
             except NotATrace as error:
                 refusals.append(error)
-        if refusals and not read and (part.named or not self.several_files):
+        if refusals and not read:
             raise refusals[0]
         for refusal in refusals:
             stats.note(f"Passed over a table. {refusal}")

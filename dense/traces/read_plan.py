@@ -11,6 +11,7 @@ from dense.traces.headerless import guess_columns
 from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
+from dense.traces.roles import NotATrace
 from dense.traces.sources import FileRange, Format, Opener, find_files, split_into_tasks
 
 _FILES_TO_GUESS_FROM = 20
@@ -40,10 +41,11 @@ def _heads(files: Sequence[FileRange]) -> Iterator[tuple[FileRange, bytes]]:
 
 def _guess(files: Sequence[FileRange], options: ReadOptions) -> str | None:
     """Guess the columns from the first text file that shows them clearly, unless one with a header comes first."""
-    errors = []
+    errors: list[InputError] = []
     for part, head in islice(_heads(files), _FILES_TO_GUESS_FROM):
         layout = sniff(head, part.path)
         if layout and layout.header:
+            errors = [error for error in errors if not (part.archive and isinstance(error, NotATrace))]
             break
         if layout:
             whole_rows = head[: head.rfind(b"\n") + 1 or None] if len(head) >= HEAD_BYTES else head

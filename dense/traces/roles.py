@@ -37,13 +37,15 @@ _NAMES = {
         r"geometry lat",
         r"lat|latitude",
         rf"{_NOT_BOTH}(.* )?(lat|latitude)( .*)?",
-        r"y|(.* )?northing( m)?|(utm|point|pos) y|y coord(inate)?",
+        "y",
+        r"(.* )?northing( m)?|(utm|point|pos) y|y coord(inate)?",
     ],
     "lon": [
         r"geometry lon",
         _LON,
         rf"{_NOT_BOTH}(.* )?({_LON})( .*)?",
-        r"x|(.* )?easting( m)?|(utm|point|pos) x|x coord(inate)?",
+        "x",
+        r"(.* )?easting( m)?|(utm|point|pos) x|x coord(inate)?",
     ],
     "latlon": [rf"(.* )?(lat|latitude) ?({_LON})"],
     "lonlat": [rf"(.* )?({_LON}) ?(lat|latitude)"],
@@ -131,7 +133,7 @@ def find_roles(
     if header is not None and len(given) > width:
         raise InputError(f"--columns names {len(given)} columns, but {where} has {width}: {listed(names)}.")
     if header is None and not given:
-        raise InputError(f"{where} has no header. {_BY_POSITION}")
+        raise NotATrace(f"{where} has no header. {_BY_POSITION}")
     at = {role: _column_named(role, name, names, where) for role, name in options.by_name.items()}
     if len({column for column in at.values() if column >= 0}) < sum(column >= 0 for column in at.values()):
         raise InputError(f"--columns {options.columns} gives one column two meanings. Give each its own.")

@@ -23,17 +23,37 @@ def find_row_numbers(samples: Iterable[FirstRows], options: ReadOptions) -> tupl
 
     It never repeats, while another column does that could name the device. Where that is in doubt, this raises.
     """
+    earlier = None
     for first_rows in samples:
         read = first_rows(options)
         if (roles := read.stats.doubted_id) is None or len(fixes := _distinct(read.fixes)) < 2:
             continue
         if len(np.unique(fixes.device)) < len(fixes) or fixes.time_us[0] == fixes.time_us[-1]:
             return None
-        return _better_column(first_rows, options, roles, fixes)
+        one_device = (
+            is_one_path(fixes) or is_one_logger(fixes) or (earlier is not None and _numbered_alike(earlier, fixes))
+        )
+        if better := _better_column(first_rows, options, roles, fixes, one_device=one_device):
+            return better
+        earlier = fixes
     return None
 
 
-def _better_column(first_rows: FirstRows, options: ReadOptions, roles: Roles, fixes: Fixes) -> tuple[str, str] | None:
+def _numbered_alike(one: Fixes, other: Fixes) -> bool:
+    """Tell whether two files give the same ids in the same order over the same time, as two devices' own logs do.
+
+    Two snapshots of one fleet share their ids too, but follow each other in time.
+    """
+    rows = min(len(one), len(other))
+    overlap = one.time_us[0] < other.time_us[-1] and other.time_us[0] < one.time_us[-1]
+    in_turn = all(np.diff(fixes.time_us).all() for fixes in (one, other))
+    return bool(overlap and in_turn and np.array_equal(one.device[:rows], other.device[:rows]))
+
+
+def _better_column(
+    first_rows: FirstRows, options: ReadOptions, roles: Roles, fixes: Fixes, *, one_device: bool
+) -> tuple[str, str] | None:
+    """Find the column to use in place of the id. `one_device` says that the file's rows seem to be one device's."""
     name, meanings = roles.names[roles.at["id"]], {}
     for other, usual in other_ids(roles)[:_MOST_TRIED]:
         read = first_rows(replace(options, row_numbers=(name, other)))
@@ -45,7 +65,7 @@ def _better_column(first_rows: FirstRows, options: ReadOptions, roles: Roles, fi
             return name, other
         if possible or usual:
             meanings[options.naming(roles.names, id=other)] = f"{counted(len(ids), 'device')}, such as {ids[0][:40]!r}"
-    if not meanings and (is_one_path(fixes) or is_one_logger(fixes)):
+    if not meanings and one_device:
         meanings[options.naming(roles.names, id="-")] = "each file is one device, whose rows follow each other"
     if meanings:
         meanings[options.naming(roles.names, id=name)] = "each row is a device of its own"

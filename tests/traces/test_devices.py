@@ -50,6 +50,14 @@ def test_numbered_rows_that_follow_one_path_are_not_taken_for_a_crowd(save):
     assert [len(devices(path, columns=columns)) for columns in suggestions(path)] == [1, 60]
 
 
+def test_files_that_each_number_their_rows_are_told_from_snapshots(save, tmp_path):
+    for turn in range(3):
+        save(table(rows=[(id, time + turn, *place) for id, time, *place in WALK]), f"logs/{turn}.csv")
+        save(table(rows=[(id, time + 600 * turn, *place) for id, time, *place in WALK]), f"polls/{turn}.csv")
+    assert [len(devices(tmp_path / "logs", columns=columns)) for columns in suggestions(tmp_path / "logs")] == [3, 12]
+    assert len(devices(tmp_path / "polls")) == 12
+
+
 def test_numbered_rows_of_a_device_at_rest_are_not_taken_for_a_crowd(save):
     path = save(table(rows=[(n, NOON + 10 * n + n % 2, 41.9 + n % 3 * 1e-5, 12.48) for n in range(200)]))
     assert [len(devices(path, columns=columns)) for columns in suggestions(path)] == [1, 200]

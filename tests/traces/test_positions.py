@@ -122,3 +122,12 @@ def test_longitudes_from_0_to_360_but_not_one_bad_longitude(save):
     for rows in (pacific, [("a", NOON, 40.75, -74.0)]):
         assert read(save(table(rows=[(*row[:3], row[3] % 360) for row in rows])))[0] == rows
     assert read(save(table(rows=[*ROME, ("a", NOON, 41.9, 250.0)])))[1].reasons() == {"out_of_range": 1}
+
+
+def test_x_and_y_are_preferred_to_projected_columns_beside_them(save):
+    assert read(save(table("{id},{time},{lon},{lat},290000,4640000\n", "id,time,x,y,easting,northing\n")))[0] == ROWS
+
+
+def test_the_longitude_that_ais_gives_for_none_is_not_wrapped(save):
+    rows, stats = read(save(table(rows=[("a", NOON, -17.0, 178.4), ("b", NOON, -17.0, 181)])))
+    assert (len(rows), stats.reasons()) == (1, {"out_of_range": 1})

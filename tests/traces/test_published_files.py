@@ -54,11 +54,21 @@ def test_a_zip_is_read_like_a_folder(tmp_path, monkeypatch):
 
 def test_a_zips_metadata_is_passed_over(tmp_path):
     about = {"animals.csv": "tag-id,animal-id,mass\n1,a,3.2\n", "package.json": '{"name": "storks"}'}
-    rows, stats = read(zipped(tmp_path / "study.zip", about | {"gps.csv": table()}))
+    rows, stats = read(zipped(tmp_path / "study.zip", about | {"about.txt": "Version 2\n", "gps.csv": table()}))
     assert rows == ROWS
     assert all(any(name in note for note in stats.notes) for name in about)
     with pytest.raises(InputError, match="named like a time"):
         read(zipped(tmp_path / "about.zip", about))
+
+
+@pytest.mark.parametrize("name", ["plot.plt", "notes.xlsx"])
+def test_a_file_that_only_shares_an_extension_does_not_stop_a_folder(save, tmp_path, name):
+    save(table()), save("set terminal png\n", name)
+    rows, stats = read(tmp_path)
+    assert rows == ROWS
+    assert name in stats.notes[-1]
+    with pytest.raises(InputError, match=name):
+        read([tmp_path / name, tmp_path / "trace.csv"])
 
 
 def test_a_zip_beside_its_unpacked_files_counts_once(save, tmp_path):

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dense.core.errors import InputError
+from dense.traces.roles import NotATrace
 
 HEAD_BYTES = 1 << 16
 BLANKS = " "
@@ -81,7 +82,7 @@ def sniff(head: bytes, where: str, *, split_clock: bool = False) -> Layout | Non
 def plt_layout(head: bytes, where: str) -> Layout:
     """Give the fixed layout of a GeoLife track, whose rows follow six lines of preamble."""
     if not (preamble := re.match(rb"(?i)[^\r\n]{0,4}geolife(?:[^\r\n]*(?:\r\n?|\n|$)){6}", head)):
-        raise InputError(f"{where} does not start as GeoLife's .plt files do. Save it as GPX or CSV.")
+        raise NotATrace(f"{where} does not start as GeoLife's .plt files do. Save it as GPX or CSV.")
     return Layout(",", ("lat", "lon", "", "altitude", "days", "date", "time"), 7, preamble.end())
 
 

@@ -13,6 +13,7 @@ from fastexcel import FastExcelError
 
 from dense.core.errors import InputError
 from dense.traces.archives import open_archive
+from dense.traces.roles import NotATrace
 from dense.traces.sources import LARGEST_WHOLE
 
 MOST_CELLS = 50_000_000
@@ -31,7 +32,7 @@ def sheets_as_text(content: bytes, where: str) -> Iterator[tuple[str, bytes]]:
             content, sheet_id=0, has_header=False, infer_schema_length=0, drop_empty_cols=False, raise_if_empty=False
         )
     except (FastExcelError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{where} cannot be read as a workbook: {str(error).splitlines()[0]}") from None
+        raise NotATrace(f"{where} cannot be read as a workbook: {str(error).splitlines()[0]}") from None
     for name, sheet in sheets.items():
         if len(sheet):
             yield name, pl.DataFrame(map(_as_shown, sheet)).write_csv(include_header=False).encode()
