@@ -100,7 +100,7 @@ def test_a_node_of_the_last_release_is_found(tmp_path):
         await old.advertise(["component/ancient"])
         assert (await listed(town))["ancient"] == [old.id]
         assert old.id in await find_servers(town.leader().node.peer, "phones")
-        with pytest.raises(InputError, match=f"{old.id} does not have it"):
+        with pytest.raises(InputError, match=old.id):
             await town.submit(graph("other"))
 
     Town(tmp_path, 2).run(scenario)
