@@ -12,7 +12,7 @@ from dense.period import StepChain
 from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, period_windows
 from dense.results.report.backdrop import Backdrop
 from dense.results.tables import DeviceNames
-from dense.traces.jobs import run_ahead
+from dense.traces.run_ahead import run_ahead
 from dense.traces.runs import BLOCK_ROWS
 from dense.traces.trace import Progress, Trace
 

@@ -31,13 +31,13 @@ from dense.presence.latest import period_end
 from dense.regions.exchange import Stage
 from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, period_windows
 from dense.results.report.backdrop import Backdrop
+from dense.traces.file_ranges import FileRange, absolute
 from dense.traces.ids import DeviceIds
 from dense.traces.jobs import Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
 from dense.traces.runs import merged, sample_window, time_index, within
-from dense.traces.sources import FileRange, absolute
 from dense.traces.trace import Progress
 from dense.traces.trace_checks import conclude_pass
 

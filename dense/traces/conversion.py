@@ -181,7 +181,10 @@ def _wrappable(outside: Fixes, lon: Floats, valid: Bools) -> int:
     over = over[over != _AIS_NO_LONGITUDE]
     if not len(over) or ((usual := lon[valid]) < 0).any():
         return 0
-    return len(over) * bool(len(over) > len(usual) or min(over.min() - usual.max(), usual.min() + 360 - over.max()) < 5)
+    if len(over) > len(usual):
+        return len(over)
+    degrees_apart = min(over.min() - usual.max(), usual.min() + 360 - over.max())  # at 180°, or at Greenwich
+    return len(over) if degrees_apart < 5 else 0
 
 
 def without_strays(fixes: Fixes, valid: Bools, options: ReadOptions, stats: ReadStats) -> Bools:

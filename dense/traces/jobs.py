@@ -1,41 +1,37 @@
 """Reading, cut into jobs. Making a job reads bytes in order; running it parses them, on any thread."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from io import BytesIO
 from itertools import groupby
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from dense.core.cores import THREADS
 from dense.core.errors import InputError
 from dense.core.fixes import Drop, Fixes
 from dense.presence.latest import greatest_rows
 from dense.traces.choices import listed
 from dense.traces.conversion import ConvertedRows, from_columns, wanted_columns
 from dense.traces.file_devices import printable
+from dense.traces.file_ranges import FileRange, Format
 from dense.traces.formats import frames, json_documents
 from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, plt_layout, sniff
 from dense.traces.formats.csv_text import all_columns, read_text
 from dense.traces.formats.frames import Table
 from dense.traces.formats.lines import line_blocks
 from dense.traces.headerless import guess_columns
+from dense.traces.opener import Opener, read_whole
 from dense.traces.options import ReadOptions
 from dense.traces.positions import WGS84
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import UNDECLARED, Declared, NotATrace, Roles, find_roles
-from dense.traces.sources import TASK_BYTES, FileRange, Format, Opener, read_whole
-
-T = TypeVar("T")
+from dense.traces.sources import TASK_BYTES
 
 _BATCH_ROWS = 1 << 18
-_KEPT_BYTES = 30 << 20
 _OFTEN_NO_TRACE = (Format.PLT, Format.WORKBOOK, Format.LAYERS)
 _GEOLIFE = Declared(crs=WGS84, utc=("time",), device_rule="Each of GeoLife's people, or lone .plt file, is one device.")
 
@@ -309,19 +305,3 @@ def _known_roles(header: tuple[str, ...] | None, width: int, options: ReadOption
         return find_roles(header, width, options, "", declared)
     except InputError:
         return None
-
-
-def run_ahead(jobs: Iterable[Callable[[], T]], threads: int = THREADS) -> Generator[T, None, None]:
-    """Run jobs on other threads and yield their results in order. Only a few run ahead, which bounds memory."""
-    bytes(_KEPT_BYTES)  # having freed one such block, glibc reuses smaller ones instead of mapping each afresh
-    pool = ThreadPoolExecutor(threads, "dense")
-    running: deque[Future[T]] = deque()
-    try:
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > threads + 1:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

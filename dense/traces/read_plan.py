@@ -5,14 +5,16 @@ from dataclasses import replace
 from itertools import islice
 
 from dense.core.errors import InputError
+from dense.traces.file_ranges import FileRange, Format
 from dense.traces.formats.csv_layout import HEAD_BYTES, sniff
 from dense.traces.formats.csv_text import all_columns
 from dense.traces.headerless import guess_columns
 from dense.traces.jobs import Reader
+from dense.traces.opener import Opener
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import NotATrace
-from dense.traces.sources import FileRange, Format, Opener, find_files, split_into_tasks
+from dense.traces.sources import find_files, split_into_tasks
 
 _FILES_TO_GUESS_FROM = 20
 

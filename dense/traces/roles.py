@@ -3,74 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
 
 from dense.core.errors import InputError
 from dense.traces.choices import columns_option, listed
+from dense.traces.column_names import ROLE_NAMES, columns_named_like, possible_ids, words_of
 from dense.traces.options import ReadOptions
 
 GEOMETRY_LAT, GEOMETRY_LON = "geometry.lat", "geometry.lon"
 
-_THINGS = "device|vehicle|veh|taxi|cab|car|bus|truck|bike|scooter|ship|vessel|phone|tracker|unit|asset"
-_KINDS = "agent|object|entity|tag"  # alone, these as often say what kind of device it is as which one
-_OWNERS = f"user|driver|rider|person|participant|subject|individual|animal|{_KINDS}"
-_KEYS = "( ?(id|identifier|no|number|code))"
-_LON = "lon|lng|long|longitude"
-_NOT_BOTH = rf"(?!.*\b((lat|latitude) ({_LON})|({_LON}) (lat|latitude))$)"
-# For each role, patterns for a header's lower-case words, best first. Two matches of one pattern are ambiguous.
-_NAMES = {
-    "id": [
-        rf"(.* )?(({_THINGS}){_KEYS}|mmsi|icao ?24)",
-        rf"{_THINGS}|imei|({_OWNERS}){_KEYS}|uid|individual local identifier",
-        r"id|identifier",
-        rf"{_OWNERS}|(track|traj|trajectory){_KEYS}?|tid|uuid|(licen[cs]e )?plate|call ?sign|({_THINGS}) name",
-    ],
-    "time": [
-        r"(base|gps|fix|utc|local)? ?(time ?stamp|date ?time|time)( utc| local| s| ms| us| ns)?",
-        r"t|ts|tst|(unix|epoch)( ?(time|s|ms|seconds))?|(recorded|measured|observed) at( time)?",
-        r"(.* )?(time ?stamp|date ?time)( .*)?",
-        r"(?!.*zone)((.* )?time( .*)?|.* at|when|utc)",
-        r"(.* )?date( .*)?",
-    ],
-    "date": [r"(gps |utc |local )?date|day"],
-    "lat": [
-        r"geometry lat",
-        r"lat|latitude",
-        rf"{_NOT_BOTH}(.* )?(lat|latitude)( .*)?",
-        "y",
-        r"(.* )?northing( m)?|(utm|point|pos) y|y coord(inate)?",
-    ],
-    "lon": [
-        r"geometry lon",
-        _LON,
-        rf"{_NOT_BOTH}(.* )?({_LON})( .*)?",
-        "x",
-        r"(.* )?easting( m)?|(utm|point|pos) x|x coord(inate)?",
-    ],
-    "latlon": [rf"(.* )?(lat|latitude) ?({_LON})"],
-    "lonlat": [rf"(.* )?({_LON}) ?(lat|latitude)"],
-    "point": [
-        r"geometry|geom|the geom|wkt|point",
-        r"(wkb |wkt )?(geometry|geom)( wkb| wkt)?|e?wkb|ewkt|geog|geography|shape",
-        r"(geo ?|gps )?(location|position|point|coordinates|coords)( 1| 2d)?|loc|pos|gps",
-    ],
-    "speed": [r"(gps |position )?(speed|velocity)( ?(m s|mps|ms|km h|kmh|kph|mph|kn|knots|kts))?", r"sog( .*)?"],
-    "battery": [r"batt|battery( level| pct| percent)?"],
-    # A radius in metres. HDOP is no distance, and AIS's "position accuracy" is a flag.
-    "accuracy": [
-        r"(coords |location |gps )?(horizontal |horiz |h ?)?accuracy( in)?( m| meters| metres)?",
-        r"(location|eobs) horizontal accuracy( m| estimate)?|location error numerical|h ?acc|acc",
-    ],
-}
-_ACCELERATION = r"acc ?[xyz]|[xyz] ?acc"  # beside these, `acc` is their magnitude
 _METRES_PER_SECOND = {r"km ?h|kph": 1 / 3.6, r"mph": 0.44704, r"sog|kn|kts": 1852 / 3600}
 _NOUNS = {"id": "device", "time": "time", "lat": "latitude", "lon": "longitude"}
 _ONE_COLUMN = ("latlon", "lonlat", "point")
 _ROW_NUMBERS = ("id", "identifier", "uid", "uuid")  # names of ids that tables also give to their rows' own keys
-_POSSIBLE_ID = (
-    r"(?!.*\b(route|line|stop|station|fleet|agency|operator|type|status|zone|study|street|place|city|group|team)\b)"
-    r"(.* )?(id|name|label|serial|mac|username|email|trip|session|runner|walker|athlete|bird)"
-)
 _BY_POSITION = (
     "Give --columns a name for each column in order, with commas between: id, time, lat, lon, or - to skip one."
 )
@@ -115,7 +59,7 @@ class Roles:
     @property
     def speed_unit(self) -> float:
         """Metres per second in one unit of the speed column, going by its name."""
-        name = _words(self.names[self.at["speed"]])
+        name = words_of(self.names[self.at["speed"]])
         return next((size for unit, size in _METRES_PER_SECOND.items() if re.search(unit, name)), 1.0)
 
     @property
@@ -139,7 +83,7 @@ def find_roles(
         raise InputError(f"--columns {options.columns} gives one column two meanings. Give each its own.")
     if declared.geometry in names and not given and not {"lat", "lon", *_ONE_COLUMN} & {*at}:
         at["point"] = names.index(declared.geometry)
-    words = [_words(name) for name in given or names]
+    words = [words_of(name) for name in given or names]
     at, ambiguity = _matched(at, words, given or names, where, by_position=bool(given))
     order = next((role for role in ("latlon", "lonlat") if role in at), None)
     if order:
@@ -162,18 +106,15 @@ def find_roles(
     uncertain = unknown and not ("id" in at or given or "id" in options.by_name)
     stated = "id" in options.by_name or bool(given and options.columns)
     doubted = "id" in at and not stated and words[at["id"]] in _ROW_NUMBERS
-    if (
-        doubted
-        and options.row_numbers
-        and names[at["id"]] == options.row_numbers[0]
-        and options.row_numbers[1] in names
-    ):
-        at["id"], doubted = names.index(options.row_numbers[1]), False
+    if doubted and options.row_numbers:
+        numbering, device = options.row_numbers
+        if names[at["id"]] == numbering and device in names:
+            at["id"], doubted = names.index(device), False
     names += [""] * (len(given) - len(names))
     for column, name in enumerate(given):
         if name != "-" and (not names[column] or column not in at.values()):
             names[column] = name
-    clock = " ".join(_words(names[at[role]]) for role in ("date", "time") if role in at)
+    clock = " ".join(words_of(names[at[role]]) for role in ("date", "time") if role in at)
     utc = names[at["time"]] in declared.utc or re.search(r"\b(utc|gmt)\b(?! \d)", clock) is not None
     own_crs = declared.crs if declared.geometry is None or names[at.get("point", 0)] == declared.geometry else None
     return Roles(tuple(names), at, uncertain, doubted, order, utc, own_crs, declared.device_rule)
@@ -184,13 +125,13 @@ def _matched(
 ) -> tuple[dict[str, int], str]:
     """Find a column for each role that has none yet. Also returns a message naming every role that has several."""
     at, doubts, choices = dict(named), [], []
-    for role in _NAMES:
+    for role in ROLE_NAMES:
         placed = bool({*_ONE_COLUMN} & {*at}) or {"lat", "lon"} <= {*at}
         if role in at or (placed and role in ("lat", "lon", *_ONE_COLUMN)):
             continue
         if role in _ONE_COLUMN and {"lat", "lon"} & {*named}:
             continue
-        found = _matches(role, ["" if column in at.values() else word for column, word in enumerate(words)])
+        found = columns_named_like(role, ["" if column in at.values() else word for column, word in enumerate(words)])
         if len(found) > 1 and role in _NOUNS:
             names = [spelt[column] for column in found[:6]]
             doubts.append(f"{' or '.join(map(repr, names))} could be the {_NOUNS[role]}")
@@ -207,32 +148,13 @@ def _matched(
 
 def other_ids(roles: Roles) -> list[tuple[str, bool]]:
     """List the unused columns that might name the device, best first, each with whether that is its usual meaning."""
-    words = {name: _words(name) for column, name in enumerate(roles.names) if column not in roles.at.values()}
-    patterns = [*_NAMES["id"][:-1], _OWNERS, _NAMES["id"][-1], _POSSIBLE_ID]  # a person may have many tracks
-    found: dict[str, bool] = {}
-    for pattern, name in product(patterns, words):
-        if re.fullmatch(pattern, words[name]):
-            found.setdefault(name, pattern != _POSSIBLE_ID and not re.fullmatch(_KINDS, words[name]))
-    return list(found.items())
-
-
-def _words(name: str) -> str:
-    """Split a header into lower-case words: `BaseDateTime` and `base_date_time` both give `base date time`."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
-def _matches(role: str, words: list[str]) -> list[int]:
-    if role == "accuracy" and any(re.fullmatch(_ACCELERATION, word) for word in words):
-        words = ["" if word == "acc" else word for word in words]
-    for pattern in _NAMES[role]:
-        if found := [column for column, word in enumerate(words) if re.fullmatch(pattern, word)]:
-            return found
-    return []
+    words = {name: words_of(name) for column, name in enumerate(roles.names) if column not in roles.at.values()}
+    return possible_ids(words)
 
 
 def _column_named(role: str, name: str, names: list[str], where: str) -> int:
-    if role not in _NAMES:
-        raise InputError(f"--columns cannot set {role!r}. It can set {', '.join(_NAMES)}.")
+    if role not in ROLE_NAMES:
+        raise InputError(f"--columns cannot set {role!r}. It can set {', '.join(ROLE_NAMES)}.")
     if name == "-":
         return -1
     for spellings, wanted in ((names, name), ([known.lower() for known in names], name.lower())):

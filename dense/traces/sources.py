@@ -1,54 +1,20 @@
 """Finding the files behind paths, folders, globs and URLs, and splitting them into tasks of similar size."""
 
 import glob
-import gzip
-import io
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from dense.core.errors import InputError, import_extra
 from dense.core.result_files import RESULT_FILES
 from dense.traces.file_devices import device_names
+from dense.traces.file_ranges import FORMATS, FileRange, Format, is_url, known_format
+from dense.traces.opener import Opener
 from dense.traces.read_stats import ReadStats
 
-if TYPE_CHECKING:
-    from zipfile import ZipFile
-
 TASK_BYTES = 1 << 22
-LARGEST_WHOLE = 1 << 29  # of a file that cannot be read in pieces
 
-
-class Format(Enum):
-    """The kinds of trace file, which are told apart by their extensions."""
-
-    TEXT = auto()
-    PARQUET = auto()
-    JSON_LINES = auto()
-    JSON = auto()
-    GPX = auto()
-    PLT = auto()
-    WORKBOOK = auto()
-    LAYERS = auto()
-    ZIP = auto()
-
-
-_FORMATS = {
-    **dict.fromkeys(("csv", "tsv", "txt", "tab", "dat", "psv"), Format.TEXT),
-    **dict.fromkeys(("parquet", "pq", "geoparquet"), Format.PARQUET),
-    **dict.fromkeys(("jsonl", "ndjson", "geojsonl", "geojsons"), Format.JSON_LINES),
-    **dict.fromkeys(("json", "geojson"), Format.JSON),
-    **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), Format.WORKBOOK),
-    **dict.fromkeys(("gpkg", "shp"), Format.LAYERS),
-    "gpx": Format.GPX,
-    "plt": Format.PLT,
-    "zip": Format.ZIP,
-}
 _SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg")
 _DIVISIBLE = (Format.TEXT, Format.PARQUET, Format.JSON_LINES)
 _UNREAD = {
@@ -56,47 +22,6 @@ _UNREAD = {
     (".kml", ".kmz", ".tcx", ".fit", ".nmea", ".igc"): "Convert it to GPX, which GPSBabel can do",
     (".dbf", ".shx", ".prj"): "Give the .shp file beside it",
 }
-
-
-class FileRange(NamedTuple):
-    """The rows of a file that start from byte `start` to byte `stop`."""
-
-    path: str
-    size: int
-    start: int
-    stop: int
-    device: str = ""  # the id of its rows, if it has no id column
-    archive: str = ""  # the zip that holds it, which `path` then begins with
-    named: bool = True  # the user named it, and not just its folder or archive
-
-    @property
-    def member(self) -> str:
-        return self.path[len(self.archive) + 1 :]
-
-    @property
-    def packed(self) -> bool:
-        """Whether it can only be read from its start."""
-        return self.gzipped or bool(self.archive)
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def gzipped(self) -> bool:
-        return self.path.lower().endswith(".gz")
-
-    @property
-    def format(self) -> Format:
-        return _known_format(self.path) or Format.TEXT
-
-
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
-def absolute(path: str) -> str:
-    return path if is_url(path) or not path.strip() else Path(path).expanduser().absolute().as_posix()
 
 
 def find_files(paths: Iterable[str], stats: ReadStats) -> list[FileRange]:
@@ -120,7 +45,7 @@ def find_files(paths: Iterable[str], stats: ReadStats) -> list[FileRange]:
     if any(file.archive for file in found.values()):
         found = _without_unpacked_twins(found, stats)
     names = device_names([_owner(folder, name) for folder, name in found])
-    return [FileRange(*file[:4], name, *file[5:]) for file, name in zip(found.values(), names, strict=True)]
+    return [file._replace(device=name) for file, name in zip(found.values(), names, strict=True)]
 
 
 def _whole(path: str, size: int) -> FileRange:
@@ -129,13 +54,13 @@ def _whole(path: str, size: int) -> FileRange:
 
 def _owner(folder: str, name: str) -> tuple[str, str]:
     """Give the folder and the name of a file's device. In GeoLife, a folder is a person and a file a trip."""
-    if folder.endswith("/Trajectory") and _known_format(name) is Format.PLT:
+    if folder.endswith("/Trajectory") and known_format(name) is Format.PLT:
         above, _, person = folder.removesuffix("/Trajectory").rpartition("/")
         return above, person
     stem, _, extension = name.rpartition(".")
     if extension.lower() == "gz":
         return _owner(folder, stem)
-    return folder, stem if extension.lower() in _FORMATS else name
+    return folder, stem if extension.lower() in FORMATS else name
 
 
 def _unzipped(file: FileRange, stats: ReadStats) -> list[FileRange]:
@@ -182,60 +107,6 @@ def split_into_tasks(files: Sequence[FileRange]) -> list[list[FileRange]]:
             tasks[-1].append(part)
             room -= part.stop - part.start
     return tasks
-
-
-class Opener(ExitStack):
-    """Opens files. A zip stays open until the `with` block ends, since listing it for each member would be slow."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._archives: dict[str, ZipFile] = {}
-
-    def archive(self, path: str) -> "ZipFile":
-        from dense.traces.archives import open_archive
-
-        if path not in self._archives:
-            self._archives[path] = self.enter_context(open_archive(self.enter_context(_stored(path)), path))
-        return self._archives[path]
-
-    @contextmanager
-    def open(self, part: FileRange) -> Iterator[tuple[BinaryIO, BinaryIO]]:
-        """Open a file, and yield its content and the file as stored. The two differ under gzip."""
-        with self._member(part) if part.archive else _stored(part.path) as stored:
-            try:
-                yield (cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if part.gzipped else stored), stored
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                kind = "gzip" if part.gzipped else "zip"
-                raise InputError(f"{part.path} is not a whole {kind} file: {error}.") from None
-
-    @contextmanager
-    def _member(self, part: FileRange) -> Iterator[BinaryIO]:
-        from lzma import LZMAError
-        from zipfile import BadZipFile
-
-        try:
-            with self.archive(part.archive).open(part.member) as member:
-                yield cast(BinaryIO, member)
-        except (BadZipFile, LZMAError, NotImplementedError) as error:
-            raise InputError(f"{part.path} cannot be unzipped: {error}. Unpack it, and give the folder.") from None
-
-
-def _stored(path: str) -> AbstractContextManager[BinaryIO]:
-    return import_extra("fsspec", "dask").open(path) if is_url(path) else io.FileIO(path)
-
-
-def read_whole(file: BinaryIO, part: FileRange, advice: str) -> bytes:
-    file.seek(0)
-    content = io.BytesIO()
-    while part.size <= LARGEST_WHOLE and content.tell() <= LARGEST_WHOLE and content.write(file.read(TASK_BYTES)):
-        pass
-    if max(part.size, content.tell()) > LARGEST_WHOLE:
-        raise InputError(f"{part.path} holds over {LARGEST_WHOLE >> 20} MB. {advice}, which has no limit.")
-    return content.getvalue()
-
-
-def _known_format(path: str) -> Format | None:
-    return _FORMATS.get(path.lower().removesuffix(".gz").rpartition(".")[2])
 
 
 def _local(path: str, stats: ReadStats) -> dict[str, FileRange]:
@@ -288,7 +159,7 @@ def _trace_files(files: dict[str, int], folder: str, stats: ReadStats) -> dict[s
         about = name.lower().startswith(("readme", "license", "licence")) or (
             name == "labels.txt" and parent in geolife
         )
-        if _known_format(name) and "/_" not in inner and not about:
+        if known_format(name) and "/_" not in inner and not about:
             traces[path] = FileRange(path, size, 0, size, named=False)
         else:
             others.append(name)

@@ -11,15 +11,16 @@ import polars as pl
 
 from dense.core.errors import InputError
 from dense.core.fixes import Fixes
+from dense.traces.file_ranges import FileRange
 from dense.traces.forks import refuse_dead_threads
 from dense.traces.formats.frames import Table, as_table, is_frame
 from dense.traces.ids import DeviceIds
-from dense.traces.jobs import JobResult, Reader, run_ahead
+from dense.traces.jobs import JobResult, Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
+from dense.traces.run_ahead import run_ahead
 from dense.traces.runs import BLOCK_ROWS, Runs, sample_window, windows
-from dense.traces.sources import FileRange
 from dense.traces.trace_checks import conclude_pass, reread_options
 
 Progress = Callable[[float], None]  # told the share that is done

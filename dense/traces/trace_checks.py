@@ -11,13 +11,13 @@ from dense.core.errors import InputError
 from dense.core.fixes import Drop
 from dense.traces.choices import choice, place
 from dense.traces.date_orders import check_date_orders, proves_month_first
+from dense.traces.file_ranges import FileRange
 from dense.traces.formats.frames import Table
 from dense.traces.jobs import JobResult, Reader
 from dense.traces.options import ReadOptions
 from dense.traces.positions import to_degrees
 from dense.traces.read_stats import Example, ReadStats
 from dense.traces.row_numbers import find_row_numbers, never_repeats_note
-from dense.traces.sources import FileRange
 from dense.traces.strays import find_strays, strays_note
 
 _ENOUGH_SWAPPED = 1_000_000

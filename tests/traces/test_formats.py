@@ -68,7 +68,7 @@ def test_a_json_document_may_gain_keys_late(save, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.json.gz", "a.gpx.gz", "a.parquet.gz"])
 def test_a_file_that_swells_past_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("dense.traces.sources.LARGEST_WHOLE", 1 << 20)
+    monkeypatch.setattr("dense.traces.opener.LARGEST_WHOLE", 1 << 20)
     (tmp_path / name).write_bytes(gzip.compress(b"[" + b" " * (2 << 20)))
     with pytest.raises(InputError, match="over 1 MB"):
         read(tmp_path / name)

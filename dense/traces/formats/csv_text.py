@@ -11,6 +11,7 @@ from dense.presence.latest import greatest_rows
 from dense.traces import conversion
 from dense.traces.conversion import ConvertedRows
 from dense.traces.file_devices import printable
+from dense.traces.file_ranges import FileRange
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
 from dense.traces.formats.csv_tolerant import split_rows
@@ -18,7 +19,6 @@ from dense.traces.ids import id_table
 from dense.traces.options import DAY_FIRST, MONTH_FIRST, ReadOptions
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import Roles
-from dense.traces.sources import FileRange
 from dense.traces.times import from_local
 
 _SKIPPED = -(1 << 62)  # earlier than any time

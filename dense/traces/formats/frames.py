@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from dense.core.errors import InputError
+from dense.traces.file_ranges import FileRange, is_url
+from dense.traces.opener import read_whole
 from dense.traces.positions import WGS84
 from dense.traces.roles import GEOMETRY_LAT, GEOMETRY_LON, UNDECLARED, Declared
-from dense.traces.sources import FileRange, is_url, read_whole
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 import polars as pl
 
 from dense.core.errors import InputError
+from dense.traces.file_ranges import FileRange
 from dense.traces.formats.frames import Table
 from dense.traces.formats.json_documents import Row, batches, table_of
 from dense.traces.options import ReadOptions
 from dense.traces.positions import WGS84
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import Declared
-from dense.traces.sources import FileRange
 from dense.traces.times import read_times
 
 _RULE = "Each GPX file is one device, unless its tracks overlap in time. Then each track is one."

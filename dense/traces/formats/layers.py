@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from dense.core.errors import DenseError, InputError, import_extra
+from dense.traces.file_ranges import FileRange, absolute, is_url
 from dense.traces.formats.frames import Table
+from dense.traces.opener import read_whole
 from dense.traces.roles import Declared, NotATrace
-from dense.traces.sources import FileRange, absolute, is_url, read_whole
 
 _ROWS = 1 << 20
 _SIGNATURES = (b"SQLite format 3\0", b"\0\0\x27\x0a")  # GDAL goes by content, and some content names other files

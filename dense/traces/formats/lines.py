@@ -6,8 +6,9 @@ from itertools import islice
 from typing import BinaryIO
 
 from dense.core.errors import InputError
+from dense.traces.file_ranges import FileRange
 from dense.traces.formats.csv_layout import HEAD_BYTES, Layout
-from dense.traces.sources import TASK_BYTES, FileRange
+from dense.traces.sources import TASK_BYTES
 
 LONGEST_LINE = 1 << 24
 

@@ -13,8 +13,8 @@ from fastexcel import FastExcelError
 
 from dense.core.errors import InputError
 from dense.traces.archives import open_archive
+from dense.traces.opener import LARGEST_WHOLE
 from dense.traces.roles import NotATrace
-from dense.traces.sources import LARGEST_WHOLE
 
 MOST_CELLS = 50_000_000
 
