@@ -85,7 +85,7 @@ class GtfsRealtime(Source):
                     body, conditions = await self._fetch(session, conditions, polling, context)
                     if body is None:
                         continue
-                    items, fleet = await asyncio.to_thread(polling.fleet.after, body, stamp_us())
+                    items, fleet = await asyncio.to_thread(polling.fleet.after, body, stamp_us(time.time()))
                 except (aiohttp.ClientError, TimeoutError) as error:  # their text may hold a key in the address
                     polling.error = f"No answer from {self._host} ({type(error).__name__})"
                 except DenseError as error:

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import ssl
+import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Self
@@ -208,7 +209,7 @@ async def _stop(client: Any) -> None:
 
 def _time_us(timestamp_ms: int | None) -> int:
     """A record's time, or now if it has none. A fix that states no time takes it, however late it is read."""
-    return timestamp_ms * 1000 if timestamp_ms and 0 < timestamp_ms < 10**14 else stamp_us()
+    return timestamp_ms * 1000 if timestamp_ms and 0 < timestamp_ms < 10**14 else stamp_us(time.time())
 
 
 def _text(key: bytes | None) -> str:

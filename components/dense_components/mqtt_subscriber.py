@@ -19,7 +19,6 @@ from dense.ingest import limits, sources, wire
 from dense.ingest.bodies import NO_TIME
 from dense.ingest.readings import request_body, take_readings
 from dense.ingest.receiver import Receiver, Request
-from dense.ingest.stamps import stamp_us
 from dense.presence.settle import Reach
 from dense_components.mqtt_connection import Broker, Connection
 
@@ -57,7 +56,7 @@ class Subscriber:
 
     async def _read(self, connection: Connection, messages: list[aiomqtt.Message]) -> sources.ParsedItems:
         """Hand over the readings, and parse the fixes. A retained fix may be of any age, so it must state its time."""
-        with_fixes, now = [], stamp_us()
+        with_fixes, now = [], self._receiver.writer.stamp_us()
         for message in messages:
             sender = message.topic.value[len(self._prefix) + 1 :]
             if self._own_format:

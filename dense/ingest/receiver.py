@@ -11,7 +11,6 @@ from dense.core.fixes import LEFT, Drop, Fixes, Tally
 from dense.ingest.bodies import Item, ParsedBatch, ParsedFix, is_one_fix, read_batch, read_fix
 from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.refusals import Forbidden
-from dense.ingest.stamps import stamp_us
 from dense.presence.settle import Reach
 
 _ROWS_ON_LOOP = 2_000  # a longer batch is read on a thread
@@ -40,6 +39,9 @@ SOURCE = Sender()
 
 class FixWriter(Protocol):
     """The part of a node that stores fixes. Each method returns once they are safe."""
+
+    def stamp_us(self) -> int:
+        """Return the time for a fix that states none."""
 
     async def accept(
         self,
@@ -90,15 +92,17 @@ class Receiver:
         """Check a decoded message of our own API: one fix, a list of them, or columns."""
         if is_one_fix(message):
             if "id" in message or device is not None:
-                return read_fix(message, now_us=stamp_us())
+                return read_fix(message, now_us=0 if "time" in message else self.writer.stamp_us())
             message = [message]
         if device is not None and isinstance(message, dict) and message.get("dropped"):
             raise Forbidden("Only a gateway or an operator may report rows that it dropped. Leave out 'dropped'.")
         rows = message.get("id") or message.get("lat") if isinstance(message, dict) else message
         if isinstance(rows, list | bytes) and len(rows) > _ROWS_ON_LOOP:
-            batch = await asyncio.to_thread(read_batch, message, self.keys, now_us=stamp_us(), device=device)
+            batch = await asyncio.to_thread(
+                read_batch, message, self.keys, now_us=self.writer.stamp_us(), device=device
+            )
         else:
-            batch = read_batch(message, self.keys, now_us=stamp_us(), device=device)
+            batch = read_batch(message, self.keys, now_us=self.writer.stamp_us(), device=device)
         if device is not None:
             for name in set(batch.ids):
                 self.key(name, device)

@@ -7,13 +7,15 @@ one, and a device that counts microseconds does so half the time. No fix is chan
 
 import time
 
+from dense.core.units import SECOND_US
+
 
 def now_us() -> int:
     return time.time_ns() // 1000
 
 
-def stamp_us() -> int:
-    return now_us() | 1
+def stamp_us(now: float) -> int:
+    return round(now * SECOND_US) | 1
 
 
 def may_be_stamp(time_us: int) -> bool:

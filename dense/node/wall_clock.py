@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from dense.core.arrays import Ints
 from dense.core.units import SECOND_US, format_duration
 from dense.ingest.limits import FUTURE_S
-from dense.ingest.stamps import may_be_stamp
+from dense.ingest.stamps import may_be_stamp, stamp_us
 from dense.node import records, roster, timeline
 from dense.node.calls import Call, clock
 from dense.node.flow import results_prefix
@@ -54,7 +54,7 @@ class WallClock:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._doubt: _Doubt | None = None
-        self._last: tuple[float, float] | None = None  # the wall and monotonic clocks, as last read
+        self._last: tuple[float, float] | None = None  # the wall clock and the time elapsed, as last read
         self._far = False
         self._term: int | None = None  # in which the clock was compared with the timeline
         self._watching_since = 0.0  # as the leader, without a break
@@ -86,6 +86,11 @@ class WallClock:
         self._read()
         shift_s = (self._peer.clock_offset_s or 0.0) if self._far else self._doubt.shift_s if self._doubt else 0.0
         return self._peer.now() - shift_s
+
+    def stamp_us(self) -> int:
+        """Return the time for a fix that states none. It ignores a jump in doubt, but not what may be an outage."""
+        now = self.steady()
+        return stamp_us(self._peer.now() if self._doubt and not self._doubt.stepped else now)
 
     def witness(self, times_us: Ints, ttl_us: int) -> None:
         """Count a write's times as a vote on the clock. Those that the node may have stamped itself say nothing.
@@ -122,10 +127,11 @@ class WallClock:
     def _read(self) -> None:
         """Read both clocks, and doubt the wall clock if it has stepped or, on a new leader, is far from the record."""
         wall, monotonic = self._peer.now(), clock()
-        (last_wall, last_monotonic), self._last = self._last or (wall, monotonic), (wall, monotonic)
-        if (monotonic - last_monotonic) * SECOND_US > OUTAGE_US:  # the process was frozen
+        elapsed = monotonic + self._peer.suspended_s()
+        (last_wall, last_elapsed), self._last = self._last or (wall, elapsed), (wall, elapsed)
+        if (elapsed - last_elapsed) * SECOND_US > OUTAGE_US:  # the process was frozen, or its host suspended
             self._watching_since = monotonic
-        if abs(step_s := wall - last_wall - (monotonic - last_monotonic)) > FAR_S:
+        if abs(step_s := wall - last_wall - (elapsed - last_elapsed)) > FAR_S:
             self._note_step(step_s)
         if self._peer.leading and self._term != self._peer.term and self._doubt is None:
             self._term, self._watching_since = self._peer.term, monotonic

@@ -36,6 +36,8 @@ class Machine:
     """Waits for offloaded work to end, and gives the disk up."""
     usage: Callable[[], tuple[float, int]]
     """The cores in use since the last call, and the bytes of memory."""
+    suspended_s: Callable[[], float] = lambda: 0.0
+    """For how long the host has been suspended in all, which the event loop's clock leaves out."""
     context: Context = field(default_factory=Context)
     """Every task of the node runs in a copy of it."""
     health: Health = field(default_factory=Health)

@@ -49,7 +49,7 @@ class Peer:
         self._router = Router(self.id, machine, transport)
         self._calls = Calls(self.incarnation, machine, self._router)
         self.now, self.spawn, self.handle = machine.wall_clock, machine.spawn, self._calls.handle
-        self.keep_running = machine.keep_running
+        self.keep_running, self.suspended_s = machine.keep_running, machine.suspended_s
         self.disk_watch = DiskWatch(machine)
         self.replica = Replica(machine, store, self._router, self.disk_watch)
         self._snapshots = Snapshots(machine, self._calls, self.replica)

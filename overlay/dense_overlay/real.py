@@ -111,4 +111,9 @@ def _machine(folder: Path, lock: IO[bytes]) -> Machine:
         offload_disk=lambda database, work: asyncio.get_running_loop().run_in_executor(disk_threads, work),
         release=release,
         usage=lambda: (process.cpu_percent() / 100, process.memory_info().rss),
+        suspended_s=_suspended_s,
     )
+
+
+def _suspended_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic() if hasattr(time, "CLOCK_BOOTTIME") else 0.0

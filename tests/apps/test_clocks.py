@@ -5,9 +5,11 @@ import asyncio
 import numpy as np
 import pytest
 
+from dense.ingest.device_keys import DeviceKeys
+from dense.ingest.receiver import Receiver
 from dense.node.apps import gaps
 from tests.apps.test_applications import COLLECT, told
-from tests.apps.town import Town, graph
+from tests.apps.town import Town, graph, positions
 
 YEAR_S, WEEK_S = 365 * 86_400, 7 * 86_400
 
@@ -68,6 +70,37 @@ def test_a_clock_that_was_set_back_needs_no_witness_once_it_has_caught_up(tmp_pa
         return town.world.now() - 400 - (await town.history())[-1].end_us / 1e6
 
     assert 0 < Town(tmp_path).run(scenario) < 12
+
+
+def test_fixes_with_no_time_outlast_a_jump_that_is_put_right(tmp_path):
+    async def send(host):
+        receiver, devices = Receiver(host.node.intake, DeviceKeys(bytes(32)), host.apps.devices), np.arange(20)
+        body = {"id": devices.tolist()} | {name: each.tolist() for name, each in positions(devices, 2).items()}
+        await receiver.store("phones", await receiver.read(body))
+
+    async def scenario(town):
+        town.crowd = 0
+        await town.submit(graph("watch", COLLECT, ttl_s=10))
+        for skew_s in [0] * 8 + [YEAR_S] * 12 + [0] * 8:
+            town.world.host("host0").skew_s = skew_s
+            await town.on(send)
+            await asyncio.sleep(2)
+        await check_unharmed(town, (await town.history())[0].end_us)
+
+    Town(tmp_path).run(scenario)
+
+
+def test_a_host_that_was_suspended_believes_its_clock_and_records_the_outage(tmp_path):
+    async def scenario(town):
+        town.crowd = 0
+        await town.submit(graph("watch"))
+        await asyncio.sleep(25)
+        town.world.host("host0").skew_s, town.leader().node.peer.suspended_s = WEEK_S, lambda: WEEK_S
+        await asyncio.sleep(12)
+        assert (await town.history())[-1].end_us / 1e6 > town.world.now() + WEEK_S - 12
+        assert "not running" in "".join(await gaps_of(town))
+
+    Town(tmp_path).run(scenario)
 
 
 @pytest.mark.parametrize("which", ["leader", "follower"])

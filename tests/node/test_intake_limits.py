@@ -147,7 +147,7 @@ def test_a_full_flow_counts_what_it_loses_and_holds_up_no_other(tmp_path, monkey
     assert (found["daily"].tally.accepted, found["daily"].tally.dropped) == (35, {"backlog_full": 20})
 
 
-def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tmp_path, monkeypatch):
+def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(backlog, "MAX_BACKLOG", 90)
     monkeypatch.setattr(device_limit, "MAX_DEVICES", 150)
     cluster, close, run, counts = Cluster(0, tmp_path, 1), Attempt.close, store.FlowStore.run, []
@@ -176,6 +176,7 @@ def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tm
     assert (found["watch"].tally.accepted, found["watch"].error) == (250, None) and found["watch"].online
     assert (found["stuck"].tally.dropped, found["stuck"].error) == ({"backlog_full": 190}, "a bad day")
     assert len(counts) <= 6
+    assert caplog.messages.count("Cannot close a period of stuck: a bad day") == 1
 
 
 def test_new_ids_use_only_their_senders_share_across_a_restart_until_they_lapse(tmp_path, monkeypatch):

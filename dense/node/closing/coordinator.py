@@ -70,26 +70,33 @@ class Coordinator:
         self._task.cancel()
 
     async def _run(self) -> None:
-        backoff = Backoff(0.1, 3, self._peer.random)
+        backoff, warned = Backoff(0.1, 3, self._peer.random), False
         while not self._stopped:
             try:
                 await self._advance()
                 backoff.reset()
+                if warned:
+                    log.info("The periods of %s close again", self._names())
+                warned = False
                 self.error = self.failed_step = None
             except Exception as error:
                 pause_s, expected = backoff.next_pause_s(), isinstance(error, OverlayError | DenseError)
                 self.failed_step = error.step if isinstance(error, StepFailed) else None
                 if backoff.failures >= 3 or self.failed_step or not expected:
-                    if self.error is None:
+                    if not warned:
                         traced = not expected or error.__cause__ is not None
-                        log.warning("Cannot close a period of %s: %s", self._flow, error, exc_info=traced)
-                    self.error = str(error) or type(error).__name__
+                        log.warning("Cannot close a period of %s: %s", self._names(), error, exc_info=traced)
+                    self.error, warned = str(error) or type(error).__name__, True
                 await asyncio.sleep(pause_s)
                 if self._attempt:
                     self._attempt.abandon()  # after the pause, by when the other nodes have done writing
                 if isinstance(error, StepFailed) and backoff.failures >= STEP_TRIES:
                     with suppress(OverlayError, DenseError):
                         await STEP_FAILED.ask(self._peer, self._peer.id, self._flow, error.step, str(error))
+
+    def _names(self) -> str:
+        program = self._catalog.programs.get(self._flow)
+        return ", ".join(sorted(program.flow.users)) if program else self._flow
 
     async def _advance(self) -> None:
         """Do the one thing that the flow needs next."""

@@ -78,6 +78,9 @@ class Intake:
     async def drop_one(self, stream: str, reason: str, sender: Sender = SOURCE) -> None:
         await self._singles.drop(stream, reason, sender)
 
+    def stamp_us(self) -> int:
+        return self._wall_clock.stamp_us()
+
     async def keep_tidy(self) -> None:
         """Thin waiting batches, and let lapsed devices go, for as long as the node runs."""
         await self._peer.ready.wait()

@@ -18,7 +18,7 @@ from dense.ingest import tracking_apps, wire
 from dense.ingest.bodies import STRICT, Fix, FixColumns, Item, ParsedBatch, ParsedFix, is_one_fix
 from dense.ingest.readings import ReadingBody, ReadingRequest, ReadingsReceipt, take_readings, waiting_requests
 from dense.ingest.receiver import Sender
-from dense.ingest.stamps import now_us, stamp_us
+from dense.ingest.stamps import now_us
 from dense.ingest.tracking_apps import AppMessage, ParsedFixes
 from dense.node.apps import gaps
 from dense.node.wall_clock import FUTURE_US
@@ -143,7 +143,8 @@ def _tracking_app(
 
     def routed(suffix: str, label: str) -> HttpRoute:
         async def handle(call: ApiCall) -> web.Response:
-            fixes = parse(AppMessage(await call.body(), stamp_us(), call.request.query, call.request.headers))
+            body, stamp_us = await call.body(), call.services.receiver.writer.stamp_us()
+            fixes = parse(AppMessage(body, stamp_us, call.request.query, call.request.headers))
             by_token = bool(suffix) and call.bearer.device is not None
             if (named := call.request.query.get("id")) or by_token:
                 name = None if by_token else named
