@@ -24,6 +24,7 @@ _ENOUGH_SWAPPED = 1_000_000
 _FILES_SAMPLED = 5
 _MOST_COPIES = 3  # of each row, for row numbers still to be looked for
 _MOST_RULES = 4
+_NOTES_IN_ERROR = 2  # a zip's hundreds of files may all have been passed over for one reason
 _ADVICE = {
     Drop.MALFORMED: "Check that --columns matches the rows.",
     Drop.NO_DEVICE: "Point out the device's column with --columns id=NAME.",
@@ -94,7 +95,7 @@ def _check_trace(options: ReadOptions, stats: ReadStats) -> None:
         raise InputError("Some files have an id column and some have none. Add --columns id=- to ignore the ids.")
     unread = f"The time {examples['time']} could not be read." if "time" in examples else ""
     if not stats.received:
-        raise InputError(" ".join(["There are no rows to read.", *stats.notes]))
+        raise InputError(" ".join(["There are no rows to read.", *stats.notes[:_NOTES_IN_ERROR]]))
     if not stats.accepted:
         reasons = stats.reasons()
         counts = ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items())

@@ -57,8 +57,9 @@ def test_a_zips_metadata_is_passed_over(tmp_path):
     rows, stats = read(zipped(tmp_path / "study.zip", about | {"about.txt": "Version 2\n", "gps.csv": table()}))
     assert rows == ROWS
     assert all(any(name in note for note in stats.notes) for name in about)
-    with pytest.raises(InputError, match="named like a time"):
-        read(zipped(tmp_path / "about.zip", about))
+    with pytest.raises(InputError, match="named like a time") as refusal:
+        read(zipped(tmp_path / "about.zip", {f"{n}.csv": about["animals.csv"] for n in range(20)}))
+    assert str(refusal.value).count("Passed over") == 2
 
 
 @pytest.mark.parametrize("name", ["plot.plt", "notes.xlsx"])
@@ -182,7 +183,8 @@ def test_sparks_times_and_those_named_utc_ignore_the_zone(tmp_path, int96, name,
 def test_moving_features(save):
     moving = {"type": "MovingPoint", "datetimes": [clock(r[1]) for r in ROME], "coordinates": [r[:1:-1] for r in ROME]}
     feature = {"type": "Feature", "properties": {"id": 7}, "temporalGeometry": moving}
-    assert read(save(json.dumps({"features": [feature]}), "a.json"))[0] == [("7", *row[1:]) for row in ROME]
+    for document in ({"features": [feature]}, feature | {"temporalProperties": [{"wind": {"values": [3]}}]}):
+        assert read(save(json.dumps(document), "a.json"))[0] == [("7", *row[1:]) for row in ROME]
 
 
 @pytest.mark.parametrize("path", ["", " "])

@@ -11,7 +11,10 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def json_objects(text: str) -> Iterator[Any]:
-    """Yield a list's items, a collection's features, the items of an object's only list of objects, or the object."""
+    """Yield a list's items, a collection's features, the items of an object's only list of objects, or the object.
+
+    A moving feature is one object, though it may have a list of properties.
+    """
     cursor = _Cursor(text)
     if cursor.accept("["):
         yield from (cursor.value() for _ in cursor.until("]"))
@@ -33,7 +36,7 @@ def _objects_within(cursor: "_Cursor") -> Iterator[Any]:
         members[key] = None if key == "features" else cursor.value()
     if "features" not in members:
         lists = [value for value in members.values() if isinstance(value, list) and value and type(value[0]) is dict]
-        yield from lists[0] if len(lists) == 1 else [members]
+        yield from lists[0] if len(lists) == 1 and "temporalGeometry" not in members else [members]
 
 
 class _Cursor:
