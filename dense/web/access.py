@@ -91,11 +91,15 @@ class Authorizer:
         if (secrets := self._key_file.keys.token) != self._secrets:
             self._secrets, self._verified = secrets, {}
         grant = self._verified.get(token) or self._verify(token)
-        if grant.expires_us is not None and grant.expires_us < self._wall_clock.steady() * 1e6:
+        if grant.expires_us is not None and grant.expires_us < self._earliest_now() * 1e6:
             raise BadToken(
                 "This token has expired. If it is new, compare this machine's clock with the node's.", "expired"
             )
         return grant
+
+    def _earliest_now(self) -> float:
+        """Return the earlier time while the clock is in doubt, so that an operator can always ask what is wrong."""
+        return min(self._peer.now(), self._wall_clock.steady())
 
     def _verify(self, token: str) -> Grant:
         if not token:

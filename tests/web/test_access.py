@@ -59,6 +59,12 @@ async def test_a_token_that_is_missing_foreign_damaged_or_expired_may_do_nothing
         assert await admitted(served, token) == set()
 
 
+async def test_an_operator_is_not_locked_out_while_a_clock_that_was_set_back_is_in_doubt(served, monkeypatch):
+    now = served.services.peer.now()
+    monkeypatch.setattr(served.services.node.wall_clock, "steady", lambda: now + 86_400)
+    assert await served.call("GET", "/v1/token", token=served.token("operator", expires_us=int(now + 3600) * 10**6))
+
+
 async def test_a_devices_token_writes_only_that_device(served):
     await served.submit()
     token = served.token("device", "phones", "a")
