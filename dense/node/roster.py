@@ -43,6 +43,12 @@ def upgrade_wait(peer: Peer, nodes: Iterable[str]) -> str | None:
     return None
 
 
+async def one_engine(peer: Peer) -> None:
+    """Wait until no node of another engine works, as periods do. Until then, the upgrade may be given up."""
+    while upgrade_wait(peer, working(peer)):
+        await peer.changed()
+
+
 def aside_wait(peer: Peer) -> str | None:
     """Name the nodes that stand aside, as the reason why too few are left to close a period. None if there are none."""
     reasons = {node: member.aside for node, member in peer.members.items() if member.alive} | {peer.id: peer.aside}

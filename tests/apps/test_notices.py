@@ -7,7 +7,9 @@ import pytest
 from dense.core import codec
 from dense.core.errors import DenseError
 from dense.graph.component import NoticeRefused, ReceiverGone
+from dense.node import roster
 from dense.node.delivery import spool
+from dense.node.delivery.outbox import read_cursor
 from tests.apps.test_applications import COLLECT, told
 from tests.apps.town import Town, fixed, graph
 
@@ -138,6 +140,24 @@ def test_leaving_a_shared_tracker_keeps_its_state_and_leaving_the_presence_ends_
         assert told(town)[2:] == ["ended"] * 2 + ["started"] * 2 and end_reasons(town) == ["changed"] * 2
 
     run(tmp_path, scenario, 3)
+
+
+def test_no_notice_moves_to_where_an_older_leader_would_miss_it(tmp_path, monkeypatch):
+    async def scenario(town):
+        peer = town.leader().node.peer
+        await town.submit(graph("watch", COLLECT))
+        await asyncio.sleep(25)
+        cursor = read_cursor(peer, "watch", "out").results
+        with monkeypatch.context() as upgrading:
+            upgrading.setattr(roster, "upgrade_wait", lambda *_: "An older node works.")
+            await town.on(lambda host: host.apps.stop_app("watch"))
+            await asyncio.sleep(10)
+            assert (read_cursor(peer, "watch", "out").results, told(town)) == (cursor, ["started"] * 2)
+        await town.boot("host1")
+        await asyncio.sleep(10)
+        assert told(town).count("ended") == 2
+
+    run(tmp_path, scenario)
 
 
 def test_silence_is_reported_as_silence(tmp_path):

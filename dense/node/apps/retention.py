@@ -8,7 +8,7 @@ from itertools import count
 
 from dense.core import codec
 from dense.graph.graph import Role
-from dense.node import records, timeline
+from dense.node import records, roster, timeline
 from dense.node.delivery import spool
 from dense.node.delivery.outbox import Outbox
 from dense.node.flow import Result, result_key, results_prefix
@@ -43,10 +43,12 @@ class Retention:
         peer, app = self._peer, self._app
         while app.running or timeline.ago_us(peer, app.graph.keep_us) < app.stopped_us:
             await asyncio.sleep(_EVERY_S)
+            await roster.one_engine(peer)
             for prefix in self._cursors:
                 await self._measure(prefix)
             if (until_us := await self._expired()) is not None:
                 await self._delete(until_us)
+        await roster.one_engine(peer)
         for outbox in self._outboxes:
             await outbox.finish()
         if last := records.last_key(peer.table, results_prefix(app.name)):

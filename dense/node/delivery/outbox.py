@@ -10,7 +10,7 @@ from dense.graph.component import Notice
 from dense.graph.graph import ComponentSpec
 from dense.graph.notices import Blind
 from dense.graph.silence import StreamWatch
-from dense.node import records, timeline
+from dense.node import records, roster, timeline
 from dense.node.delivery import spool
 from dense.node.delivery.courier import Courier
 from dense.node.flow import Result, result_key, results_prefix
@@ -91,6 +91,7 @@ class Outbox:
 
     async def run(self) -> None:
         while True:
+            await roster.one_engine(self._peer)  # an older leader would go on from the cursor, and never read the spool
             seen = self._updated.count
             if not await self.catch_up(save=False):
                 await self._count_ahead()
