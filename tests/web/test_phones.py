@@ -180,7 +180,7 @@ async def test_a_token_in_the_path_names_the_device_whatever_id_the_app_adds(ser
         assert (await served.request("POST", f"/v1/traccar/phones{path}{query}", token="")).status == status
     await served.call("POST", "/v1/fixes/phones", {"id": "ann", "time": 1001, "lat": 1, "lon": 2})
     await served.publish(1020)
-    assert [(await served.stream())[name] for name in ("accepted", "online")] == [3, 1]
+    assert [(await served.stream())[name] for name in ("accepted", "online")] == [2, 1]  # the second was a repeat
 
 
 async def test_what_cannot_be_taken_is_counted_by_reason_and_owntracks_is_made_to_retry(served):
