@@ -17,6 +17,7 @@ from dense.client.failover import Refused
 from dense.client.sending import AppInput, send_trace
 from dense.deploy.local_cluster import free_ports
 from dense.ingest import wire
+from dense.traces.options import ReadOptions
 from dense.traces.trace import read_trace
 
 T_US = 1_700_000_040_000_000
@@ -98,7 +99,7 @@ async def send(times_us, *, replay=True, speed=None):
     frame = pl.DataFrame({"id": "a", "time": times, "lat": [1.0] * len(times_us) + [0.0], "lon": 0.0})
     target, recorder = AppInput("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us)
     async with node(recorder.__call__) as url, Client([url], str) as client:
-        with read_trace(frame) as trace:
+        with read_trace(frame, ReadOptions(keep_strays=True)) as trace:
             return await send_trace(client, target, trace, speed=speed), recorder
 
 
