@@ -104,16 +104,22 @@ class ApiCall:
         body: T = checked(adapter(shape), await self.message(limit))
         return body
 
+    def parameter(self, name: str) -> str | None:
+        """An optional query parameter. Most requests have no query, and parsing an empty one takes time."""
+        return self.request.query.get(name) if self.request.query_string else None
+
     def choice(self, name: str, allowed: Collection[str]) -> list[str]:
         """The words of an optional query parameter, which has commas between them."""
-        words = self.request.query[name].split(",") if name in self.request.query else []
+        if (text := self.parameter(name)) is None:
+            return []
+        words = text.split(",")
         if wrong := [word for word in words if word not in allowed]:
             raise InputError(f"{name} cannot be {wrong[0][:40]!r}. It can be: {', '.join(allowed)}.")
         return words
 
     def integer(self, name: str) -> int | None:
-        """An optional query parameter."""
-        text = self.request.query.get(name)
+        """An optional query parameter that is a whole number."""
+        text = self.parameter(name)
         if text is not None and not (text.removeprefix("-").isdecimal() and len(text) <= 18):
             raise InputError(f"{name} must be a whole number, not {text!r}.")
         return None if text is None else int(text)

@@ -58,7 +58,7 @@ def _sender(holder: Holder, replay: bool | None) -> Sender:
 
 def _is_for_replay(call: ApiCall, item: Item) -> bool | None:
     """Whether fixes are for a stream's replays. Unless the sender says, a batch too old to be live is."""
-    if (clock := call.request.query.get("clock")) is not None:
+    if (clock := call.parameter("clock")) is not None:
         if clock not in ("wall", "replay"):
             raise InputError(f"clock must be wall or replay, not {clock[:40]!r}.")
         return clock == "replay"
