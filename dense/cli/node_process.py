@@ -1,9 +1,11 @@
 """A node as a process: its log, its event loop and its signals."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import resource
 import signal
 import sys
@@ -19,6 +21,7 @@ from dense.node.warm_up import warm_up
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 65_536
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run_node(settings: NodeSettings, log_level: str = "INFO") -> None:
@@ -29,6 +32,8 @@ def run_node(settings: NodeSettings, log_level: str = "INFO") -> None:
         logging.getLogger(name).setLevel(level)
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it would quote malformed requests, tokens and all
     sys.setswitchinterval(0.0005)  # so that the event loop soon gets the interpreter back from a working thread
+    if platform.libc_ver()[0] == "glibc":  # one heap, or each thread keeps the large arrays that it has freed
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _OPEN_FILES) if most > 0 else _OPEN_FILES, most))
