@@ -1,7 +1,6 @@
 """What each token holds of a node's buffers and connections. Each role has its own, so the operator gets through."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import NamedTuple
@@ -27,11 +26,11 @@ class Quota:
     def __init__(self, what: str, bounds: Mapping[TokenRole, limits.Bound]) -> None:
         self._what, self._bounds = what, bounds
         self._by_token: dict[str, int] = {}
-        self._by_role: Counter[TokenRole] = Counter()
+        self._by_role = dict.fromkeys(TokenRole, 0)
 
     @property
     def held(self) -> int:
-        return self._by_role.total()
+        return sum(self._by_role.values())
 
     def check(self, holder: Holder, amount: int) -> None:
         """Raise `Overloaded` unless the token has room for so much more."""

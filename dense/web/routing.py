@@ -25,6 +25,7 @@ from dense_overlay.errors import OverlayError, Refused
 log = logging.getLogger(__name__)
 
 _NOBODY = Bearer(TokenRole.DEVICE, stream="", device=0)  # on an open route
+_NO_HOLDER = Holder(_NOBODY.role, "")
 _FIRST_PACKET_BYTES = 1 << 16
 _SPARED_BYTES = 1 << 10  # a body this small is taken whatever else its token holds
 _SMALL_ANSWER_BYTES = 1 << 16  # the connection's own buffer takes this much
@@ -37,16 +38,13 @@ adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 class ApiCall:
     """One admitted request."""
 
-    __slots__ = ("app_name", "bearer", "held_bytes", "request", "services", "stream", "token")
+    __slots__ = ("app_name", "bearer", "held_bytes", "holder", "request", "services", "stream", "token")
 
-    def __init__(self, services: NodeServices, request: web.Request, token: str, bearer: Bearer) -> None:
-        self.services, self.request, self.token, self.bearer = services, request, token, bearer
-        self.stream, self.app_name = request.match_info.get("stream", ""), request.match_info.get("app", "")
+    def __init__(self, services: NodeServices, request: web.Request) -> None:
+        self.services, self.request, path = services, request, request.match_info
+        self.token, self.bearer, self.holder = "", _NOBODY, _NO_HOLDER
+        self.stream, self.app_name = path.get("stream", ""), path.get("app", "")
         self.held_bytes = 0  # of the quota for bodies, until the answer is made
-
-    @property
-    def holder(self) -> Holder:
-        return Holder(self.bearer.role, self.token)
 
     @property
     def by_operator(self) -> bool:
@@ -163,12 +161,8 @@ class HttpRoute:
         access, handler, quotas = self.access, self.handler, services.quotas
         reads_history = access is Access.READ and "{app}/" in self.path and self.reply != "text/event-stream"
 
-        async def respond(call: ApiCall) -> web.StreamResponse:
-            answer = await handler(call)
-            return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
-
         async def handle(request: web.Request) -> web.StreamResponse:
-            call = ApiCall(services, request, "", _NOBODY)
+            call = ApiCall(services, request)
             holder = None
             services.calls += 1
             try:
@@ -177,15 +171,15 @@ class HttpRoute:
                     call.bearer = services.authorizer.admit(call.token, access, call.stream or None)
                     services.connections.note_token(request.transport)
                     services.require_open()
-                    quotas.calls.take(admitted := call.holder)
-                    holder = admitted
+                    quotas.calls.take(admitted := Holder(call.bearer.role, call.token))
+                    call.holder = holder = admitted
                 if request.query_string:
                     self.check_query(request.query)
                 if reads_history:
                     async with quotas.reading(call.holder):
-                        response = await respond(call)
+                        response = _as_response(await handler(call))
                 else:
-                    response = await respond(call)
+                    response = _as_response(await handler(call))
                 if (
                     holder
                     and isinstance(response, web.Response)
@@ -203,6 +197,10 @@ class HttpRoute:
                     quotas.bodies.give_back(call.holder, call.held_bytes)
 
         return handle
+
+
+def _as_response(answer: object) -> web.StreamResponse:
+    return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
 
 
 async def _send_large(call: ApiCall, response: web.Response) -> None:
