@@ -146,7 +146,7 @@ def _tracking_app(
             body, stamp_us = await call.body(), call.services.receiver.writer.stamp_us()
             fixes = parse(AppMessage(body, stamp_us, call.request.query, call.request.headers))
             by_token = bool(suffix) and call.bearer.device is not None
-            if (named := call.request.query.get("id")) or by_token:
+            if (named := call.parameter("id")) or by_token:
                 name = None if by_token else named
                 fixes = [one._replace(id=name) if isinstance(one, ParsedFix) else one for one in fixes]
             if fixes:

@@ -38,7 +38,7 @@ _CHOICE = {
 async def _start(call: ApiCall) -> tuple[str, int | None]:
     """The application, and the time after which its periods are wanted."""
     name, after_us = call.app_name, call.integer("after_us")
-    if since := call.request.query.get("since"):
+    if since := call.parameter("since"):
         back_us, latest = parse_duration_us(since), await call.services.apps.latest(name)
         after_us = latest.end_us - back_us if latest else after_us
     return name, after_us
