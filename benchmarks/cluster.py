@@ -19,11 +19,11 @@ import polars as pl
 import dense
 from benchmarks.fleet import Fleet, cpu_seconds, post_by, publish
 from benchmarks.measure import report
+from dense.core.units import MINUTE_US
 from dense.deploy.local_cluster import NodeProcess
 from dense.simulate.city import City
 from tests.nodes import Cluster, graph, wait_for
 
-MINUTE_US = 60 * 10**6
 START_US = 1_700_000_040 * 10**6
 CITY = {"eps": "100m", "min_points": 20, "period": "10m", "ttl": "20m"}
 CABS = {"eps": "300m", "min_points": 10, "period": "10m", "ttl": "10m"}

@@ -23,11 +23,10 @@ from benchmarks.measure import report
 from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m, unproject
-from dense.core.units import SECOND_US, Radius
+from dense.core.units import DAY_US, MINUTE_US, SECOND_US, Radius
 from dense.events.chronicle import Chronicle
 from dense.events.follow import NO_MEMBERSHIP, follow
 from dense.events.published import Kind, Period
-from dense.events.routine.fleet import DAY_US
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
 from dense.presence.latest import greatest_rows, period_end
@@ -37,7 +36,6 @@ from dense.traces.trace import read_trace
 
 Presence = dict[int, Fixes]  # by the end of the period
 
-MINUTE_US = 60 * SECOND_US
 BEIJING = Tracking(Radius(300), 10, 20 * MINUTE_US, "Asia/Shanghai")
 SAN_FRANCISCO = Tracking(Radius(300), 10, 10 * MINUTE_US, "America/Los_Angeles")
 SEEDS = range(101, 111)  # seeds below 100 are for tuning

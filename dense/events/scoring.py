@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from dense.core.arrays import Ints
+from dense.core.units import DAY_US
 from dense.events.grid import BLOCK, SURROUNDINGS, SphereGrid, excess_score
 from dense.events.routine import cell_counts
 from dense.events.routine.baseline import score_blocks
 from dense.events.routine.cell_counts import BlockScores, CellCounts, RegionDevices, owned
-from dense.events.routine.fleet import DAY_US, RoutineWeights, advance_fleet
+from dense.events.routine.fleet import RoutineWeights, advance_fleet
 from dense.events.routine.places import Places
 from dense.events.routine.surges import SUSTAINED, CandidateBlocks, Surges, find_surges, highest_neighbours
 from dense.events.settings import Tracking

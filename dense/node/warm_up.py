@@ -3,6 +3,7 @@
 import numpy as np
 
 from dense.core.fixes import Fixes
+from dense.core.units import HOUR_US
 from dense.graph.component import Port, Step
 from dense.graph.registry import installed, is_built_in, load_component
 from dense.node.intake import device_limit
@@ -11,19 +12,18 @@ from dense.presence.settle import Presence, Reach, nobody
 from dense.regions.exchange import Region, run_together
 from dense.regions.plan import Plan
 
-_HOUR_US = 3600 * 10**6
 _DEVICES = 100
 
 
 def warm_up() -> None:
     """Close a few periods of a small crowd that straddles two regions. The first time, compiling takes a while."""
     device_limit.warm_up()
-    chain = StepChain.build(_HOUR_US, _HOUR_US, _every_built_in_step())
+    chain = StepChain.build(HOUR_US, HOUR_US, _every_built_in_step())
     plan = Plan(Plan.whole().split(np.array([0])).starts, np.array([1, 2, 1, 2]))
     states = [(ShardState(), CoordinatorState(spare=[0, 1, 1])) for _ in range(3)]
     lat, lon = np.random.default_rng(0).normal([[51.5], [0.0]], 0.0005, (2, _DEVICES))
-    for end_us in range(_HOUR_US, 4 * _HOUR_US, _HOUR_US):
-        first = end_us == _HOUR_US
+    for end_us in range(HOUR_US, 4 * HOUR_US, HOUR_US):
+        first = end_us == HOUR_US
         regions = [Region(index, 3, plan, replanned=first, homes=range(1, 3), regrouped=first) for index in range(3)]
         fixes = Fixes.of(device=np.arange(_DEVICES), time_us=np.full(_DEVICES, end_us - 1), lat=lat, lon=lon)
         arrived = nobody(), Presence.arriving(fixes, Reach.PUSHED), nobody()

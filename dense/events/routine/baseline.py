@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 from dense.core.arrays import Bools, Floats, Ints
+from dense.core.units import HOUR_US
 from dense.events.grid import BLOCK, SphereGrid, excess_score
 from dense.events.routine.cell_counts import BlockScores, CellCounts, owned
-from dense.events.routine.fleet import FADE, HOUR_US, RoutineWeights
+from dense.events.routine.fleet import FADE, RoutineWeights
 from dense.events.routine.places import (
     ALL_DAY,
     BUSIEST,

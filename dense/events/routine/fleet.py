@@ -13,11 +13,9 @@ import numpy as np
 
 from dense.core.arrays import Floats
 from dense.core.codec import storable
-from dense.core.units import SECOND_US
+from dense.core.units import DAY_US, HOUR_US
 from dense.events.settings import Tracking
 
-HOUR_US = 3600 * SECOND_US
-DAY_US = 24 * HOUR_US
 HISTORY_US = 2 * DAY_US  # one day to learn the routine, and one to learn how far days stray from it
 SLOTS = 48  # each hour of a weekday, then of a weekend day
 FADE = 0.9  # per day of history
