@@ -19,6 +19,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DATABASE, FORMAT = "flows", 1
+_PAGE_BYTES = 32 << 10  # rows are large, and SQLite makes a system call or two for each page
+_LOG_PAGES = 256  # that the write-ahead log gathers before it is copied into the database
 FINGERPRINT_FILE, FOLDER_PURPOSE = "key-fingerprint", b"dense.folder"
 _SCHEMA = """
 CREATE TABLE accounts (
@@ -34,7 +36,9 @@ ADMITTED_SCHEMA = "CREATE TABLE IF NOT EXISTS admitted (flow TEXT, sender TEXT, 
 
 
 def connect(disk: Disk) -> sqlite3.Connection:
-    return open_database(disk, DATABASE, version=FORMAT, schema=_SCHEMA)
+    connection = open_database(disk, DATABASE, version=FORMAT, schema=_SCHEMA, page_bytes=_PAGE_BYTES)
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+    return connection
 
 
 def record_key_fingerprint(folder: Path, keys: Keys) -> None:

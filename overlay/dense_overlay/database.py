@@ -14,14 +14,16 @@ from dense_overlay.errors import Damaged, SetupError
 WAL_KEPT_BYTES = 64 << 20
 RESERVE_BYTES = 8 << 20
 PROBE_BYTES = 1 << 20
-SHRINK_PAGES = 256
+SHRINK_BYTES = 1 << 20
+PAGE_BYTES = 4096
 READER_WAIT_MS = 200
 
 
 class Disk(Protocol):
     """A node's databases, by name. Connections are in autocommit mode, and any one thread at a time may use them."""
 
-    def connect(self, name: str) -> sqlite3.Connection: ...
+    def connect(self, name: str, page_bytes: int = PAGE_BYTES) -> sqlite3.Connection:
+        """Open a database. Only a new one takes the size of its pages from here."""
 
     def snapshot(self, name: str) -> sqlite3.Connection:
         """A connection that sees the database as it is now, whatever is written later."""
@@ -40,16 +42,18 @@ class Folder:
 
     path: Path
 
-    def connect(self, name: str) -> sqlite3.Connection:
+    def connect(self, name: str, page_bytes: int = PAGE_BYTES) -> sqlite3.Connection:
         file = self.path / f"{name}.sqlite"
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not file.exists():
             file.touch(mode=0o600)
         connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
         if not file.stat().st_size:
+            connection.execute(f"PRAGMA page_size = {page_bytes}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # for `shrink`; it cannot be set later
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = FAST")  # so that deleting needs next to no room or time
         connection.execute(f"PRAGMA journal_size_limit = {WAL_KEPT_BYTES}")
         return connection
 
@@ -86,10 +90,12 @@ class Folder:
         return str(self.path)
 
 
-def open_database(disk: Disk, name: str, *, version: int, schema: str) -> sqlite3.Connection:
+def open_database(
+    disk: Disk, name: str, *, version: int, schema: str, page_bytes: int = PAGE_BYTES
+) -> sqlite3.Connection:
     """Connect, running `schema` if the database is new and refusing one that is damaged or in another format."""
     try:
-        connection = disk.connect(name)
+        connection = disk.connect(name, page_bytes)
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         check_intact(connection, name, disk)
         if found == 0:
@@ -128,8 +134,9 @@ def try_writing(connection: sqlite3.Connection) -> None:
 
 def shrink(connection: sqlite3.Connection) -> None:
     """Give a database's free pages back to the disk, in steps that need little space themselves."""
-    for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], SHRINK_PAGES):
-        connection.executescript(f"PRAGMA incremental_vacuum({SHRINK_PAGES}); PRAGMA wal_checkpoint(PASSIVE)")
+    pages = SHRINK_BYTES // connection.execute("PRAGMA page_size").fetchone()[0]
+    for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], pages):
+        connection.executescript(f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def wipe(connection: sqlite3.Connection, disk: Disk) -> bool:

@@ -56,7 +56,6 @@ class OverlayStore:
         self._disk = disk
         self._writer = open_database(disk, DATABASE, version=FORMAT, schema=SCHEMA)
         self._writer.execute("PRAGMA wal_autocheckpoint = 0")
-        self._writer.execute("PRAGMA secure_delete = FAST")  # so that deleting needs next to no room
         self._synced = True
         self._unchecked_bytes = 0
         self.reader = disk.connect(DATABASE)

@@ -47,9 +47,10 @@ def used(tmp_path):
 def zero_a_page(file):
     with closing(sqlite3.connect(file)) as database:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        (page_bytes,) = database.execute("PRAGMA page_size").fetchone()
     with file.open("r+b") as opened:
-        opened.seek(3 * 4096)
-        opened.write(bytes(4096))
+        opened.seek(3 * page_bytes)
+        opened.write(bytes(page_bytes))
 
 
 @pytest.mark.parametrize("database", ["flows", "overlay"])

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from dense_overlay.database import PAGE_BYTES
 from dense_overlay.machine import Signal
 
 SYNCED = 2  # `PRAGMA synchronous = FULL`
@@ -26,8 +27,8 @@ class MemoryDisk:
         self._writes_left: int | None = None
         self._databases: dict[str, sqlite3.Connection] = {}
 
-    def connect(self, name: str) -> sqlite3.Connection:
-        """Return a database's one connection, which every caller shares."""
+    def connect(self, name: str, page_bytes: int = PAGE_BYTES) -> sqlite3.Connection:
+        """Return a database's one connection, which every caller shares. In memory, the size of pages is of no use."""
         if name not in self._databases:
             self._databases[name] = sqlite3.connect(":memory:", isolation_level=None, factory=_KeptConnection)
         return self._databases[name]
