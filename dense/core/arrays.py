@@ -12,6 +12,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
+_FEW_KEYS = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
@@ -61,6 +63,23 @@ def distinct(keys: Ints) -> Ints:
     """The keys in order, without repeats. Sorting is several times faster than `np.unique`'s hashing."""
     keys = np.sort(keys)
     return keys[run_starts(keys)]
+
+
+def stable_order(keys: Ints) -> Ints:
+    """What a stable `np.argsort` gives, but several times sooner if the keys are many hashes.
+
+    NumPy sorts plain numbers far faster, so each row's number takes the place of its key's last bits. The stable sort
+    then has next to nothing left to do.
+    """
+    if len(keys) < _FEW_KEYS or (keys[1:] >= keys[:-1]).all():
+        return keys.argsort(kind="stable")
+    mask = (1 << len(keys).bit_length()) - 1
+    order = keys & ~mask
+    order |= np.arange(len(keys))
+    order.sort()
+    order &= mask
+    nearly = keys.take(order)
+    return order if (nearly[1:] >= nearly[:-1]).all() else order.take(nearly.argsort(kind="stable"))
 
 
 def group_sums(groups: Ints, values: Ints, count: int) -> Ints:

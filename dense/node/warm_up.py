@@ -28,7 +28,7 @@ def warm_up() -> None:
         first = end_us == HOUR_US
         regions = [Region(index, 3, plan, replanned=first, homes=range(1, 3), regrouped=first) for index in range(3)]
         fixes = Fixes.of(device=np.arange(_DEVICES), time_us=np.full(_DEVICES, end_us - 1), lat=lat, lon=lon)
-        arrived = nobody(), Presence.arriving(fixes, Reach.PUSHED), nobody()
+        arrived = nobody(), Presence.arriving(fixes, Reach.PUSHED).greatest(), nobody()
         run_together([close_period(chain, each, end_us, arrived[each.index], *states[each.index]) for each in regions])
 
 

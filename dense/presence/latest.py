@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Floats, Ints
+from dense.core.arrays import Bools, Floats, Ints, stable_order
 from dense.core.compiled import inline, kernel
 from dense.core.fixes import LEFT, Fixes
 from dense.core.sphere import arc_m, unit_vector
@@ -32,6 +32,17 @@ def greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
     return _greatest(
         fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery, period_us
     )
+
+
+def sorted_greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
+    """The `greatest_rows` in order of device and time, with each device's latest heartbeat of each period besides."""
+    columns = fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery
+    order = stable_order(fixes.device)
+    if (count := _keep_greatest(order, *columns, period_us)) < 0:
+        order = fixes.time_us.argsort(kind="stable")
+        order = order[stable_order(fixes.device[order])]
+        count = _keep_greatest(order, *columns, period_us)
+    return order[:count]
 
 
 @inline
@@ -89,6 +100,44 @@ def _greatest(
         ):
             best[group] = row
     return best[:groups]
+
+
+@kernel
+def _keep_greatest(
+    order: Ints,
+    device: Ints,
+    time_us: Ints,
+    lat: Floats,
+    lon: Floats,
+    accuracy: Singles,
+    speed: Singles,
+    battery: Singles,
+    period_us: int,
+) -> int:
+    """Move the rows to keep to the front of `order`, and count them. Return -1 if a device's times run backwards."""
+    count, last, end_us = 0, -1, 0
+    fix = beat = -1  # the places in `order` of the group's greatest fix and heartbeat
+    for at in range(len(order)):
+        row = order[at]
+        same = last >= 0 and device[row] == device[last]
+        if same and time_us[row] < time_us[last]:
+            return -1
+        if not same or time_us[row] >= end_us:
+            fix = beat = -1
+            end_us = (time_us[row] // period_us + 1) * period_us if period_us else 2**63 - 1
+        last, place = row, beat if math.isnan(lat[row]) else fix
+        if place < 0:
+            fix, beat = (fix, count) if math.isnan(lat[row]) else (count, beat)
+            order[count] = row
+            count += 1
+            continue
+        held = order[place]
+        if time_us[row] > time_us[held] or (
+            rank((0, lat[row], lon[row], accuracy[row], speed[row], battery[row]))
+            > rank((0, lat[held], lon[held], accuracy[held], speed[held], battery[held]))
+        ):
+            order[place] = row
+    return count
 
 
 @kernel

@@ -18,7 +18,7 @@ from dense.core.arrays import Bools, Columns, Ints, find
 from dense.core.codec import storable
 from dense.core.fixes import LEFT, Fixes
 from dense.presence import stops
-from dense.presence.latest import Rows, greatest_rows, merge
+from dense.presence.latest import Rows, merge, sorted_greatest_rows
 from dense.regions.exchange import Region, Stage
 
 _NEVER_US = -(2**63)
@@ -83,10 +83,9 @@ class Presence:
         return (self.where(~left), Presence.arriving(self.fixes.take(left))) if left.any() else (self, None)
 
     def greatest(self, period_us: int = 0) -> "Presence":
-        """Each device's greatest fix and latest heartbeat, in all or in each span of `period_us`."""
-        beats = np.isnan(self.fixes.lat)
-        kinds = (self.where(~beats), self.where(beats)) if beats.any() else (self,)
-        return Presence.concat(kind.take(greatest_rows(kind.fixes, period_us)) for kind in kinds)
+        """Each device's greatest fix and latest heartbeat, in all or in each span of `period_us`, sorted by device."""
+        rows = sorted_greatest_rows(self.fixes, period_us)
+        return self if len(rows) == len(self) and (rows[1:] > rows[:-1]).all() else self.take(rows)
 
     def merged(
         self,

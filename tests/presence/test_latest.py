@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dense.core.arrays import stable_order
 from dense.core.fixes import Fixes
-from dense.presence.latest import greatest_rows, period_end
+from dense.presence.latest import greatest_rows, period_end, sorted_greatest_rows
 from dense.presence.settle import Presence, nobody
 
 DEVICES = st.sampled_from([0, 1, 2, -(2**63), 2**63 - 1, 2**40])
@@ -34,6 +35,24 @@ def test_greatest_rows_match_a_dictionary(rows, period):
         group = row[0], period and row[1] // period
         best[group] = max(best.get(group, row), row)
     assert [ranked(rows[row]) for row in greatest_rows(fixes_of(rows), period)] == list(best.values())
+
+
+@given(ROWS, st.sampled_from([0, 1, 10]), st.integers(0, 2**32))
+def test_sorted_rows_are_the_greatest_fixes_and_heartbeats(rows, period, seed):
+    fixes = fixes_of(rows)
+    fixes.lat[beats := np.random.default_rng(seed).random(len(fixes)) < 0.3] = np.nan
+    kinds = np.flatnonzero(beats), np.flatnonzero(~beats)
+    found = sorted_greatest_rows(fixes, period)
+    assert sorted(found) == sorted(row for kind in kinds for row in kind[greatest_rows(fixes.take(kind), period)])
+    groups = [(rows[row][0], period and rows[row][1] // period) for row in found]
+    assert groups == sorted(groups)
+
+
+@pytest.mark.parametrize("highest", [1, 50, 2**13, 2**63])
+def test_the_quick_stable_order_is_numpys(highest):
+    rng = np.random.default_rng(highest)
+    keys = rng.choice(rng.integers(-highest, highest, 700), 3000)
+    assert (stable_order(keys) == np.argsort(keys, kind="stable")).all()
 
 
 REPORTS = st.lists(st.tuples(DEVICES, st.integers(0, 3), st.sampled_from([1.0, 2.0, math.nan]), st.integers(0, 2)))

@@ -9,7 +9,7 @@ old node may read it. A later one ends in its version, once or twice, so its len
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, pairwise
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core import codec
-from dense.core.arrays import Ints
+from dense.core.arrays import Ints, run_starts, stable_order
 from dense.core.errors import NewerFormat
 from dense.core.fixes import LEFT, Fixes, Tally
 from dense.core.units import MINUTE_US
 from dense.presence.forgotten import Forgotten
-from dense.presence.latest import period_end
+from dense.presence.latest import period_end, sorted_greatest_rows
 from dense.presence.settle import Presence, nobody
 from dense.presence.stops import slot_us
 
@@ -95,24 +95,26 @@ def by_period(
 
     A leave that is dated after `now_us` is due in the period of `now_us`, so that a fast clock does not delay it.
     """
-    rows = rows if whole else rows.greatest(slot_us(period_us))
-    plain = not upgraded or (np.isnan(rows.fixes.accuracy).all() and not (rows.fixes.lat == LEFT).any())
-    records = np.empty(len(rows), _ROW_1 if plain else ROW)
-    for name in records.dtype.names or ():
-        records[name] = rows.reach if name == "reach" else getattr(rows.fixes, name)
-    due = period_end(rows.fixes.time_us, period_us)
+    fixes = rows.fixes
+    kept = np.arange(len(rows)) if whole else sorted_greatest_rows(fixes, slot_us(period_us))
+    plain = not upgraded or (np.isnan(fixes.accuracy).all() and not (fixes.lat == LEFT).any())
+    due = period_end(fixes.time_us[kept], period_us)
     if now_us is not None and not plain:
-        np.minimum(due, period_end(now_us, period_us), out=due, where=rows.fixes.lat == LEFT)
-    return {end_us: _encode(part) for end_us, part in _cut(records, due).items()}
+        np.minimum(due, period_end(now_us, period_us), out=due, where=fixes.lat[kept] == LEFT)
+    order, parts = _cut(due)
+    kept, records = kept[order], np.empty(len(kept), _ROW_1 if plain else ROW)
+    for name in records.dtype.names or ():
+        records[name] = (rows.reach if name == "reach" else getattr(fixes, name)).take(kept)
+    return {end_us: _encode(records[part]) for end_us, part in parts.items()}
 
 
-def _cut(records: NDArray[np.void], due: Ints) -> dict[int, NDArray[np.void]]:
-    """Group rows by when they are due, keeping their order."""
+def _cut(due: Ints) -> tuple[Ints | slice, dict[int, slice]]:
+    """Return the order that groups rows by when they are due, and each group's part of it. Groups keep their order."""
     if len(due) and (due == due[0]).all():
-        return {int(due[0]): records}
-    order = np.argsort(due, kind="stable")
-    ends, starts = np.unique(due[order], return_index=True)
-    return {end_us: records[part] for end_us, part in zip(ends.tolist(), np.split(order, starts)[1:], strict=True)}
+        return slice(None), {int(due[0]): slice(None)}
+    due = due[order := stable_order(due)]
+    bounds = [*run_starts(due).tolist(), len(due)]
+    return order, {int(due[start]): slice(start, stop) for start, stop in pairwise(bounds)}
 
 
 def presence_of(records: NDArray[np.void]) -> Presence:
@@ -140,8 +142,8 @@ def _decode(batches: Sequence[bytes]) -> Presence:
             second.append(memoryview(batch)[: count(batch) * ROW.itemsize])
         else:
             raise NewerFormat(f"stored batches of version {batch[-1]}")
-    versions = np.frombuffer(b"".join(first), _ROW_1), np.frombuffer(b"".join(second), ROW)
-    return Presence.concat(map(presence_of, versions))
+    versions = (first, _ROW_1), (second, ROW)
+    return Presence.concat(presence_of(np.frombuffer(b"".join(parts), row)) for parts, row in versions if parts)
 
 
 def _records(batch: bytes) -> NDArray[np.void]:
@@ -199,10 +201,11 @@ def _split(database: Connection, flow: str, key: BatchKey, batch: bytes, period_
     if not len(records) or period_end(int(records["time_us"].min()), period_us) >= due_us:
         return False
     _rewrite(database, flow, key, records[:0])
-    due = np.minimum(period_end(records["time_us"], period_us), due_us)
-    for end_us, part in _cut(records, due).items():
+    order, parts = _cut(np.minimum(period_end(records["time_us"], period_us), due_us))
+    records = records[order]
+    for end_us, part in parts.items():
         there = _records(_read(database, flow, (end_us, origin, seq)))  # from an earlier copy of the same write
-        both = np.concatenate([there, part]) if len(there) else part
+        both = np.concatenate([there, records[part]]) if len(there) else records[part]
         _rewrite(database, flow, (end_us, origin, seq), both)
     return True
 
