@@ -26,12 +26,14 @@ class Fleet:
         return Fixes.of(device=moving, time_us=np.full(len(moving), time_us), lat=lat, lon=lon)
 
 
+def packed(batch: Fixes) -> bytes:
+    ids = [f"phone-{device}" for device in batch.device.tolist()]
+    return wire.pack_batch(Fixes(**vars(batch) | {"device": np.arange(len(batch))}), ids)
+
+
 def post(cluster: Cluster, stream: str, fixes: Fixes, node: NodeProcess | None = None) -> None:
     for start in range(0, len(fixes), BATCH):
-        batch = fixes.take(slice(start, start + BATCH))
-        ids = [f"phone-{device}" for device in batch.device.tolist()]
-        body = wire.pack_batch(Fixes(**vars(batch) | {"device": np.arange(len(batch))}), ids)
-        cluster.call("POST", f"/v1/fixes/{stream}", body, node=node)
+        cluster.call("POST", f"/v1/fixes/{stream}", packed(fixes.take(slice(start, start + BATCH))), node=node)
 
 
 def post_by(cluster: Cluster, stream: str, fixes: Fixes, entrance: Ints) -> None:
