@@ -3,14 +3,15 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence, Sized
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from dense.core import codec
 from dense.node import roster
 from dense.node.closing.orders import Order
-from dense.regions.exchange import OUTSIDE, Round, Stage
+from dense.regions.exchange import COORDINATOR, OUTSIDE, Round, Stage
 from dense_overlay.errors import OverlayError, Refused
 from dense_overlay.peer import Peer
 
@@ -21,6 +22,7 @@ CLOSE_TIMEOUT_S = 600  # a dead or frozen node is noticed long before, by the ov
 _LAST_VERSION = "~"
 
 Inbox = dict[int, bytes]  # packed parcels, by sender
+Answer = Callable[[Any], Awaitable[Any]]  # takes a stage's calls out
 
 
 @dataclass
@@ -31,6 +33,15 @@ class _Mailbox:
     rounds: defaultdict[int, dict[int, dict[int, bytes]]] = field(default_factory=lambda: defaultdict(dict))
     news: asyncio.Event = field(default_factory=asyncio.Event)
     failure: str | None = None
+    runners: dict[int, "_StageRunner"] = field(default_factory=dict)  # by region, if all run here; until they end
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition, and raise if the attempt has failed."""
+        while not (condition() or self.failure):
+            self.news.clear()
+            await self.news.wait()
+        if self.failure:
+            raise Refused(self.failure)
 
     def fail(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -40,8 +51,11 @@ class _Mailbox:
 class _StageRunner:
     """Steps one region's stage. A parcel to itself is never packed."""
 
-    def __init__(self, stage: Stage[object], index: int) -> None:
-        self._stage, self._index = stage, index
+    def __init__(self, stage: Stage[object], index: int, answer: Answer | None = None) -> None:
+        self._stage, self._index, self._answer = stage, index, answer
+        self.inboxes: list[Inbox] = []  # what it has received at each turn
+        self.round: Round | None = None  # its latest, with packed parcels; None once it has ended
+        self._turns = 0
         self._own: dict[int, Any] | None = None
 
     def advance(self, inbox: Inbox) -> Round | None:
@@ -54,13 +68,37 @@ class _StageRunner:
         self._own = {to: parcel for to, parcel in round_.parcels.items() if to == self._index}
         return round_
 
-    def advance_packed(self, inbox: Inbox) -> Round | None:
-        round_ = self.advance(inbox)
-        if round_ is None or OUTSIDE in round_.parcels:
-            return round_
-        away = {to: parcel for to, parcel in round_.parcels.items() if to != self._index}
-        packed = {key: codec.pack(parcel) for key, parcel in {id(parcel): parcel for parcel in away.values()}.items()}
-        return Round({to: packed[id(parcel)] for to, parcel in away.items()}, round_.senders, round_.recipients)
+    def take_turn(self) -> Round | None:
+        """Advance on the last inbox, unless that has been done, and return the round."""
+        if self._turns > len(self.inboxes):
+            return self.round
+        self._turns += 1
+        round_ = self.round = self.advance(self.inboxes[-1] if self.inboxes else {})
+        if round_ is not None and OUTSIDE not in round_.parcels:
+            away = {to: parcel for to, parcel in round_.parcels.items() if to != self._index}
+            packed = {key: codec.pack(parcel) for key, parcel in {id(each): each for each in away.values()}.items()}
+            parcels = {to: packed[id(parcel)] for to, parcel in away.items()}
+            self.round = Round(parcels, round_.senders, round_.recipients)
+        return self.round
+
+    async def call_out(self) -> bool:
+        """If the stage waits for an answer from outside, get it. Return whether it did."""
+        if self.round is None or OUTSIDE not in self.round.parcels or self._answer is None:
+            return False
+        self.inboxes.append({OUTSIDE: codec.pack(await self._answer(self.round.parcels[OUTSIDE]))})
+        return True
+
+
+def _run_in_lockstep(runners: dict[int, _StageRunner], mailbox: _Mailbox) -> None:
+    """Take all of an order's regions through their rounds, until they end, one calls out, or the attempt fails."""
+    while not mailbox.failure:
+        sent = {index: round_.parcels for index, runner in runners.items() if (round_ := runner.take_turn())}
+        if not sent or any(OUTSIDE in parcels for parcels in sent.values()):
+            return
+        if len(sent) < len(runners):
+            raise RuntimeError("The regions disagree on the number of rounds")
+        for index, runner in runners.items():
+            runner.inboxes.append({sender: parcels[index] for sender, parcels in sent.items() if index in parcels})
 
 
 def rerun(stage: Stage[object], index: int, inboxes: Sequence[Inbox]) -> int | None:
@@ -93,16 +131,41 @@ class ExchangeTransport:
         if flow in self._mailboxes:
             self._mailboxes.pop(flow).fail("a newer order has replaced this one")
 
-    async def drive(
-        self, stage: Stage[object], order: Order, index: int, answer: Callable[[Any], Awaitable[Any]] | None = None
-    ) -> list[Inbox]:
+    async def drive(self, stage: Stage[object], order: Order, index: int, answer: Answer | None = None) -> list[Inbox]:
         """Run one region to its end, and return what it received at each turn. `answer` takes its calls out."""
-        mailbox, runner = self.open(order.flow, order.version), _StageRunner(stage, index)
-        inboxes: list[Inbox] = []
+        mailbox, runner = self.open(order.flow, order.version), _StageRunner(stage, index, answer)
+        if any(order.host(region) != self._peer.id for region in range(len(order.shards) + 1)):
+            await self._drive_apart(runner, order, index, mailbox)
+        elif index == COORDINATOR:
+            await self._drive_all(runner, order, mailbox)
+        else:
+            mailbox.runners[index] = runner
+            mailbox.news.set()
+            await mailbox.until(lambda: not mailbox.runners)
+        return runner.inboxes
+
+    async def _drive_all(self, own: _StageRunner, order: Order, mailbox: _Mailbox) -> None:
+        """Run every region on one thread, since a small period's rounds cost less than handing each to a thread."""
+        try:
+            await mailbox.until(lambda: len(mailbox.runners) == len(order.shards))
+            runners = {COORDINATOR: own} | mailbox.runners
+            while True:
+                await self._peer.offload(_run_in_lockstep, runners, mailbox)
+                if mailbox.failure:
+                    raise Refused(mailbox.failure)
+                if not any([await runner.call_out() for runner in runners.values()]):
+                    break
+        except BaseException:
+            mailbox.fail("the period could not be closed")
+            raise
+        finally:
+            mailbox.runners = {}
+            mailbox.news.set()
+
+    async def _drive_apart(self, runner: _StageRunner, order: Order, index: int, mailbox: _Mailbox) -> None:
         deliveries, numbers = [], itertools.count()
-        while round_ := await self._peer.offload(runner.advance_packed, inboxes[-1] if inboxes else {}):
-            if OUTSIDE in round_.parcels and answer:
-                inboxes.append({OUTSIDE: codec.pack(await answer(round_.parcels[OUTSIDE]))})
+        while round_ := await self._peer.offload(runner.take_turn):
+            if await runner.call_out():
                 continue
             number = next(numbers)
             heard = mailbox.rounds[number]
@@ -113,16 +176,11 @@ class ExchangeTransport:
                 else:
                     message = codec.pack([order.flow, order.version, number, index, parcels])
                     deliveries.append(self._peer.spawn(self._deliver(mailbox, node, message)))
-            while index in round_.recipients and len(heard) < len(round_.senders) and not mailbox.failure:
-                mailbox.news.clear()
-                await mailbox.news.wait()
-            if mailbox.failure:
-                raise Refused(mailbox.failure)
-            inboxes.append({sender: parcels.pop(index) for sender, parcels in heard.items() if index in parcels})
+            await mailbox.until(partial(_is_complete, heard, round_, index))
+            runner.inboxes.append({sender: parcels.pop(index) for sender, parcels in heard.items() if index in parcels})
         await asyncio.gather(*deliveries)
         if mailbox.failure:
             raise Refused(mailbox.failure)
-        return inboxes
 
     async def _deliver(self, mailbox: _Mailbox, node: str, message: bytes) -> None:
         try:
@@ -148,6 +206,10 @@ async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _is_complete(heard: Sized, round_: Round, index: int) -> bool:
+    return index not in round_.recipients or len(heard) >= len(round_.senders)
 
 
 def _by_host(order: Order, round_: Round) -> dict[str, dict[int, bytes]]:
