@@ -19,7 +19,7 @@ from dense.ingest import limits, wire
 if TYPE_CHECKING:
     from dense.traces.trace import Trace
 
-BATCH_FIXES = 1 << 17
+BATCH_FIXES = limits.BATCH_FIXES
 PATIENCE_S = 120.0  # long enough for a lone node to restart
 LONGEST_SILENCE_S = 60.0  # at a chosen pace, a longer gap in the trace is cut to this
 
@@ -80,7 +80,8 @@ async def send_trace(
             await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us, **goal})
 
     try:
-        batches = _batches(trace.blocks(), _batch_size(trace), points=trace.stats.points)
+        size = _batch_size(trace)
+        batches = _batches(trace.blocks(size * 15 // 16), size, points=trace.stats.points)
         async for fixes in batches if speed is None else _paced(batches, speed, target):
             body = await asyncio.to_thread(_packed, fixes, trace, target.selections, dropped)
             kept = np.searchsorted(fixes.time_us, target.future_us, "right")

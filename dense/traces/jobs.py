@@ -8,7 +8,6 @@ from io import BytesIO
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from dense.core.errors import InputError
@@ -30,6 +29,7 @@ from dense.traces.options import ReadOptions
 from dense.traces.positions import WGS84
 from dense.traces.read_stats import ReadStats
 from dense.traces.roles import UNDECLARED, Declared, NotATrace, Roles, find_roles
+from dense.traces.runs import in_time_order
 from dense.traces.sources import TASK_BYTES
 
 _BATCH_ROWS = 1 << 18
@@ -147,7 +147,7 @@ class Reader:
             fixes = fixes.take(greatest_rows(fixes, self.period_us))
         ids = pl.concat([batch.ids for batch in batches] or [DeviceIds().table()])
         sensor = [batch.sensor for batch in batches if batch.sensor is not None]
-        return JobResult(fixes.take(np.argsort(fixes.time_us)), ids, work.stats, work.stored_bytes, sensor)
+        return JobResult(in_time_order(fixes), ids, work.stats, work.stored_bytes, sensor)
 
     def layout(self, head: bytes, part: FileRange, stats: ReadStats) -> Layout | None:
         given = self.options.by_position(has_header=False)

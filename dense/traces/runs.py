@@ -3,11 +3,12 @@
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dense.core.arrays import Ints
 from dense.core.fixes import Fixes
@@ -46,8 +47,17 @@ def within(run: Fixes, start_us: int, stop_us: int) -> Fixes:
 
 def merged(pieces: Iterable[Fixes], period_us: int = 0, points: bool = False) -> Fixes:
     """Merge pieces into one run: `joined`, in time order."""
-    run = joined(pieces, period_us, points)
-    return run.take(np.argsort(run.time_us))
+    return in_time_order(joined(pieces, period_us, points))
+
+
+def in_time_order(fixes: Fixes) -> Fixes:
+    order = np.argsort(fixes.time_us)
+    return replace(fixes, **{name: column.take(order) for name, column in _filled(fixes).items()})
+
+
+def _filled(fixes: Fixes) -> dict[str, NDArray[Any]]:
+    """Return the columns that say anything. Most traces have no speed, battery or accuracy."""
+    return {name: each for name, each in vars(fixes).items() if each.dtype != np.float32 or not np.isnan(each).all()}
 
 
 def joined(pieces: Iterable[Fixes], period_us: int = 0, points: bool = False) -> Fixes:
@@ -80,17 +90,18 @@ class _SpilledRun:
     offset: int
     rows: int
     index: Ints
+    dtypes: dict[str, np.dtype[Any]]  # of the columns that it has
 
     def read(self, file: IO[bytes], start_us: int, stop_us: int) -> Fixes:
         after, before = self.index[:-1].searchsorted((start_us, stop_us)).tolist()
         first, last = max(0, after - 1) * INDEX_ROWS, min(self.rows, before * INDEX_ROWS)
         columns, offset = {}, self.offset
-        for name, empty in vars(Fixes.of()).items():
-            columns[name] = np.empty(last - first, empty.dtype)
-            file.seek(offset + first * empty.itemsize)
+        for name, dtype in self.dtypes.items():
+            columns[name] = np.empty(last - first, dtype)
+            file.seek(offset + first * dtype.itemsize)
             file.readinto(columns[name].data)  # type: ignore[attr-defined]
-            offset += self.rows * empty.itemsize
-        return within(Fixes(**columns), start_us, stop_us)
+            offset += self.rows * dtype.itemsize
+        return within(Fixes.of(**columns), start_us, stop_us)
 
 
 class Runs:
@@ -141,8 +152,10 @@ class Runs:
         self._file.seek(0, 2)
         for start_us, stop_us in windows(self.time_indexes[-len(self._held) :], BLOCK_ROWS):
             if len(run := merged(_slices(self._held, start_us, stop_us))):
-                self._spilled.append(_SpilledRun(self._file.tell(), len(run), time_index(run)))
-                self._file.writelines(column.data for column in vars(run).values())
+                columns = _filled(run)
+                dtypes = {name: column.dtype for name, column in columns.items()}
+                self._spilled.append(_SpilledRun(self._file.tell(), len(run), time_index(run), dtypes))
+                self._file.writelines(column.data for column in columns.values())
         self._file.flush()
         self._held, self._held_rows = [], 0
 

@@ -42,11 +42,9 @@ class Trace:
         """The times of the first and the last fix."""
         return int(min(run[0] for run in self.runs.time_indexes)), int(max(run[-1] for run in self.runs.time_indexes))
 
-    def blocks(self) -> Iterator[Fixes]:
-        """Yield all the fixes in blocks, in time order. Fixes of one instant are in one block. Points have no keys."""
-        return filter(
-            len, (self.runs.between(*window, keyed=False) for window in windows(self.runs.time_indexes, BLOCK_ROWS))
-        )
+    def blocks(self, rows: int = BLOCK_ROWS) -> Iterator[Fixes]:
+        """Yield all the fixes in time order, about so many at a time. No instant is split, and points have no keys."""
+        return filter(len, (self.runs.between(*span, keyed=False) for span in windows(self.runs.time_indexes, rows)))
 
     def sample(self) -> Fixes:
         """Return all the fixes or, past three million, all those of a stretch of time in the middle."""

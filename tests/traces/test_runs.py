@@ -7,7 +7,8 @@ from dense.traces import runs
 
 
 def as_rows(fixes):
-    return sorted(zip(fixes.time_us.tolist(), fixes.device.tolist(), fixes.lat.tolist(), strict=True))
+    columns = fixes.time_us, fixes.device, fixes.lat, np.nan_to_num(fixes.speed, nan=-1)
+    return sorted(zip(*(column.tolist() for column in columns), strict=True))
 
 
 @pytest.mark.parametrize("memory_rows", [500, 10**6])
@@ -18,7 +19,8 @@ def test_any_span_comes_back_whole_from_memory_or_disk(monkeypatch, memory_rows)
     for size in random.integers(0, 300, 20):
         lat = random.random(size)
         times = np.sort(random.integers(-50, 200, size))
-        added.append(Fixes.of(device=random.integers(0, 9, size), time_us=times, lat=lat, lon=lat))
+        speed = np.where(times > 100, lat, np.nan)  # so that only some runs on disk have the column
+        added.append(Fixes.of(device=random.integers(0, 9, size), time_us=times, lat=lat, lon=lat, speed=speed))
         store.add(added[-1])
     whole = Fixes.concat(added)
     blocks = Fixes.concat([store.between(*window) for window in runs.windows(store.time_indexes, 100, 7)])
