@@ -6,9 +6,10 @@ the default is None, the field is left out while it is None, so that older nodes
 
 import dataclasses
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgpack
@@ -20,6 +21,7 @@ T = TypeVar("T", bound=type[Any])
 Unused = Callable[[Any], bool]  # whether a field's value says nothing, so that it can be left out
 
 _TAG = "\0"
+_BIN_32 = b"\xc6"  # how msgpack starts 65,536 bytes or more
 _classes: dict[str, tuple[type, dict[str, str]]] = {}  # by tag: the class, and its renamed fields by stored name
 _layouts: dict[type, tuple[str, list[tuple[str, str, Unused | None]]]] = {}  # the tag, and each field's names and test
 _PACKAGES = {"files": "results", "fixes": "core", "regions": "node", "runtime": "node"}  # that load a prefix's classes
@@ -62,6 +64,34 @@ def pack_view(value: object) -> memoryview:
     packer.pack(value)
     view: memoryview = packer.getbuffer()
     return view
+
+
+def pack_parts(value: object, part_bytes: int) -> list[bytes]:
+    """Like `pack`, cut into parts. A huge value then fits in memory that has been freed, and is copied only once."""
+    parts, pieces, room = [], list[bytes | memoryview](), part_bytes
+    for piece in _pieces(value):
+        while len(piece) > room:
+            parts.append(b"".join([*pieces, piece[:room]]))
+            piece, pieces, room = piece[room:], [], part_bytes
+        pieces.append(piece)
+        room -= len(piece)
+    return [*parts, b"".join(pieces)]
+
+
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
+    """Yield a value's packed bytes, with views of its large arrays in place of copies."""
+    if isinstance(value, np.ndarray) or type(value) in _layouts:
+        value = _encode(value)
+    if isinstance(value, dict):
+        yield msgpack.Packer(buf_size=8).pack_map_header(len(value))
+        yield from chain.from_iterable(map(_pieces, chain.from_iterable(value.items())))
+    elif isinstance(value, list | tuple):
+        yield msgpack.Packer(buf_size=8).pack_array_header(len(value))
+        yield from chain.from_iterable(map(_pieces, value))
+    elif isinstance(value, memoryview) and len(value) >> 16:
+        yield from (_BIN_32 + len(value).to_bytes(4), value)
+    else:
+        yield pack(value)
 
 
 def unpack(data: bytes) -> Any:

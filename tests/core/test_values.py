@@ -56,3 +56,12 @@ def test_a_stored_class_opens_before_its_module_is_imported():
 def test_nothing_but_storable_classes_and_plain_arrays_is_made(tag):
     with pytest.raises(ValueError):
         codec.unpack(msgpack.packb({"\0": tag, "shape": [1], "data": bytes(8)}))
+
+
+@pytest.mark.parametrize("part_bytes", [7, 1 << 16, 1 << 30])
+def test_parts_are_the_packed_bytes_cut_evenly(part_bytes):
+    crowd = Fixes.of(device=np.arange(9000), time_us=np.arange(9000), lat=np.ones(9000), lon=np.ones(9000))
+    value = [None, {1: crowd, "a": (np.zeros((0, 3)), np.int64(4), np.ones(2**16 - 1, "u1"), np.ones(2**16, "u1"))}]
+    parts = codec.pack_parts(value, part_bytes)
+    assert b"".join(parts) == codec.pack(value)
+    assert {len(part) for part in parts[:-1]} <= {part_bytes} and 0 < len(parts[-1]) <= part_bytes

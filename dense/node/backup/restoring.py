@@ -60,7 +60,7 @@ def _rows(records: Iterator[archive.Record], database: sqlite3.Connection, node:
                 batches.keep(database, codec.unpack(copy))
             case ["shard", packed]:
                 flow, shard, version, body = codec.unpack(packed)
-                for entry in journal.entries_of(flow, shard, version, journal.CHECKPOINT, body):
+                for entry in journal.entries_of(flow, shard, version, journal.CHECKPOINT, [body]):
                     journal.write(database, entry)
             case ["rows", rows]:
                 yield from ((key, _kept_by(node, key, value)) for key, value in rows)

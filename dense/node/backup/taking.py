@@ -59,7 +59,7 @@ def serve_backups(peer: Peer) -> None:
         with closing(peer.disk.snapshot("flows")) as database:
             if (entries := journal.chain(database, flow, shard)) is None:
                 return b""
-            return codec.pack([flow, shard.name, shard.version, journal.replay(entries).checkpoint()])
+            return codec.pack([flow, shard.name, shard.version, b"".join(journal.replay(entries).checkpoint())])
 
     async def cut() -> tuple[list[Row], dict[str, str]]:
         await peer.commit({})

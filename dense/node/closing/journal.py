@@ -10,6 +10,7 @@ that settle presence are, and each step then recovers what it can without rounds
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import groupby
 from sqlite3 import Connection
 
@@ -27,6 +28,8 @@ from dense.regions.exchange import Stage
 CHECKPOINT = "-"  # the parent of an entry that holds the whole state
 PROPOSED = "-?"  # the same for a version that is not committed yet, and so must not replace the earlier ones
 PART_BYTES = 4 << 20
+
+Body = Sequence[bytes | memoryview]  # a record or checkpoint: whole, or already cut into its parts
 
 
 @codec.storable("runtime.Entry")
@@ -61,21 +64,21 @@ class LoadedShard:
         self.periods += 1
         self.devices += len(self.state.presence)
 
-    def checkpoint(self) -> memoryview:
+    def checkpoint(self) -> Body:
         self.periods = self.devices = 0
-        return codec.pack_view([self.program and self.program.packed, self.state])
+        return codec.pack_parts([self.program and self.program.packed, self.state], PART_BYTES)
 
-    def forget(self, version: str, program: Program, forgotten: Forgotten) -> memoryview:
+    def forget(self, version: str, program: Program, forgotten: Forgotten) -> Body:
         """Take devices out, and return the checkpoint of the version that this makes."""
         self.version, self.program = version, self.program or program
         forget_devices(self.program.chain, self.state, forgotten)
         return self.checkpoint()
 
-    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> memoryview:
+    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> Body:
         """All that a period needs to be run again. The flow's definition is included only when it has changed."""
         changed = self.program is None or self.program.digest != program.digest
         outcome = _outcome(self.state.presence)
-        return codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes, outcome])
+        return [codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes, outcome])]
 
     def redo(
         self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox], *outcome: list[int]
@@ -119,13 +122,14 @@ def _outcome(presence: Presence) -> list[int]:
     return [len(presence), int(presence.fixes.device.sum()), int(presence.fixes.time_us.sum())]
 
 
-def entries_of(flow: str, shard: str, version: str, parent: str, body: memoryview) -> list[JournalEntry]:
+def entries_of(flow: str, shard: str, version: str, parent: str, body: Body) -> list[JournalEntry]:
     """A record or checkpoint in parts, so that no write or message is large.
 
     Two nodes may checkpoint one version, so the parts of a checkpoint carry a digest of the whole.
     """
-    parent += f"{zlib.crc32(body):08x}" if parent.startswith(CHECKPOINT) else ""
-    parts = [body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES)]
+    if parent.startswith(CHECKPOINT):
+        parent += f"{reduce(lambda crc, piece: zlib.crc32(piece, crc), body, 0):08x}"
+    parts = [piece[start : start + PART_BYTES] for piece in body for start in range(0, len(piece), PART_BYTES)]
     return [
         JournalEntry(flow, shard, version, parent, version, part, number, len(parts))
         for number, part in enumerate(parts)

@@ -290,7 +290,7 @@ class ShardRunner:
         for shard, body in bodies:
             await self._save(flow, shard, body)
 
-    async def _save(self, flow: str, shard: Shard, checkpoint: memoryview) -> None:
+    async def _save(self, flow: str, shard: Shard, checkpoint: journal.Body) -> None:
         entries = await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, checkpoint)
         await self._write(entries, shard)
 
