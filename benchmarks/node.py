@@ -1,9 +1,9 @@
 """One node, storing before it acknowledges: single fixes over HTTP, and `dense send` of T-Drive.
 
-python -m benchmarks.node [TDRIVE_FOLDER] [--only requests|send] [--rows N]
+python -m benchmarks.node [TDRIVE_FOLDER] [--only requests|send] [--bytewax]
 
-The first needs `wrk`. The second needs T-Drive (or DENSE_TDRIVE) and, for its peer, a Python with bytewax 0.21 and
-dbscan: this one, or the one in DENSE_BYTEWAX_PYTHON.
+The first needs `wrk`. The second needs T-Drive (or DENSE_TDRIVE), and duckdb and dbscan for its peer. With
+--bytewax it is also timed beside Bytewax 0.21, in this Python or the one in DENSE_BYTEWAX_PYTHON.
 """
 
 import argparse
@@ -20,7 +20,9 @@ import polars as pl
 import psutil
 
 from benchmarks.detect import cost_of
+from benchmarks.fleet import cpu_seconds
 from benchmarks.measure import report
+from benchmarks.million import SAMPLER
 from dense.deploy.local_cluster import free_ports
 from tests.nodes import Cluster, graph
 
@@ -74,17 +76,10 @@ def single_fixes(scratch: Path) -> None:
     report("dense node, one fix per request", f"{ours:,.0f}/s, {ours / peer:.0%}", "60%", ours >= 0.6 * peer)
 
 
-def in_time_order(folder: Path, file: Path, rows: int | None) -> int:
-    """Bytewax needs the rows in time order, so both tools are given them that way."""
-    schema = dict.fromkeys(("id", "time", "lon", "lat"), pl.String)
-    paths = [path for path in folder.glob("*.txt") if path.stat().st_size]
-    table = pl.scan_csv(paths, has_header=False, schema=schema).sort("time").slice(0, rows).collect()
-    table.write_csv(file, include_header=False)
-    return len(table)
-
-
 def sending_s(cluster: Cluster, name: str, path: Path) -> float:
-    cluster.submit(graph(name, eps="1km", min_points=30, period="20m", ttl="20m", top="tz: Asia/Shanghai"))
+    """Time the whole command, until the last period is published, with the routine, arrivals and a sampler."""
+    settings = {"eps": "1km", "min_points": 30, "period": "20m", "ttl": "20m"}
+    cluster.submit(graph(name, **settings, top="tz: Asia/Shanghai", more=SAMPLER))
     began = time.perf_counter()
     cluster.dense("send", name, path, "--columns", "id,time,lon,lat")
     seconds = time.perf_counter() - began
@@ -92,37 +87,46 @@ def sending_s(cluster: Cluster, name: str, path: Path) -> float:
     return seconds
 
 
-def send(scratch: Path, folder: Path, rows: int | None) -> None:
-    count = in_time_order(folder, file := scratch / "fixes.csv", rows)
+def beside_duckdb(cluster: Cluster, folder: Path) -> None:
+    script = [sys.executable, PEERS / "duckdb_script.py", folder / "*.txt"]
+    before_s = cpu_seconds(cluster)
+    rounds = [(cost_of(script).seconds, sending_s(cluster, f"taxis-{number}", folder)) for number in range(ROUNDS)]
+    peer, ours = map(min, zip(*rounds, strict=True))
+    report("The DuckDB script on the files, clusters only", f"{peer:.1f} s")
+    report("dense send, stored and published", f"{ours:.1f} s, {peer / ours:.2f}×", "1×", peer >= ours)
+    report("The node's CPU for each", f"{(cpu_seconds(cluster) - before_s) / ROUNDS:.1f} s")
+    report("The node's memory afterwards", f"{psutil.Process(cluster.nodes[0].pid).memory_info().rss / 1e6:,.0f} MB")
+
+
+def beside_bytewax(cluster: Cluster, folder: Path, file: Path) -> None:
+    """Bytewax needs the rows in time order, so both are given them that way."""
+    schema = dict.fromkeys(("id", "time", "lon", "lat"), pl.String)
+    paths = [path for path in folder.glob("*.txt") if path.stat().st_size]
+    pl.scan_csv(paths, has_header=False, schema=schema).sort("time").collect().write_csv(file, include_header=False)
+    peer = cost_of([os.environ.get("DENSE_BYTEWAX_PYTHON", sys.executable), PEERS / "bytewax_flow.py", file]).seconds
+    ours = sending_s(cluster, "in-order", file)
+    report("Bytewax and dbscan on one file in time order, clusters only", f"{peer:.1f} s")
+    report("dense send of that file", f"{ours:.1f} s, {peer / ours:.1f}×", "6×", peer >= 6 * ours)
+
+
+def send(scratch: Path, folder: Path, *, bytewax: bool) -> None:
     with Cluster(scratch / "send").start(1) as cluster:
-        ours = min(sending_s(cluster, f"taxis-{number}", file) for number in range(2))
-        if rows is None:
-            report("dense send, the folder as published", f"{sending_s(cluster, 'folder', folder):.1f} s")
-        report(
-            "The node's memory afterwards", f"{psutil.Process(cluster.nodes[0].pid).memory_info().rss / 1e6:,.0f} MB"
-        )
-    measured = f"{ours:.1f} s, {count / ours / 1e6:.2f} M fixes/s"
-    python = os.environ.get("DENSE_BYTEWAX_PYTHON", sys.executable)
-    if subprocess.run([python, "-c", "import bytewax"], capture_output=True).returncode:
-        report(f"dense send, {count:,} rows to published events", measured)
-        print("Skipped Bytewax: install it, or name a Python that has it in DENSE_BYTEWAX_PYTHON.")
-        return
-    peer = cost_of([python, PEERS / "bytewax_flow.py", file]).seconds
-    report(f"Bytewax and dbscan, {count:,} rows, clusters only", f"{peer:.1f} s, {count / peer / 1e6:.2f} M fixes/s")
-    report("dense send, to published events", f"{measured}, {peer / ours:.1f}×", "6× Bytewax", peer >= 6 * ours)
+        beside_duckdb(cluster, folder)
+        if bytewax:
+            beside_bytewax(cluster, folder, scratch / "fixes.csv")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tdrive", nargs="?", type=Path, default=os.environ.get("DENSE_TDRIVE"))
     parser.add_argument("--only", choices=["requests", "send"])
-    parser.add_argument("--rows", type=int, help="Only the earliest so many rows of T-Drive.")
+    parser.add_argument("--bytewax", action="store_true", help="Time Bytewax too, which takes a minute.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only != "send":
             single_fixes(Path(scratch))
         if arguments.only != "requests" and arguments.tdrive:
-            send(Path(scratch), arguments.tdrive, arguments.rows)
+            send(Path(scratch), arguments.tdrive, bytewax=arguments.bytewax)
         elif arguments.only != "requests":
             print("Skipped dense send: give the folder of T-Drive's files as an argument, or in DENSE_TDRIVE.")
 
