@@ -48,7 +48,7 @@ class EventTracking(Step):
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:
         from dense.core.gazetteer import bearings_from_towns
-        from dense.events.routine.diary import warm_up
+        from dense.events.routine.other_days import warm_up
         from dense.events.routine.surges import CandidateBlocks, highest_neighbours
         from dense.events.settings import Tracking
 

@@ -1,8 +1,10 @@
 """Names for NumPy columns, a table made of them, and lookups and sums over columns of keys."""
 
+from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,27 @@ _FEW_KEYS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """A table of equally long arrays. Subclasses declare one array per field."""
+    """A table of equally long arrays. Subclasses declare one array per field.
+
+    A column with several values in each row has their shape in its type, such as `Annotated[Floats, 3]`.
+    """
+
+    _Arrays: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        cls._Arrays = namedtuple(cls.__name__, cls.__annotations__, module=cls.__module__)  # type: ignore[misc]
+        cls._Arrays.__qualname__ = f"{cls.__qualname__}._Arrays"  # by which a cached kernel finds it again
+
+    @property
+    def arrays(self) -> Self:
+        """The columns as a named tuple, for a kernel. It has none of the methods, and its length is not the table's."""
+        arrays: Self = tuple.__new__(self._Arrays, vars(self).values())
+        return arrays
+
+    @classmethod
+    def zeros(cls, rows: int | np.integer[Any]) -> Self:
+        """A table of zeros, for a kernel to fill in."""
+        return cls(*[np.zeros((rows, *shape) if shape else rows, dtype) for shape, dtype in _layout(cls)])  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
@@ -34,7 +56,19 @@ class Columns:
         """The rows of one or more tables, in order."""
         if len(tables) == 1:
             return tables[0]
-        return cls(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in vars(tables[0])})
+        return cls(*map(np.concatenate, zip(*[vars(table).values() for table in tables], strict=True)))
+
+
+@cache
+def _layout(table: type) -> list[tuple[list[int], np.dtype[Any]]]:
+    """The shape of a row and the type of number in each of a table's columns."""
+    hints = [get_args(hint) if hasattr(hint, "__metadata__") else (hint,) for hint in table.__annotations__.values()]
+    return [(shape, np.dtype(_scalar(array))) for array, *shape in hints]
+
+
+def _scalar(hint: Any) -> Any:
+    """The type of number in the type of an array."""
+    return _scalar(inner[-1]) if (inner := get_args(hint)) else hint
 
 
 def find(keys: Ints, wanted: Ints) -> Ints:

@@ -15,20 +15,26 @@ import numba
 import numpy as np
 from numba import extending
 
+from dense.core.arrays import Columns
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+variable = cast(Callable[[int], int], np.int64)  # for a constant argument, which would compile a part once more
 
 _LEAN: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
 _fingerprints = {__name__: hashlib.sha256(getsource(sys.modules[__name__]).encode()).hexdigest()}  # by module
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
-    """Hash all that a function's module compiles: its source, and the constants and compiled modules it imports."""
+    """Hash all that a function's module compiles: its source, and the constants, tables and kernels it imports."""
     if function.__module__ not in _fingerprints:
         digest = hashlib.sha256(getsource(sys.modules[function.__module__]).encode())
         for value in function.__globals__.values():
             if isinstance(value, int | float | np.ndarray):
                 digest.update(pickle.dumps(value))
-            elif home := getattr(value, "__module__", None) or getattr(value, "__name__", None):
+            elif isinstance(value, type) and issubclass(value, Columns):
+                digest.update(str(value.__annotations__).encode())
+            if home := getattr(value, "__module__", None) or getattr(value, "__name__", None):
                 digest.update(_fingerprints.get(home, "").encode())
         _fingerprints[function.__module__] = digest.hexdigest()
     return _fingerprints[function.__module__]

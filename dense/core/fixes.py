@@ -130,11 +130,11 @@ class Arrivals(Columns):
 
     @classmethod
     def none(cls) -> "Arrivals":
-        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+        return cls.zeros(0)
 
     def with_points(self, present: Fixes, since_us: int) -> "Arrivals":
         """These, and the points from `since_us` on. Each point is an arrival."""
-        if not len(rows := np.flatnonzero(present.points)):
+        if not len(rows := present.points.nonzero()[0]):
             return self
         rows = rows[present.time_us[rows] >= since_us]
         return Arrivals.concat([self, Arrivals(rows, present.time_us[rows], present.lat[rows], present.lon[rows])])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import inline, kernel, vectorisable
+from dense.core.compiled import inline, kernel, lean_kernel, vectorisable
 from dense.core.units import EARTH_RADIUS_M
 
 RADIANS = math.pi / 180
@@ -62,8 +62,16 @@ def unit_vectors(*, lat: ArrayLike, lon: ArrayLike) -> Floats:
 
 def directions(vectors: Floats | Ints) -> tuple[Floats, Floats]:
     """The latitude and longitude at which vectors of any length point. Given `vector_sums`, these are the centres."""
-    x, y, z = (vectors[..., axis].astype(np.float64) for axis in range(3))
-    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+    lat, lon = np.empty(vectors.shape[:-1]), np.empty(vectors.shape[:-1])
+    _point(vectors.astype(np.float64, "C").reshape(-1, 3), lat.reshape(-1), lon.reshape(-1))
+    return lat[()], lon[()]
+
+
+@lean_kernel
+def _point(vectors: Floats, lat: Floats, lon: Floats) -> None:
+    for row in range(len(vectors)):
+        x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
+        lat[row], lon[row] = math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x))
 
 
 def distance_m(*, lat: ArrayLike, lon: ArrayLike, to_lat: ArrayLike, to_lon: ArrayLike) -> Floats:

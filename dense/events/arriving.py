@@ -10,20 +10,22 @@ from dense.core.fixes import Arrivals
 from dense.events.published import Pattern
 from dense.events.routine.arrivals import ArrivalSurges
 from dense.events.settings import Tracking
-from dense.events.tracking.gatherings import Gatherings, Grouping, gatherings
-from dense.events.tracking.links import Discs
-from dense.events.tracking.pieces import ONE_DEVICE, Histograms, Members, RegionSummary
-from dense.events.tracking.tracker import TrackerUpdate
+from dense.events.tracking.discs import Discs
+from dense.events.tracking.gatherings import Gatherings, gatherings
+from dense.events.tracking.grouping import Grouping
+from dense.events.tracking.histograms import Histograms
+from dense.events.tracking.links import Matching
+from dense.events.tracking.pieces import ONE_DEVICE, Members, RegionSummary
 
 
 def members(
-    settings: Tracking, streams: ArrivalSurges, arrivals: Arrivals, labels: Ints, tags: Ints
+    settings: Tracking, streams: ArrivalSurges, arrivals: Arrivals, free: Bools, labels: Ints, tags: Ints
 ) -> tuple[Arrivals, Members]:
-    """Find each device's latest arrival in any surge. `labels` and `tags` are by device."""
+    """Find the latest arrival in any surge of each device that is `free`. That, `labels` and `tags` are by device."""
     surges = streams.surges
-    arrivals = arrivals if len(surges.cell) else Arrivals.none()
     cell = find(surges.cell, settings.arrival_grid.cells(lat=arrivals.lat, lon=arrivals.lon))
-    rows = np.flatnonzero(cell >= 0)
+    (rows,) = (cell >= 0).nonzero()
+    rows = rows[free[arrivals.row[rows]]]
     rows = rows[np.lexsort((-arrivals.time_us[rows], arrivals.row[rows]))]
     rows = rows[run_starts(arrivals.row[rows])]
     arrived, surge = arrivals.take(rows), surges.surge[cell[rows]]
@@ -38,20 +40,18 @@ def add(
     summary: RegionSummary,
     streams: ArrivalSurges,
     settings: Tracking,
-    track: Callable[[Gatherings, Histograms], TrackerUpdate],
+    match: Callable[[Gatherings, Histograms], Matching],
 ) -> tuple[Gatherings, Histograms, Ints]:
     """Add the surges of arrivals to a period's gatherings and votes. Also returns each piece's gathering, or -1.
 
     A crowd that both arrives and stays is one gathering: the standing one, with the higher of the two scores. A surge
-    under the threshold is left out unless a trial of `track` shows that it continues an event.
+    under the threshold is left out unless a trial `match` shows that it continues an event.
     """
     surges = distinct(summary.pieces.surge)
     by_surge, no_cluster = find(surges, summary.pieces.surge), np.full(len(summary.pieces), -1)
     grouping = Grouping(no_cluster[:0], no_cluster, by_surge, streams.surges.score[surges], len(surges))
     coming = gatherings(summary, grouping, known=True)
-    coming = replace(
-        coming, pattern=np.full(len(coming), Pattern.ARRIVALS, np.int8), mean_speed=np.full(len(coming), np.nan)
-    )
+    coming.pattern[:], coming.mean_speed[:] = Pattern.ARRIVALS, np.nan
     standing, score = np.flatnonzero(now.surge), now.score.copy()
     centres = Discs.of(lat=coming.lat, lon=coming.lon, radius_m=np.full(len(coming), settings.arrival_grid.reach_m(0)))
     stays, crowd = centres.touching(
@@ -68,6 +68,6 @@ def add(
 
     if (weak := kept & (coming.score < streams.threshold)).any():
         born = np.zeros(len(coming), np.bool_)
-        born[kept] = track(*joined(kept)[:2]).born[len(now) :]
+        born[kept] = match(*joined(kept)[:2]).taken[len(now) :] < 0
         kept &= ~(weak & born)
     return joined(kept)

@@ -9,25 +9,30 @@ crushes may add one while the routine is being learnt.
 
 import functools
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Ints, group_sums, spread
+from dense.core.compiled import lean_kernel
 from dense.core.fixes import Arrivals, Fixes
 from dense.core.sphere import directions
 from dense.events import arriving
 from dense.events.published import NO_EVENT, Clusters, Kind, Pattern, Period, Sightings
 from dense.events.routine.arrivals import ArrivalSurges, move_diary, score_arrivals
-from dense.events.routine.cell_counts import RegionDevices
+from dense.events.routine.cell_counts import BlockScores, RegionDevices
 from dense.events.scoring import RegionScores, move_places, score_by_routine, score_by_surroundings
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
-from dense.events.tracking.gatherings import gatherings, group
-from dense.events.tracking.membership import NO_MEMBERSHIP, decode_membership, encode_membership
+from dense.events.tracking.gatherings import gatherings
+from dense.events.tracking.grouping import group
+from dense.events.tracking.links import match
+from dense.events.tracking.membership import NO_MEMBERSHIP, next_membership, tags_in
+from dense.events.tracking.open_events import ongoing_surges
 from dense.events.tracking.pieces import IGNORED, ONE_DEVICE, Members, Pieces, RegionSummary, summarise
-from dense.events.tracking.tracker import ongoing_surges, track
+from dense.events.tracking.tracker import track
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
 __all__ = ["NO_MEMBERSHIP", "FollowResult", "follow", "learn"]
@@ -82,13 +87,13 @@ def follow(
     scored, streams = yield from _score(region, settings, local, shared, devices, arrivals, end_us)
 
     period_number = end_us // settings.period_us
-    tags, fresh = decode_membership(membership, period_number)
+    tags = tags_in(membership, period_number)
     members = _members(scored, devices, tags)
     summary, piece = summarise(present, members, end_us)
-    arrived, comers = arriving.members(settings, streams, arrivals.take(scored.surge[arrivals.row] < 0), labels, tags)
-    their_summary, their_piece = (
-        summarise(arrived.placing(present), comers, end_us) if len(streams.surges.score) else (None, piece[:0])
-    )
+    arrived, their_summary, their_piece = Arrivals.none(), None, piece[:0]
+    if len(streams.surges.score):
+        arrived, comers = arriving.members(settings, streams, arrivals, scored.surge < 0, labels, tags)
+        their_summary, their_piece = summarise(arrived.placing(present), comers, end_us)
     reports = yield from region.exchange({COORDINATOR: (summary, their_summary, left_out, bool(present.points.all()))})
     period = None
     answers: dict[int, tuple[Ints, Kinds]] = {}
@@ -105,7 +110,7 @@ def follow(
         joins = (theirs != NO_EVENT) & (kinds[arrived.row] != Kind.UNUSUAL)
         arrived = arrived.take(joins)
         events[arrived.row], kinds[arrived.row] = theirs[joins], Kind.UNUSUAL
-    membership = encode_membership(events, tags, fresh, period_number)
+    membership = next_membership(membership, tags, events, period_number)
     return FollowResult(scored.local, shared, membership, events, kinds, period, arrived)
 
 
@@ -159,17 +164,29 @@ def _score(
     diary, state, streams = yield from score_arrivals(
         region, settings, local.diary, shared.arrivals, arrivals, scored.weights, ongoing=ongoing
     )
-    local, shared = replace(scored.local, diary=diary), replace(scored.shared, arrivals=state)
-    return replace(scored, local=local, shared=shared), streams
+    scored.local, scored.shared = RegionRoutine(scored.local.places, diary), replace(scored.shared, arrivals=state)
+    return scored, streams
 
 
 def _members(scored: RegionScores, devices: RegionDevices, tags: Ints) -> Members:
-    rows = np.flatnonzero(np.maximum(devices.label, scored.surge) >= 0)
-    cells, blocks = scored.cells[rows], scored.blocks
-    surge = np.where(devices.ignored[rows], IGNORED, scored.surge[rows])
-    each = ONE_DEVICE / np.maximum(blocks.devices[cells], 1)
-    expected, tolerated = ((total[cells] * each).astype(np.int64) for total in (blocks.expected, blocks.tolerated))
-    return Members(rows, devices.label[rows], surge, tags[rows], expected, tolerated, blocks.score[cells])
+    members = Members.zeros(np.count_nonzero(np.maximum(devices.label, scored.surge) >= 0))
+    _list_members(devices.arrays, scored.surge, tags, scored.cells, scored.blocks.arrays, members.arrays)
+    return members
+
+
+@lean_kernel
+def _list_members(
+    devices: RegionDevices, surges: Ints, tags: Ints, cells: Ints, blocks: BlockScores, members: Members
+) -> None:
+    """List the devices that are in a cluster or a surge, each with its share of what its block should hold."""
+    at = 0
+    for row, cell in enumerate(cells):
+        if max(devices.label[row], surges[row]) >= 0:
+            share = ONE_DEVICE / max(blocks.devices[cell], 1)
+            members.row[at], members.label[at], members.tag[at] = row, devices.label[row], tags[row]
+            members.surge[at], members.score[at] = IGNORED if devices.ignored[row] else surges[row], blocks.score[cell]
+            members.expected[at], members.tolerated[at] = blocks.expected[cell] * share, blocks.tolerated[cell] * share
+            at += 1
 
 
 def _publish(
@@ -189,13 +206,13 @@ def _publish(
     summary, threshold = RegionSummary.join(standing), scored.threshold
     grouping = group(summary.pieces, scored.surges.score, settings, threshold=threshold)
     now = gatherings(summary, grouping, known=threshold is not None)
-    votes = summary.votes.regroup(grouping.by_cluster, grouping.by_surge)
+    votes = summary.votes.regroup(*grouping.maps)
     by_region = _split(grouping.of_piece, standing)
-    tracker = functools.partial(track, scored.shared.open, settings=settings, end_us=end_us, partial=partial)
     if len(streams.surges.score):
-        now, votes, of_piece = arriving.add(now, votes, RegionSummary.join(coming), streams, settings, tracker)
+        matcher = functools.partial(match, scored.shared.open, settings=settings, end_us=end_us)
+        now, votes, of_piece = arriving.add(now, votes, RegionSummary.join(coming), streams, settings, matcher)
         by_region = [np.concatenate(both) for both in zip(by_region, _split(of_piece, coming), strict=True)]
-    tracked = tracker(now, votes)
+    tracked = track(scored.shared.open, now, votes, settings, end_us=end_us, partial=partial)
     seen = tracked.seen
     kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * (threshold is not None)).astype(np.int8)
     events, kinds = np.append(seen.event, NO_EVENT), np.append(kind, np.int8(Kind.UNKNOWN))
@@ -236,7 +253,8 @@ def _publish(
 
 
 def _split(by_piece: Ints, summaries: list[RegionSummary]) -> list[Ints]:
-    return np.split(by_piece, np.cumsum([len(each.pieces) for each in summaries])[:-1])
+    edges = accumulate([len(each.pieces) for each in summaries], initial=0)
+    return [by_piece[start:stop] for start, stop in pairwise(edges)]
 
 
 def _clusters(pieces: Pieces, events: Ints) -> Clusters:

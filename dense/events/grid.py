@@ -7,12 +7,14 @@ and then its column, so sorted keys run along rows.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dense.core.arrays import Floats, Ints, distinct
-from dense.core.compiled import inline, inlined_part, kernel
+from dense.core.compiled import inlined_part, lean_kernel
+from dense.core.sorted_keys import first_from
 from dense.core.units import METRES_PER_DEGREE
 
 BLOCK = 1  # a block is a cell and those up to this many steps from it
@@ -29,14 +31,29 @@ class SphereGrid:
 
     cell_m: float
 
-    @property
+    @cached_property
     def _step(self) -> float:
         return min(self.cell_m / METRES_PER_DEGREE, 90.0)
 
     def cells(self, *, lat: Floats, lon: Floats) -> Ints:
         cells = np.empty(len(lat), np.int64)
-        _locate(lat, lon, self._step, cells)
+        _locate(lat, lon, self._step, _ROW, 0, cells)
         return cells
+
+    def sorted_cells(self, *, lat: Floats, lon: Floats) -> tuple[Ints, Ints]:
+        """The positions' cells in order, and each one's row among the positions.
+
+        A plain sort is several times faster than finding an order, so the keys carry their rows if there is room.
+        """
+        column_bits, index_bits = int(360 / self._step + 1).bit_length(), len(lat).bit_length()
+        if 2 * column_bits + index_bits > 63:
+            order = (cells := self.cells(lat=lat, lon=lon)).argsort()
+            return cells[order], order
+        cells, order = np.empty(len(lat), np.int64), np.empty(len(lat), np.int64)
+        _locate(lat, lon, self._step, column_bits, index_bits, cells)
+        cells.sort()
+        _unpack(cells, column_bits, index_bits, order)
+        return cells, order
 
     def centres(self, cells: Ints) -> tuple[Floats, Floats]:
         lat, lon = np.empty(len(cells)), np.empty(len(cells))
@@ -49,9 +66,9 @@ class SphereGrid:
 
     def sums(self, cells: Ints, counts: Ints, *, at: Ints, steps: int) -> Ints:
         """For each cell of `at`, the sum of the counts within `steps` of it. Both lists of cells must be sorted."""
-        changes = np.zeros(len(at) + 1, np.int64)
-        _spread(cells, counts, at, steps, self._step, changes)
-        return np.cumsum(changes[:-1])
+        sums = np.zeros(len(at) + 1, np.int64)
+        _spread(cells, counts, at, steps, self._step, sums)
+        return sums[:-1]
 
     def around(self, cells: Ints, steps: int) -> Ints:
         """For each cell, a row of the cells within `steps` of it. Near a pole some repeat."""
@@ -62,7 +79,7 @@ class SphereGrid:
     def dilate(self, cells: Ints) -> Ints:
         """The cells of the blocks around these, in order."""
         cells = distinct(self.around(cells, BLOCK).ravel())
-        return cells[(cells >= 0) & (cells >> _ROW < math.ceil(180 / self._step))]
+        return cells[slice(*cells.searchsorted((0, math.ceil(180 / self._step) << _ROW)))]
 
 
 @inlined_part
@@ -77,29 +94,37 @@ def excess_score(observed: Any, expected: Any) -> Any:
     return np.rint(np.sqrt(np.maximum(deviance, 0.0)) * 1000) / 1000
 
 
-@inline
+@inlined_part
 def _columns(row: int, step: float) -> int:
     nearest_equator = max(abs((row + 0.5) * step - 90) - step / 2, 0.0)
     return int(_WIDEST[min(int(nearest_equator), 90)] * 360 / step) + 1
 
 
-@inline
+@inlined_part
 def _facing(column: int, columns: int, others: int) -> int:
     """The column that holds this one's centre, in a row of `others` columns."""
     return column if columns == others else (2 * column + 1) * others // (2 * columns)
 
 
-@kernel
-def _locate(lat: Floats, lon: Floats, step: float, cells: Ints) -> None:
+@lean_kernel
+def _locate(lat: Floats, lon: Floats, step: float, column_bits: int, index_bits: int, cells: Ints) -> None:
     top = math.ceil(180 / step) - 1
     for index in range(len(lat)):
         row = min(int((lat[index] + 90) / step), top)
         columns = _columns(row, step)
         column = int((lon[index] + 180) * (1 / 360) * columns)
-        cells[index] = row << _ROW | (column if column < columns else 0)
+        cell = row << column_bits | (column if column < columns else 0)
+        cells[index] = cell << index_bits | index & (1 << index_bits) - 1
 
 
-@kernel
+@lean_kernel
+def _unpack(cells: Ints, column_bits: int, index_bits: int, order: Ints) -> None:
+    for at in range(len(cells)):
+        order[at], cell = cells[at] & (1 << index_bits) - 1, cells[at] >> index_bits
+        cells[at] = cell >> column_bits << _ROW | cell & (1 << column_bits) - 1
+
+
+@lean_kernel
 def _centre(cells: Ints, step: float, lat: Floats, lon: Floats) -> None:
     for index in range(len(cells)):
         row, column = cells[index] >> _ROW, cells[index] & _COLUMN_MASK
@@ -107,9 +132,9 @@ def _centre(cells: Ints, step: float, lat: Floats, lon: Floats) -> None:
         lon[index] = (column + 0.5) / _columns(row, step) * 360 - 180
 
 
-@kernel
+@lean_kernel
 def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, changes: Ints) -> None:
-    """Add each count where its window starts in a row of `at`, and take it away where the window stops.
+    """Add each count where its window starts in a row of `at`, take it away where it stops, and sum the changes.
 
     Windows move east with the cells, so two cursors find them in one pass. Only a window's part across the
     antimeridian is searched for.
@@ -138,11 +163,13 @@ def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, change
             changes[stop] -= count
             if west < 0 or east > others:
                 west, east = (west + others, others) if west < 0 else (0, east - others)
-                changes[np.searchsorted(at, base + west)] += count
-                changes[np.searchsorted(at, base + east)] -= count
+                changes[first_from(at, base + west)] += count
+                changes[first_from(at, base + east)] -= count
+    for index in range(1, len(changes)):
+        changes[index] += changes[index - 1]
 
 
-@kernel
+@lean_kernel
 def _list_around(cells: Ints, steps: int, step: float, found: Ints) -> None:
     for index in range(len(cells)):
         row, column = cells[index] >> _ROW, cells[index] & _COLUMN_MASK

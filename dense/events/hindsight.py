@@ -16,9 +16,11 @@ from dense.core.calendar import is_rest_day
 from dense.core.codec import storable
 from dense.core.units import DAY_US
 from dense.events.routine.arrivals import ArrivalState
-from dense.events.routine.diary import MOST_DAYS, OUTAGE, Calendar, Diary, Tallies
+from dense.events.routine.diary import Diary
 from dense.events.routine.fleet import FADE, SLOTS, Fleet
+from dense.events.routine.other_days import OUTAGE
 from dense.events.routine.places import ALL_DAY, BUSIEST, DEVIATION, FIELDS, RECENT, SURGING, Memory, Places
+from dense.events.routine.tallies import MOST_DAYS, Calendar, Tallies
 from dense.events.routine.usual import likeness, usual_counts
 from dense.events.state import RegionRoutine, TrackingState
 

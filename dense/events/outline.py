@@ -11,7 +11,7 @@ import numpy as np
 
 from dense.core.arrays import Bools, Columns, Floats, Ints
 from dense.core.codec import storable
-from dense.core.compiled import inline, kernel
+from dense.core.compiled import called_part, inlined_part, lean_kernel
 from dense.core.sphere import unit_vector
 from dense.core.units import EARTH_RADIUS_M, METRES_PER_DEGREE
 
@@ -34,6 +34,10 @@ class Spans(Columns):
     west: Ints
     east: Ints
 
+    def regroup(self, *maps: Ints) -> "Spans":
+        """Give each span to the group that each map names for its own. With no map, it stays."""
+        return Spans.concat([Spans(to[self.group], self.south, self.west, self.east) for to in maps]) if maps else self
+
 
 @dataclass(frozen=True)
 class OutlineGrid:
@@ -45,11 +49,12 @@ class OutlineGrid:
     def spans(self, *, lat: Floats, lon: Floats, groups: Ints) -> Spans:
         """What an outline needs of each group's positions: about one span for each row that the group occupies."""
         table, slots = np.empty((len(lat), 4), np.int64), np.full(2 << min(len(lat).bit_length(), 17), -1)
-        return Spans(*table[: _find_spans(lat, lon, groups, self.bits, slots, table)].T.copy())
+        found = table[: _find_spans(lat, lon, groups, self.bits, slots, table)].T.copy()
+        return Spans(found[0], found[1], found[2], found[3])
 
     def outlines(self, spans: Spans, count: int) -> tuple[Floats, Floats]:
-        """Each group's anticlockwise ring of (lat, lon), and its area in m². No group may be empty."""
-        spans = spans.take(np.argsort(spans.group * _TURN + spans.south))
+        """Each group's anticlockwise ring of (lat, lon) and area in m². None may be empty. Group -1 is skipped."""
+        spans = spans.take((spans.group * _TURN + spans.south).argsort())
         starts = spans.group.searchsorted(np.arange(count + 1))
         rings, area_m2 = np.empty((count, CORNERS, 2)), np.empty(count)
         points, hull = np.empty((4 * len(spans), 2), np.int64), np.empty((4 * len(spans) + CORNERS, 2))
@@ -78,7 +83,7 @@ def from_cells(rings: Floats) -> Bools:
     return drawn
 
 
-@inline
+@inlined_part
 def _doublings(south: int, bits: int) -> int:
     """How many times the cells of a row have doubled in longitude."""
     middle, times = abs(south + (1 << bits - 1)), 0
@@ -87,7 +92,7 @@ def _doublings(south: int, bits: int) -> int:
     return times
 
 
-@kernel
+@lean_kernel
 def _find_spans(lat: Floats, lon: Floats, groups: Ints, bits: int, slots: Ints, table: Ints) -> int:
     """Widen the span that each position's hash points to, or start another. A collision only repeats a row."""
     found = 0
@@ -107,7 +112,7 @@ def _find_spans(lat: Floats, lon: Floats, groups: Ints, bits: int, slots: Ints, 
     return found
 
 
-@kernel
+@lean_kernel
 def _draw(
     starts: Ints,
     south: Ints,
@@ -139,7 +144,7 @@ def _draw(
             rings[group, corner, 1] = (x - _TURN if x > _HALF else x + _TURN if x < -_HALF else x) * _UNIT
 
 
-@kernel
+@called_part
 def _list_corners(south: Ints, west: Ints, east: Ints, bits: int, margin_bits: int, points: Ints) -> tuple[int, int]:
     """List the (y, x) corners of each row with its margin, in order. Returns their number and their width.
 
@@ -169,7 +174,7 @@ def _list_corners(south: Ints, west: Ints, east: Ints, bits: int, margin_bits: i
     return count, rightmost - leftmost
 
 
-@kernel
+@called_part
 def _convex_hull(points: Ints, count: int, hull: Floats) -> int:
     """Andrew's monotone chain, up the east side and down the west. The products are whole and small, so exact."""
     size, floor = 0, 1
@@ -187,7 +192,7 @@ def _convex_hull(points: Ints, count: int, hull: Floats) -> int:
     return size - 1
 
 
-@kernel
+@called_part
 def _drop_edges(hull: Floats, count: int) -> int:
     """Bring a hull down to CORNERS, each time extending the two neighbours of the edge where that adds least area.
 
@@ -216,7 +221,7 @@ def _drop_edges(hull: Floats, count: int) -> int:
     return count
 
 
-@kernel
+@called_part
 def _area_m2(hull: Floats, count: int) -> float:
     """The area on the sphere: the integral of the sine of the latitude around the ring, by Simpson's rule."""
     total = 0.0

@@ -1,6 +1,7 @@
 """The first half of a period's step: what each cell should hold, and where the surges are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dense.events.routine.places import Places
 from dense.events.routine.surges import SUSTAINED, CandidateBlocks, Surges, find_surges, highest_neighbours
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
-from dense.events.tracking.tracker import ongoing_surges
+from dense.events.tracking.open_events import ongoing_surges
 from dense.regions.exchange import Region, Stage
 
 _CRUSH_SCORE = 8.0
@@ -25,7 +26,7 @@ _LEAST = 0.05  # of min_points: what an empty place is taken to hold, so that it
 _BLOCKS_AROUND = (2 * SURROUNDINGS + 1) ** 2 / (2 * BLOCK + 1) ** 2
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RegionScores:
     """The scores and surges of a region's cells, and the state after learning from them."""
 
@@ -71,13 +72,17 @@ def score_by_routine(
     """
     grid = settings.grid
     counts, cells = cell_counts.count(grid, devices)
-    sizes = int(counts.devices.sum()), len(local.places)
+    sizes = len(cells) - int(np.count_nonzero(devices.ignored)), len(local.places)
     halos = cell_counts.halos(region, grid, counts, SURROUNDINGS)
     asked, all_sizes = yield from cell_counts.exchange_and_gather(region, halos, sizes)
     proposed = None
     if region.coordinates:
         online, places = map(sum, zip(*all_sizes, strict=True))
-        shared, proposed = _next_weights(settings, shared, end_us, online=online, places=places, partial=region.partial)
+        levels = shared.calibration.levels(settings.sensitivity)
+        fleet, proposed = advance_fleet(
+            shared.fleet, settings, levels, end_us=end_us, online=online, places=places, partial=region.partial
+        )
+        shared = TrackingState(shared.open, fleet, shared.calibration, shared.arrivals)
     weights: RoutineWeights = yield from region.broadcast(proposed)
 
     near = cell_counts.total(list(asked.values()))
@@ -102,7 +107,9 @@ def score_by_routine(
     blocks = cell_counts.align(cell_counts.merge_by_cell(answers.values()), counts.cell)
     threshold = weights.threshold if weights.known else None
     surge = surges.of(surge_counts.cell)[surge_cells]
-    return RegionScores(replace(local, places=remembered), shared, threshold, blocks, cells, surge, surges, weights)
+    return RegionScores(
+        RegionRoutine(remembered, local.diary), shared, threshold, blocks, cells, surge, surges, weights
+    )
 
 
 def _by_region(region: Region, grid: SphereGrid, surges: Surges) -> dict[int, Surges]:
@@ -115,15 +122,6 @@ def _by_region(region: Region, grid: SphereGrid, surges: Surges) -> dict[int, Su
     return theirs | {region.index: surges}
 
 
-def _next_weights(
-    settings: Tracking, shared: TrackingState, end_us: int, *, online: int, places: int, partial: bool
-) -> tuple[TrackingState, RoutineWeights]:
-    fleet, weights = advance_fleet(shared.fleet, settings, end_us=end_us, online=online, places=places, partial=partial)
-    threshold, min_score = shared.calibration.levels(settings.sensitivity)
-    weights = replace(weights, threshold=threshold, min_score=min_score if weights.settled else np.inf)
-    return replace(shared, fleet=fleet), weights
-
-
 def _surges(
     settings: Tracking,
     shared: TrackingState,
@@ -133,12 +131,10 @@ def _surges(
 ) -> tuple[TrackingState, Surges]:
     grid = settings.grid
     peak = highest_neighbours(grid, candidates)
-    if weights.settled and weights.learn_hours.any():
-        peaks = candidates.take(peak == np.arange(len(candidates)))
-        days = min(settings.period_us / DAY_US, 1)
-        calibration = shared.calibration.after(previous=peaks.previous, score=peaks.score, days=days)
-        shared = replace(shared, calibration=calibration)
-    ongoing = ongoing_surges(shared.open, settings, weights.end_us)
+    if weights.settled and np.count_nonzero(weights.learn_hours):
+        calibration = shared.calibration.after(candidates, peak, min(settings.period_us / DAY_US, 1))
+        shared = TrackingState(shared.open, shared.fleet, calibration, shared.arrivals)
+    ongoing = partial(ongoing_surges, shared.open, settings, weights.end_us)
     if weights.known:
         return shared, find_surges(grid, candidates, peak, weights.threshold, ongoing)
     grid = settings.crush_grid

@@ -14,7 +14,7 @@ from dense.events.routine.fleet import Fleet
 from dense.events.routine.places import FIELDS, Places
 from dense.events.routine.surges import Calibration
 from dense.events.settings import Tracking
-from dense.events.tracking.tracker import OpenEvents
+from dense.events.tracking.open_events import OpenEvents
 
 
 @storable("events.Local")
@@ -118,4 +118,4 @@ def import_routine(settings: Tracking, saved: SavedRoutine) -> tuple[RegionRouti
     saved.check_fits(settings.eps, settings.tz)
     places = saved.places.pick(np.arange(len(saved.places)))
     shared = TrackingState(fleet=saved.fleet, calibration=saved.calibration, arrivals=saved.arrivals)
-    return RegionRoutine(places, saved.diary), shared
+    return RegionRoutine(places, Diary(saved.diary.filed, [*saved.diary.new])), shared

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dense.sampling.stage import Chooser
 
 MAX_SUMMARY_BYTES = 16 << 20
+_ROUTINE = int(Kind.ROUTINE)  # NumPy is slow to compare with an enum
 _FIXES_AT_ONCE = 1 << 20
 _WELCOME_BY_REACH = np.array([0.0, 0.8, 1.0])
 _REST_PERIODS = 8  # after this long, a device that was chosen is as welcome as any
@@ -197,9 +198,9 @@ class Sampler(ArrayStep):
         from dense.sampling.stage import sample_events
 
         region, presence, askable = context.region, context.presence, 0
+        events = tracked.events if self.all_events else np.where(tracked.kinds == _ROUTINE, NO_EVENT, tracked.events)
         if self.sensor is not None:
-            sampled = (tracked.events != NO_EVENT) & ((tracked.kinds != Kind.ROUTINE) | self.all_events)
-            counts = yield from region.gather(np.count_nonzero(presence.reach[sampled]))
+            counts = yield from region.gather(np.count_nonzero(presence.reach[events != NO_EVENT]))
             askable = yield from region.broadcast(int(sum(counts)))
         allocated = self.allocated_to is not None and context.allowance is not None
         if askable and context.device_state is None:
@@ -208,7 +209,7 @@ class Sampler(ArrayStep):
             region,
             period=tracked.period,
             present=tracked.placed,
-            event=tracked.events,
+            event=events,
             budget=Budget.parse(str(context.allowance) if allocated else self.k),
             method=self.method,
             all_events=self.all_events,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Floats, Ints, stable_order
-from dense.core.compiled import inline, kernel
+from dense.core.compiled import inline, kernel, lean_kernel
 from dense.core.fixes import LEFT, Fixes
 from dense.core.sphere import arc_m, unit_vector
 from dense.core.units import SECOND_US
@@ -140,7 +140,7 @@ def _keep_greatest(
     return count
 
 
-@kernel
+@lean_kernel
 def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, out: Rows, origin: Ints) -> int:
     """Merge the arrivals, taken in `order` of device, into the held devices, and return how many rows `out` gets.
 
@@ -193,6 +193,16 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
             time_us[count], reach[count] = max(time_us[count], new_time[beat]), max(reach[count], new_reach[beat])
         count += time_us[count] >= since_us
     return count
+
+
+@lean_kernel
+def carry_state(held: Ints, arrived: Ints, origin: Ints, held_rows: int, out: Ints) -> None:
+    """Give each merged device the state of the row that is its `origin`. An empty column is all -1."""
+    for row in range(len(out)):
+        if origin[row] < held_rows:
+            out[row] = held[origin[row]] if len(held) else -1
+        else:
+            out[row] = arrived[origin[row] - held_rows] if len(arrived) else -1
 
 
 @inline

@@ -18,11 +18,12 @@ from dense.core.arrays import Bools, Columns, Ints, find
 from dense.core.codec import storable
 from dense.core.fixes import LEFT, Fixes
 from dense.presence import stops
-from dense.presence.latest import Rows, merge, sorted_greatest_rows
+from dense.presence.latest import Rows, carry_state, merge, sorted_greatest_rows
 from dense.regions.exchange import Region, Stage
 
 _NEVER_US = -(2**63)
 _LAPSED = -1
+_ABSENT = np.zeros(0, np.int64)  # a column of device state
 
 
 class Reach(IntEnum):
@@ -79,8 +80,9 @@ class Presence:
 
     def apart_from_leaves(self) -> tuple["Presence", "Presence | None"]:
         """Split held rows into the devices that are present, and the leaves if there are any."""
-        left = self.fixes.lat == LEFT
-        return (self.where(~left), Presence.arriving(self.fixes.take(left))) if left.any() else (self, None)
+        if not np.count_nonzero(left := self.fixes.lat == LEFT):
+            return self, None
+        return self.where(~left), Presence.arriving(self.fixes.take(left))
 
     def greatest(self, period_us: int = 0) -> "Presence":
         """Each device's greatest fix and latest heartbeat, in all or in each span of `period_us`, sorted by device."""
@@ -100,19 +102,26 @@ class Presence:
         Given a `search`, devices are followed through the new fixes, and remember where they arrived.
         """
         origin = np.empty(len(self) + len(arrived), np.int64)
-        out = cast(Rows, tuple(np.empty(len(origin), column.dtype) for column in self._columns()))
-        order = np.argsort(arrived.fixes.device, kind="stable")
+        out = cast(Rows, tuple([np.empty(len(origin), column.dtype) for column in self._columns()]))
+        order = arrived.fixes.device.argsort(kind="stable")
         count = merge(self._columns(), arrived._columns(), order, since_us, speeds, out, origin)
         for column in (*out, origin):
             column.resize(count, refcheck=False)
-        others = arrived  # the rows whose state newcomers get
-        if not arrived.device_state:  # then one row will do, and a period's fixes can far outnumber its devices
-            others, origin = arrived.take(order[:1]), np.minimum(origin, len(self))
-        steps = sorted({*self.device_state, *others.device_state})
-        state = {step: np.concatenate([self.state_of(step), others.state_of(step)])[origin] for step in steps}
         fixes = Fixes(*out[:7])
-        if search is not None:
-            state = stops.advance(fixes.device, state, self.fixes, origin, arrived.fixes, order, search)
+
+        def carry(step: str, column: Ints) -> Ints:
+            old, new = self.device_state.get(step, _ABSENT), arrived.device_state.get(step, _ABSENT)
+            carry_state(old, new, origin, len(self), column)
+            return column
+
+        names, state = search.marks if search else [], {}
+        if search:
+            marks = np.empty((len(names), count), np.int64)
+            columns = list(map(carry, names, marks))
+            used = stops.advance(fixes.device, marks, self.fixes, origin, arrived.fixes, order, search)
+            state = dict(zip(names[:used], columns, strict=False))
+        for step in sorted({*self.device_state, *arrived.device_state}.difference(stops.MARKS if search else ())):
+            state[step] = carry(step, np.empty(count, np.int64))
         return Presence(fixes, *out[7:], state)
 
     def _columns(self) -> Rows:

@@ -10,11 +10,12 @@ and to 5 m. A device's arrivals are dropped once they are too old to count, and 
 
 import math
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints
-from dense.core.compiled import inline, kernel
+from dense.core.arrays import Ints
+from dense.core.compiled import called_part, inlined_part, lean_kernel
 from dense.core.fixes import LEFT, Arrivals, Fixes
 from dense.core.units import HOUR_US, METRES_PER_DEGREE, MINUTE_US, SECOND_US
 from dense.presence.latest import Fix, Singles, rank
@@ -33,8 +34,6 @@ _UNIT = 180 / (1 << _LAT_BITS)  # degrees
 _LAST, _STOOD, _PACE, _FIRST_ARRIVAL = range(4)  # the pace is the last step's, in mm/s, unless the fix had a speed
 MARKS = ["last fix", "stood", "pace", *(f"arrival {number}" for number in range(_MOST_ARRIVALS))]  # in `device_state`
 _NOWHERE = -(2**62), math.nan, math.nan, math.nan, math.nan, 0.0  # the fix that a newcomer has
-
-_Columns = tuple[Ints, Floats, Floats, Singles, Singles]  # time, lat, lon, accuracy and speed
 
 
 def step_us(period_us: int) -> int:
@@ -55,60 +54,57 @@ class StopSearch:
     step_us: int
     keep_us: int  # for how long an arrival is remembered
 
+    @property
+    def marks(self) -> list[str]:
+        """The names of the marks that a device may have."""
+        return MARKS[: _FIRST_ARRIVAL + -(-_HOURLY_ARRIVALS * self.keep_us // HOUR_US)]
+
 
 def advance(
-    held: Ints, state: dict[str, Ints], before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
-) -> dict[str, Ints]:
-    """Return the `held` devices' `state` after a period's fixes, which holds their arrivals.
+    held: Ints, marks: Ints, before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
+) -> int:
+    """Update the `held` devices' marks, a row for each kind, by a period's fixes. Return how many kinds are in use.
 
     `origin` is each one's row in `before`, or past its end for a newcomer. `order` sorts the fixes by device, and may
-    be changed. A mark that no device has is left out.
+    be changed.
     """
-    names = MARKS[: _FIRST_ARRIVAL + -(-_HOURLY_ARRIVALS * search.keep_us // HOUR_US)]
-    marks = np.full((len(names), len(held)), _NONE)
-    for row, name in enumerate(names):
-        if name in state:
-            marks[row] = state[name]
-    old, new = ((each.time_us, each.lat, each.lon, each.accuracy, each.speed) for each in (before, arrived))
-    keep_s = min(search.keep_us // SECOND_US, _TIME_MASK // 2)
-    used = _advance(
-        held, marks, old, origin, new, arrived.device, order, search.step_us, search.end_us // SECOND_US, keep_s
-    )
-    others = {name: column for name, column in state.items() if name not in MARKS}
-    return others | dict(zip(MARKS[:used], marks, strict=False))
+    end_s, keep_s = search.end_us // SECOND_US, min(search.keep_us // SECOND_US, _TIME_MASK // 2)
+    return _advance(held, marks, before.arrays, origin, arrived.arrays, order, search.step_us, end_s, keep_s)
 
 
 def with_recent_speeds(held: Fixes, state: dict[str, Ints]) -> Fixes:
     """Give a device that states no speed that of its last step, since a long period's mean includes the way here."""
     if (pace := state.get(MARKS[_PACE])) is None:
         return held
-    return replace(held, speed=np.where(pace == _NONE, held.speed, pace.astype(np.float32) / 1000))
+    speed = held.speed.copy()
+    _read_paces(pace, speed)
+    return replace(held, speed=speed)
 
 
 def arrivals_of(state: dict[str, Ints], end_us: int) -> Arrivals:
     """List the arrivals that devices remember."""
-    columns = [state[name] for name in MARKS[_FIRST_ARRIVAL:] if name in state]
-    marks = np.concatenate(columns) if columns else np.zeros(0, np.int64)
-    found = np.flatnonzero(marks != _NONE)
-    time_us, lat, lon = np.empty(len(found), np.int64), np.empty(len(found)), np.empty(len(found))
-    _read_marks(marks[found], end_us // SECOND_US, time_us, lat, lon)
-    return Arrivals(found % len(columns[0]) if len(found) else found, time_us, lat, lon)
+    if not (columns := [state[name] for name in takewhile(state.__contains__, MARKS[_FIRST_ARRIVAL:])]):
+        return Arrivals.none()
+    marks = np.array(columns)
+    arrivals = Arrivals.zeros(np.count_nonzero(marks != _NONE))
+    _read_marks(marks, end_us // SECOND_US, arrivals.arrays)
+    return arrivals
 
 
-@inline
+@inlined_part
 def _mark(time_us: int, lat: float, lon: float) -> int:
     north = min(int((lat + 90) / _UNIT), (1 << _LAT_BITS) - 1)
     east = int((lon + 180) / _UNIT) & (1 << _LON_BITS) - 1
     return (north << _LON_BITS | east) << _TIME_BITS | time_us // SECOND_US & _TIME_MASK
 
 
-@inline
+@inlined_part
 def _place(mark: int) -> tuple[float, float]:
     north, east = mark >> _LON_BITS + _TIME_BITS, mark >> _TIME_BITS & (1 << _LON_BITS) - 1
     return (north + 0.5) * _UNIT - 90, (east + 0.5) * _UNIT - 180
 
 
-@inline
+@inlined_part
 def _apart_m(one: int, other: int) -> float:
     """A short distance. The cosine is Bhaskara's, which is near enough and the same on every machine."""
     (lat, lon), (other_lat, other_lon) = _place(one), _place(other)
@@ -116,7 +112,7 @@ def _apart_m(one: int, other: int) -> float:
     return math.sqrt(across * across + (lat - other_lat) * (lat - other_lat)) * METRES_PER_DEGREE
 
 
-@inline
+@inlined_part
 def _step(marks: Ints, row: int, mark: int) -> None:
     """Take one device from its last mark to the next."""
     last, stood = marks[_LAST, row], marks[_STOOD, row]
@@ -138,7 +134,7 @@ def _step(marks: Ints, row: int, mark: int) -> None:
         marks[_STOOD, row] = _DRIVING if step_m > 2 * _WALK * step_s else _WALKING
 
 
-@kernel
+@called_part
 def _sort_by_time(order: Ints, time_us: Ints) -> None:
     """Sort a few rows in place, with Shell's method."""
     gap = len(order) // 3 + 1
@@ -154,20 +150,18 @@ def _sort_by_time(order: Ints, time_us: Ints) -> None:
         gap = gap // 3 + 1
 
 
-@inline
-def _fix(columns: _Columns, row: int) -> Fix:
-    time_us, lat, lon, accuracy, speed = columns
-    return time_us[row], lat[row], lon[row], float(accuracy[row]), float(speed[row]), 0.0
+@inlined_part
+def _fix(fixes: Fixes, row: int) -> Fix:
+    return fixes.time_us[row], fixes.lat[row], fixes.lon[row], float(fixes.accuracy[row]), float(fixes.speed[row]), 0.0
 
 
-@kernel
+@lean_kernel
 def _advance(
     held: Ints,
     marks: Ints,
-    before: _Columns,
+    before: Fixes,
     origin: Ints,
-    arrived: _Columns,
-    device: Ints,
+    arrived: Fixes,
     order: Ints,
     step_us: int,
     end_s: int,
@@ -177,7 +171,7 @@ def _advance(
 
     A heartbeat is a fix at the position that the device then has.
     """
-    stop, used, time_us = 0, _FIRST_ARRIVAL, arrived[0]
+    stop, used, device, time_us = 0, _FIRST_ARRIVAL, arrived.device, arrived.time_us
     for row in range(len(held)):
         while stop < len(order) and device[order[stop]] < held[row]:
             stop += 1
@@ -187,7 +181,7 @@ def _advance(
             stop += 1
         if not in_order:
             _sort_by_time(order[at:stop], time_us)
-        here = _fix(before, origin[row]) if origin[row] < len(before[0]) else _NOWHERE
+        here = _fix(before, origin[row]) if origin[row] < len(before.device) else _NOWHERE
         here = here[0], here[1], here[2], here[3], math.nan, 0.0  # a held speed may not be one that the device stated
         while at < stop:
             until_us = (time_us[order[at]] // step_us + 1) * step_us
@@ -214,8 +208,19 @@ def _advance(
     return used
 
 
-@kernel
-def _read_marks(marks: Ints, end_s: int, time_us: Ints, lat: Floats, lon: Floats) -> None:
-    for row in range(len(marks)):
-        time_us[row] = (end_s - ((end_s - marks[row]) & _TIME_MASK)) * SECOND_US
-        lat[row], lon[row] = _place(marks[row])
+@lean_kernel
+def _read_paces(pace: Ints, speed: Singles) -> None:
+    for row in range(len(pace)):
+        speed[row] = speed[row] if pace[row] == _NONE else np.float32(pace[row]) / np.float32(1000)
+
+
+@lean_kernel
+def _read_marks(marks: Ints, end_s: int, arrivals: Arrivals) -> None:
+    found = 0
+    for kind in range(marks.shape[0]):
+        for row in range(marks.shape[1]):
+            mark = marks[kind, row]
+            if mark != _NONE:
+                arrivals.row[found], arrivals.time_us[found] = row, (end_s - ((end_s - mark) & _TIME_MASK)) * SECOND_US
+                arrivals.lat[found], arrivals.lon[found] = _place(mark)
+                found += 1

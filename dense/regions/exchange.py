@@ -10,7 +10,7 @@ deterministic, since recovery runs it again on the parcels that it received.
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dense.core import codec
 from dense.core.arrays import Floats, Ints
@@ -22,8 +22,7 @@ COORDINATOR = 0
 OUTSIDE = -1  # the recipient of a parcel that is for the stage's driver
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
     """One region's parcels by recipient, and which regions take part, so that nobody waits for a silent one."""
 
     parcels: Mapping[int, Any]

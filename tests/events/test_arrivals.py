@@ -14,10 +14,11 @@ from dense.core.sphere import distance_m, unproject
 from dense.core.units import DAY_US, HOUR_US, Budget, Radius
 from dense.events.grid import SphereGrid
 from dense.events.published import Pattern
-from dense.events.routine import diary
+from dense.events.routine import tallies
+from dense.events.routine.other_days import OtherDays
 from dense.events.routine.surges import Surges
 from dense.events.routine.usual import likeness, usual_counts
-from dense.events.tracking.links import Discs
+from dense.events.tracking.discs import Discs
 from dense.graph.graph import Port
 from dense.period import CoordinatorState, ShardState, StepChain, close_period
 from dense.presence.settle import Presence
@@ -156,15 +157,13 @@ def test_what_is_usual():
 
 
 def test_a_venues_own_events_do_not_make_it_deaf():
-    half_hours = np.arange(10 * diary.HALF_HOURS, dtype=np.int32)
-    day, slot = np.divmod(half_hours, diary.HALF_HOURS)
+    half_hours = np.arange(10 * tallies.HALF_HOURS, dtype=np.int32)
+    day, slot = np.divmod(half_hours, tallies.HALF_HOURS)
     venue, restless = np.where((day % 5 > 0) & (slot // 4 == 9), 50, 1), np.where(slot // 4 == day, 90, 50)
     counts = np.append(venue, restless).astype(np.int32)
-    tallies = diary.Tallies(np.repeat([0, 1], len(day)), np.tile(half_hours, 2), counts)
-    others = diary.OtherDays.of(
-        tallies, diary.Calendar().noting(half_hours.tolist(), 100, "UTC"), np.ones(10, np.int64)
-    )
-    of_venue, of_restless = others.spread(np.arange(2), 1.6)
+    both = tallies.Tallies(np.repeat([0, 1], len(day)), np.tile(half_hours, 2), counts)
+    calendar = replace(tallies.Calendar().noting(half_hours.tolist(), 100, "UTC"), rest=np.zeros(10, np.int64))
+    of_venue, of_restless = OtherDays(both, calendar, 11, "UTC", 1.6).spread(np.arange(2))
     assert of_venue == 1 and of_restless > 3
 
 
@@ -177,9 +176,9 @@ def test_days_of_rest_follow_the_country():
 
 
 def test_the_diary_is_bounded():
-    calendar = diary.Calendar().noting([day * diary.HALF_HOURS for day in range(40)], 100, "UTC")
+    calendar = tallies.Calendar().noting([day * tallies.HALF_HOURS for day in range(40)], 100, "UTC")
     assert calendar.pruned(1000).day.tolist() == list(range(11, 40))
-    assert calendar.pruned(4 * diary.MOST_TALLIES).day.tolist() == list(range(30, 40))
+    assert calendar.pruned(4 * tallies.MOST_TALLIES).day.tolist() == list(range(30, 40))
 
 
 def test_a_fleet_that_would_overfill_the_diary_has_only_its_busy_blocks_tallied(trace, monkeypatch):
@@ -206,8 +205,8 @@ def test_surges_that_reach_into_one_event_are_one():
 
 def test_what_is_usual_does_not_depend_on_min_points(trace):
     two_days = trace.filter(pl.col("time") < (CABS.start_us + 2 * DAY_US) // 10**6)
-    tallies = []
+    sizes = []
     for min_points in (10, 60):
         found = dense.detect(two_days, as_live=True, **SETTINGS | {"min_points": min_points, "period": "1h"})
-        tallies.append(len(found.state.learnt(found.chain).diary))
-    assert tallies[0] == tallies[1] > 0
+        sizes.append(len(found.state.learnt(found.chain).diary))
+    assert sizes[0] == sizes[1] > 0

@@ -12,7 +12,7 @@ from dense.core.errors import InputError
 from dense.events.output.features import describe
 from dense.events.published import Kind
 from dense.events.routine import fleet
-from dense.events.routine.surges import Calibration
+from dense.events.routine.surges import Calibration, CandidateBlocks
 from dense.events.state import carry_over, export_routine, import_routine
 from dense.traces.formats.routine_file import read_routine, write_routine
 from tests.events.scenes import DAY, HOUR, MINUTE, MONDAY, Follower, crowd, fold, town, tracking, unusual
@@ -193,7 +193,8 @@ def test_the_threshold_follows_chance_peaks_but_not_real_events(rng):
         calibration = Calibration()
         for _ in range(300):
             score = np.append(scale * (1.5 + rng.exponential(0.4, 60)), np.full(events, 30.0))
-            calibration = calibration.after(previous=np.zeros(len(score)), score=score, days=1 / 72)
+            rows = np.arange(len(score))
+            calibration = calibration.after(CandidateBlocks(rows, score, 0 * score), rows, 1 / 72)
         return calibration.levels(sensitivity)[0]
 
     assert threshold(1.5) == pytest.approx(1.5 * threshold(1), rel=0.05)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dense.core.sphere import distance_m, project
 from dense.events.grid import SphereGrid
 from dense.events.routine.surges import CandidateBlocks, highest_neighbours
-from dense.events.tracking.links import Discs
+from dense.events.tracking.discs import Discs
 from tests.events.scenes import MONDAY, Follower, crowd, fixes, tracking
 
 homes = st.sampled_from([(39.9, 116.4), (40, 0), (0, 180), (-67, -180), (89.9995, 10), (-90, 0)])
@@ -41,7 +41,7 @@ def test_touching_discs(home, seed):
     one, other = (Discs.of(lat=at.lat, lon=at.lon, radius_m=rng.choice([50.0, 200, 2000], len(at))) for at in places)
     apart_m = np.linalg.norm(one.centre_m[:, None] - other.centre_m, axis=2)
     naive = np.argwhere(apart_m < one.radius_m[:, None] + other.radius_m)
-    assert set(zip(*one.touching(other), strict=True)) == set(map(tuple, naive))
+    assert sorted(zip(*one.touching(other), strict=True)) == list(map(tuple, naive))
 
 
 @given(seeds)

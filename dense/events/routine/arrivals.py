@@ -4,33 +4,26 @@ A snapshot sees who stands still, while people come by vehicles that stop for a 
 the last 20 minutes, and of the last hour, are each compared with those of the same time on other days.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dense.core.arrays import Columns, Floats, Ints, group_sums
-from dense.core.calendar import is_rest_day, local_us
+from dense.core.calendar import local_us
 from dense.core.codec import storable
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.fixes import Arrivals
 from dense.core.units import DAY_US, HOUR_US
 from dense.events.grid import BLOCK, excess_score
 from dense.events.routine import cell_counts
-from dense.events.routine.diary import (
-    HALF_HOUR_US,
-    HALF_HOURS,
-    MOST_IN_HALF_HOUR,
-    MOST_TALLIES,
-    Calendar,
-    Diary,
-    OtherDays,
-    Tallies,
-)
+from dense.events.routine.diary import Diary
 from dense.events.routine.fleet import RoutineWeights
 from dense.events.routine.surges import SUSTAINED, Calibration, CandidateBlocks, Surges, find_surges, highest_neighbours
-from dense.events.routine.usual import likeness
+from dense.events.routine.tallies import HALF_HOUR_US, HALF_HOURS, MOST_IN_HALF_HOUR, MOST_TALLIES, Calendar, Tallies
 from dense.events.settings import Tracking
-from dense.events.tracking.links import Discs
+from dense.events.tracking.discs import Discs
 from dense.regions.exchange import Region, Stage
 
 _BURST_US = 20 * 60 * 10**6
@@ -130,22 +123,22 @@ def score_arrivals(
         diary, state = Diary(), ArrivalState()
     ended_us = _ended_half_hours(settings, weights)
     half_hours = [local_us(start_us, settings.tz) // HALF_HOUR_US for start_us in ended_us]
+    if ongoing is None and not half_hours:
+        arrivals = Arrivals.none()
     halos = cell_counts.halos(region, grid, _count(settings, arrivals, end_us, ended_us), BLOCK)
     size = len(diary), diary.tallies_in(half_hours[0] - 1) if half_hours else 0
     asked, sizes = yield from cell_counts.exchange_and_gather(region, halos, size)
     proposed = None
     if region.coordinates:
         state, proposed = _next_orders(settings, state, weights, half_hours, *map(sum, zip(*sizes, strict=True)))
-        if ongoing is None and not half_hours:
-            proposed = replace(proposed, others=Calendar())
     orders: ArrivalOrders = yield from region.broadcast(proposed)
 
     near = _total(list(asked.values()))
-    new = [_tally(region, settings, near, orders, column, at) for column, at in enumerate(half_hours)]
-    diary = Diary(diary.filed, [*diary.new, *filter(len, new)])
+    for column, half_hour in enumerate(half_hours):
+        diary.add(_tally(region, settings, near, orders, column, half_hour))
     if orders.keep is not None:
         diary = diary.filing(orders.keep)
-    blocks = _judge(region, settings, diary.filed, near, weights, orders)
+    blocks = _judge(region, settings, diary, near, weights, orders)
     reports = yield from region.gather(blocks)
     found = None
     if region.coordinates:
@@ -166,11 +159,27 @@ def _burst_us(settings: Tracking) -> int:
 
 
 def _count(settings: Tracking, arrivals: Arrivals, end_us: int, ended_us: range) -> ArrivalCounts:
-    cells, rows = np.unique(settings.arrival_grid.cells(lat=arrivals.lat, lon=arrivals.lon), return_inverse=True)
-    time_us = arrivals.time_us
-    spans = [time_us >= end_us - _burst_us(settings), time_us < end_us]
-    spans += [(time_us >= start_us) & (time_us < start_us + HALF_HOUR_US) for start_us in ended_us]
-    return ArrivalCounts(cells, np.column_stack([np.bincount(rows[span], minlength=len(cells)) for span in spans]))
+    cells, order = settings.arrival_grid.sorted_cells(lat=arrivals.lat, lon=arrivals.lon)
+    counts = np.zeros((len(cells), _FIRST_HALF_HOUR + len(ended_us)), np.int64)
+    found = _count_runs(cells, order, arrivals.time_us, end_us - _burst_us(settings), end_us, ended_us.start, counts)
+    return ArrivalCounts(cells[:found], counts[:found])
+
+
+@lean_kernel
+def _count_runs(
+    cells: Ints, order: Ints, time_us: Ints, burst_us: int, end_us: int, ended_us: int, counts: Ints
+) -> int:
+    """Move the distinct cells to the front, count their arrivals, and return their number."""
+    row, last = -1, -1
+    for at, arrival in enumerate(order):
+        row += cells[at] != last
+        cells[row] = last = cells[at]
+        counts[row, _BURST] += time_us[arrival] >= burst_us
+        counts[row, _HOUR] += time_us[arrival] < end_us
+        column = _FIRST_HALF_HOUR + (time_us[arrival] - ended_us) // HALF_HOUR_US
+        if _FIRST_HALF_HOUR <= column < counts.shape[1]:
+            counts[row, column] += 1
+    return row + 1
 
 
 def _total(parts: list[ArrivalCounts]) -> ArrivalCounts:
@@ -205,8 +214,8 @@ def _next_orders(
         keep, crowding = calendar.day, max(crowding >> (tallies < MOST_TALLIES // 4), 1)
     if latest > MOST_IN_HALF_HOUR:
         crowding = state.crowding * 2
-    rows = np.flatnonzero(((calendar.day < first) | (calendar.day > last)) & weights.settled)
-    others = calendar.take(rows[np.argsort(calendar.day[rows])])
+    rows = sorted((day, row) for row, day in enumerate(calendar.day.tolist()) if not first <= day <= last)
+    others = calendar.take(np.array([row for _, row in rows if weights.settled], np.int64))
     state = ArrivalState(calendar, state.calibration, [first, last], crowding)
     return state, ArrivalOrders(others, keep, min_score, crowding)
 
@@ -228,52 +237,91 @@ def _tally(
 def _judge(
     region: Region,
     settings: Tracking,
-    tallies: Tallies,
+    diary: Diary,
     near: ArrivalCounts,
     weights: RoutineWeights,
     orders: ArrivalOrders,
 ) -> ArrivalBlocks:
-    """Score this region's blocks that have had `min_points` arrivals in the hour.
+    """Score this region's blocks that have had `min_points` arrivals in the hour."""
+    grid, calendar = settings.arrival_grid, orders.others
+    if not (len(near.cell) and len(calendar.day)):
+        return ArrivalBlocks.zeros(0)
+    cells = near.cell[cell_counts.owned(region, grid, near.cell)]
+    in_hour = grid.sums(near.cell, near.counts[:, _HOUR].copy(), at=cells, steps=BLOCK)
+    (rows,) = (in_hour >= settings.min_points * orders.crowding).nonzero()
+    blocks = ArrivalBlocks(cells[rows], np.empty(len(rows)), in_hour[rows], np.empty(len(rows)))
+    in_burst = grid.sums(near.cell, near.counts[:, _BURST].copy(), at=blocks.cell, steps=BLOCK)
+
+    now_us, burst_us = local_us(weights.end_us - 1, settings.tz) + 1, _burst_us(settings)
+    others = diary.other_days(
+        calendar, (now_us - burst_us // 2) // DAY_US, settings.tz, _SLACK * _FEWEST * orders.crowding
+    )
+    first, last = (now_us - settings.arrivals_us) // HALF_HOUR_US, (now_us - 1) // HALF_HOUR_US
+    usual, busy = (
+        others.usual(blocks.cell, range(first - 2, last + 3)),
+        weights.online / max(others.typical[last % HALF_HOURS], 1),
+    )
+    _score(
+        usual,
+        in_burst,
+        first * HALF_HOUR_US - now_us,
+        burst_us,
+        settings.arrivals_us,
+        busy,
+        others.slack,
+        blocks.arrays,
+    )
+    if len(blocks := blocks.take(blocks.score >= orders.min_score)):
+        blocks.score[:] = (blocks.score / others.spread(blocks.cell)).round(3)
+        blocks = blocks.take(blocks.score >= orders.min_score)
+    return blocks
+
+
+@lean_kernel
+def _score(
+    usual: Floats,
+    in_burst: Ints,
+    first_us: int,
+    burst_us: int,
+    hour_us: int,
+    busy: float,
+    slack: float,
+    blocks: ArrivalBlocks,
+) -> None:
+    """Score each block, given what is `usual` in the hour's half hours and in two more on each side.
 
     A count is no surprise if it is usual half an hour earlier or later, and a daily peak may all come in one burst. A
-    shortfall of devices does not lower the mark. The hour's evidence counts only while the arrivals go on.
+    shortfall of devices does not lower the mark. The hour's evidence counts only while the arrivals go on. Times are
+    counted from now, so the first half hour's is negative.
     """
-    grid, calendar = settings.arrival_grid, orders.others
-    cells = near.cell[cell_counts.owned(region, grid, near.cell)] if len(calendar) else near.cell[:0]
-    in_hour = grid.sums(near.cell, near.counts[:, _HOUR].copy(), at=cells, steps=BLOCK)
-    enough = in_hour >= settings.min_points * orders.crowding
-    cells, in_hour = cells[enough], in_hour[enough]
-    if not len(cells):
-        return ArrivalBlocks(cells, np.zeros(0), in_hour, np.zeros(0))
-    in_burst = grid.sums(near.cell, near.counts[:, _BURST].copy(), at=cells, steps=BLOCK)
-
-    now_us = local_us(weights.end_us - 1, settings.tz) + 1
-    day = (now_us - _burst_us(settings) // 2) // DAY_US
-    others = OtherDays.of(tallies, calendar, likeness(calendar.day, calendar.rest, day, is_rest_day(day, settings.tz)))
-    first, last = (now_us - settings.arrivals_us) // HALF_HOUR_US, (now_us - 1) // HALF_HOUR_US
-    edges_h = (np.arange(first, last + 2) * HALF_HOUR_US - now_us) / HOUR_US
-    burst_h, hour_h = (
-        np.diff(np.clip(edges_h, -us / HOUR_US, 0)) for us in (_burst_us(settings), settings.arrivals_us)
-    )
-    around = others.usual(cells, np.arange(first - 2, last + 3) % HALF_HOURS)
-    usual, highest = around[:, 2:-2], np.maximum(around[:, 2:-2], np.maximum(around[:, 1:-3], around[:, 3:-1]))
-    peak = (highest[:, burst_h > 0].max(axis=1) - around.min(axis=1)) * max(1 - burst_h.sum(), 0)
-    busy, slack = weights.online / max(others.typical[last % HALF_HOURS], 1), _SLACK * _FEWEST * orders.crowding
-    burst, hour = (
-        excess_score(seen, (_weighted(highest, hours) + extra) * max(busy, 1) * _LEEWAY + slack * np.sqrt(hours.sum()))
-        for seen, hours, extra in ((in_burst, burst_h, peak), (in_hour, hour_h, 0))
-    )
-    score = np.maximum(burst, hour * (in_burst > _weighted(highest, burst_h) * max(busy, 1) + slack))
-    rows = np.flatnonzero(score >= orders.min_score)
-    score = (score[rows] / others.spread(cells[rows], slack)).round(3)
-    blocks = ArrivalBlocks(cells[rows], score, in_hour[rows], _weighted(usual[rows], hour_h) * busy)
-    return blocks.take(score >= orders.min_score)
+    burst_h, hour_h, scale = burst_us / HOUR_US, hour_us / HOUR_US, max(busy, 1.0)
+    for block in range(len(usual)):
+        burst = hour = expected = peak = 0.0
+        for at in range(2, usual.shape[1] - 2):
+            highest, start_us = (
+                max(usual[block, at - 1], usual[block, at], usual[block, at + 1]),
+                first_us + (at - 2) * HALF_HOUR_US,
+            )
+            burst += highest * _hours_since(start_us, burst_us)
+            hour += highest * _hours_since(start_us, hour_us)
+            expected += usual[block, at] * _hours_since(start_us, hour_us)
+            peak = max(peak, highest) if start_us + HALF_HOUR_US > -burst_us else peak
+        least = peak
+        for each in usual[block]:
+            least = min(least, each)
+        tolerated = (burst + (peak - least) * max(1 - burst_h, 0.0)) * scale * _LEEWAY + slack * math.sqrt(burst_h)
+        score = excess_score(float(in_burst[block]), tolerated) if in_burst[block] > tolerated else 0.0
+        if in_burst[block] > burst * scale + slack:
+            score = max(
+                score, excess_score(float(blocks.seen[block]), hour * scale * _LEEWAY + slack * math.sqrt(hour_h))
+            )
+        blocks.score[block], blocks.expected[block] = score, expected * busy
 
 
-def _weighted(table: Floats, weights: Floats) -> Floats:
-    """Each row's weighted sum, added in one order however many rows there are."""
-    total: Floats = np.cumsum(table * weights, axis=1)[:, -1]
-    return total
+@inlined_part
+def _hours_since(start_us: int, ago_us: int) -> float:
+    """How much of a half hour lies between some time ago and now."""
+    return max(min(start_us + HALF_HOUR_US, 0) - max(start_us, -ago_us), 0) * (1 / HOUR_US)
 
 
 def _surges(
@@ -289,18 +337,16 @@ def _surges(
     grid, threshold = settings.arrival_grid, state.calibration.levels(settings.sensitivity, _STEP)[0]
     candidates = CandidateBlocks(blocks.cell, blocks.score, np.zeros(len(blocks)))
     if looks:
-        peaks = candidates.take(highest_neighbours(grid, candidates) == np.arange(len(candidates)))
-        days = looks / HALF_HOURS
-        state = replace(
-            state,
-            calibration=state.calibration.after(previous=peaks.previous, score=peaks.score, days=days),
-        )
-    candidates = candidates.take(candidates.score >= SUSTAINED * threshold)
-    if ongoing is None or not (weights.known and len(candidates)):
+        peak = highest_neighbours(grid, candidates)
+        state = replace(state, calibration=state.calibration.after(candidates, peak, looks / HALF_HOURS))
+    if ongoing is None or not (weights.known and np.count_nonzero(high := blocks.score >= SUSTAINED * threshold)):
         return state, ArrivalSurges()
+    candidates = candidates.take(high)
     discs = ongoing()  # only their middles count, or a wide event would never end, and would swallow its neighbours
-    near, about = (replace(discs, radius_m=np.minimum(discs.radius_m, n * grid.reach_m(BLOCK))) for n in (1, 2))
-    surges = find_surges(grid, candidates, highest_neighbours(grid, candidates), threshold, near)
+    near, about = (Discs(discs.centre_m, np.minimum(discs.radius_m, n * grid.reach_m(BLOCK))) for n in (1, 2))
+    surges = find_surges(grid, candidates, highest_neighbours(grid, candidates), threshold, lambda: near)
+    if not len(surges.score):
+        return state, ArrivalSurges()
     surges = surges.joined_within(grid, about)
     of_block, count = surges.of(blocks.cell) + 1, len(surges.score) + 1
     expected, seen = (np.bincount(of_block, column, count)[1:] for column in (blocks.expected, blocks.seen))

@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints
-from dense.core.compiled import inlined_part, kernel
+from dense.core.arrays import Floats, Ints, find
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.events.grid import BLOCK, SphereGrid, excess_score
 from dense.events.routine import learning
 from dense.events.routine.cell_counts import BlockScores, CellCounts, owned
 from dense.events.routine.fleet import FADE, RoutineWeights
-from dense.events.routine.learning import ALONE, BASELINE, SCORE, SEEN, USUAL, dispersion, recent_kept
+from dense.events.routine.learning import ALONE, BASELINE, FIGURES, SCORE, SEEN, USUAL, dispersion, recent_kept
 from dense.events.routine.places import BUSIEST, LAST_ALONE, LAST_SCORE, RECENT, Memory, Places
 from dense.events.routine.surges import CandidateBlocks
 from dense.events.settings import Tracking
@@ -34,27 +34,41 @@ def score_blocks(
     grid, least = settings.grid, weights.admission
     devices = grid.sums(counts.cell, counts.devices, at=counts.cell, steps=BLOCK)
     places = _age(places, weights)
-    if weights.remember:
-        places.admit(_busy_blocks(region, grid, counts, devices, least))
-    now = np.zeros((SCORE + 1, len(places)), np.float32)
-    now[SEEN, places.column] = grid.sums(counts.cell, counts.devices, at=places.cell, steps=BLOCK)
+    if weights.remember and len(new := _new_places(region, grid, places, counts.cell[devices >= least])):
+        places.admit(new[grid.sums(counts.cell, counts.devices, at=new, steps=BLOCK) >= least])
+    now, seen = (
+        np.zeros((FIGURES, len(places)), np.float32),
+        grid.sums(counts.cell, counts.devices, at=places.cell, steps=BLOCK),
+    )
     consecutive, kept = weights.elapsed_us <= settings.period_us, recent_kept(weights.elapsed_us - settings.period_us)
-    _score(places.table, now, weights.read, weights.nearby, weights.cover, kept, least, consecutive)
+    _recall(places.table, places.column, seen, weights.read, now)
+    _score(
+        places.table,
+        now,
+        weights.nearby,
+        weights.nearby.sum(axis=0).nonzero()[0],
+        weights.cover,
+        kept,
+        least,
+        consecutive,
+    )
 
     mine = owned(region, grid, counts.cell)
     cells, devices = counts.cell[mine], devices[mine]
-    usual, tolerated, score, previous = _look_up(places.table, now, places.cell, places.column, cells, devices, least)
-    rows = ((score >= weights.min_score) & (devices >= settings.min_points)).nonzero()[0]
+    found = np.zeros((4, len(cells)))
+    _look_up(places.table, now, places.cell, places.column, cells, devices, least, found)
+    score, previous = found[2], found[3]
+    (rows,) = ((score >= weights.min_score) & (devices >= settings.min_points)).nonzero()
     candidates = CandidateBlocks(cells[rows], score[rows], previous[rows] * consecutive)
     if weights.remember:
         learning.learn(places.table, now, kept, settings, weights)
-    return places, BlockScores(cells, devices, usual, tolerated, score), candidates
+    return places, BlockScores(cells, devices, found[0], found[1], score), candidates
 
 
-def _busy_blocks(region: Region, grid: SphereGrid, counts: CellCounts, devices: Ints, least: int) -> Ints:
-    """This region's blocks that hold `least` devices. That includes one about an empty cell, such as a building's."""
-    beside = grid.dilate(counts.cell[devices >= least])
-    beside = beside[grid.sums(counts.cell, counts.devices, at=beside, steps=BLOCK) >= least]
+def _new_places(region: Region, grid: SphereGrid, places: Places, busy: Ints) -> Ints:
+    """This region's unknown blocks at or beside busy cells. One about an empty cell may be busy too."""
+    beside = grid.dilate(busy)
+    beside = beside[find(places.cell, beside) < 0]
     return beside[owned(region, grid, beside)]
 
 
@@ -86,19 +100,25 @@ def _highest(table: Memory, place: int, usual: float, nearby: Floats, slots: Int
     return max(highest, min(highest + _FLATTENED * peak, busiest - math.sqrt(busiest)))
 
 
-@kernel
+@lean_kernel
+def _recall(table: Memory, column: Ints, seen: Ints, read: Floats, now: Memory) -> None:
+    """Note each place's count, which is given in order of cell, and its usual count."""
+    for row, place in enumerate(column):
+        now[SEEN, place] = seen[row]
+    for slot in range(len(read)):
+        weight = np.float32(read[slot])
+        for place in range(now.shape[1] if weight else 0):
+            now[USUAL, place] += table[slot, place] * weight
+
+
+@lean_kernel
 def _score(
-    table: Memory, now: Memory, read: Floats, nearby: Floats, cover: float, kept: float, least: int, consecutive: bool
+    table: Memory, now: Memory, nearby: Floats, slots: Ints, cover: float, kept: float, least: int, consecutive: bool
 ) -> None:
-    """Fill in `now` from its counts. A place scores for this period alone, and with the support of the one before.
+    """Score each place for this period alone, and with the support of the one before.
 
     Missing devices do not lower its baseline, since they may all be missing from one area.
     """
-    for slot in np.flatnonzero(read):
-        weight = np.float32(read[slot])
-        for place in range(now.shape[1]):
-            now[USUAL, place] += table[slot, place] * weight
-    slots = np.flatnonzero(nearby.sum(axis=0))
     for place in range(now.shape[1]):
         seen, usual = float(now[SEEN, place]), now[USUAL, place] * cover
         allowance = max(table[RECENT, place] * kept, 0.0) * _RECENT_SHARE + _SLACK * least
@@ -111,12 +131,14 @@ def _score(
             now[SCORE, place] = max(alone, (alone + support) * _REPEATED)
 
 
-@kernel
-def _look_up(table: Memory, now: Memory, known: Ints, column: Ints, cells: Ints, devices: Ints, least: int) -> Floats:
+@lean_kernel
+def _look_up(
+    table: Memory, now: Memory, known: Ints, column: Ints, cells: Ints, devices: Ints, least: int, found: Floats
+) -> None:
     """Find the usual count, the tolerated count, the score and the last score of each of some sorted cells."""
-    found, row = np.zeros((4, len(cells))), 0
-    found[1] = _SLACK * least
+    row = 0
     for at in range(len(cells)):
+        found[1, at] = _SLACK * least
         if 2 * devices[at] >= least:
             while row < len(known) and known[row] < cells[at]:
                 row += 1
@@ -125,4 +147,3 @@ def _look_up(table: Memory, now: Memory, known: Ints, column: Ints, cells: Ints,
                 found[0, at], found[3, at] = now[USUAL, place], table[LAST_SCORE, place]
                 found[1, at] = now[BASELINE, place] * math.sqrt(dispersion(table, place))
                 found[2, at] = np.rint(now[SCORE, place] * 1000.0) / 1000
-    return found

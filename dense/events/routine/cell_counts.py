@@ -8,7 +8,7 @@ import numpy as np
 
 from dense.core.arrays import Bools, Columns, Floats, Ints, find, group_sums
 from dense.core.codec import storable
-from dense.core.compiled import kernel
+from dense.core.compiled import lean_kernel
 from dense.events.grid import SphereGrid
 from dense.regions.exchange import COORDINATOR, Region, Stage
 
@@ -62,20 +62,20 @@ class RegionDevices(Columns):
 
 def count(grid: SphereGrid, devices: RegionDevices) -> tuple[CellCounts, Ints]:
     """The counts, which leave out the ignored devices, and each device's row in them."""
-    cells = grid.cells(lat=devices.lat, lon=devices.lon)
-    order, rows, table = np.argsort(cells), np.empty(len(cells), np.int64), np.zeros((3, len(cells)), np.int64)
-    found = _count_runs(cells, order, devices.label, devices.ignored, rows, table)
-    return CellCounts(*table[:, :found].copy()), rows
+    cells, order = grid.sorted_cells(lat=devices.lat, lon=devices.lon)
+    counts, rows = CellCounts.zeros(len(cells)), np.empty(len(cells), np.int64)
+    found = _count_runs(cells, order, devices.label, devices.ignored, rows, counts.arrays)
+    return counts.take(slice(found)), rows
 
 
-@kernel
-def _count_runs(cells: Ints, order: Ints, labels: Ints, ignored: Bools, rows: Ints, table: Ints) -> int:
+@lean_kernel
+def _count_runs(cells: Ints, order: Ints, labels: Ints, ignored: Bools, rows: Ints, counts: CellCounts) -> int:
     row, last = -1, -1
-    for device in order:
-        row += cells[device] != last
-        table[0, row] = last = cells[device]
-        table[1, row] += not ignored[device]
-        table[2, row] += (labels[device] < 0) & (not ignored[device])
+    for at, device in enumerate(order):
+        row += cells[at] != last
+        counts.cell[row] = last = cells[at]
+        counts.devices[row] += not ignored[device]
+        counts.noise[row] += (labels[device] < 0) & (not ignored[device])
         rows[device] = row
     return row + 1
 
@@ -132,7 +132,7 @@ def merge_by_cell(parts: Iterable[Table]) -> Table:
 
 def align(blocks: BlockScores, cells: Ints) -> BlockScores:
     """A row of scores for each of some sorted cells. Where none came, nothing is expected and nothing scores."""
-    if len(blocks) == len(cells) and (blocks.cell == cells).all():
+    if len(blocks.cell) == len(cells) and not np.count_nonzero(blocks.cell != cells):
         return blocks
     rows = find(cells, blocks.cell)
     devices, numbers = np.ones(len(cells) + 1, np.int64), np.zeros((3, len(cells) + 1))

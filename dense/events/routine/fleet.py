@@ -6,12 +6,14 @@ A place's routine is a share of the fleet. The coordinator keeps the fleet's sum
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from dense.core.arrays import Floats
 from dense.core.calendar import is_rest_day, local_us
 from dense.core.codec import storable
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.units import DAY_US, HOUR_US, MINUTE_US
 from dense.events.settings import Tracking
 
@@ -28,8 +30,8 @@ _OUTAGE = 0.85  # of the usual devices online
 _OUTAGE_DAYS = 2.0  # after which fewer devices are the new normal
 _STRAY_US = 90 * DAY_US  # a day of history or less, and then this much silence, came from wrong dates
 _ADMISSION = 0.4  # of min_points
-_HOURS = np.arange(24)
-_HOURS_OFF = np.array([(np.arange(SLOTS) + shifted) % SLOTS for shifted in (0, -1, 1, -3, 3)])
+_HOURS, _DEVICE_HOURS, _HOURS_EVER, _SHORT_HOURS = range(4)  # the rows of a fleet's `sums`, as kernels take them
+_HOURS_OFF = np.array([0, -1, 1, -3, 3])  # for `read`, and for each row of `nearby`
 
 
 @storable("events.Outlook", stored_as={"min_score": "warm", "learn_hours": "teach"})
@@ -75,12 +77,20 @@ class Fleet:
 
 
 def advance_fleet(
-    fleet: Fleet, settings: Tracking, *, end_us: int, online: int, places: int, partial: bool
+    fleet: Fleet,
+    settings: Tracking,
+    levels: tuple[float, float],
+    *,
+    end_us: int,
+    online: int,
+    places: int,
+    partial: bool,
 ) -> tuple[Fleet, RoutineWeights]:
     """The fleet after this period, and the period's weights, which rest on earlier periods only.
 
     A period that is partial, or too empty to hold a cluster, changes nothing. Any other adds its own length to the
-    history. The silence before it adds nothing, unless it is the fleet's daily rest.
+    history. The silence before it adds nothing, unless it is the fleet's daily rest. `levels` are the weights'
+    `threshold` and `min_score`.
     """
     remember = not partial and online >= settings.min_points
     forget = remember and 0 < fleet.history_us <= DAY_US and end_us - fleet.last_us > _STRAY_US
@@ -96,21 +106,18 @@ def advance_fleet(
     crowding = fleet.crowding * 2 if crowded else max(fleet.crowding >> (fade and places < MOST_PLACES // 4), 1)
     if fade:
         fleet = replace(fleet, hours=fleet.hours * FADE, device_hours=fleet.device_hours * FADE)
-    apart, today = _slots(end_us - settings.period_us // 2, settings.tz)
-    near = np.maximum(1 - apart / _READ_HOURS, 0)
-    familiar = (near * today * fleet.hours_ever).sum() >= _ENOUGH_DAYS * _READ_HOURS
-    kinds = np.where(today, 1, _OTHER_DAYS if familiar else 1)
-    shares, usuals = _shares(fleet, near[_HOURS_OFF] * kinds, online)
-    usual, nearby = float(usuals[0]), shares[1:] * usuals[1:, None]
-    hours = np.maximum(1 - apart, 0) * today * min(settings.period_us / HOUR_US, 2) * remember
-    learn_hours, short_hours = _unless_outage(fleet, hours, online, float(_usual(fleet, near * today, online)))
+    sums = np.array([fleet.hours, fleet.device_hours, fleet.hours_ever, fleet.short_hours])
+    reads, learn_hours = np.empty((len(_HOURS_OFF), SLOTS + 1)), np.empty(SLOTS)
+    hour, rests = _clock(end_us - settings.period_us // 2, settings.tz)
+    familiar, usual = _weigh_slots(sums, hour, rests, online, reads)
+    _learn(sums, hour, rests, online, min(settings.period_us / HOUR_US, 2.0) * remember, learn_hours)
     weights = RoutineWeights(
         end_us=end_us,
         known=history_us >= HISTORY_US,
         settled=history_us > DAY_US,
-        familiar=bool(familiar),
-        read=shares[0] * online,
-        nearby=nearby * max(online / max(usual, 1), 1),
+        familiar=familiar,
+        read=reads[0],
+        nearby=reads[1:],
         cover=max(usual / max(online, 1), 1.0),
         elapsed_us=elapsed_us,
         remember=remember,
@@ -118,51 +125,95 @@ def advance_fleet(
         fade=fade,
         prune=fade or crowded,
         admission=max(math.ceil(_ADMISSION * settings.min_points), 2) * crowding,
+        threshold=levels[0],
+        min_score=levels[1] if history_us > DAY_US else np.inf,
         online=online,
         forget=forget,
     )
-    return Fleet(
-        hours=fleet.hours + learn_hours,
-        device_hours=fleet.device_hours + learn_hours * online,
-        hours_ever=fleet.hours_ever + learn_hours,
-        short_hours=short_hours,
-        history_us=history_us,
-        last_us=end_us if remember else fleet.last_us,
-        crowding=crowding,
-    ), weights
+    last_us = end_us if remember else fleet.last_us
+    return Fleet(sums[0], sums[1], sums[2], sums[3], history_us, last_us, crowding), weights
 
 
 def _is_daily_rest(fleet: Fleet, end_us: int, tz: str) -> bool:
     """Whether a silence fell at an hour when the fleet has never been seen, and ends at one when it has."""
-    during, after = (_slots(time_us, tz)[0] for time_us in ((fleet.last_us + end_us) // 2, end_us))
+    times_us = (fleet.last_us + end_us) // 2, end_us
+    during, after = (_hours_apart(np.arange(SLOTS), _clock(time_us, tz)[0]) for time_us in times_us)
     return not fleet.hours_ever[during <= 0.5].any() and bool(fleet.hours_ever[after <= _READ_HOURS].sum() >= 0.5)
 
 
-def _unless_outage(fleet: Fleet, hours: Floats, online: int, usual: float) -> tuple[Floats, Floats]:
-    """The hours to learn, and the new `short_hours`. Nothing is learnt from too few devices, until that is normal."""
-    if online >= _OUTAGE * usual - math.sqrt(usual):
-        return hours, np.where(hours > 0, 0, fleet.short_hours)
-    short_hours = fleet.short_hours + hours
-    return hours * (short_hours[np.argmax(hours)] > _OUTAGE_DAYS), short_hours
-
-
-def _slots(time_us: int, tz: str) -> tuple[Floats, Floats]:
-    """How many hours each slot is from the local time, and 1 for the slots of today's kind of day."""
+def _clock(time_us: int, tz: str) -> tuple[float, bool]:
+    """The local time in hours, and whether it is a day of rest."""
     day, minute = divmod(local_us(time_us, tz) // MINUTE_US, 24 * 60)
-    apart = np.abs((_HOURS - (minute // 60 + minute % 60 / 60) + 12) % 24 - 12)
-    rest = float(is_rest_day(day, tz))
-    return np.concatenate([apart, apart]), np.array([1 - rest, rest]).repeat(24)
+    return minute // 60 + minute % 60 / 60, is_rest_day(day, tz)
 
 
-def _usual(fleet: Fleet, slot_weights: Floats, online: int) -> Floats:
-    """How many devices are usually online, for each row of weights. With no history, it is as many as now."""
-    hours, device_hours = ((slot_weights * sums).sum(axis=-1) for sums in (fleet.hours, fleet.device_hours))
-    return np.where(hours > 0, device_hours / np.maximum(hours, 1e-300), online)
+@inlined_part
+def _hours_apart(slot: Any, hour: float) -> Any:
+    """How far a slot, or each of an array of them, is from a time of day."""
+    apart = np.abs(slot % 24 - hour)
+    return np.minimum(apart, 24 - apart)
 
 
-def _shares(fleet: Fleet, slot_weights: Floats, online: int) -> tuple[Floats, Floats]:
-    """For each row of weights, those that give a place's usual share of the fleet, and the `_usual` number online."""
-    usual, all_day = _usual(fleet, slot_weights, online), fleet.device_hours.sum()
-    prior = _ALL_DAY_HOURS * np.maximum(usual, 1)
-    read = np.column_stack([slot_weights, prior / (all_day or np.inf)])
-    return read / ((slot_weights * fleet.device_hours).sum(axis=1) + prior)[:, None], usual
+@inlined_part
+def _weigh(hour: float, within: float, rests: bool, other_days: float, weights: Floats) -> None:
+    """Weigh the slots `within` so many hours of a time. Those of the other kind of day count for `other_days`."""
+    for slot in range(SLOTS):
+        weights[slot] = max(1 - _hours_apart(slot, hour) / within, 0.0) * (1 if (slot >= 24) == rests else other_days)
+
+
+@inlined_part
+def _weighted(sums: Floats, row: int, weights: Floats) -> float:
+    total = 0.0
+    for slot in range(SLOTS):
+        total += weights[slot] * sums[row, slot]
+    return total
+
+
+@inlined_part
+def _usual(sums: Floats, weights: Floats, online: int) -> float:
+    """How many devices are usually online in some slots. With no history, it is as many as now."""
+    hours = _weighted(sums, _HOURS, weights)
+    return _weighted(sums, _DEVICE_HOURS, weights) / hours if hours > 0 else float(online)
+
+
+@lean_kernel
+def _weigh_slots(sums: Floats, hour: float, rests: bool, online: int, reads: Floats) -> tuple[bool, float]:
+    """Find the weights that give a place's expected devices, now and at each of `_HOURS_OFF`.
+
+    Returns whether this kind of day is familiar at this hour, and how many devices are usually online.
+    """
+    _weigh(hour, _READ_HOURS, rests, 0.0, reads[0])
+    familiar, all_day, usual_now = _weighted(sums, _HOURS_EVER, reads[0]) >= _ENOUGH_DAYS * _READ_HOURS, 0.0, 0.0
+    for slot in range(SLOTS):
+        all_day += sums[_DEVICE_HOURS, slot]
+    for row in range(len(reads)):
+        weights = reads[row]
+        _weigh((hour - _HOURS_OFF[row]) % 24, _READ_HOURS, rests, _OTHER_DAYS if familiar else 1.0, weights)
+        usual = _usual(sums, weights, online)
+        usual_now = usual_now if row else usual
+        prior = _ALL_DAY_HOURS * max(usual, 1.0)
+        devices = usual * max(online / max(usual_now, 1.0), 1.0) if row else float(online)
+        weights[SLOTS], total = prior / all_day if all_day else 0.0, _weighted(sums, _DEVICE_HOURS, weights) + prior
+        for slot in range(SLOTS + 1):
+            weights[slot] = weights[slot] / total * devices
+    return familiar, usual_now
+
+
+@lean_kernel
+def _learn(sums: Floats, hour: float, rests: bool, online: int, period_hours: float, hours: Floats) -> None:
+    """Find the `hours` to learn in each slot, and add them. Too few devices teach nothing, until that is normal."""
+    _weigh(hour, _READ_HOURS, rests, 0.0, hours)
+    usual, nearest = _usual(sums, hours, online), 0
+    is_short = online < _OUTAGE * usual - math.sqrt(usual)
+    _weigh(hour, 1.0, rests, 0.0, hours)
+    for slot in range(SLOTS):
+        hours[slot] *= period_hours
+        nearest = slot if hours[slot] > hours[nearest] else nearest
+        if hours[slot]:
+            sums[_SHORT_HOURS, slot] = sums[_SHORT_HOURS, slot] + hours[slot] if is_short else 0.0
+    teaches = not is_short or sums[_SHORT_HOURS, nearest] > _OUTAGE_DAYS
+    for slot in range(SLOTS):
+        hours[slot] *= teaches
+        sums[_HOURS, slot] += hours[slot]
+        sums[_DEVICE_HOURS, slot] += hours[slot] * online
+        sums[_HOURS_EVER, slot] += hours[slot]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dense.core.arrays import Floats
-from dense.core.compiled import inlined_part, kernel
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.units import HOUR_US
 from dense.events.routine.fleet import RoutineWeights
 from dense.events.routine.places import (
@@ -28,7 +28,8 @@ from dense.events.routine.places import (
 from dense.events.routine.surges import SUSTAINED
 from dense.events.settings import Tracking
 
-SEEN, USUAL, BASELINE, ALONE, SCORE = range(5)  # the rows of `now`, which holds this period's figures for each place
+# The rows of `now`, which holds this period's figures for each place.
+SEEN, USUAL, BASELINE, ALONE, SCORE, _ORDINARY, _LASTING, FIGURES = range(8)
 
 _RECENT_HOURS = 4.0
 _POISSON_PRIOR = 10.0  # device-hours of evidence that counts vary as Poisson's do
@@ -52,13 +53,9 @@ def dispersion(table: Memory, place: int) -> float:
 def learn(table: Memory, now: Memory, kept: float, settings: Tracking, weights: RoutineWeights) -> None:
     """Update the table of places. `kept` is `recent_kept` over any periods that were skipped."""
     threshold = weights.threshold if weights.known else np.inf
-    ordinary, lasting = _set_aside_one_offs(table, now, kept, threshold, weights.end_us // HOUR_US, settings.min_points)
-    _remember(table, now, ordinary, weights.cover, 1 - recent_kept(settings.period_us), weights.admission)
-    if hours := weights.learn_hours.sum():
-        if weights.settled:
-            _add_variation(table, now, ordinary, lasting, hours)
-        extra = lasting * (_LASTING_DAYS - 1) * (now[SEEN] - now[BASELINE]) if lasting.any() else 0
-        _add_counts(table, ordinary + extra if weights.familiar else now[SEEN], weights.learn_hours)
+    _set_aside_one_offs(table, now, kept, threshold, weights.end_us // HOUR_US, settings.min_points)
+    _remember(table, now, weights.cover, 1 - recent_kept(settings.period_us), weights.admission)
+    _add_hours(table, now, weights.learn_hours, weights.settled, weights.familiar)
 
 
 @inlined_part
@@ -76,45 +73,42 @@ def _keeps_coming_back(table: Memory, place: int, hour: int) -> bool:
     return bool(table[SURGE_DAYS, place] >= _LASTING_DAYS)
 
 
-@kernel
-def _set_aside_one_offs(
-    table: Memory, now: Memory, kept: float, threshold: float, hour: int, min_points: int
-) -> tuple[Memory, Memory]:
-    """Note which places surge. Returns each one's count without any one-off, and 1 for each lasting change."""
-    ordinary, lasting = now[SEEN].copy(), np.zeros_like(now[SEEN])
+@lean_kernel
+def _set_aside_one_offs(table: Memory, now: Memory, kept: float, threshold: float, hour: int, min_points: int) -> None:
+    """Note which places surge, which of those changes last, and each place's count without any one-off."""
     for place in range(now.shape[1]):
         table[RECENT, place] *= kept
-        table[LAST_ALONE, place] = now[ALONE, place]
+        table[LAST_ALONE, place], now[_ORDINARY, place] = now[ALONE, place], now[SEEN, place]
         table[LAST_SCORE, place] = now[SCORE, place] if now[SEEN, place] >= min_points else 0
         table[SURGING, place] = now[SCORE, place] >= threshold * (SUSTAINED if table[SURGING, place] else 1)
         if table[SURGING, place]:
-            lasting[place] = _keeps_coming_back(table, place, hour)
-            if not lasting[place]:
-                ordinary[place] = now[USUAL, place] + max(table[RECENT, place], 0)
-    return ordinary, lasting
+            now[_LASTING, place] = _keeps_coming_back(table, place, hour)
+            if not now[_LASTING, place]:
+                now[_ORDINARY, place] = now[USUAL, place] + max(table[RECENT, place], 0)
 
 
-@kernel
-def _remember(table: Memory, now: Memory, ordinary: Memory, cover: float, rate: float, least: int) -> None:
+@lean_kernel
+def _remember(table: Memory, now: Memory, cover: float, rate: float, least: int) -> None:
     for place in range(now.shape[1]):
-        table[BUSIEST, place] = max(table[BUSIEST, place], ordinary[place], min(now[SEEN, place], least))
-        table[RECENT, place] += (ordinary[place] - now[USUAL, place] * cover - table[RECENT, place]) * rate
+        table[BUSIEST, place] = max(table[BUSIEST, place], now[_ORDINARY, place], min(now[SEEN, place], least))
+        table[RECENT, place] += (now[_ORDINARY, place] - now[USUAL, place] * cover - table[RECENT, place]) * rate
 
 
-@kernel
-def _add_variation(table: Memory, now: Memory, ordinary: Memory, lasting: Memory, hours: float) -> None:
-    for place in range(now.shape[1]):
-        deviation = max(ordinary[place] - now[BASELINE, place], 0.0) ** 2
-        if lasting[place]:
+@lean_kernel
+def _add_hours(table: Memory, now: Memory, slot_hours: Floats, settled: bool, familiar: bool) -> None:
+    """Add the counts to their slots and, once the routine has `settled`, how far they strayed from it."""
+    total = 0.0
+    for hours in slot_hours:
+        total += hours
+    for place in range(now.shape[1] if settled and total else 0):
+        deviation = max(now[_ORDINARY, place] - now[BASELINE, place], 0.0) ** 2
+        if now[_LASTING, place]:
             deviation = min(deviation, _MAX_DEVIATION * dispersion(table, place) * now[BASELINE, place])
-        table[DEVIATION, place] += 2 * deviation * hours
-        table[EXPECTED, place] += now[BASELINE, place] * hours
-
-
-@kernel
-def _add_counts(table: Memory, counts: Memory, slot_hours: Floats) -> None:
-    for slot in np.flatnonzero(slot_hours):
-        hours = np.float32(slot_hours[slot])
-        for place in range(len(counts)):
-            table[slot, place] += counts[place] * hours
-            table[ALL_DAY, place] += counts[place] * hours
+        table[DEVIATION, place] += 2 * deviation * total
+        table[EXPECTED, place] += now[BASELINE, place] * total
+    for slot in range(len(slot_hours)):
+        for place in range(now.shape[1] if slot_hours[slot] else 0):
+            left_out = now[_LASTING, place] * np.float32(_LASTING_DAYS - 1) * (now[SEEN, place] - now[BASELINE, place])
+            added = (now[_ORDINARY, place] + left_out if familiar else now[SEEN, place]) * np.float32(slot_hours[slot])
+            table[slot, place] += added
+            table[ALL_DAY, place] += added

@@ -50,8 +50,7 @@ class Places:
         return np.where(rows >= 0, self.column[rows], -1) if len(self) else rows
 
     def admit(self, cells: Ints) -> None:
-        """Start remembering those of some sorted cells that are new."""
-        cells = cells[find(self.cell, cells) < 0]
+        """Start remembering some new cells, which are in order."""
         if not len(cells):
             return
         before, after = len(self), len(self) + len(cells)

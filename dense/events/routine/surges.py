@@ -1,6 +1,7 @@
 """Neighbouring blocks whose counts are too high, joined into surges on the coordinator, and the threshold for that."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,9 +10,9 @@ import numpy as np
 from dense.clustering.space import Int32s, find_root
 from dense.core.arrays import Columns, Floats, Ints, find
 from dense.core.codec import storable
-from dense.core.compiled import kernel
+from dense.core.compiled import lean_kernel
 from dense.events.grid import BLOCK, SphereGrid
-from dense.events.tracking.links import Discs
+from dense.events.tracking.discs import Discs
 
 SUSTAINED = 0.6  # of the threshold: a surge that has begun goes on while it scores this much
 
@@ -49,7 +50,8 @@ class Surges:
     def of(self, cells: Ints) -> Ints:
         """The surge in each of some sorted cells, or -1."""
         surges = np.full(len(cells) + 1, -1)
-        surges[find(cells, self.cell)] = self.surge
+        if len(self.cell):
+            surges[find(cells, self.cell)] = self.surge
         return surges[:-1]
 
     def joined_within(self, grid: SphereGrid, footprints: Discs) -> "Surges":
@@ -66,23 +68,25 @@ class Surges:
 
 def highest_neighbours(grid: SphereGrid, candidates: CandidateBlocks) -> Ints:
     """For each block, the row of the highest among those that it overlaps, directly or through others."""
-    peak = np.arange(len(candidates), dtype=np.int32)
-    if len(candidates):
+    peak = np.arange(len(candidates.cell), dtype=np.int32)
+    if len(peak) > 1:
         _join(find(candidates.cell, grid.around(candidates.cell, 2 * BLOCK)), candidates.score, peak)
     return peak.astype(np.int64)
 
 
-def find_surges(grid: SphereGrid, candidates: CandidateBlocks, peak: Ints, threshold: float, ongoing: Discs) -> Surges:
+def find_surges(
+    grid: SphereGrid, candidates: CandidateBlocks, peak: Ints, threshold: float, ongoing: Callable[[], Discs]
+) -> Surges:
     """Join overlapping blocks into a surge if their peak passes the threshold, or sustains one that is `ongoing`.
 
     It covers its highest block, and the cells whose blocks come near that score or pass the threshold.
     """
-    peaks = np.flatnonzero((peak == np.arange(len(candidates))) & (candidates.score >= SUSTAINED * threshold))
+    (peaks,) = ((peak == np.arange(len(peak))) & (candidates.score >= SUSTAINED * threshold)).nonzero()
     stands = candidates.score[peaks] >= threshold
-    if len(ongoing.radius_m) and not stands.all():
+    if np.count_nonzero(stands) < len(stands) and len(footprints := ongoing()):
         lat, lon = grid.centres(candidates.cell[peaks])
-        stands[Discs.of(lat=lat, lon=lon, radius_m=np.zeros(len(peaks))).touching(ongoing)[0]] = True
-    if not stands.any():
+        stands[Discs.of(lat=lat, lon=lon, radius_m=np.zeros(len(peaks))).touching(footprints)[0]] = True
+    if not np.count_nonzero(stands):
         return Surges.none()
     peaks = peaks[stands]
     surge, blocks = find(peaks, peak), grid.around(candidates.cell[peaks], BLOCK)
@@ -92,7 +96,7 @@ def find_surges(grid: SphereGrid, candidates: CandidateBlocks, peak: Ints, thres
     return Surges(cells, surges[firsts], candidates.score[peaks])
 
 
-@kernel
+@lean_kernel
 def _join(neighbours: Ints, score: Floats, parent: Int32s) -> None:
     """Union-find that leaves each row pointing at the highest, and then first, of its component."""
     for row in range(len(parent)):
@@ -121,11 +125,7 @@ class Calibration:
     @cached_property
     def common(self) -> float:
         """The score that peaks rise past 40 times a day."""
-        passed = np.flatnonzero(self.rises > _COMMON_PER_DAY * self.days)
-        if not len(passed):
-            return float(_LEVELS[0])
-        top = slice(passed[-1], passed[-1] + 2)
-        return float(np.interp(-_COMMON_PER_DAY * self.days, -self.rises[top], _LEVELS[top]))
+        return _level_passed(self.rises, _COMMON_PER_DAY * self.days)
 
     def levels(self, sensitivity: float, step: float = _STEP) -> tuple[float, float]:
         """The threshold, and the lowest score that the coordinator needs to hear of."""
@@ -137,9 +137,30 @@ class Calibration:
         """The same threshold on less evidence, so that it soon follows what comes next."""
         return Calibration(self.rises * share, self.days * share)
 
-    def after(self, *, previous: Floats, score: Floats, days: float) -> "Calibration":
-        """Count a period's peaks, each with its block's previous score."""
-        chance = (score < self.common * _STEP) & (previous < score)
-        was_below, is_below = (np.searchsorted(np.sort(ends[chance]), _LEVELS) for ends in (previous, score))
+    def after(self, candidates: CandidateBlocks, peak: Ints, days: float) -> "Calibration":
+        """Count a period's peaks, given each block's highest neighbour."""
         kept = _MEMORY_DAYS / (_MEMORY_DAYS + days)
-        return Calibration(self.rises * kept + (was_below - is_below), self.days * kept + days)
+        rises = np.empty(len(_LEVELS))
+        _count_rises(self.rises, kept, candidates.arrays, peak, self.common * _STEP, rises)
+        return Calibration(rises, self.days * kept + days)
+
+
+@lean_kernel
+def _level_passed(rises: Floats, times: float) -> float:
+    """The highest level that has been passed so many times, between the two that were counted."""
+    for at in range(len(rises) - 1, -1, -1):
+        if rises[at] > times:
+            above = min(at + 1, len(rises) - 1)
+            slope = (_LEVELS[above] - _LEVELS[at]) / (rises[at] - rises[above]) if above > at else 0.0
+            return float(slope * (rises[at] - times) + _LEVELS[at])
+    return float(_LEVELS[0])
+
+
+@lean_kernel
+def _count_rises(before: Floats, kept: float, blocks: CandidateBlocks, peak: Ints, limit: float, rises: Floats) -> None:
+    """Count the levels that each peak under the `limit` has risen past, and add what is `kept` of the counts before."""
+    for level in range(len(rises)):
+        risen = 0
+        for row in range(len(peak) if _LEVELS[level] < limit else 0):
+            risen += (peak[row] == row) & (blocks.previous[row] < _LEVELS[level] <= blocks.score[row] < limit)
+        rises[level] = before[level] * kept + risen

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import inline, kernel
+from dense.core.compiled import called_part, inlined_part, lean_kernel, variable
 
 OTHER_KIND, SAME_KIND, SAME_WEEKDAY, NEARBY = 0, 1, 2, 4  # flags: how another day resembles the one that is judged
 
@@ -29,7 +29,7 @@ def likeness(days: Ints, rests: Ints, day: int, rest: bool) -> Ints:
     return alike
 
 
-@inline
+@inlined_part
 def insert_sorted(values: Floats, count: int, value: float) -> None:
     """Insert a value among the first `count`, which are in order."""
     while count and values[count - 1] > value:
@@ -38,13 +38,13 @@ def insert_sorted(values: Floats, count: int, value: float) -> None:
     values[count] = value
 
 
-@inline
+@inlined_part
 def is_event(count: float, usual: float) -> bool:
     """Whether a count is beyond chance, and several times the usual, as a venue's is when it is in use."""
     return count > _DARK * usual and math.sqrt(count) > math.sqrt(usual + 0.375) + _CHANCE
 
 
-@inline
+@inlined_part
 def _ordinary_mean(counts: Floats, alike: Ints, least: int, ranked: Floats) -> tuple[float, int]:
     """The mean of the ordinary days among those that are at `least` so alike, and how many days were observed."""
     days = 0
@@ -61,7 +61,7 @@ def _ordinary_mean(counts: Floats, alike: Ints, least: int, ranked: Floats) -> t
     return total / ordinary, days
 
 
-@inline
+@inlined_part
 def _least(counts: Floats, alike: Ints, flag: int) -> tuple[float, int]:
     """The least count of the days that have a flag, and how many of those were observed."""
     least, days = np.inf, 0
@@ -71,7 +71,7 @@ def _least(counts: Floats, alike: Ints, flag: int) -> tuple[float, int]:
     return least, days
 
 
-@inline
+@inlined_part
 def _stands_out(count: float, counts: Floats, alike: Ints, flag: int) -> bool:
     """Whether over two in three of the days that lack a flag saw less than half of a count."""
     quieter = 0
@@ -81,7 +81,7 @@ def _stands_out(count: float, counts: Floats, alike: Ints, flag: int) -> bool:
     return quieter > 0
 
 
-@inline
+@called_part
 def usual_count(counts: Floats, alike: Ints, ranked: Floats) -> float:
     """The usual count, from each other day's, which is NaN if it was not observed. `ranked` is room to work in.
 
@@ -90,9 +90,9 @@ def usual_count(counts: Floats, alike: Ints, ranked: Floats) -> float:
     evenings as the rule. A weekday must also have been busy in every other week, of at least two. What all the nearest
     days have seen is a lasting change.
     """
-    usual, days = _ordinary_mean(counts, alike, SAME_KIND, ranked)
+    usual, days = _ordinary_mean(counts, alike, variable(SAME_KIND), ranked)
     if days < ENOUGH_DAYS or (2 * days < len(counts) and usual > _DARK):
-        overall, all_days = _ordinary_mean(counts, alike, OTHER_KIND, ranked)
+        overall, all_days = _ordinary_mean(counts, alike, variable(OTHER_KIND), ranked)
         if 2 * days < all_days and _DARK * overall < usual and not _stands_out(usual, counts, alike, SAME_KIND):
             return overall
         if days < ENOUGH_DAYS:
@@ -104,10 +104,14 @@ def usual_count(counts: Floats, alike: Ints, ranked: Floats) -> float:
     return weekly if weeks >= 2 and weekly > usual and _stands_out(weekly, counts, alike, SAME_WEEKDAY) else usual
 
 
-@kernel
 def usual_counts(counts: Floats, alike: Ints) -> Floats:
     """`usual_count` for each row of a table that has a column for each day."""
-    usual, ranked = np.empty(len(counts)), np.empty(len(alike))
+    usual = np.empty(len(counts))
+    _usual_counts(counts, alike, np.empty(len(alike)), usual)
+    return usual
+
+
+@lean_kernel
+def _usual_counts(counts: Floats, alike: Ints, ranked: Floats, usual: Floats) -> None:
     for row in range(len(counts)):
         usual[row] = usual_count(counts[row], alike, ranked)
-    return usual

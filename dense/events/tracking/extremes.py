@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dense.core.arrays import Floats, Ints
-from dense.core.compiled import kernel
+from dense.core.compiled import kernel, lean_kernel
 from dense.core.sphere import exact_vectors, on_tangent, tangent_axes
 
 
@@ -22,20 +22,20 @@ _X, _Y, _Z = np.ascontiguousarray(np.vstack([np.zeros(3), _spiral(12)]).T)
 EXTREMES = len(_X)
 
 
-def extreme_points(*, lat: Floats, lon: Floats, groups: Ints, count: int) -> Floats:
-    """(count, EXTREMES, 2): each group's furthest (lat, lon) in each direction. No group may be empty."""
-    holders = np.zeros((count, EXTREMES), np.int64)
-    _find_extremes(lat, lon, exact_vectors(lat, lon), groups, np.full((count, EXTREMES), -np.inf), holders)
-    return np.stack([lat[holders], lon[holders]], axis=-1)
+def find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, extremes: Floats) -> None:
+    """Fill in each group's furthest (lat, lon) in each direction, given the unit vectors too. No group may be empty."""
+    _find_extremes(lat, lon, vectors, groups, np.full(extremes.shape[:2], -np.inf), extremes)
 
 
 def merge_extremes(extremes: Floats, groups: Ints, count: int) -> Floats:
-    lat, lon = extremes[..., 0].flatten(), extremes[..., 1].flatten()
-    return extreme_points(lat=lat, lon=lon, groups=np.repeat(groups, EXTREMES), count=count)
+    """The extremes of each group of parts."""
+    lat, lon, merged = extremes[..., 0].flatten(), extremes[..., 1].flatten(), np.empty((count, EXTREMES, 2))
+    find_extremes(lat, lon, exact_vectors(lat, lon), groups.repeat(EXTREMES), merged)
+    return merged
 
 
-@kernel
-def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints) -> None:
+@lean_kernel
+def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, extremes: Floats) -> None:
     """Find each group's furthest row each way. A tie goes to the greater (lat, lon), whatever the rows' order."""
     xs, ys, zs = vectors[0], vectors[1], vectors[2]
     for row in range(len(lat)):
@@ -46,10 +46,10 @@ def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furt
         for way in range(EXTREMES if reached else 0):
             along = x * _X[way] + y * _Y[way] + z * _Z[way]
             if along >= furthest[group, way]:
-                held = holders[group, way]
-                greater = lat[row] > lat[held] or (lat[row] == lat[held] and lon[row] > lon[held])
+                held_lat, held_lon = extremes[group, way, 0], extremes[group, way, 1]
+                greater = lat[row] > held_lat or (lat[row] == held_lat and lon[row] > held_lon)
                 if along > furthest[group, way] or greater:
-                    furthest[group, way], holders[group, way] = along, row
+                    furthest[group, way], extremes[group, way, 0], extremes[group, way, 1] = along, lat[row], lon[row]
 
 
 @kernel

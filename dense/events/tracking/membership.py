@@ -7,29 +7,43 @@ it makes no difference whether the caller forgot it.
 
 import numpy as np
 
-from dense.core.arrays import Bools, Ints
+from dense.core.arrays import Ints
+from dense.core.compiled import lean_kernel
 from dense.events.published import ID_BITS
-from dense.events.tracking.pieces import VALUE_BITS
+from dense.events.tracking.histograms import VALUE_BITS
 
 NO_MEMBERSHIP = -1
+TAG_SHIFT = ID_BITS - VALUE_BITS  # a tag is an id's leading bits: enough to tell open events apart, in the same order
 
 _PERIOD_BITS = 24
 _PERIOD_MASK = (1 << _PERIOD_BITS) - 1
 
 
-def tags_of(events: Ints) -> Ints:
-    """The leading bits of ids: enough to tell open events apart, and in the same order. NO_EVENT stays -1."""
-    return events >> (ID_BITS - VALUE_BITS)
+def tags_in(membership: Ints, period_number: int) -> Ints:
+    """The tag of the event that each device comes from, or -1."""
+    tags = np.empty(len(membership), np.int64)
+    _read(membership, period_number, tags)
+    return tags
 
 
-def decode_membership(membership: Ints, period_number: int) -> tuple[Ints, Bools]:
-    """Each device's tag or -1, and whether it was in that event a period ago."""
-    void = (membership >> 1) & _PERIOD_MASK != (period_number - 1) & _PERIOD_MASK
-    return membership >> (_PERIOD_BITS + 1) | -void.view(np.int8), membership & 1 == 1
+def next_membership(membership: Ints, tags: Ints, events: Ints, period_number: int) -> Ints:
+    """What each device carries on, given what it came with and the event that it is in now."""
+    carried = np.empty(len(membership), np.int64)
+    _write(membership, tags, events, period_number, carried)
+    return carried
 
 
-def encode_membership(events: Ints, tags: Ints, fresh: Bools, period_number: int) -> Ints:
-    inside = events >= 0
-    tags = np.where(inside, tags_of(events), tags | (fresh.view(np.int8) - 1))
-    membership: Ints = tags << (_PERIOD_BITS + 1) | (period_number & _PERIOD_MASK) << 1 | inside | tags >> 63
-    return membership
+@lean_kernel
+def _read(membership: Ints, period_number: int, tags: Ints) -> None:
+    for row in range(len(tags)):
+        is_current = membership[row] >> 1 & _PERIOD_MASK == period_number - 1 & _PERIOD_MASK
+        tags[row] = membership[row] >> _PERIOD_BITS + 1 if is_current else -1
+
+
+@lean_kernel
+def _write(membership: Ints, tags: Ints, events: Ints, period_number: int, carried: Ints) -> None:
+    for row in range(len(tags)):
+        is_inside = events[row] >= 0
+        tag = events[row] >> TAG_SHIFT if is_inside else tags[row] if membership[row] & 1 else -1
+        written = tag << _PERIOD_BITS + 1 | (period_number & _PERIOD_MASK) << 1 | is_inside
+        carried[row] = written if tag >= 0 else NO_MEMBERSHIP

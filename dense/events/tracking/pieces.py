@@ -6,57 +6,28 @@ not depend on where the borders run.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Columns, Floats, Ints, distinct, group_sums, run_starts
+from dense.core.arrays import Columns, Floats, Ints, distinct
 from dense.core.codec import storable
+from dense.core.compiled import inlined_part, lean_kernel
 from dense.core.fixes import Fixes
-from dense.core.sphere import vector_sums
+from dense.core.sorted_keys import first_from
+from dense.core.sphere import exact_vectors, fixed_point
 from dense.core.units import SECOND_US
 from dense.events.outline import FINE, Spans
-from dense.events.tracking.extremes import extreme_points
+from dense.events.tracking.extremes import EXTREMES, find_extremes
+from dense.events.tracking.histograms import VALUE_BITS, VALUE_MASK, Histograms
 
 NO_SURGE = -1
 IGNORED = -2  # in place of a surge: the device is in an ignored zone
 ONE_DEVICE = 1 << 20  # expected devices are summed in fixed point
-VALUE_BITS = 37
 
-_VALUE_MASK = (1 << VALUE_BITS) - 1
 _CREEPING, BRISK, _FASTEST = 0.03, 4.0, 350.0  # m/s. A speed over the last comes of a wrong fix
 _AGE_SHIFT = 17  # keeps 7 significant bits of a float32: whole seconds up to 128, and within 0.8% beyond
-
-
-@storable("events.Histograms")
-@dataclass(frozen=True, eq=False)
-class Histograms(Columns):
-    """How often each group holds each value, as a sparse table."""
-
-    key: Ints  # the group, then VALUE_BITS of value
-    count: Ints
-
-    @classmethod
-    def of(cls, groups: Ints, values: Ints) -> "Histograms":
-        return cls(*np.unique(groups << VALUE_BITS | values, return_counts=True))
-
-    @property
-    def group(self) -> Ints:
-        return self.key >> VALUE_BITS
-
-    @property
-    def value(self) -> Ints:
-        return self.key & _VALUE_MASK
-
-    def regroup(self, *maps: Ints) -> "Histograms":
-        """Add each group to the one that each map names for it, unless that is negative. The result is sorted."""
-        group, value, maps = self.group, self.value, tuple(to for to in maps if to.max(initial=-1) >= 0) or maps[:1]
-        keys = np.concatenate([to[group] << VALUE_BITS | value for to in maps])
-        kept = np.flatnonzero(keys >= 0)
-        kept = kept[np.argsort(keys[kept], kind="stable")]
-        keys = keys[kept]
-        firsts = run_starts(keys)
-        return Histograms(keys[firsts], np.add.reduceat(self.count.take(kept, mode="wrap"), firsts))
 
 
 @storable("events.Pieces")
@@ -67,12 +38,12 @@ class Pieces(Columns):
     label: Ints
     surge: Ints
     size: Ints
-    vectors: Ints  # (rows, 3): the sum of unit vectors
+    vectors: Annotated[Ints, 3]  # the sum of unit vectors
     expected: Ints  # in units of ONE_DEVICE
     tolerated: Ints
     score: Floats  # of the highest cell
-    extremes: Floats
-    speeds: Ints  # (rows, 4): the sum of known speeds in mm/s, and how many are known, creeping or more, and brisk
+    extremes: Annotated[Floats, EXTREMES, 2]
+    speeds: Annotated[Ints, 4]  # the sum of known speeds in mm/s, and how many are known, creeping or more, and brisk
 
 
 @storable("events.Account")
@@ -121,51 +92,72 @@ class Members(Columns):
 
 def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
     """Summarise a region's members by piece. Also returns each member's piece."""
-    pairs = members.label << 32 | (members.surge - IGNORED)
-    keys, piece = _numbered(pairs)
-    count, lat, lon = len(keys), present.lat[members.row], present.lon[members.row]
-    score = np.zeros(count)
-    np.maximum.at(score, piece, members.score)
-    pieces = Pieces(
-        label=keys >> 32,
-        surge=(keys & 0xFFFFFFFF) + IGNORED,
-        size=np.bincount(piece, minlength=count),
-        vectors=vector_sums(lat=lat, lon=lon, labels=piece, count=count),
-        expected=group_sums(piece, members.expected, count),
-        tolerated=group_sums(piece, members.tolerated, count),
-        score=score,
-        extremes=extreme_points(lat=lat, lon=lon, groups=piece, count=count),
-        speeds=_speeds(present.speed[members.row], piece, count),
+    pairs, lat, lon = (
+        members.label << 32 | (members.surge - IGNORED),
+        present.lat[members.row],
+        present.lon[members.row],
     )
-    age_s = (np.maximum(end_us - present.time_us[members.row], 0) / SECOND_US).astype(np.float32)
-    age_bins = (age_s.view(np.int32) + (1 << _AGE_SHIFT - 1)) >> _AGE_SHIFT
-    voters = np.flatnonzero(members.tag >= 0)
-    votes = Histograms.of(piece[voters], members.tag[voters])
-    ages, spans = Histograms.of(piece, age_bins.astype(np.int64)), FINE.spans(lat=lat, lon=lon, groups=piece)
-    return RegionSummary(len(present), pieces, ages, votes, spans), piece
+    keys, vectors = distinct(pairs), exact_vectors(lat, lon)
+    pieces, (piece, ages, votes) = Pieces.zeros(len(keys)), np.empty((3, len(pairs)), np.int64)
+    _number(pairs, keys, np.zeros(max(keys[-1] >> 32, 0) + 2 if len(keys) else 0, np.int64), piece)
+    _add_up(members.arrays, piece, vectors, present.speed, pieces.arrays)
+    _list_values(members.arrays, piece, present.time_us, end_us, ages, votes)
+    find_extremes(lat, lon, vectors, piece, pieces.extremes)
+    spans = FINE.spans(lat=lat, lon=lon, groups=piece)
+    return RegionSummary(len(present), pieces, Histograms.of(ages), Histograms.of(votes), spans), piece
 
 
-def _speeds(speed: NDArray[np.float32], piece: Ints, count: int) -> Ints:
-    timed = np.flatnonzero((speed >= 0) & (speed <= _FASTEST))
-    speed, piece = speed[timed], piece[timed]
-    weights = np.rint(speed * 1000), None, speed >= _CREEPING, speed >= BRISK  # whole numbers add up in any order
-    return np.column_stack([np.bincount(piece, each, count) for each in weights]).astype(np.int64)
+@lean_kernel
+def _number(pairs: Ints, keys: Ints, by_label: Ints, rows: Ints) -> None:
+    """Find each pair's row among the keys. Most are where the last pair of their label was, which spares a search."""
+    for at in range(len(pairs)):
+        label = pairs[at] >> 32
+        if keys[by_label[label]] != pairs[at]:
+            by_label[label] = first_from(keys, pairs[at])
+        rows[at] = by_label[label]
 
 
-def _numbered(pairs: Ints) -> tuple[Ints, Ints]:
-    """The distinct pairs in order, and each pair's row among them. A table by label spares most pairs a search."""
-    keys = distinct(pairs)
-    labels = np.arange(-1, (keys[-1] >> 32) + 1 if len(keys) else 0)
-    rows = keys.searchsorted(labels << 32)[(pairs >> 32) + 1]
-    later = np.flatnonzero(keys[rows] != pairs)
-    rows[later] = keys.searchsorted(pairs[later])
-    return keys, rows
+@lean_kernel
+def _add_up(members: Members, piece: Ints, vectors: Floats, speeds: NDArray[np.float32], pieces: Pieces) -> None:
+    """Add each member to its piece. Every sum is of whole numbers, so their order does not matter."""
+    for member, to in enumerate(piece):
+        pieces.label[to], pieces.surge[to] = members.label[member], members.surge[member]
+        pieces.size[to] += 1
+        pieces.expected[to] += members.expected[member]
+        pieces.tolerated[to] += members.tolerated[member]
+        pieces.score[to] = max(pieces.score[to], members.score[member])
+        for axis in range(3):
+            pieces.vectors[to, axis] += fixed_point(vectors[axis, member])
+        speed = speeds[members.row[member]]
+        if 0 <= speed <= _FASTEST:
+            pieces.speeds[to, 0] += int(np.rint(speed * np.float32(1000)))
+            pieces.speeds[to, 1] += 1
+            pieces.speeds[to, 2] += speed >= np.float32(_CREEPING)
+            pieces.speeds[to, 3] += speed >= BRISK
 
 
-def median_ages_s(ages: Histograms, sizes: Ints) -> Floats:
-    """Each group's median, from sorted histograms."""
-    before = np.cumsum(sizes) - sizes
-    middles = np.searchsorted(np.cumsum(ages.count), [before + (sizes - 1) // 2, before + sizes // 2], side="right")
-    lower, upper = ((ages.key[middles] & _VALUE_MASK) << _AGE_SHIFT).astype(np.int32).view(np.float32)
-    medians: Floats = (lower.astype(np.float64) + upper) / 2
-    return medians
+@lean_kernel
+def _list_values(members: Members, piece: Ints, time_us: Ints, end_us: int, ages: Ints, votes: Ints) -> None:
+    """Write each member's keys for the histograms of the fixes' ages, and of the votes."""
+    for member, to in enumerate(piece):
+        age_s = np.float32(max(end_us - time_us[members.row[member]], 0) / SECOND_US)
+        ages[member] = to << VALUE_BITS | (age_s.view(np.int32) + (1 << _AGE_SHIFT - 1)) >> _AGE_SHIFT
+        votes[member] = to << VALUE_BITS | members.tag[member]
+
+
+@lean_kernel
+def find_median_ages(ages: Histograms, sizes: Ints, medians_s: Floats) -> None:
+    """Find each group's median."""
+    row = 0
+    for group, size in enumerate(sizes):
+        counted = 0
+        while counted < size:
+            for middle in ((size - 1) // 2, size // 2):
+                if counted <= middle < counted + ages.count[row]:
+                    medians_s[group] += _age_s(ages.key[row]) / 2
+            counted, row = counted + ages.count[row], row + 1
+
+
+@inlined_part
+def _age_s(key: int) -> float:
+    return float(np.int32((key & VALUE_MASK) << _AGE_SHIFT).view(np.float32))
