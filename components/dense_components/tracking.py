@@ -49,13 +49,14 @@ class EventTracking(Step):
     def rehearsals(cls) -> list[dict[str, Any]]:
         from dense.core.gazetteer import bearings_from_towns
         from dense.events.routine.other_days import warm_up
-        from dense.events.routine.surges import CandidateBlocks, highest_neighbours
+        from dense.events.routine.surges import Calibration, CandidateBlocks, highest_neighbours
         from dense.events.settings import Tracking
 
-        grid, one = Tracking(Radius(100), 5, 1).grid, np.ones(1)  # so small a crowd makes no surge
-        highest_neighbours(grid, CandidateBlocks(grid.cells(lat=one, lon=one), one, one))
+        grid, two = Tracking(Radius(100), 5, 1).grid, np.array([1.0, 2.0])  # so small a crowd makes no surge
+        blocks = CandidateBlocks(grid.cells(lat=two, lon=two), two, two)
+        Calibration().after(blocks, highest_neighbours(grid, blocks), 1.0)
         warm_up()
-        bearings_from_towns(lat=one, lon=one, rough=[False])
+        bearings_from_towns(lat=two, lon=two, rough=[False, False])
         return [{}]
 
     def arrivals_us(self, period_us: int) -> int:
