@@ -87,10 +87,13 @@ class Cluster:
         if value is not None and self.results.setdefault(key, value) != value:
             self.changed.append(key)
 
-    async def start(self, clock="replay", ttl_s=5, infos=None, extra=""):
+    async def form(self, infos=None):
         await self.boot(self.names[0], infos and infos[0])
         await asyncio.gather(*(self.boot(name, infos and infos[i]) for i, name in enumerate(self.names) if i))
         await self.settled()
+
+    async def start(self, clock="replay", ttl_s=5, infos=None, extra=""):
+        await self.form(infos)
         await self.insist(lambda p: p.apps.submit(GRAPH.format(clock=clock, ttl_s=ttl_s) + extra, {}))
 
     async def settled(self):

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,8 @@ class Process:
     parked: list[asyncio.Handle] | None = None
     """While frozen, the callbacks that have come due."""
     context: Context = field(default_factory=Context)
+    cpu_s: float = 0.0
+    """The real processor time that its tasks and callbacks have taken while the loop was `metered`."""
 
     def __post_init__(self) -> None:
         self.context.run(PROCESS.set, self)
@@ -38,6 +41,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self.tasks: dict[asyncio.Task[Any], None] = {}
         """Unfinished tasks. Holding a killed process's keeps the collector from running their `finally` blocks."""
         self.limit_s = float("inf")
+        self.metered = False
         self._now = 0.0
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._order = count()
@@ -100,7 +104,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 continue
             process = handle._context.get(PROCESS)
             if process is None or not (process.killed or process.parked is not None):
+                started = time.thread_time() if self.metered else None
                 handle._run()
+                if process and started is not None:
+                    process.cpu_s += time.thread_time() - started
             elif not process.killed:
                 process.parked.append(handle)
 

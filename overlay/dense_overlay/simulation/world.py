@@ -71,6 +71,11 @@ class SimulatedHost:
     def up(self) -> bool:
         return not self._process.killed
 
+    @property
+    def cpu_s(self) -> float:
+        """The real processor time of this start, offloaded work included, while the world's loop was `metered`."""
+        return self._process.cpu_s
+
     def boot(self, *, join: Sequence[str] = (), info: Mapping[str, Any] | None = None) -> Peer:
         """Start a new process in place of the last one. Its peer is not started yet."""
         self.kill()

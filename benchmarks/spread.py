@@ -1,0 +1,138 @@
+"""How the work of many small streams spreads over the nodes.
+
+python -m benchmarks.spread [real] [simulated]
+
+Each stream is live, and has clustering, event tracking and a sampler. All its devices report every period, in two
+batches. The senders either keep to one node for each stream, or post each batch to any node.
+
+A simulated host is charged the processor time of its own tasks and callbacks, its databases included. That leaves out
+sockets, TLS, threads and syncs. The collector is off meanwhile, since all hosts share its heap.
+"""
+
+import asyncio
+import gc
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.clustering import in_beijing
+from benchmarks.fleet import post
+from benchmarks.measure import report
+from dense.core.fixes import Fixes
+from dense.core.units import SECOND_US
+from tests.node import cluster as simulation
+from tests.nodes import Cluster, graph
+
+DEVICES = 1000  # per stream, of which a fifth are in five gatherings
+STREAMS_PER_NODE = 3
+PERIOD_S = 1
+WARM_UP, MEASURED = 10, 32  # periods
+SENDERS = {"each stream sent to one node": False, "each batch sent to any node": True}
+
+
+def graph_of(stream: int) -> str:
+    sampler = "sample: {use: k-sampling, input: events, k: 10, sensor: sound_db}"
+    return graph(f"town{stream}", min_points=10, period=f"{PERIOD_S}s", clock="wall", more=sampler, top="grace: 200ms")
+
+
+class Towns:
+    """The devices of all streams, and the nodes that their batches go to."""
+
+    def __init__(self, nodes: int, streams: int, anywhere: bool) -> None:
+        self.random, self.chance = np.random.default_rng(0), random.Random(0)
+        self.nodes, self.anywhere = nodes, anywhere
+        self.metres = self.random.uniform(0, 10_000, (streams, DEVICES, 2))
+        gathered = np.repeat(self.metres[:, :5], DEVICES // 25, axis=1)
+        self.metres[:, : DEVICES // 5] = gathered + self.random.normal(0, 40, gathered.shape)
+
+    def batches(self, now: float) -> Iterator[tuple[int, str, Fixes]]:
+        self.metres += self.random.normal(0, 1.5, self.metres.shape)
+        for stream, metres in enumerate(self.metres):
+            lat, lon = in_beijing(metres)
+            time_us = np.full(DEVICES, round(now * SECOND_US))
+            fixes = Fixes.of(device=np.arange(DEVICES), time_us=time_us, lat=lat, lon=lon)
+            for half in (0, 1):
+                node = self.chance.randrange(self.nodes) if self.anywhere else stream % self.nodes
+                yield node, f"town{stream}", fixes.take(np.arange(half, DEVICES, 2))
+
+
+def real_cpu_s(folder: Path, nodes: int, streams: int, anywhere: bool) -> np.ndarray:
+    """Return each node's processor time per second."""
+    with Cluster(folder).start(nodes) as cluster:
+        for stream in range(streams):
+            cluster.submit(graph_of(stream))
+        towns, processes = Towns(nodes, streams, anywhere), [psutil.Process(node.pid) for node in cluster.nodes]
+        for period in range(WARM_UP + MEASURED + 1):
+            time.sleep((0.4 - time.time()) % PERIOD_S)
+            spent = np.array([sum(process.cpu_times()[:2]) for process in processes]), time.time()
+            if period == WARM_UP:
+                before = spent
+            for node, stream, fixes in towns.batches(time.time()):
+                post(cluster, stream, fixes, cluster.nodes[node])
+        assert all(each["online"] == DEVICES and not each["stalled"] for each in cluster.status()["streams"])
+    if spent[1] - before[1] > (MEASURED + 0.5) * PERIOD_S:
+        print(f"The senders fell behind on {nodes} nodes, so some periods had no new fixes.")
+    return (spent[0] - before[0]) / (spent[1] - before[1])
+
+
+def real(scratch: Path, nodes: int = 6) -> None:
+    streams = STREAMS_PER_NODE * nodes
+    (lone,) = real_cpu_s(scratch / "lone", 1, streams, anywhere=False)
+    for senders, anywhere in SENDERS.items():
+        used = real_cpu_s(scratch / str(anywhere), nodes, streams, anywhere)
+        work, busiest, total = f"{streams} streams on {nodes} nodes, {senders}", used.max() / used.mean(), used.sum()
+        report(work, f"the busiest uses {busiest:.2f}× the mean", "1.5×", busiest <= 1.5)
+        report(work, f"all use {total:.2f} cores, {total / lone:.2f}× one node's {lone:.2f}", "3×", total <= 3 * lone)
+
+
+def simulated_rate(folder: Path, nodes: int, anywhere: bool) -> float:
+    """Return the periods that are published per second of the busiest host's processor time."""
+    streams = STREAMS_PER_NODE * nodes
+    cluster, towns = simulation.Cluster(0, folder, nodes), Towns(nodes, streams, anywhere)
+    world = cluster.world
+
+    async def send(node: int, stream: str, fixes: Fixes) -> None:
+        await cluster.insist(lambda process: process.node.intake.accept(stream, fixes), cluster.names[node])
+
+    async def play(periods: int) -> int:
+        """Feed some periods, and return how many have been published in all."""
+        for _ in range(periods):
+            await asyncio.gather(*(send(*batch) for batch in towns.batches(world.now())))
+            await asyncio.sleep((0.4 - world.now()) % PERIOD_S)
+        return len(next(host.peer for host in world.hosts.values() if host.peer.leading).table.scan("p/"))
+
+    async def scenario() -> float:
+        await cluster.form()
+        for stream in range(streams):
+            await cluster.insist(lambda process, stream=stream: process.apps.submit(graph_of(stream), {}))
+        before = await play(WARM_UP)
+        gc.disable()
+        world.loop.metered = True
+        published = await play(MEASURED) - before
+        world.loop.metered = False
+        gc.enable()
+        assert published == streams * MEASURED
+        assert all(each.online == DEVICES for each in await cluster.insist(lambda process: process.node.progress()))
+        return published / max(host.cpu_s for host in world.hosts.values())
+
+    return world.run(scenario())
+
+
+def simulated(scratch: Path) -> None:
+    for senders, anywhere in SENDERS.items():
+        few, many = (simulated_rate(scratch / f"{anywhere}-{nodes}", nodes, anywhere) for nodes in (4, 32))
+        measured = f"{few:,.0f} on 4 nodes, {many:,.0f} on 32, {many / few:.1f}×"
+        report(f"Simulated periods per second of the busiest node's CPU, {senders}", measured, "4×", many >= 4 * few)
+
+
+if __name__ == "__main__":
+    for part in (real, simulated):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))
