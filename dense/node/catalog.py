@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from dense.core import codec
 from dense.core.errors import NewerFormat
 from dense.graph.registry import is_built_in
+from dense.node.assignments import Assignments
 from dense.node.erasures import Erasures
 from dense.node.flow import FLOWS, Flow
 from dense.period import StepChain
@@ -48,7 +49,7 @@ class Catalog:
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self.erasures = Erasures(peer)
+        self.erasures, self.assignments = Erasures(peer), Assignments(peer)
         self.programs: dict[str, Program] = {}  # by flow
         self.streams: dict[str, list[Flow]] = {}
         for key, packed in peer.table.scan(FLOWS):

@@ -2,12 +2,13 @@
 
 Keys in the replicated table:
 
-    c/flow/FLOW        the `Flow`
-    c/revision         changes with every commit that changes a flow
-    c/complete/FLOW    how far a replay is declared complete
-    c/tz/FLOW          the time zone that it has taken, for the graphs that give none
-    f/FLOW/...         how far the flow has got
-    p/APP/END          a period's `Result`
+    c/flow/FLOW         the `Flow`
+    c/revision          changes with every commit that changes a flow
+    c/complete/FLOW     how far a replay is declared complete
+    c/coordinator/FLOW  its `Assignment`
+    c/tz/FLOW           the time zone that it has taken, for the graphs that give none
+    f/FLOW/...          how far the flow has got
+    p/APP/END           a period's `Result`
 """
 
 from dataclasses import dataclass, field
@@ -23,18 +24,26 @@ from dense_overlay.table import Table
 FLOWS = "c/flow/"
 REVISION = "c/revision"
 COMPLETE = "c/complete/"
+COORDINATORS = "c/coordinator/"
 MEMBERS = "w/"  # laid out by `members`
+PROGRESS = "f/"
 TIME_ZONE = "c/tz/"
 
 
 def progress_prefix(flow: str) -> str:
-    return f"f/{flow}/"
+    return f"{PROGRESS}{flow}/"
 
 
 def published_until_us(peer: Peer, flow: str) -> int | None:
     """The end of the flow's last published period, if this node's table has one."""
     packed = peer.table.get(f"{progress_prefix(flow)}end")
     return None if packed is None else cast(int | None, unpack(packed))
+
+
+async def fetch_published_until_us(peer: Peer, flow: str) -> int | None:
+    """Like `published_until_us`, on any node."""
+    rows = await peer.read(f"{progress_prefix(flow)}end")
+    return cast(int | None, unpack(rows[0][1])) if rows else None
 
 
 def taken_zone(table: Table, flow: str) -> str | None:
@@ -93,6 +102,11 @@ class Flow:
         return any(step.tz == AUTO_TZ for step in self.steps)
 
     @property
+    def has_budget(self) -> bool:
+        """Whether rate allocation sets the k of one of its samplers."""
+        return any(step.settings.get("allocated_to") for step in self.steps)
+
+    @property
     def filtered(self) -> bool:
         """Whether a filter must see every fix, so that none may be shed before its period closes."""
         return any(step.hosted == Port.FIXES for step in self.steps)
@@ -104,7 +118,7 @@ class Result:
     """What a period published for one application. It never changes."""
 
     end_us: int
-    sealed_at: float  # the coordinator's wall clock when it first tried to close the period
+    sealed_at: float  # the leader's time when the coordinator first tried to close the period
     outputs: dict[str, Any]  # by component name, for the steps that published something
     tally: Tally = field(default_factory=Tally)  # of the flow's fixes, since it began
     claims: dict[str, str] | None = None  # by component name, for the outputs that are in `shared_results` instead

@@ -1,32 +1,36 @@
 """A node's entry point for flows. A fix goes from `intake` into the `store`, and from there through `closing`."""
 
 import asyncio
-import logging
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dense.core import codec
 from dense.core.errors import DenseError, InputError, StepFailed
-from dense.core.fixes import Fixes, Tally
+from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US, on_earth
 from dense.graph.graph import ComponentSpec, Role
 from dense.ingest.refusals import Unavailable, UnknownStream
 from dense.node import roster, store
-from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.closing.coordinator import Allowances, Coordinator, read_progress
+from dense.node.closing.coordinators import Coordinators
 from dense.node.closing.exchange_transport import ExchangeTransport
-from dense.node.closing.orders import FlowProgress
+from dense.node.closing.guidance import Allowances, Guide
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.cluster_log import log_changes
-from dense.node.flow import COMPLETE, FLOWS, REVISION, TIME_ZONE, Flow, progress_prefix
+from dense.node.flow import (
+    COMPLETE,
+    FLOWS,
+    PROGRESS,
+    REVISION,
+    TIME_ZONE,
+    Flow,
+    fetch_published_until_us,
+)
+from dense.node.flow_status import FLOW_STATUS, FlowStatus, FlowStatuses
 from dense.node.forgetting import Forgetting
 from dense.node.hosting.directory import ComponentFinder, offer_streams
 from dense.node.hosting.jobs import COMPUTE
-from dense.node.intake import batches
 from dense.node.intake.writer import Intake
 from dense.node.repair import Repair
 from dense.node.roll_call import RollCall
@@ -36,69 +40,9 @@ from dense.presence.latest import period_end
 from dense_overlay.errors import Conflict, OverlayError
 from dense_overlay.peer import Peer
 
-log = logging.getLogger(__name__)
-
-
-@codec.storable("runtime.RegionStatus")
-@dataclass(frozen=True)
-class RegionStatus:
-    """A tile, and the nodes that keep it."""
-
-    bounds: list[float]  # west, south, east, north
-    owner: str
-    standby: str | None
-
-
-@codec.storable("runtime.FlowStatus")
-@dataclass(frozen=True)
-class FlowStatus:
-    """How far a flow has got, as the leader tells the other nodes."""
-
-    flow: str
-    stream: str
-    apps: list[str]
-    period_us: int
-    end_us: int | None  # of the last published period
-    online: int
-    tally: Tally  # up to now, not just to that period
-    regions: list[RegionStatus]
-    devices: dict[str, int]  # by node
-    seconds: float  # that the last close took
-    partial: bool
-    error: str | None  # why periods do not close
-    failing: dict[str, str] | None = None  # by application: the component that is the cause
-    inaccurate: int | None = None  # as in `FlowProgress`
-
-
-def _describe(flow: Flow, progress: FlowProgress, tally: Tally, coordinator: Coordinator | None) -> FlowStatus:
-    shards = {shard.name: shard for shard in progress.shards}
-    keepers = [shards[name].keepers if name in shards else [name.partition("@")[0]] for name in progress.homes]
-    tiles = zip(progress.plan.bounds.tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
-    failed = coordinator and coordinator.failed_step
-    return FlowStatus(
-        flow.id,
-        flow.stream,
-        sorted(flow.users),
-        flow.period_us,
-        progress.end_us,
-        sum(progress.held),
-        tally,
-        [RegionStatus(bounds, keepers[home][0], next(iter(keepers[home][1:]), None)) for bounds, home in tiles],
-        {nodes[0]: held for nodes, held in zip(keepers, progress.held, strict=True)},
-        progress.seconds,
-        progress.partial,
-        coordinator.error if coordinator else None,
-        {app: name for app, keys in flow.users.items() for name, key in keys.items() if key == failed} or None,
-        inaccurate=progress.inaccurate,
-    )
-
-
-FLOW_STATUS = Call[[], list[FlowStatus]]("flows.status", patience_s=0)
-TALLIES = Call[[], dict[str, dict[str, batches.OriginTally]]]("flows.accounts", 1)
-
 
 class FlowService:
-    """Runs a node's intake and shards, and each flow's coordinator while the node leads."""
+    """Runs a node's intake and shards, and the coordinators of the flows that are assigned to it."""
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
@@ -110,22 +54,23 @@ class FlowService:
             peer, self._store, self.catalog, self.wall_clock, lambda *asked: self.roll_call.find_absent(*asked)
         )
         self._shard_runner = ShardRunner(peer, self._store, self.catalog, self.intake, self._transport, self._compute)
-        self.roll_call: RollCall = RollCall(peer, self._store, self._shard_runner.by_flow)
+        self.roll_call: RollCall = RollCall(peer, self._store, self.catalog.assignments, self._shard_runner.by_flow)
         self.forgetting = Forgetting(peer, self.catalog, self.roll_call, self.wall_clock)
         self._repair = Repair(peer, self._store, self.catalog)
         self._wiper = Wiper(peer, self._store, self.catalog, self.intake, self._shard_runner, self._delete_stopped)
         self._finder = ComponentFinder(peer)
-        self._coordinators: dict[str, Coordinator] = {}  # by flow, while leading
-        self._shown: dict[str, dict[str, batches.OriginTally]] = {}  # by flow, for when a node does not answer
+        self._guide = Guide(peer, self.wall_clock)
+        self._coordinators = Coordinators(peer, self.catalog, self._transport, self._guide)
+        self._statuses = FlowStatuses(peer, self._store, self.catalog)
         self._tasks: list[asyncio.Task[None]] = []
         self.close = self._store.close
-        FLOW_STATUS.serve(peer, self._status)
-        TALLIES.serve(peer, self._tallies)
+        peer.table.watch(PROGRESS, lambda key, value: self._shard_runner.news.set())
 
     async def start(self, allowances: Allowances) -> None:
-        """Start the node's tasks. While it leads, it calls `allowances` before each period."""
-        keep_running = self.peer.keep_running
-        self._tasks = [keep_running(self._lead, allowances), keep_running(self._mirror), keep_running(self._forget)]
+        """Start the node's tasks. While it leads, it passes `allowances` on to the coordinators."""
+        keep_running, self._guide.allowances = self.peer.keep_running, allowances
+        self._tasks = [keep_running(self._coordinators.run), keep_running(self._mirror), keep_running(self._forget)]
+        self._tasks.append(keep_running(self.catalog.assignments.keep_assigning, self.catalog.programs.keys()))
         self._tasks.append(keep_running(self.intake.keep_tidy))
         self._tasks.append(keep_running(self.wall_clock.run))
         self._tasks.append(keep_running(self._repair.run))
@@ -137,9 +82,7 @@ class FlowService:
         """Stop and checkpoint, so that the next start has nothing to replay, even if it runs a newer version."""
         for task in self._tasks:
             task.cancel()
-        for flow, coordinator in self._coordinators.items():
-            coordinator.stop()
-            self._transport.close(flow)
+        self._coordinators.stop()
         for flow in list(self._shard_runner.by_flow):
             with suppress(OverlayError, DenseError, TimeoutError):
                 async with asyncio.timeout(10):
@@ -180,12 +123,11 @@ class FlowService:
             while flow.id in self.catalog.programs:
                 self._shard_runner.news.clear()
                 with suppress(OverlayError, TimeoutError):
-                    rows = await self.peer.read(f"{progress_prefix(flow.id)}end")
-                    end_us = codec.unpack(rows[0][1]) if rows else None
+                    end_us = await fetch_published_until_us(self.peer, flow.id)
                     if end_us is not None and end_us >= self._last_end(flow, until_us):
                         break
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(0.2):
+                    async with asyncio.timeout(0.2 if self.peer.holds_all else 0.05):
                         await self._shard_runner.news.wait()
 
     async def progress(self) -> list[FlowStatus]:
@@ -198,8 +140,10 @@ class FlowService:
             return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in here.shards.values())])
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
-        """Return the node that clusters this place, which is the best one to send its fixes to."""
+        """Return the best node to send a place's fixes to: the one that clusters it, or else one that knows which."""
         for flow in self.catalog.streams.get(stream, ()):
+            if target := self.intake.routes.target(flow.id):
+                return target
             if (order := self._shard_runner.by_flow[flow.id].order) and on_earth(lat, lon):
                 if order.homes == 1:
                     return order.host(1)
@@ -218,25 +162,6 @@ class FlowService:
         now = max(self.peer.now(), self.wall_clock.steady())  # a clock in doubt cuts no replay short
         latest_us = period_end(round(now * SECOND_US) + FUTURE_US, flow.period_us)
         return min(until_us // flow.period_us * flow.period_us, latest_us)
-
-    async def _lead(self, allowances: Allowances) -> None:
-        """While leading, coordinate every flow. Start afresh whenever the nodes change."""
-        peer, known, waiting = self.peer, None, None
-        while True:
-            membership = (peer.term, roster.incarnations(peer))
-            flows = self.catalog.programs if peer.leading and membership[1] and not peer.aside else {}
-            for flow in [flow for flow in self._coordinators if membership != known or flow not in flows]:
-                self._coordinators.pop(flow).stop()
-            for flow in flows:
-                if flow not in self._coordinators:
-                    self._coordinators[flow] = Coordinator(
-                        peer, self.catalog, self._transport, self.wall_clock, flow, allowances
-                    )
-            known, waited = membership, waiting is not None
-            waiting = roster.upgrade_wait(peer, roster.working(peer)) if flows else None
-            if waiting and not waited:
-                log.warning("%s", waiting)
-            await peer.changed()
 
     async def _mirror(self) -> None:
         mirrored = None
@@ -261,7 +186,7 @@ class FlowService:
 
     async def _delete_stopped(self) -> bool:
         """Return whether there was anything to delete."""
-        held = await self._store.run(store.stored_flows) | {*self._shard_runner.by_flow, *self.intake.backlog.flows}
+        held = await self._store.run(store.stored_flows) | {*self._shard_runner.by_flow, *self.intake.flows}
         if stopped := held - set(self.catalog.programs):
             await self.peer.commit({})  # catch up: a standby may hold batches of a flow that it has not seen
             stopped -= {key.removeprefix(FLOWS) for key, _ in self.peer.table.scan(FLOWS)}
@@ -281,19 +206,3 @@ class FlowService:
             return (await self._finder.delegate(COMPUTE, app, flow.stream, part, inputs))[1]
         except DenseError as error:
             raise StepFailed(key, f"{step.use} failed: {error}") from None
-
-    async def _status(self) -> list[FlowStatus]:
-        by_node = (await TALLIES.ask_each(self.peer, roster.working(self.peer))).values()
-        statuses, shown, self._shown = [], self._shown, {}
-        for flow, program in self.catalog.programs.items():
-            progress = read_progress(self.peer, flow)
-            reports = [progress.tallies, *(theirs.get(flow, {}) for theirs in (shown, *by_node))]
-            tallies = self._shown[flow] = batches.newest(reports)
-            coordinator = self._coordinators.get(flow)
-            status = _describe(program.flow, progress, batches.total(tallies), coordinator)
-            statuses.append(status if coordinator else replace(status, error=roster.aside_wait(self.peer)))
-        return statuses
-
-    async def _tallies(self) -> dict[str, dict[str, batches.OriginTally]]:
-        flows = list(self.catalog.programs)
-        return await self._store.run(lambda database: {flow: batches.tallies(database, flow) for flow in flows})

@@ -4,14 +4,12 @@ import asyncio
 import logging
 from contextlib import closing, suppress
 
-from dense.core import codec
 from dense.core.errors import DenseError
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing import journal
-from dense.node.closing.orders import Shard
+from dense.node.closing.orders import Shard, fetch_progress
 from dense.node.closing.shard_runner import COPY_JOURNAL
-from dense.node.flow import progress_prefix
 from dense.node.intake import batches
 from dense.node.store import DATABASE, FlowStore
 from dense_overlay.errors import OverlayError
@@ -87,9 +85,8 @@ class Repair:
         """Return the shards that this node keeps and cannot rebuild, with their flows and the last commit."""
         missing = []
         for flow in list(self._catalog.programs):
-            for _, packed in await self._peer.read(f"{progress_prefix(flow)}progress"):
-                progress = codec.unpack(packed)
-                for shard in progress.shards:
-                    if self._peer.id in shard.keepers and await self._store.run(journal.chain, flow, shard) is None:
-                        missing.append((flow, shard, progress.version))
+            progress = await fetch_progress(self._peer, flow)
+            for shard in progress.shards:
+                if self._peer.id in shard.keepers and await self._store.run(journal.chain, flow, shard) is None:
+                    missing.append((flow, shard, progress.version))
         return missing

@@ -1,7 +1,6 @@
 """Which nodes can work, and which stands by for which."""
 
 from collections.abc import Iterable
-from hashlib import blake2b
 
 from dense.core.errors import InputError
 from dense_overlay.peer import Peer
@@ -24,6 +23,11 @@ def outdated(peer: Peer) -> list[str]:
 def all_upgraded(peer: Peer) -> bool:
     """Whether every member can read all that this version sends and stores."""
     return not outdated(peer)
+
+
+def is_uniform(peer: Peer) -> bool:
+    """Whether every member has this node's engine, the dead ones included."""
+    return all(engine_of(peer, node) == ENGINE for node in peer.members)
 
 
 def require_upgraded(peer: Peer, refusal: str = "No graph is taken") -> None:
@@ -72,6 +76,5 @@ def hosts(peer: Peer) -> list[str]:
 
 
 def standby(node: str, among: Iterable[str]) -> str | None:
-    """Choose a node's standby by rendezvous hashing, so it changes only when it leaves or a better match joins."""
-    candidates = (other for other in among if other != node)
-    return max(candidates, key=lambda other: blake2b(f"{node} {other}".encode(), digest_size=8).digest(), default=None)
+    """Return the next node in the ring of ids, so that each node stands by for exactly one other."""
+    return min((other for other in among if other != node), key=lambda other: (other < node, other), default=None)

@@ -85,6 +85,7 @@ class StreamStatus(TypedDict):
 
     stream: str
     apps: list[str]
+    coordinator: str | None  # the node that closes its periods
     period: str
     last_period_end: Annotated[str | None, Metric("period_end_timestamp_seconds", "The last published period's end.")]
     close_s: Annotated[float, Metric("period_close_seconds", "Time that the last period took to close.")]

@@ -42,10 +42,10 @@ def seen_us(table: Table) -> int | None:
     return None if value is None else int(value)
 
 
-def has_future(table: Table, app: str, now_us: int) -> bool:
+async def has_future(peer: Peer, app: str, now_us: int) -> bool:
     """Whether an application has periods that only a clock far ahead can have published."""
-    last = records.last_key(table, results_prefix(app))
-    return bool(last) and records.end_of(last) > now_us + REWIND_US
+    last = await peer.read(results_prefix(app), limit=1, reverse=True)
+    return bool(last) and records.end_of(last[0][0]) > now_us + REWIND_US
 
 
 def agreed_us(peer: Peer) -> int:

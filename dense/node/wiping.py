@@ -5,14 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from sqlite3 import Connection
 
-from dense.core import codec
 from dense.core.errors import DenseError
 from dense.ingest.refusals import Unavailable
 from dense.node.catalog import Catalog
-from dense.node.closing.orders import FlowProgress
+from dense.node.closing.orders import fetch_progress
 from dense.node.closing.shard_runner import ShardRunner
 from dense.node.erasures import CLEARED, WIPED, number_at
-from dense.node.flow import Flow, progress_prefix
+from dense.node.flow import Flow
 from dense.node.intake.writer import Intake
 from dense.node.store import FlowStore
 from dense.node.time_budget import TimeBudget
@@ -81,8 +80,7 @@ class Wiper:
             raise Unavailable("An application has stopped meanwhile, or was still being written to.")
 
     async def _erase_from(self, flow: Flow, done: int) -> None:
-        rows = await self._peer.read(f"{progress_prefix(flow.id)}progress")
-        progress: FlowProgress = codec.unpack(rows[0][1]) if rows else FlowProgress()
+        progress = await fetch_progress(self._peer, flow.id)
         kept = [shard for shard in progress.shards if self._peer.id in shard.keepers]
         if any((shard.erased or 0) < progress.erased for shard in kept):
             raise Unavailable("This node keeps regions that have yet to be taken back into use.")

@@ -39,6 +39,11 @@ class PositionSample(Columns):
         rows = np.random.default_rng(0).choice(located, min(len(located), SAMPLE_SIZE), replace=False)
         return cls(codes(lat=lat[rows], lon=lon[rows]), np.full(len(rows), len(located) / max(len(rows), 1)))
 
+    def served_by(self, areas: Sequence[Box]) -> list[int]:
+        """The areas that would be given any of these positions."""
+        owners: list[int] = np.setdiff1d(_declared(areas, *corners(self.code)), [NOBODY]).tolist()
+        return owners
+
     def per_tile(self, plan: Plan, group: Ints | int = 0, groups: int = 1) -> Floats:
         """The weight in each tile (rows) and group (columns)."""
         cells = plan.tile_of(self.code) * groups + group
@@ -75,7 +80,7 @@ class Planner:
         load = self.load.per_tile(plan)[:, 0]
         mean = load.sum() / self.nodes
         west, south, east, north = plan.bounds.T
-        owners = self._declared((south + north) / 2, (west + east) / 2)
+        owners = _declared(self.serves, (south + north) / 2, (west + east) / 2)
         if len(self.load):
             owners = np.where(load > 0, self._declarations(plan).argmax(axis=1) - 1, owners)
         carried = np.bincount(owners + 1, load, self.nodes + 1)[1:].astype(np.float64)
@@ -116,19 +121,8 @@ class Planner:
 
     def _declarations(self, plan: Plan) -> Floats:
         """Each tile's load by the node that serves it, with NOBODY in the first column."""
-        declared = self._declared(*corners(self.load.code)) + 1 if any(self.serves) else 0
+        declared = _declared(self.serves, *corners(self.load.code)) + 1 if any(self.serves) else 0
         return self.load.per_tile(plan, declared, self.nodes + 1)
-
-    def _declared(self, lat: Floats, lon: Floats) -> Ints:
-        """The node that serves each position, or NOBODY. Where areas overlap, the smaller wins."""
-        owners = np.full(len(lat), NOBODY, np.int64)
-        smallest = np.full(len(lat), np.inf)
-        for node, (west, south, east, north) in ((node, box) for node, box in enumerate(self.serves) if box):
-            width = east - west + 360 * (east < west)
-            area = (north - south) * width
-            wins = (lat >= south) & (lat <= north) & ((lon - west) % 360 <= width) & (area <= smallest)
-            owners[wins], smallest[wins] = node, area
-        return owners
 
     def _busiest(self, plan: Plan) -> float:
         load = np.bincount(plan.owners, self.load.per_tile(plan)[:, 0], self.nodes)
@@ -137,11 +131,23 @@ class Planner:
     def _preferred_share(self, plan: Plan) -> float:
         """The share of devices held by the node that serves them, or else by the node that their fixes reach."""
         sample = self.arriving if self.by_area else self.load
-        preferred = self._declared(*corners(sample.code))
+        preferred = _declared(self.serves, *corners(sample.code))
         if self.by_area:
             preferred = np.where(preferred == NOBODY, self.entry_node, preferred)
         placed = plan.owners[plan.tile_of(sample.code)] == preferred
         return float(sample.weight[placed].sum() / max(sample.weight.sum(), 1))
+
+
+def _declared(serves: Sequence[Box | None], lat: Floats, lon: Floats) -> Ints:
+    """The node that serves each position, or NOBODY. Where areas overlap, the smaller wins."""
+    owners = np.full(len(lat), NOBODY, np.int64)
+    smallest = np.full(len(lat), np.inf)
+    for node, (west, south, east, north) in ((node, box) for node, box in enumerate(serves) if box):
+        width = east - west + 360 * (east < west)
+        area = (north - south) * width
+        wins = (lat >= south) & (lat <= north) & ((lon - west) % 360 <= width) & (area <= smallest)
+        owners[wins], smallest[wins] = node, area
+    return owners
 
 
 def _mixed(weights: Floats) -> Bools:

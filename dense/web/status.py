@@ -13,7 +13,7 @@ from dense.core.units import format_duration
 from dense.node import records, roster
 from dense.node.calls import Call
 from dense.node.erasures import ASKED, number_at
-from dense.node.flow_service import FlowStatus
+from dense.node.flow_status import FlowStatus
 from dense.node.forgetting import pending
 from dense.node.status import ClusterStatus, Load, NodeStatus, Region, StreamStatus
 from dense.web.services import NodeServices
@@ -136,6 +136,7 @@ def _stream(flow: FlowStatus, services: NodeServices) -> StreamStatus:
     return {
         "stream": flow.stream,
         "apps": flow.apps,
+        "coordinator": services.node.catalog.assignments.coordinator(flow.flow),
         "period": format_duration(flow.period_us),
         "last_period_end": None if flow.end_us is None else iso_time(flow.end_us),
         "close_s": flow.seconds,

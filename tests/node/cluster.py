@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 
 from dense.core import codec
 from dense.core.errors import DenseError
@@ -14,6 +15,7 @@ from dense.ingest.device_keys import DeviceKeys
 from dense.ingest.receiver import Receiver
 from dense.node.apps.service import AppService
 from dense.node.backup.taking import serve_backups
+from dense.node.closing import crew
 from dense.node.device_presence import DevicePresence
 from dense.node.flow import results_prefix
 from dense.node.flow_service import FlowService
@@ -37,6 +39,12 @@ components:
   events:   {{use: event-tracking, input: clusters}}
   sample:   {{use: k-sampling, input: events, k: 6, sensor: sound_db}}
 """
+
+
+@pytest.fixture(autouse=True)
+def small_crowds_spread(monkeypatch):
+    """Where this is imported, a flow starts on one node, and has every node once a dozen devices are present."""
+    monkeypatch.setattr(crew, "DEVICES_PER_NODE", 2)
 
 
 @dataclass

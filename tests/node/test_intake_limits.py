@@ -152,10 +152,10 @@ def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tm
     monkeypatch.setattr(device_limit, "MAX_DEVICES", 150)
     cluster, close, run, counts = Cluster(0, tmp_path, 1), Attempt.close, store.FlowStore.run, []
 
-    async def fail_for_one(self, *args):
+    async def fail_for_one(self, *args, **options):
         if "stuck" in self._program.flow.users:
             raise StepFailed("step", "a bad day")
-        await close(self, *args)
+        return await close(self, *args, **options)
 
     async def count_slowly(self, job, *args):
         if job is batches.backlog and "stuck" in cluster.processes["host0"].node.catalog.programs[args[0]].flow.users:

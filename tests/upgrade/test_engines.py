@@ -10,12 +10,12 @@ from dense.core import codec
 from dense.core.errors import NewerFormat
 from dense.core.fixes import Fixes
 from dense.node import roster
-from dense.node.closing.coordinator import read_progress
+from dense.node.closing.orders import read_progress
 from dense.node.flow import FLOWS
 from dense_components.clustering import DynamicClustering
 from dense_components.sampling import KSampling
 from dense_components.tracking import EventTracking
-from tests.node.cluster import SECOND_US, Cluster, one_machine, trace_of
+from tests.node.cluster import SECOND_US, Cluster, one_machine, small_crowds_spread, trace_of  # noqa: F401
 
 TTL_US = 5 * SECOND_US
 

@@ -116,9 +116,10 @@ def _print_stream(stream: "StreamStatus", tz: str) -> None:
 
     accepted = f"{stream['accepted']:,} accepted ({stream['late']:,} late)"
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in stream["dropped"].items())
+    coordinated = f", coordinated by node {stream['coordinator']}" if stream.get("coordinator") else ""
     say(
         "",
-        f"Stream {stream['stream']}, every {stream['period']}, for {', '.join(stream['apps'])}",
+        f"Stream {stream['stream']}, every {stream['period']}, for {', '.join(stream['apps'])}{coordinated}",
         f"  {stream['received']:,} fixes received: {accepted}{dropped}. {_heard(stream)}",
     )
     notes = [inaccuracy_note(stream.get("inaccurate", 0)), *map(drop_advice, stream["dropped"])]

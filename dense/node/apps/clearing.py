@@ -14,7 +14,7 @@ from dense.events.members import KeptIds, MemberList
 from dense.graph.ports import Draw
 from dense.node import records, revocations
 from dense.node.apps.leader_loop import LeaderLoop
-from dense.node.closing.coordinator import read_progress
+from dense.node.closing.orders import read_progress
 from dense.node.erasures import ASKED, CLEARED, Erasures, erasure_key, number_at
 from dense.node.flow import Result, members_prefix, results_prefix
 from dense.node.history import rows_after

@@ -30,7 +30,7 @@ async def keep_rewinding(peer: Peer, leader_loop: LeaderLoop, one_at_a_time: asy
         if seen_us is None or seen_us == checked_us or abs(peer.now() * SECOND_US - seen_us) > timeline.OUTAGE_US:
             continue
         try:
-            for name in [app.name for app in records.everything(peer.table) if _is_ahead(peer, app, seen_us)]:
+            for name in [app.name for app in records.everything(peer.table) if await _is_ahead(peer, app, seen_us)]:
                 async with one_at_a_time:
                     await leader_loop.finish_notices(name)
                     await _rewind(peer, records.find(peer.table, name), seen_us)
@@ -39,8 +39,8 @@ async def keep_rewinding(peer: Peer, leader_loop: LeaderLoop, one_at_a_time: asy
             log.debug("History that lies ahead cannot be moved yet: %s", error)
 
 
-def _is_ahead(peer: Peer, app: App, now_us: int) -> bool:
-    return not app.graph.replay and timeline.has_future(peer.table, app.name, now_us)
+async def _is_ahead(peer: Peer, app: App, now_us: int) -> bool:
+    return not app.graph.replay and await timeline.has_future(peer, app.name, now_us)
 
 
 async def _rewind(peer: Peer, app: App, now_us: int) -> None:

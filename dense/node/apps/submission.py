@@ -26,6 +26,7 @@ from dense.node.delivery.outbox import OutboxCursor
 from dense.node.failures import Unable
 from dense.node.flow import (
     COMPLETE,
+    COORDINATORS,
     FLOWS,
     REVISION,
     TIME_ZONE,
@@ -243,7 +244,7 @@ class Submissions:
                     puts,
                     deletes=[
                         *change.deletes,
-                        *(prefix + flow for flow in ended for prefix in (FLOWS, COMPLETE, TIME_ZONE)),
+                        *(prefix + flow for flow in ended for prefix in (FLOWS, COMPLETE, COORDINATORS, TIME_ZONE)),
                     ],
                     delete_ranges=map(records.prefix_range, [*change.cleared, *map(progress_prefix, ended)]),
                     expect=expect,

@@ -7,9 +7,9 @@ from dense.core.errors import InputError
 from dense.events.state import SavedRoutine
 from dense.graph.draft import TRACKER
 from dense.ingest.refusals import Unavailable
-from dense.node.backup.taking import CUT_ATTEMPTS, fetch_shards, progress_key
+from dense.node.backup.taking import CUT_ATTEMPTS, fetch_shards
 from dense.node.catalog import Program
-from dense.node.closing.orders import FlowProgress
+from dense.node.closing.orders import fetch_progress
 from dense.node.flow import FLOWS
 from dense.node.records import App
 from dense_overlay.errors import OverlayError
@@ -51,8 +51,7 @@ async def _state(peer: Peer, flow: str) -> tuple[dict[str, Any], list[bytes]]:
     """Fetch the coordinator's state and the shards. If a newer checkpoint has deleted one of them, start again."""
     await peer.commit({})  # so that this node reads the last period
     for _ in range(CUT_ATTEMPTS):
-        rows = await peer.read(progress_key(flow))
-        progress = codec.unpack(rows[0][1]) if rows else FlowProgress()
+        progress = await fetch_progress(peer, flow)
         if all(shards := await fetch_shards(peer, {flow: progress})):
             return progress.shared, shards
     raise Unavailable("Periods are closing too fast for the routine to be copied. Try again when the replay has ended.")

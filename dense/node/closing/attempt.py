@@ -10,9 +10,12 @@ import numpy as np
 from dense.core import codec
 from dense.events.published import Period
 from dense.node import roster
-from dense.node.calls import Call, P, clock
+from dense.node.assignments import Assignment
+from dense.node.calls import clock
 from dense.node.catalog import Program
+from dense.node.closing.crew import Crew
 from dense.node.closing.exchange_transport import ExchangeTransport, together
+from dense.node.closing.guidance import Guidance
 from dense.node.closing.orders import (
     CloseReply,
     CommitNotice,
@@ -24,14 +27,14 @@ from dense.node.closing.orders import (
 )
 from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, ERASE, SURVEY
 from dense.node.erasures import ASKED, Erasures
-from dense.node.flow import REVISION, TIME_ZONE, Result, members_key, progress_prefix, taken_zone
+from dense.node.flow import COORDINATORS, REVISION, TIME_ZONE, Result, members_key, progress_prefix, taken_zone
 from dense.node.intake import batches
 from dense.node.shared_results import result_rows
 from dense.period import CoordinatorState, ShardState
 from dense.presence.latest import period_end
 from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
-from dense.regions.placement import NOBODY, Planner
+from dense.regions.placement import NOBODY, Planner, PositionSample
 from dense.regions.plan import Plan
 from dense_overlay.peer import Peer
 
@@ -59,41 +62,49 @@ class Span:
 
 
 class Attempt:
-    def __init__(self, peer: Peer, program: Program, progress: FlowProgress, *, first: bool = False) -> None:
-        """The `first` period that a coordinator closes needs a survey, since a shard may have been recovered."""
-        self._first, self._recovered = first, False
-        self._peer, self._program, self._before = peer, program, progress
+    """Each method that commits returns the flow's new progress."""
+
+    def __init__(
+        self, peer: Peer, program: Program, progress: FlowProgress, assignment: Assignment, crew: Crew
+    ) -> None:
+        self._peer, self._program, self._before, self._crew = peer, program, progress, crew
         self._flow, self._prefix = program.flow.id, progress_prefix(program.flow.id)
-        self._unchanged = {
-            key: peer.table.get(key) for key in (REVISION, f"{self._prefix}version", TIME_ZONE + self._flow)
-        }
-        self._version = version(progress.number + 1, peer.term, next(_attempts))
-        self._nodes = roster.working(peer)
-        self.lineup = line_up(progress.shards, self._nodes, peer.members, progress.number + 1)
+        self._unchanged = {key: peer.table.get(key) for key in (REVISION, TIME_ZONE + self._flow)}
+        self._unchanged[f"{self._prefix}version"] = progress.version.encode() or None
+        self._unchanged[COORDINATORS + self._flow] = codec.pack(assignment)
+        self._version = version(progress.number + 1, assignment.epoch, next(_attempts))
+        self._working = roster.working(peer)
+        self.lineup = line_up(progress.shards, crew.homes, self._working, peer.members, progress.number + 1)
+        self._nodes = list(dict.fromkeys(shard.keepers[0] for shard in self.lineup.running))  # the crew first
         self._homes = [shard.name for shard in self.lineup.homes]
         self._regrouped = self._homes != progress.homes or bool(self.lineup.orphans)
-        self._proposed = False
+        self._proposed = self._recovered = False
 
-    async def reassign(self) -> None:
+    async def reassign(self) -> FlowProgress:
         """Copy each shard's journal to its new keepers, and record them."""
         before = {shard.name: shard.keepers for shard in self._before.shards}
         copies = []
         for shard in self.lineup.running:
-            keepers = [node for node in before.get(shard.name, []) if node in self._nodes]
+            keepers = [node for node in before.get(shard.name, []) if node in self._working]
             newcomers = [node for node in shard.keepers if keepers and node not in keepers]
             copies += [COPY_JOURNAL.ask(self._peer, keepers[0], self._flow, shard, n, self._version) for n in newcomers]
         await together(copies)
-        await self._commit(replace(self._before, shards=self.lineup.shards), {}, {})
+        return await self._commit(replace(self._before, shards=self.lineup.shards), {}, {})
 
     async def close(
-        self, span: Span, transport: ExchangeTransport, allowances: dict[str, int], sealed_at: float
-    ) -> None:
-        """Close the span's next period on every node, and publish it."""
+        self, span: Span, transport: ExchangeTransport, guidance: Guidance, sealed_at: float, *, first: bool
+    ) -> FlowProgress | None:
+        """Close the span's next period and publish it, or return None if the crew must change before that.
+
+        The `first` period that a coordinator closes needs a survey, since a shard may have been recovered.
+        """
         started = clock()
-        end_us, plan = await self._look_ahead(span)
+        end_us, plan = await self._look_ahead(span, first)
+        if self._crew.is_route_due(self._before):
+            return None
         order = self._order(end_us, plan)
-        spare = [0.0, *map(self._spare, self._nodes), *[0.0] * len(self.lineup.orphans)]
-        central = CoordinatorState(self._before.shared, allowances, spare)
+        spare = [0.0, *(self._spare(node, guidance) for node in self._crew.homes), *[0.0] * len(self.lineup.orphans)]
+        central = CoordinatorState(self._before.shared, guidance.allowances, spare)
         stage = order.stage(self._program.chain, COORDINATOR, nobody(), ShardState(), central)
         closed: dict[str, CloseReply] = {}
 
@@ -108,9 +119,11 @@ class Attempt:
             shards=[replace(shard, version=self._version) for shard in self.lineup.homes] + self.lineup.lost,
             homes=self._homes,
             plan=plan,
-            held=[answer.held for answer in closed.values()],
+            held=[closed[node].held for node in self._crew.homes],
             shared=central.shared,
-            tallies=batches.newest([self._before.tallies, *(answer.tallies for answer in closed.values())]),
+            tallies=batches.newest(
+                [self._before.tallies, self._crew.tallies, *(each.tallies for each in closed.values())]
+            ),
             partial=order.partial,
             inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
             seconds=clock() - started,
@@ -125,20 +138,21 @@ class Attempt:
             if members := central.members.get(tracker or ""):
                 results[members_key(app, end_us)] = codec.pack(members)
         seals = {node: answer.tallies[node].seq for node, answer in closed.items() if node in answer.tallies}
-        await self._commit(progress, results, seals)
+        progress = await self._commit(progress, results, seals)
         if self._recovered:
             log.warning(
                 "Recovered %s from an older version's journal, since a node was not stopped cleanly for its upgrade. "
                 "Fixes and events are whole. The routine lacks what it had learnt since its last checkpoint.",
                 self._program.flow.stream,
             )
+        return progress
 
     @property
     def has_unerased(self) -> bool:
         """Whether a shard has come back into reach after missing an erasure."""
         return any((shard.erased or 0) < self._before.erased for shard in self.lineup.running)
 
-    async def erase(self, erasures: Erasures) -> None:
+    async def erase(self, erasures: Erasures) -> FlowProgress:
         """Take the forgotten devices out of every running shard, between two periods."""
         stream, before, asked = self._program.flow.stream, self._before, self._peer.table.get(ASKED)
         number, running, puts = erasures.latest(stream), self.lineup.running, {}
@@ -151,29 +165,33 @@ class Attempt:
         )
         shards = [replace(shard, version=self._version, erased=number, erased_in=self._version) for shard in running]
         shared = {key: kept for key, kept in before.shared.items() if key not in self._program.chain.summaries}
-        await self._commit(replace(before, shards=shards + self.lineup.lost, shared=shared), puts, {})
+        return await self._commit(replace(before, shards=shards + self.lineup.lost, shared=shared), puts, {})
 
-    async def start_again(self, now_us: int) -> None:
+    async def start_again(self, now_us: int) -> FlowProgress:
         """Give up the state that a wrong clock has aged, and go on from the present. Waiting fixes stay."""
         period_us, before = self._program.flow.period_us, self._before
         fresh = FlowProgress(
             end_us=now_us // period_us * period_us, tallies=before.tallies, inaccurate=before.inaccurate
         )
-        await self._commit(fresh, {}, {})
+        return await self._commit(fresh, {}, {})
 
     def abandon(self) -> None:
         """Let the nodes delete what a failed attempt wrote, unless its commit may yet go through."""
         if not self._proposed:
-            self._announce(ABANDONED, self._flow, self._version)
+            self._peer.spawn(ABANDONED.ask_each(self._peer, self._keepers(), self._flow, self._version))
 
-    async def _look_ahead(self, span: Span) -> tuple[int, Plan]:
+    async def _look_ahead(self, span: Span, first: bool) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
         before, empty = self._before, span.in_outage or not any(self._before.held)
-        routine_look = len(self._nodes) > 1 and before.number % SURVEY_EVERY == 0
-        if span.first_us is not None and not (empty or routine_look or self._regrouped or self._first):
+        areas = {node: area for node in self._working if (area := self._peer.members[node].info.get("serves"))}
+        routine_look = len({*self._nodes, *areas}) > 1 and before.number % SURVEY_EVERY == 0
+        if span.first_us is not None and not (empty or routine_look or self._regrouped or first):
             return span.first_us, before.plan
         replies = await together(self._survey(node, span) for node in self._nodes)
         self._recovered = any(reply.recovered for reply in replies)
+        if areas:
+            found = PositionSample.concat([sample for reply in replies for sample in (reply.held, reply.arriving)])
+            self._crew.note_served([list(areas)[index] for index in found.served_by(list(areas.values()))], before)
         dues_us = [reply.earliest_due_us for reply in replies] if empty else [span.first_us]
         return span.skip_empty(dues_us), await self._peer.offload(self._plan, replies)
 
@@ -187,8 +205,10 @@ class Attempt:
         )
 
     def _plan(self, replies: list[SurveyReply]) -> Plan:
-        serves = [self._peer.members[node].info.get("serves") for node in self._nodes]
-        survey = Planner([reply.held for reply in replies], [reply.arriving for reply in replies], serves)
+        serves = [self._peer.members[node].info.get("serves") for node in self._crew.homes]
+        survey = Planner(
+            [reply.held for reply in replies], [reply.arriving for reply in replies[: len(serves)]], serves
+        )
         plan = self._before.plan
         if not self._regrouped:
             return survey.revise(plan)
@@ -215,18 +235,21 @@ class Attempt:
             tz=taken_zone(self._peer.table, self._flow),
         )
 
-    def _spare(self, node: str) -> float:
-        load = self._peer.loads.get(node)
-        return max(0.0, (self._peer.members[node].info.get("cpu") or 1.0) - (load.cpu if load else 0.0))
+    def _spare(self, node: str, guidance: Guidance) -> float:
+        return max(0.0, (self._peer.members[node].info.get("cpu") or 1.0) - guidance.cpu.get(node, 0.0))
 
-    async def _commit(self, progress: FlowProgress, results: dict[str, bytes], seals: dict[str, int]) -> None:
+    async def _commit(self, progress: FlowProgress, results: dict[str, bytes], seals: dict[str, int]) -> FlowProgress:
+        """Commit, and tell the nodes concerned without waiting. One that does not hear tidies up later."""
         progress = replace(progress, number=self._before.number + 1, version=self._version)
         values = {f"{self._prefix}progress": progress, f"{self._prefix}end": progress.end_us}
         puts = {key: codec.pack(value) for key, value in values.items()} | results
         self._proposed = True
         await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
-        self._announce(COMMITTED, CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals))
+        notice = CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals)
+        listeners = sorted({*self._keepers(), *self._crew.listeners(self._before)})
+        self._peer.spawn(COMMITTED.ask_each(self._peer, listeners, notice))
+        return progress
 
-    def _announce(self, call: Call[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Tell every node, without waiting. One that does not hear tidies up after a later period."""
-        self._peer.spawn(call.ask_each(self._peer, self._nodes, *args, **kwargs))
+    def _keepers(self) -> list[str]:
+        """Return the nodes that keep a shard before or after this attempt."""
+        return sorted({node for shard in (*self._before.shards, *self.lineup.running) for node in shard.keepers})

@@ -4,21 +4,23 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dense.core.codec import storable
+from dense.core.codec import storable, unpack
 from dense.node import roster
+from dense.node.flow import progress_prefix
 from dense.node.intake.batches import OriginTally
 from dense.period import CoordinatorState, ShardState, StepChain, close_period, recall_period
 from dense.presence.settle import Presence
 from dense.regions.exchange import COORDINATOR, Region, Stage
 from dense.regions.placement import PositionSample
 from dense.regions.plan import Plan
+from dense_overlay.peer import Peer
 
 EMPTY = ""  # the version of a shard that has closed no period
 
 
-def version(number: int, term: int, attempt: int) -> str:
+def version(number: int, epoch: int, attempt: int) -> str:
     """Names one attempt at a flow's commit number `number`. Later attempts sort later, and no two share a name."""
-    return f"{number:012x}.{term:08x}.{attempt:012x}"
+    return f"{number:012x}.{epoch:08x}.{attempt:012x}"
 
 
 @storable("runtime.Shard")
@@ -54,6 +56,21 @@ class FlowProgress:
     def erased(self) -> int:
         """The number of the last erasure that the running shards have been through."""
         return max((shard.erased or 0 for shard in self.shards), default=0)
+
+
+def read_progress(peer: Peer, flow: str) -> FlowProgress:
+    """Read how far a flow has got, on a node that holds the whole table."""
+    return _unpacked(peer.table.get(f"{progress_prefix(flow)}progress"))
+
+
+async def fetch_progress(peer: Peer, flow: str) -> FlowProgress:
+    """Read how far a flow has got, on any node. It is at least as new as the node's own table, and its own commits."""
+    return _unpacked(next((packed for _, packed in await peer.read(f"{progress_prefix(flow)}progress")), None))
+
+
+def _unpacked(packed: bytes | None) -> FlowProgress:
+    progress: FlowProgress = unpack(packed) if packed else FlowProgress()
+    return progress
 
 
 @storable("runtime.Order")
@@ -118,7 +135,7 @@ class SurveyReply:
 @storable("runtime.Published")
 @dataclass(frozen=True)
 class CommitNotice:
-    """Tells every node of a commit, so that it can delete what is no longer needed."""
+    """Tells a node of a commit, so that it can delete what is no longer needed."""
 
     flow: str
     version: str
@@ -129,8 +146,10 @@ class CommitNotice:
 
 @dataclass(frozen=True)
 class Lineup:
-    homes: list[Shard]  # one for each working node, in their order
-    orphans: list[Shard]  # their node is away, so a keeper runs them once more, to hand everything over
+    homes: list[Shard]  # one for each node of the crew, in their order
+    orphans: list[
+        Shard
+    ]  # their node is away or has left the crew, so a keeper runs them once more, to hand everything over
     lost: list[Shard]  # all their keepers are away: periods are partial until one returns, or all are retired
 
     @property
@@ -142,7 +161,9 @@ class Lineup:
         return self.running + self.lost
 
 
-def line_up(shards: Sequence[Shard], working: Sequence[str], members: Collection[str], number: int) -> Lineup:
+def line_up(
+    shards: Sequence[Shard], crew: Sequence[str], working: Sequence[str], members: Collection[str], number: int
+) -> Lineup:
     """The shards as they should be now. `number` is the flow's next commit, which keeps new names apart."""
 
     def run_by(shard: Shard, node: str) -> Shard:
@@ -155,12 +176,10 @@ def line_up(shards: Sequence[Shard], working: Sequence[str], members: Collection
         keeper = next((node for node in shard.keepers if node in working), None)
         if keeper is None:
             lost += [shard] if any(node in members for node in shard.keepers) else []
-        elif shard.node in working and shard.node not in homes:
+        elif shard.node in crew and shard.node not in homes:
             homes[shard.node] = run_by(shard, shard.node)
         else:
             orphans.append(run_by(shard, keeper))
     erased = max((shard.erased or 0 for shard in shards), default=0) or None  # a new shard holds nothing to erase
-    new = {
-        node: run_by(Shard(f"{node}@{number}", node, EMPTY, [], erased), node) for node in working if node not in homes
-    }
-    return Lineup([(homes | new)[node] for node in working], orphans, lost)
+    new = {node: run_by(Shard(f"{node}@{number}", node, EMPTY, [], erased), node) for node in crew if node not in homes}
+    return Lineup([(homes | new)[node] for node in crew], orphans, lost)

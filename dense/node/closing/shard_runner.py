@@ -100,14 +100,15 @@ class ShardRunner:
         await self._store.checked.wait()
         earliest_us = await self._store.run(batches.earliest_due, flow, others, lapsed_us)
         held = arriving = nobody()
-        if others and earliest_us is not None:
+        placing = bool(others) or any(member.info.get("serves") for member in self._peer.members.values())
+        if placing and earliest_us is not None:
             until_us = earliest_us if end_us is None else max(earliest_us, end_us)
             arriving = (await self._store.run(batches.seal, flow, until_us, me, others)).arrived
         async with here.lock:
             if here.order and here.order.version >= version:  # a late repeat would unload the newer state
                 raise Refused("the order that this survey was for has been given")
             states = [(await self._load(flow, shard)).state for shard in shards]
-            if others:
+            if placing:
                 held = Presence.concat(state.presence for state in states)
             spots = (PositionSample.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
             return SurveyReply(earliest_us, next(spots), next(spots), any(state.recovered for state in states) or None)
@@ -146,10 +147,10 @@ class ShardRunner:
         here.borrowed, arrived = sealed.borrowed, sealed.arrived
         if forgotten := self._catalog.erasures.forgotten(program.flow.stream):
             arrived = arrived.where(~await self._peer.offload(forgotten.covers, arrived.fixes))
-        home, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
-        arrivals = {home: arrived} | {index: nobody() for index in orphans}
+        first, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
+        arrivals = {first: arrived} | {index: nobody() for index in orphans}
         runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
-        held, *_ = await together(runs)
+        held, *_ = await together(runs)  # an orphan's is empty
         recent_us = order.end_us - reporting_us(program.flow.period_us, program.flow.ttl_us)
         reporting = (held.fixes.time_us >= recent_us) & ~held.fixes.points
         return CloseReply(len(held), sealed.tallies, int(reporting.sum()))
@@ -256,6 +257,8 @@ class ShardRunner:
             journal.prune(database, flow, notice.version, kept)
             journal.delete_before_erasure(database, flow, notice.shards)
 
+        if not self._mine(notice):
+            self._intake.devices.holds(flow, nobody().fixes.device)
         await self._store.run(tidy)
         if notice.end_us is not None and (program := self._catalog.programs.get(flow)):
             self._intake.devices.published(program.flow, notice.end_us)

@@ -274,6 +274,11 @@ def _tally_of(database: Connection, flow: str, origin: str) -> OriginTally:
     return OriginTally(row[0], codec.unpack(row[1])) if row else OriginTally()
 
 
+def origins(database: Connection, flow: str) -> set[str]:
+    """Return the nodes whose batches are kept here."""
+    return {origin for (origin,) in database.execute("SELECT DISTINCT origin FROM batches WHERE flow = ?", (flow,))}
+
+
 def backlog(database: Connection, flow: str) -> int:
     """How many fixes wait."""
     query = (

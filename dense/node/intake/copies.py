@@ -6,6 +6,7 @@ from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.intake import batches
 from dense.node.intake.backlog import Backlog
+from dense.node.intake.routes import Routes
 from dense.node.store import FlowStore
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
@@ -16,8 +17,8 @@ KEEP_BATCHES = Call[[batches.Copy], None]("batches.keep")
 class Copies:
     """Does both sides of standing by."""
 
-    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, backlog: Backlog) -> None:
-        self._peer, self._store, self._catalog, self._backlog = peer, store, catalog, backlog
+    def __init__(self, peer: Peer, store: FlowStore, catalog: Catalog, backlog: Backlog, routes: Routes) -> None:
+        self._peer, self._store, self._catalog, self._backlog, self._routes = peer, store, catalog, backlog, routes
         KEEP_BATCHES.serve(peer, self._keep)
 
     def require_standby(self) -> str | None:
@@ -56,3 +57,4 @@ class Copies:
         period_us, forgotten = self._backlog.period_us(copy.flow), self._catalog.forgotten(copy.flow)
         await self._store.run(batches.keep, copy, period_us, forgotten)
         self._backlog.add(copy.flow, sum(batches.count(batch[-1]) for batch in copy.batches))
+        await self._routes.report(copy)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +16,7 @@ from dense.node.intake.batches import Copy, OriginTally
 from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
-BATCHES_KEPT = 50_000  # of the whole cluster
+BATCHES_KEPT = 50_000  # of all the flows that it hears of
 SINGLES_KEPT = 100_000  # of this node
 _NEWS_KEPT = 5000  # for a node that is slow to hear
 
@@ -46,7 +46,7 @@ def digest_of(fixes: Fixes, dropped: Mapping[str, int]) -> str | None:
 
 
 class Repeats:
-    """Remembers what has been counted lately. Each node tells the others of its batches, without waiting for them."""
+    """Remembers what has been counted lately. A flow's origins tell each other of their batches, without waiting."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
@@ -91,18 +91,29 @@ class Repeats:
         for known in self._singles:
             known -= counted.singles
 
-    def announce(self, counted: Counted, copy: Copy) -> None:
-        """Tell the other nodes of a new batch that has been stored."""
+    def announce(self, counted: Counted, copy: Copy, origins: Collection[str]) -> None:
+        """Tell the flow's other origins, and this node's standby, of a new batch that has been stored."""
         if counted.digest is None:
             return
-        me = self._peer.id
-        for node in roster.working(self._peer):
-            if node != me and roster.engine_of(self._peer, node) >= roster.ENGINE:
+        me, working = self._peer.id, roster.working(self._peer)
+        self._tallies.setdefault(copy.flow, {})[me] = copy.tallies[me]
+        listeners = {*origins, roster.standby(me, working)} - {me}
+        for node in working:
+            if node in listeners and roster.engine_of(self._peer, node) >= roster.ENGINE:
                 if node not in self._unsent:
                     self._unsent[node] = []
                     self._peer.spawn(self._tell(node))
                 if len(self._unsent[node]) < _NEWS_KEPT:
                     self._unsent[node].append((copy.flow, counted.digest, counted.added.accepted, copy.tallies[me]))
+
+    def pass_on(self, flow: str, newcomers: Sequence[str]) -> None:
+        """Tell a flow's new origins of the batches that this node has counted, and of those of absent nodes."""
+        me, working = self._peer.id, roster.working(self._peer)
+        for origin, tally in self._tallies.get(flow, {}).items():
+            if origin == me or origin not in working:
+                known = ((key, each[1]) for key, each in self._batches.items() if each[0] == origin)
+                news = [(flow, key[len(flow) :], accepted, tally) for key, accepted in known if key.startswith(flow)]
+                self._peer.spawn(COUNTED.ask_each(self._peer, newcomers, origin, news))
 
     def forget(self, flow: str) -> None:
         self._tallies.pop(flow, None)

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from sqlite3 import Connection
 
@@ -24,8 +24,10 @@ from dense.node.flow import Flow, published_until_us
 from dense.node.intake import batches, device_limit
 from dense.node.intake.backlog import Backlog
 from dense.node.intake.copies import Copies
+from dense.node.intake.forwarding import Forwarding
 from dense.node.intake.kept_ids import IdKeeper
 from dense.node.intake.repeats import Repeats, digest_of
+from dense.node.intake.routes import Routes
 from dense.node.intake.screening import Screen, Screened, Write, select, unlocated_heartbeats
 from dense.node.intake.singles import Singles
 from dense.node.store import FlowStore
@@ -44,7 +46,7 @@ FindAbsent = Callable[[str, Ints], Awaitable[Ints]]  # of some devices, those th
 
 
 class Intake:
-    """Writes the fixes that reach this node to each flow that they are for."""
+    """Writes the fixes that reach this node to each flow that they are for, here or at the flow's own nodes."""
 
     def __init__(
         self, peer: Peer, store: FlowStore, catalog: Catalog, wall_clock: WallClock, find_absent: FindAbsent
@@ -53,8 +55,10 @@ class Intake:
         self._peer, self._store, self._catalog = peer, store, catalog
         self.sealed_us: dict[str, int] = {}  # by flow: the end of the last period that was sealed here
         self.backlog, self.devices = Backlog(store, catalog), device_limit.DeviceLimit(peer, store)
-        self.copies = Copies(peer, store, catalog, self.backlog)
         self._singles, self._repeats = Singles(peer, self._accept), Repeats(peer)
+        self.routes = Routes(peer, store, catalog, self._repeats, self.sealed_us)
+        self.copies = Copies(peer, store, catalog, self.backlog, self.routes)
+        self._forwarding = Forwarding(peer, catalog, self.routes, self._take_forwarded)
         self._ids = IdKeeper(peer, catalog.erasures)
         self._has_selected = False
         self._storing: Counter[str] = Counter()  # by the sender's name
@@ -88,6 +92,11 @@ class Intake:
     async def drop_one(self, stream: str, reason: str, sender: Sender = SOURCE) -> None:
         await self._singles.drop(stream, reason, sender)
 
+    @property
+    def flows(self) -> set[str]:
+        """The flows that there is something to `forget` of."""
+        return {*self.backlog.flows, *self.routes.flows, *self.routes.arrivals}
+
     def stamp_us(self) -> int:
         return self._wall_clock.stamp_us()
 
@@ -116,29 +125,46 @@ class Intake:
         self.backlog.forget(flow)
         self.devices.forget(flow)
         self._repeats.forget(flow)
+        self.routes.forget(flow)
 
     async def _accept(self, stream: str, write: Write) -> Screened:
         """Write to each flow that the rows are for, and return the outcome in the one that took the most."""
+        await self._require_working()
+        flows = self._flows_for(stream, write.sender)
+        with self._under_way(write):
+            full = self._full_flows(flows, write.sender)
+            self.copies.require_standby()
+            outcomes = [await self._route(flow, write, full=flow in full) for flow in flows]
+        return max(outcomes, key=lambda outcome: outcome.tally.accepted)
+
+    async def _take_forwarded(self, flow: Flow, write: Write, unselected: Bools | None) -> Screened:
+        """Store what another node has received. With no room for all of it, refuse, so that it stays there."""
+        await self._require_working()
+        with self._under_way(write):
+            self._full_flows([flow], write.sender)
+            return await self._write(flow, write, unselected, forwarded=True)
+
+    async def _require_working(self) -> None:
         if not self._peer.ready.is_set():
             raise Unavailable("This node is still starting.")
         if reason := self._peer.aside:
             raise Unavailable(f"This node stands aside. {reason}")
         await self._store.checked.wait()
-        sender, count = write.sender, len(write.rows)
-        flows, own = self._flows_for(stream, sender), self._storing[sender.name]
-        if own and own + count > share(MAX_STORING, self._storing.total() - own):
+
+    @contextmanager
+    def _under_way(self, write: Write) -> Iterator[None]:
+        """Count a write as on its way to disk, or refuse it if its sender has too much there."""
+        sender, count = write.sender.name, len(write.rows)
+        if (own := self._storing[sender]) and own + count > share(MAX_STORING, self._storing.total() - own):
             raise Overloaded("Fixes arrive faster than this node can store them.")
-        full = self._full_flows(flows, sender)
-        self.copies.require_standby()
-        self._storing[sender.name] += count
+        self._storing[sender] += count
         self._writes[erasure := self._catalog.erasures.last] += 1
         try:
-            outcomes = [await self._write(flow, write, full=flow in full) for flow in flows]
+            yield
         finally:
-            self._storing[sender.name] -= count
+            self._storing[sender] -= count
             self._writes[erasure] -= 1
             self._written.fire()
-        return max(outcomes, key=lambda outcome: outcome.tally.accepted)
 
     def _flows_for(self, stream: str, sender: Sender) -> list[Flow]:
         """Return a stream's replays or its live flows. No fix goes to both."""
@@ -163,24 +189,33 @@ class Intake:
     def _refusal(self, flows: list[Flow]) -> type[Overloaded]:
         return Overloaded if any(self.backlog.is_draining(flow.id) for flow in flows) else Full
 
-    async def _write(self, flow: Flow, write: Write, *, full: bool) -> Screened:
-        """Store the rows in one flow. One that is `full` only counts what it loses, so that the others carry on."""
-        screen = self._screen_for(flow, write)
+    async def _route(self, flow: Flow, write: Write, *, full: bool) -> Screened:
+        """Select a flow's rows, and have one of its origins store them, or else this node."""
+        unselected = None
         if flow.where is not None and len(write.rows):
             write, unselected = await self._select(flow.where, write)
-            screen = replace(screen, unselected=unselected)
+        self.routes.arrivals[flow.id] += len(write.rows)
+        forwarded = await self._forwarding.send(flow, write, unselected)
+        return forwarded or await self._write(flow, write, unselected, full=full)
+
+    async def _write(
+        self, flow: Flow, write: Write, unselected: Bools | None, *, full: bool = False, forwarded: bool = False
+    ) -> Screened:
+        """Store the rows in one flow. One that is `full` only counts what it loses, so that the others carry on."""
+        screen = replace(self._screen_for(flow, write), unselected=unselected)
         if full:
             screen = replace(screen, refused={Drop.BACKLOG_FULL: write.rows.fixes.device})
         elif write.beats and screen.upgraded:
             screen = replace(screen, absent=await self._absent(flow, write))
             if screen.forgotten and len(gone := await self._erased_leavers(screen, write)):
                 screen = replace(screen, refused={Drop.FORGOTTEN: gone})
-        screened = await self._admit(screen, write)
+        screened = await self._admit(screen, write, may_drop=not (flow.replay or forwarded))
         if flow.keeping:
             await self._ids.keep(flow, screened.fixes, {key: name for key, name in write.ids() if name})
         copy = await self._append(flow, write, screened)
         self.backlog.add(flow.id, sum(map(batches.count, screened.parts.values())), write.sender.token)
         await self.copies.send(copy)
+        await self.routes.report(copy)
         return screened
 
     def _screen_for(self, flow: Flow, write: Write) -> Screen:
@@ -222,12 +257,12 @@ class Intake:
             return leavers
         return await self._find_absent(screen.flow.id, leavers)
 
-    async def _admit(self, screen: Screen, write: Write) -> Screened:
+    async def _admit(self, screen: Screen, write: Write, *, may_drop: bool) -> Screened:
         """Screen the rows, and again without the devices that this node has no room for, if there are any."""
         screened = await self._apply(screen, write)
         if not len(strangers := await self.devices.admit(screen.flow, write.sender.name, screened.fixes)):
             return screened
-        if screen.flow.replay:  # its sender can wait for periods to close, and so loses nothing
+        if not may_drop:  # a replay's sender can wait for periods to close, and a forwarder may have room itself
             raise self._refusal([screen.flow])(
                 f"This token has its share of the node's {device_limit.MAX_DEVICES:,} present devices. "
                 "More can come once periods have closed and others have lapsed. A shorter ttl holds fewer."
@@ -261,5 +296,5 @@ class Intake:
             self.devices.put_back(flow.id, newcomers)
             self._repeats.take_back(flow.id, counted)
             raise
-        self._repeats.announce(counted, copy)
+        self._repeats.announce(counted, copy, self.routes.origins(flow.id))
         return copy

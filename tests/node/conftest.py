@@ -1,0 +1,1 @@
+from tests.node.cluster import small_crowds_spread  # noqa: F401
