@@ -32,7 +32,7 @@ from dense.core.sphere import distance_m, unproject
 from dense.core.units import DAY_US, MINUTE_US, SECOND_US, Radius
 from dense.events.chronicle import Events
 from dense.events.follow import NO_MEMBERSHIP, follow
-from dense.events.published import Kind, Period
+from dense.events.published import Kind, Period, Sightings
 from dense.events.settings import Tracking
 from dense.events.state import RegionRoutine, TrackingState
 from dense.presence.latest import greatest_rows, period_end
@@ -128,8 +128,7 @@ def plant(fixes: Fixes, seed: int, count: int = 120) -> tuple[Fixes, list[tuple[
     return replace(fixes, lat=lat, lon=lon), planted
 
 
-def seen_near(period: Period, lat: float, lon: float) -> bool:
-    seen = period.sightings
+def seen_near(seen: Sightings, lat: float, lon: float) -> bool:
     near = distance_m(lat=seen.lat, lon=seen.lon, to_lat=lat, to_lon=lon) <= 300
     return bool((near & (seen.kind == Kind.UNUSUAL)).any())
 
@@ -138,7 +137,7 @@ def planted_gatherings(fixes: Fixes, seeds: Iterable[int] = SEEDS) -> None:
     found = []
     for seed in seeds:
         changed, planted = plant(fixes, seed)
-        periods = {period.end_us: period for period in dense.detect(as_frame(changed), **TAXIS).results.periods}
+        periods = dense.detect(as_frame(changed), **TAXIS).results.sightings()
         for start_us, lat, lon in planted:
             found.append(any(seen_near(periods[start_us + n * BEIJING.period_us], lat, lon) for n in (1, 2, 3)))
     share = statistics.mean(found)
@@ -151,7 +150,7 @@ def unusual(found: Detection) -> Events:
 
 
 def report_alarms(name: str, found: Detection, since_us: int = 0) -> None:
-    ends_us = [period.end_us for period in found.results.periods if period.end_us > since_us]
+    ends_us = [end_us for end_us in found.results.sightings() if end_us > since_us]
     daily = np.count_nonzero(unusual(found).end_us > since_us) / ((ends_us[-1] - ends_us[0]) / DAY_US)
     report(name, f"{daily:.1f} unusual events a day", "at most 5", bool(daily <= 5))
 

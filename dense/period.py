@@ -183,11 +183,8 @@ def close_period(
                 region, tracked.period, devices=presence.fixes.device, labels=labels, events=tracked.events
             )
     kept = {key: each.device_state for key, each in contexts.items() if each.device_state is not None}
-    kept |= {
-        name: presence.device_state[name]
-        for name in stops.MARKS
-        if arrivals is not None and name in presence.device_state
-    }
+    if arrivals is not None:
+        kept |= {name: column for name, column in presence.device_state.items() if stops.is_mark(name)}
     state.presence = Presence(presence.fixes, presence.reach, presence.fresh, kept)
     state.local = {key: each.local for key, each in contexts.items()}
     central.shared = {key: each.shared for key, each in contexts.items()}

@@ -126,7 +126,8 @@ class EventTracking(Step):
         presence, membership = context.presence, context.device_state
         membership = np.full(len(presence), NO_MEMBERSHIP) if membership is None else membership
         poor = presence.fixes.inaccurate(clustered.eps.reach_m)
-        used = ~poor if poor.any() else slice(None)
+        unused = int(np.count_nonzero(poor))
+        used = ~poor if unused else slice(None)
         fixes = with_recent_speeds(presence.fixes, presence.device_state) if self.routine else presence.fixes
         followed = yield from follow(
             region,
@@ -134,13 +135,13 @@ class EventTracking(Step):
             local,
             shared,
             end_us=context.end_us,
-            present=fixes.take(used),
+            present=fixes.take(used) if unused else fixes,
             labels=clustered.labels[used],
             membership=membership[used],
             arrivals=_accurate_arrivals(context, poor),
-            left_out=(int(np.count_nonzero(poor)), int(np.count_nonzero(poor & presence.fresh))),
+            left_out=(unused, unused and int(np.count_nonzero(poor & presence.fresh))),
         )
-        if poor.any():
+        if unused:
             followed = followed.among(~poor)
         if followed.period is not None and self._places is not None:
             followed = replace(followed, period=self._places.given_to(followed.period))
@@ -162,7 +163,7 @@ class EventTracking(Step):
             self._settings(under),
             *self._restore(context, under),
             end_us=context.end_us,
-            present=fixes.take(~poor) if poor.any() else fixes,
+            present=fixes.take(~poor) if np.count_nonzero(poor) else fixes,
             arrivals=_accurate_arrivals(context, poor),
         )
         context.local, context.shared = {"under": under, "state": local}, {"under": under, "state": shared}
@@ -179,10 +180,17 @@ class EventTracking(Step):
         return [str(eps), min_points, context.period_us, context.tz, self.routine]
 
     def _settings(self, under: list[Any]) -> "Tracking":
-        from dense.events.settings import Tracking
+        if (key := tuple(under)) not in self._known_settings:
+            from dense.events.settings import Tracking
 
-        eps, min_points, period_us, tz, routine = under
-        return Tracking(Radius.parse(eps), min_points, period_us, tz, routine, self.sensitivity, self._zones)
+            eps, min_points, period_us, tz, routine = under
+            settings = Tracking(Radius.parse(eps), min_points, period_us, tz, routine, self.sensitivity, self._zones)
+            self._known_settings[key] = settings
+        return self._known_settings[key]
+
+    @cached_property
+    def _known_settings(self) -> "dict[tuple[Any, ...], Tracking]":
+        return {}
 
     def _restore(self, context: StepContext, under: list[Any]) -> tuple[Any, Any]:
         """The region's and the coordinator's state, less what a change of settings has made wrong."""
@@ -199,4 +207,4 @@ class EventTracking(Step):
 def _accurate_arrivals(context: StepContext, poor: Bools) -> Arrivals:
     """The arrivals of the devices that are followed: those whose fix is not `poor`."""
     arrivals = context.arrivals or Arrivals.none()
-    return arrivals.of_devices(~poor) if poor.any() else arrivals
+    return arrivals.of_devices(~poor) if np.count_nonzero(poor) else arrivals

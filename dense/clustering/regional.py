@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.clustering.dbscan import cluster
 from dense.clustering.grid import Grid
 from dense.clustering.partition import Partition, partition
 from dense.clustering.space import NOISE, Int32s, Space, cluster_numbers, find_root, point_at, space_of
@@ -36,7 +35,7 @@ class Seam:
 def cluster_region(region: Region, *, lat: Floats, lon: Floats, eps: Radius, min_points: int) -> Stage[Ints]:
     """For this region's devices, which lie in its tiles, the labels that `cluster` gives on all regions' devices."""
     if region.plan.sole_owner is not None:
-        return cluster(lat=lat, lon=lon, eps=eps, min_points=min_points)
+        return partition(space_of(eps), np.ascontiguousarray(lat), np.ascontiguousarray(lon), min_points).labels
     border = region.border(lat=lat, lon=lon, reach_m=2 * eps.reach_m + 1e-3)
     halos = yield from region.exchange({to: np.stack([lat[rows], lon[rows]]) for to, rows in border.items()})
     known = np.concatenate([np.stack([lat, lon]), *halos.values()], axis=1)

@@ -21,10 +21,10 @@ def in_parts(work: Callable[..., object], size: int, *arguments: object) -> None
 
     The caller takes back any part that has not begun, so it never waits for a thread that is busy elsewhere.
     """
-    parts = min(THREADS, size // _LEAST_PART)
-    if parts < 2:
+    if size < 2 * _LEAST_PART or THREADS == 1:
         work(*arguments, 0, size)
         return
+    parts = min(THREADS, size // _LEAST_PART)
     spans = [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
     offered = [_pool(os.getpid()).submit(work, *arguments, *span) for span in spans[1:]]
     work(*arguments, *spans[0])

@@ -42,7 +42,7 @@ class Columns:
         return cls(*[np.zeros((rows, *shape) if shape else rows, dtype) for shape, dtype in _layout(cls)])  # type: ignore[arg-type]
 
     def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
+        return len(getattr(self, self._Arrays._fields[0]))
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """The rows picked by indices, a mask or a slice."""

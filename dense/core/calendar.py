@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from dense.core.units import DAY_US
+from dense.core.units import DAY_US, SECOND_US
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -14,8 +14,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def local_us(time_us: int, tz: str) -> int:
     """What a zone's clocks read at an instant, in microseconds since they read 1 January 1970."""
     within_calendar_us = min(max(time_us, -700_000 * DAY_US), 2_900_000 * DAY_US)
-    offset = (_EPOCH + timedelta(microseconds=within_calendar_us)).astimezone(ZoneInfo(tz)).utcoffset()
-    return within_calendar_us + (offset or timedelta()) // timedelta(microseconds=1)
+    return within_calendar_us + _offset_us(within_calendar_us // SECOND_US, tz)
+
+
+@lru_cache(maxsize=64)
+def _offset_us(second: int, tz: str) -> int:
+    offset = (_EPOCH + timedelta(seconds=second)).astimezone(ZoneInfo(tz)).utcoffset()
+    return (offset or timedelta()) // timedelta(microseconds=1)
 
 
 def local_time(time: int | str, tz: str, *, weekday: bool = False) -> str:

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any
 
 from dense.core.errors import InputError
@@ -30,12 +31,9 @@ class Radius:
 
     @classmethod
     def parse(cls, text: "str | Radius") -> "Radius":
-        if isinstance(text, Radius):
-            return text
-        found = re.fullmatch(rf"{_NUMBER}\s*([a-z]+)", str(text).strip().lower())
-        if not found or found[2] not in (*_METRES, "deg") or not 0 < float(found[1]) < math.inf:
+        if (radius := text if isinstance(text, Radius) else _radius(str(text))) is None:
             raise InputError(f"{text!r} is not a length. Give a positive number with its unit: 300m, 1km or 0.01deg.")
-        return cls(float(found[1]) * _METRES.get(found[2], 1.0), flat=found[2] == "deg")
+        return radius
 
     @property
     def reach_m(self) -> float:
@@ -46,6 +44,14 @@ class Radius:
         if self.flat:
             return f"{self.value:.12g}deg"
         return f"{self.value / 1000:.12g}km" if self.value >= 1000 else f"{self.value:.12g}m"
+
+
+@lru_cache(maxsize=256)  # each period's steps ask again
+def _radius(text: str) -> Radius | None:
+    found = re.fullmatch(rf"{_NUMBER}\s*([a-z]+)", text.strip().lower())
+    if not found or found[2] not in (*_METRES, "deg") or not 0 < float(found[1]) < math.inf:
+        return None
+    return Radius(float(found[1]) * _METRES.get(found[2], 1.0), flat=found[2] == "deg")
 
 
 def parse_duration_us(text: str | timedelta, *, allow_zero: bool = False) -> int:

@@ -39,6 +39,9 @@ __all__ = ["NO_MEMBERSHIP", "FollowResult", "follow", "learn"]
 
 Kinds = NDArray[np.int8]
 
+_UNUSUAL, _ROUTINE, _TRAVELLED = map(np.int8, (Kind.UNUSUAL, Kind.ROUTINE, Pattern.TRAVELLED))
+_NO_EVENT, _NO_KIND = np.array([NO_EVENT]), np.array([Kind.UNKNOWN], np.int8)  # a last row, which -1 picks
+
 
 @dataclass(frozen=True, eq=False)
 class FollowResult:
@@ -94,7 +97,9 @@ def follow(
     if len(streams.surges.score):
         arrived, comers = arriving.members(settings, streams, arrivals, scored.surge < 0, labels, tags)
         their_summary, their_piece = summarise(arrived.placing(present), comers, end_us)
-    reports = yield from region.exchange({COORDINATOR: (summary, their_summary, left_out, bool(present.points.all()))})
+    reports = yield from region.exchange(
+        {COORDINATOR: (summary, their_summary, left_out, bool(np.count_nonzero(present.points) == len(present)))}
+    )
     period = None
     answers: dict[int, tuple[Ints, Kinds]] = {}
     if region.coordinates:
@@ -107,7 +112,7 @@ def follow(
     events[members.row], kinds[members.row] = piece_events[piece], piece_kinds[piece]
     if len(arrived):
         theirs = piece_events[len(summary.pieces) + their_piece]
-        joins = (theirs != NO_EVENT) & (kinds[arrived.row] != Kind.UNUSUAL)
+        joins = (theirs != NO_EVENT) & (kinds[arrived.row] != _UNUSUAL)
         arrived = arrived.take(joins)
         events[arrived.row], kinds[arrived.row] = theirs[joins], Kind.UNUSUAL
     membership = next_membership(membership, tags, events, period_number)
@@ -214,34 +219,35 @@ def _publish(
         by_region = [np.concatenate(both) for both in zip(by_region, _split(of_piece, coming), strict=True)]
     tracked = track(scored.shared.open, now, votes, settings, end_us=end_us, partial=partial)
     seen = tracked.seen
-    kind = (np.where(seen.surge, Kind.UNUSUAL, Kind.ROUTINE) * (threshold is not None)).astype(np.int8)
-    events, kinds = np.append(seen.event, NO_EVENT), np.append(kind, np.int8(Kind.UNKNOWN))
+    kind = np.where(seen.surge, _UNUSUAL, _ROUTINE) if threshold is not None else np.zeros(len(now), np.int8)
+    events, kinds = np.concatenate([seen.event, _NO_EVENT]), np.concatenate([kind, _NO_KIND])
     of_cluster = events[grouping.of_cluster]
-    within = np.append(of_cluster, NO_EVENT)[now.holder]
-    pattern = np.where(seen.travelled, np.int8(Pattern.TRAVELLED), now.pattern)
+    within = np.concatenate([of_cluster, _NO_EVENT])[now.holder]
+    pattern = np.where(seen.travelled, _TRAVELLED, now.pattern)
     of_points = summary.online > 0 and all(report[3] for report in reports.values())
+    order = seen.event.argsort()
     sightings = Sightings(
-        event=seen.event,
-        kind=kind,
-        start_us=seen.start_us,
-        size=now.size,
-        expected=now.expected,
-        score=now.score,
-        lat=now.lat,
-        lon=now.lon,
-        area_m2=now.area_m2,
-        median_fix_age_s=now.median_fix_age_s,
-        outline=now.outline,
-        pattern=np.full_like(pattern, Pattern.POINTS) if of_points else pattern,
-        mean_speed=now.mean_speed,
-        within=np.where(within == seen.event, NO_EVENT, within),
+        event=seen.event[order],
+        kind=kind[order],
+        start_us=seen.start_us[order],
+        size=now.size[order],
+        expected=now.expected[order],
+        score=now.score[order],
+        lat=now.lat[order],
+        lon=now.lon[order],
+        area_m2=now.area_m2[order],
+        median_fix_age_s=now.median_fix_age_s[order],
+        outline=now.outline.take(order, axis=0),
+        pattern=np.full_like(pattern, Pattern.POINTS) if of_points else pattern[order],
+        mean_speed=now.mean_speed[order],
+        within=np.where(within == seen.event, NO_EVENT, within)[order],
     )
     period = Period(
         end_us=end_us,
         online=summary.online,
         partial=partial,
         clusters=_clusters(summary.pieces, of_cluster),
-        sightings=sightings.take(np.argsort(seen.event)),
+        sightings=sightings,
         ended=tracked.ended,
         merges=tracked.merges,
         splits=tracked.splits,

@@ -132,7 +132,7 @@ class Clusterer(ArrayStep):
     def run_on_accurate(self, context: StepContext, presence: "Presence") -> Stage[Clustered]:
         """Run on the devices whose fixes are accurate enough for `eps`. The others are noise."""
         poor = presence.fixes.inaccurate(self.eps_m)
-        if not poor.any():
+        if not np.count_nonzero(poor):
             return (yield from self.run(context, presence))
         clustered = yield from self.run(context, presence.where(~poor))
         return replace(clustered, labels=spread(clustered.labels, ~poor, -1))

@@ -33,6 +33,7 @@ _TIME_MASK = (1 << _TIME_BITS) - 1  # seconds, which wrap after three days
 _UNIT = 180 / (1 << _LAT_BITS)  # degrees
 _LAST, _STOOD, _PACE, _FIRST_ARRIVAL = range(4)  # the pace is the last step's, in mm/s, unless the fix had a speed
 MARKS = ["last fix", "stood", "pace", *(f"arrival {number}" for number in range(_MOST_ARRIVALS))]  # in `device_state`
+is_mark = frozenset(MARKS).__contains__
 _NOWHERE = -(2**62), math.nan, math.nan, math.nan, math.nan, 0.0  # the fix that a newcomer has
 
 
@@ -83,9 +84,8 @@ def with_recent_speeds(held: Fixes, state: dict[str, Ints]) -> Fixes:
 
 def arrivals_of(state: dict[str, Ints], end_us: int) -> Arrivals:
     """List the arrivals that devices remember."""
-    if not (columns := [state[name] for name in takewhile(state.__contains__, MARKS[_FIRST_ARRIVAL:])]):
-        return Arrivals.none()
-    marks = np.array(columns)
+    columns = [state[name] for name in takewhile(state.__contains__, MARKS[_FIRST_ARRIVAL:])]
+    marks = np.array(columns, np.int64, ndmin=2)
     arrivals = Arrivals.zeros(np.count_nonzero(marks != _NONE))
     _read_marks(marks, end_us // SECOND_US, arrivals.arrays)
     return arrivals

@@ -10,7 +10,7 @@ deterministic, since recovery runs it again on the parcels that it received.
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from dense.core import codec
 from dense.core.arrays import Floats, Ints
@@ -35,7 +35,10 @@ Stage = Generator[Round, dict[int, Any], T]
 
 @dataclass(frozen=True)
 class Region:
-    """One participant in closing a period. It holds the plan's tiles that bear its index, which may be none."""
+    """One participant in closing a period. It holds the plan's tiles that bear its index, which may be none.
+
+    One that is alone makes no rounds, and so saves passing each through every generator that it runs in.
+    """
 
     index: int = COORDINATOR
     count: int = 1
@@ -51,14 +54,20 @@ class Region:
 
     def exchange(self, parcels: Mapping[int, T]) -> Stage[dict[int, T]]:
         """Send each parcel to its region, and return those received, in the order of their senders."""
+        if self.count == 1:
+            return dict(parcels)
         return (yield Round(parcels, range(self.count), range(self.count)))
 
     def gather(self, parcel: T, to: int = COORDINATOR) -> Stage[list[T]]:
         """One region gets every region's parcel, in order. The others get an empty list."""
+        if self.count == 1:
+            return [parcel]
         return list((yield Round({to: parcel}, range(self.count), range(to, to + 1))).values())
 
     def broadcast(self, parcel: T | None) -> Stage[T]:
         """Everyone gets the coordinator's parcel. The others' argument is ignored."""
+        if self.count == 1:
+            return cast(T, parcel)
         everyone = range(self.count)
         parcels = dict.fromkeys(everyone, parcel) if self.coordinates else {}
         received: dict[int, T] = yield Round(parcels, range(1), everyone)
@@ -66,6 +75,8 @@ class Region:
 
     def scatter(self, parcels: Mapping[int, Any], sender: int = COORDINATOR) -> Stage[Any]:
         """Each region gets the sender's parcel for it, or None. The others' argument is ignored."""
+        if self.count == 1:
+            return parcels.get(sender)
         received = yield Round(parcels if self.index == sender else {}, range(sender, sender + 1), range(self.count))
         return received.get(sender)
 

@@ -173,8 +173,8 @@ def summarise(
         "settings": settings | {name: value for name, value in given.items() if value},
         "chosen": chosen,
         "devices": 0 if stats.points else ids.count,
-        "periods": sum(period.online > 0 for period in results.periods),
-        "clusters": sum(len(period.clusters) for period in results.periods),
+        "periods": sum(int(np.count_nonzero(batch.timeline.online)) for batch in results.batches()),
+        "clusters": sum(len(batch.clusters) for batch in results.batches()),
         "events": {kind.name.lower(): int(kinds[kind]) for kind in (Kind.UNUSUAL, Kind.ROUTINE, Kind.UNKNOWN)},
     }
 

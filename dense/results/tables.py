@@ -18,7 +18,7 @@ from dense.core.times import iso_times
 from dense.events.chronicle import Chronicle
 from dense.events.mutes import Mute, mark_muted
 from dense.events.output.features import FEATURES_AT_ONCE, features
-from dense.events.published import NO_EVENT, Clusters, Period, Samples, event_name
+from dense.events.published import NO_EVENT, Clusters, Period, Samples, Sightings, event_name
 from dense.results.batches import OnDisk, PeriodBatch
 from dense.results.event_table import as_inert_text, event_table, events_csv
 from dense.results.folder import FORMAT, replacing_results
@@ -55,21 +55,18 @@ class Results:
     """Collects periods, in order, and gives them as tables or files. Members and estimates wait on disk."""
 
     def __init__(self, names: DeviceNames, *, on_disk: bool = False) -> None:
-        """With `on_disk`, periods wait there too, in batches, and `periods` has only the last few."""
+        """With `on_disk`, periods wait there too."""
         self.chronicle = Chronicle()
         self.backdrop = Backdrop()  # the report's map; feed it positions
-        self.periods: list[Period] = []
         self.period_count = self.estimate_count = 0
         self.inaccurate = 0  # fixes too inaccurate to join a cluster. Only a device's latest in each period counts
         self.mutes: list[Mute] = []  # of a live application
         self.notices: list[dict[str, Any]] | None = None  # that sinks would get, in a replay of a graph that has any
-        self._names, self._on_disk = names, on_disk
+        self._names = names
+        self._batches: OnDisk[PeriodBatch] | list[PeriodBatch] = OnDisk() if on_disk else []
+        self._periods: list[Period] = []  # that are in no batch yet
         self._samples: list[Samples] = []
-        self._batch_ends, self._open_rows = (
-            [0],
-            0,
-        )  # where `periods` is cut into batches, and the rows after the last cut
-        self._batches = OnDisk[PeriodBatch]()
+        self._open_rows = 0
         self._members = OnDisk[tuple[int, Membership]]()
         self._estimates = OnDisk[list[dict[str, Any]]]()
 
@@ -78,7 +75,7 @@ class Results:
         if not period.online and not len(period.ended):
             return
         self.chronicle.add(period)
-        self.periods.append(period)
+        self._periods.append(period)
         self._samples.append(samples or _NO_SAMPLES)
         self.period_count += 1
         self.inaccurate += period.inaccurate or 0
@@ -98,10 +95,17 @@ class Results:
             self.estimate_count += len(rows)
 
     def batches(self) -> Iterator[PeriodBatch]:
-        yield from self._batches
-        for start, stop in pairwise([*self._batch_ends, len(self.periods)]):
-            if start < stop:
-                yield PeriodBatch.of(self.periods[start:stop], self._samples[start:stop])
+        self._end_batch()
+        return iter(self._batches)
+
+    def sightings(self) -> dict[int, Sightings]:
+        """Each period's sightings, by its end."""
+        found = {}
+        for batch in self.batches():
+            edges = [0, *batch.sightings_us.searchsorted(batch.timeline.end_us, "right").tolist()]
+            for end_us, rows in zip(batch.timeline.end_us.tolist(), pairwise(edges), strict=True):
+                found[end_us] = batch.sightings.take(slice(*rows))
+        return found
 
     def clusters(self) -> pl.DataFrame:
         return pl.concat(self._clusters())
@@ -182,12 +186,9 @@ class Results:
                 table.with_columns(inert).write_csv(file, include_header=not index)
 
     def _end_batch(self) -> None:
-        self._open_rows = 0
-        if self._on_disk:
-            self._batches.append(PeriodBatch.of(self.periods, self._samples))
-            self.periods, self._samples = [], []
-        else:
-            self._batch_ends.append(len(self.periods))
+        if self._periods:
+            self._batches.append(PeriodBatch.of(self._periods, self._samples))
+            self._periods, self._samples, self._open_rows = [], [], 0
 
     def _clusters(self) -> Iterator[pl.DataFrame]:
         rows = ((batch.clusters_us, batch.clusters) for batch in self.batches())

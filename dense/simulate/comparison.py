@@ -1,13 +1,13 @@
 """Comparing what a replay of the simulated city found with what really happened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from dense.core.sphere import distance_m
-from dense.events.published import Kind, Period, event_name
+from dense.events.published import Kind, Sightings, event_name
 from dense.sampling.estimates import Estimate, estimate
 from dense.simulate.city import City, Gathering
 
@@ -25,15 +25,15 @@ class Match:
     error_m: float
 
 
-def match_gathering(gathering: Gathering, periods: Sequence[Period]) -> Match | None:
-    period = min(periods, key=lambda period: abs(2 * period.end_us - gathering.start_us - gathering.end_us))
-    seen, (lat, lon) = period.sightings, gathering.centre(period.end_us)
+def match_gathering(gathering: Gathering, sightings: Mapping[int, Sightings]) -> Match | None:
+    end_us = min(sightings, key=lambda end_us: abs(2 * end_us - gathering.start_us - gathering.end_us))
+    seen, (lat, lon) = sightings[end_us], gathering.centre(end_us)
     apart_m = distance_m(lat=seen.lat, lon=seen.lon, to_lat=lat, to_lon=lon)
     near = np.flatnonzero(apart_m < NEAR_M)
     if not len(near):
         return None
     row = near[seen.size[near].argmax()]
-    return Match(event_name(seen.event[row]), Kind(seen.kind[row]), period.end_us, int(seen.size[row]), apart_m[row])
+    return Match(event_name(seen.event[row]), Kind(seen.kind[row]), end_us, int(seen.size[row]), apart_m[row])
 
 
 def sound_estimates(city: City, concert: Match, samples: pl.DataFrame) -> tuple[Estimate, Estimate] | None:

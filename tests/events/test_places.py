@@ -3,6 +3,7 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 from rich.cells import cell_len
 
@@ -13,6 +14,7 @@ from dense.core.errors import InputError
 from dense.events.chronicle import Events
 from dense.events.output.features import features
 from dense.events.output.privacy import blur_events, blur_period
+from dense.events.published import Clusters, Period
 from dense.traces.formats.shape_files import read_places
 from tests.nodes import graph
 from tests.replay.crowds import START, crowd, frame
@@ -64,12 +66,13 @@ def test_the_smallest_or_nearest_of_the_users_places_names_an_event(tmp_path, gi
     assert found.events["place"].to_list() == [place or unnamed.events["place"][0]]
     assert found.events["place_group"][0] == (place or unnamed.events["place_group"][0]).removeprefix("near ")
     assert " of " in unnamed.events["place"][0]
-    assert b"own_place" not in codec.pack(unnamed.results.periods[0])
+    assert b"own_place" not in codec.pack(unnamed.results.sightings())
 
 
 def test_a_viewer_gets_the_place_of_the_blurred_centre(tmp_path):
     file = saved(tmp_path, box("Doorstep", 0, 1))
-    (period,) = dense.detect(frame(crowd()), places=file, **SETTINGS).results.periods
+    ((end_us, seen),) = dense.detect(frame(crowd()), places=file, **SETTINGS).results.sightings().items()
+    period = Period(end_us, 12, False, Clusters.zeros(0), seen, np.zeros(0, int), *np.zeros((2, 0, 2), int))
     events = Events.of(codec.unpack(codec.pack(period)))
     assert places(events) == ["Doorstep"] != places(blur_events(events)) == places(Events.of(blur_period(period)))
 

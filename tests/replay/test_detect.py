@@ -121,9 +121,9 @@ def test_every_sighting_has_its_members_even_a_surge_inside_a_cluster():
     result = dense.detect(trace, eps="600m", min_points=10, period="30m", ttl="30m", tz="Europe/Athens", members=True)
     counted = result.members.group_by(pl.col("period_end").dt.epoch("us"), "event").agg(pl.col("device").n_unique())
     assert set(counted.rows()) == {
-        (period.end_us, event_name(event), size)
-        for period in result.results.periods
-        for event, size in zip(period.sightings.event.tolist(), period.sightings.size.tolist(), strict=True)
+        (end_us, event_name(event), size)
+        for end_us, seen in result.results.sightings().items()
+        for event, size in zip(seen.event.tolist(), seen.size.tolist(), strict=True)
     }
     assert result.members.select("period_end", "device").is_duplicated().any()
     assert result.members["cluster"].count() == result.clusters["size"].sum()

@@ -94,7 +94,8 @@ def _write_trace(city: "City", path: Path) -> None:
 def _print_truth(city: "City", found: "Detection") -> None:
     from dense.simulate.comparison import match_gathering, sound_estimates
 
-    matches = {name: match_gathering(gathering, found.results.periods) for name, gathering in city.truth.items()}
+    sightings = found.results.sightings()
+    matches = {name: match_gathering(gathering, sightings) for name, gathering in city.truth.items()}
     rows = []
     for gathering, match in zip(city.truth.values(), matches.values(), strict=True):
         truth = f"{'daily' if gathering.daily else 'one-off'}, {len(gathering.members)} devices"

@@ -86,6 +86,9 @@ class ArrivalSurges:
     threshold: float = 0.0  # one that scores less may only continue an event
 
 
+_NO_SURGES = ArrivalSurges()
+
+
 def move_diary(region: Region, settings: Tracking, diary: Diary) -> Stage[Diary]:
     """Send each tally to the region that now owns its block."""
     parts = diary.filed, Tallies.concat([Tallies(), *diary.new])
@@ -124,6 +127,8 @@ def score_arrivals(
     ended_us = _ended_half_hours(settings, weights)
     half_hours = [local_us(start_us, settings.tz) // HALF_HOUR_US for start_us in ended_us]
     if ongoing is None and not half_hours:
+        if region.count == 1 and state.open_days == _open_days(settings, end_us):
+            return diary, state, _NO_SURGES
         arrivals = Arrivals.none()
     halos = cell_counts.halos(region, grid, _count(settings, arrivals, end_us, ended_us), BLOCK)
     size = len(diary), diary.tallies_in(half_hours[0] - 1) if half_hours else 0
@@ -206,7 +211,7 @@ def _next_orders(
     min_score = min_score if half_hours else SUSTAINED * threshold  # lower scores matter only to the calibration
     if not weights.remember:
         return state, ArrivalOrders(Calendar(), None, min_score, state.crowding)
-    first, last = (local_us(weights.end_us - ago_us, settings.tz) // DAY_US for ago_us in (settings.arrivals_us, 1))
+    first, last = _open_days(settings, weights.end_us)
     calendar = state.calendar.noting(half_hours, weights.online, settings.tz) if half_hours else state.calendar
     keep, crowding = None, state.crowding
     if state.open_days != [first, last]:
@@ -218,6 +223,10 @@ def _next_orders(
     others = calendar.take(np.array([row for _, row in rows if weights.settled], np.int64))
     state = ArrivalState(calendar, state.calibration, [first, last], crowding)
     return state, ArrivalOrders(others, keep, min_score, crowding)
+
+
+def _open_days(settings: Tracking, end_us: int) -> list[int]:
+    return [local_us(end_us - ago_us, settings.tz) // DAY_US for ago_us in (settings.arrivals_us, 1)]
 
 
 def _tally(
@@ -340,13 +349,13 @@ def _surges(
         peak = highest_neighbours(grid, candidates)
         state = replace(state, calibration=state.calibration.after(candidates, peak, looks / HALF_HOURS))
     if ongoing is None or not (weights.known and np.count_nonzero(high := blocks.score >= SUSTAINED * threshold)):
-        return state, ArrivalSurges()
+        return state, _NO_SURGES
     candidates = candidates.take(high)
     discs = ongoing()  # only their middles count, or a wide event would never end, and would swallow its neighbours
     near, about = (Discs(discs.centre_m, np.minimum(discs.radius_m, n * grid.reach_m(BLOCK))) for n in (1, 2))
     surges = find_surges(grid, candidates, highest_neighbours(grid, candidates), threshold, lambda: near)
     if not len(surges.score):
-        return state, ArrivalSurges()
+        return state, _NO_SURGES
     surges = surges.joined_within(grid, about)
     of_block, count = surges.of(blocks.cell) + 1, len(surges.score) + 1
     expected, seen = (np.bincount(of_block, column, count)[1:] for column in (blocks.expected, blocks.seen))

@@ -93,6 +93,8 @@ def exchange_and_gather(
     region: Region, parcels: Mapping[int, Any], report: object
 ) -> Stage[tuple[dict[int, Any], list[Any]]]:
     """`Region.exchange` and `Region.gather` in one round."""
+    if region.count == 1:
+        return dict(parcels), [report]
     both = {to: (parcels.get(to), report if to == COORDINATOR else None) for to in {*parcels, COORDINATOR}}
     received = yield from region.exchange(both)
     exchanged = {sender: parcel for sender, (parcel, _) in received.items() if parcel is not None}
