@@ -22,6 +22,7 @@ SURROUNDINGS = 4
 
 _ROW = 32  # bits
 _COLUMN_MASK = (1 << _ROW) - 1
+_STRETCH = 256  # columns whose windows are summed together
 _WIDEST = np.array([math.cos(math.radians(degree)) for degree in range(91)]).round(6)
 
 
@@ -66,9 +67,9 @@ class SphereGrid:
 
     def sums(self, cells: Ints, counts: Ints, *, at: Ints, steps: int) -> Ints:
         """For each cell of `at`, the sum of the counts within `steps` of it. Both lists of cells must be sorted."""
-        sums = np.zeros(len(at) + 1, np.int64)
-        _spread(cells, counts, at, steps, self._step, sums)
-        return sums[:-1]
+        sums, scratch = np.empty(len(at), np.int64), np.empty(_STRETCH + 4 * steps + 1, np.int64)
+        _sum_windows(cells, counts, at, steps, self._step, scratch, sums)
+        return sums
 
     def around(self, cells: Ints, steps: int) -> Ints:
         """For each cell, a row of the cells within `steps` of it. Near a pole some repeat."""
@@ -132,41 +133,51 @@ def _centre(cells: Ints, step: float, lat: Floats, lon: Floats) -> None:
         lon[index] = (column + 0.5) / _columns(row, step) * 360 - 180
 
 
-@lean_kernel
-def _spread(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, changes: Ints) -> None:
-    """Add each count where its window starts in a row of `at`, take it away where it stops, and sum the changes.
+@inlined_part
+def _first_facing(column: int, columns: int, others: int) -> int:
+    """The first of `columns` that faces this one of `others`, or a later one."""
+    return column if columns == others else (2 * columns * column + others - 1) // (2 * others)
 
-    Windows move east with the cells, so two cursors find them in one pass. Only a window's part across the
+
+@lean_kernel
+def _sum_windows(cells: Ints, counts: Ints, at: Ints, steps: int, step: float, scratch: Ints, sums: Ints) -> None:
+    """Take `at` a stretch of a row at a time. Add the rows around it up into one line, and read each window off that.
+
+    Stretches move on with the cells, so a cursor for each row finds them in one pass. Only a line's part across the
     antimeridian is searched for.
     """
-    for rise in range(-steps, steps + 1):
-        start = stop = columns = others = 0
-        row, wanted = -1, False
-        for index in range(len(cells)):
-            if cells[index] >> _ROW != row:
-                row = cells[index] >> _ROW
-                while start < len(at) and at[start] >> _ROW < row + rise:
-                    start += 1
-                if wanted := start < len(at) and at[start] >> _ROW == row + rise:
-                    columns, others = _columns(row, step), _columns(row + rise, step)
-            if not wanted:
-                continue
-            middle = _facing(cells[index] & _COLUMN_MASK, columns, others)
-            west, east = (middle - steps, middle + steps + 1) if others > 2 * steps else (0, others)
-            base, count = (row + rise) << _ROW, counts[index]
-            while start < len(at) and at[start] < base + max(west, 0):
-                start += 1
-            stop = max(start, stop)
-            while stop < len(at) and at[stop] < base + min(east, others):
-                stop += 1
-            changes[start] += count
-            changes[stop] -= count
-            if west < 0 or east > others:
-                west, east = (west + others, others) if west < 0 else (0, east - others)
-                changes[first_from(at, base + west)] += count
-                changes[first_from(at, base + east)] -= count
-    for index in range(1, len(changes)):
-        changes[index] += changes[index - 1]
+    cursors, line, first = scratch[: 2 * steps + 1], scratch[2 * steps + 1 :], 0
+    for rise in range(len(cursors)):
+        cursors[rise] = 0
+    while first < len(at):
+        last, row = first + 1, at[first] >> _ROW
+        while last < len(at) and at[last] - at[first] < _STRETCH:
+            last += 1
+        others = _columns(row, step)
+        window = min(2 * steps + 1, others)  # near a pole, it is the whole row
+        west, width = (at[first] & _COLUMN_MASK) - window // 2, at[last - 1] - at[first] + window
+        for column in range(width):
+            line[column] = 0
+        for rise in range(len(cursors)):
+            base, columns = (row + rise - steps) << _ROW, _columns(row + rise - steps, step)
+            for turn in range(-1 if west < 0 else 0, 2 if west + width > others else 1):
+                shift = turn * others - west  # from a column to its place in the line
+                start = base + _first_facing(max(-shift, 0), columns, others)
+                stop = base + _first_facing(min(width - shift, others), columns, others)
+                index = first_from(cells, start) if turn else cursors[rise]
+                while index < len(cells) and cells[np.uint64(index)] < start:
+                    index += 1
+                cursors[rise] = cursors[rise] if turn else index
+                while index < len(cells) and cells[np.uint64(index)] < stop:
+                    column = _facing(cells[np.uint64(index)] - base, columns, others)
+                    line[np.uint64(column + shift)] += counts[np.uint64(index)]
+                    index += 1
+        for index in range(first, last):
+            total, column = 0, at[index] - at[first]
+            for within in range(column, column + window):
+                total += line[np.uint64(within)]
+            sums[index] = total
+        first = last
 
 
 @lean_kernel

@@ -200,7 +200,7 @@ class Sampler(ArrayStep):
         region, presence, askable = context.region, context.presence, 0
         events = tracked.events if self.all_events else np.where(tracked.kinds == _ROUTINE, NO_EVENT, tracked.events)
         if self.sensor is not None:
-            counts = yield from region.gather(np.count_nonzero(presence.reach[events != NO_EVENT]))
+            counts = yield from region.gather(np.count_nonzero((presence.reach > 0) & (events != NO_EVENT)))
             askable = yield from region.broadcast(int(sum(counts)))
         allocated = self.allocated_to is not None and context.allowance is not None
         if askable and context.device_state is None:
@@ -213,7 +213,7 @@ class Sampler(ArrayStep):
             budget=Budget.parse(str(context.allowance) if allocated else self.k),
             method=self.method,
             all_events=self.all_events,
-            preference=_preference(context) if askable else None,
+            preference=partial(_preference, context) if askable else None,
             spare=context.spare or None,
             eps_m=tracked.eps.reach_m,
             stand_ins=askable > 0,
@@ -268,12 +268,12 @@ def stand_in(port: str, settings: dict[str, Any]) -> ArrayStep:
     return base.model_validate({name: value for name, value in settings.items() if name in base.model_fields})
 
 
-def _preference(context: StepContext) -> Floats:
-    """Score each device higher if it is easy to reach, well charged, and has not been chosen lately."""
-    presence, chosen_us = context.presence, context.device_state
-    charge = np.clip(np.nan_to_num(presence.fixes.battery, nan=1.0) * 2, 0.05, 1)
+def _preference(context: StepContext, rows: Ints) -> Floats:
+    """Score some devices, each higher if it is easy to reach, well charged, and has not been chosen lately."""
+    presence, chosen_us = context.presence, context.device_state[rows]
+    charge = np.clip(np.nan_to_num(presence.fixes.battery[rows], nan=1.0) * 2, 0.05, 1)
     rested = np.where(chosen_us == -1, 1, (context.end_us - chosen_us) / (context.period_us * _REST_PERIODS))
-    preference: Floats = _WELCOME_BY_REACH[presence.reach] * charge * np.clip(rested, 0.1, 1) ** 2
+    preference: Floats = _WELCOME_BY_REACH[presence.reach[rows]] * charge * np.clip(rested, 0.1, 1) ** 2
     return preference
 
 

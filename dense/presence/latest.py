@@ -153,9 +153,17 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
     new_device, new_time, new_lat, new_lon, new_speed, new_battery, new_accuracy, new_reach, new_fresh = arrived
     device, time_us, lat, lon, speed, battery, accuracy, reach, fresh = out
     old = at = count = 0
-    while old < len(old_device) or at < len(order):
-        known = old < len(old_device) and (at == len(order) or old_device[old] <= new_device[order[at]])
-        key = old_device[old] if known else new_device[order[at]]
+    while True:
+        key = new_device[order[at]] if at < len(order) else 0
+        while old < len(old_device) and (at == len(order) or old_device[np.uint64(old)] < key):  # nothing came for it
+            own, to = np.uint64(old), np.uint64(count)  # unsigned, which spares the check for a negative index
+            device[to], time_us[to], lat[to], lon[to] = old_device[own], old_time[own], old_lat[own], old_lon[own]
+            speed[to], battery[to], accuracy[to] = old_speed[own], old_battery[own], old_accuracy[own]
+            reach[to], fresh[to], origin[to] = old_reach[own], old_fresh[own], old
+            old, count = old + 1, count + (old_time[own] >= since_us)
+        if at == len(order):
+            return count
+        known = old < len(old_device) and old_device[old] == key
         best = beat = -1
         while at < len(order) and new_device[order[at]] == key:
             row = order[at]
@@ -192,7 +200,6 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
         if beat >= 0 and lat[count] != LEFT:
             time_us[count], reach[count] = max(time_us[count], new_time[beat]), max(reach[count], new_reach[beat])
         count += time_us[count] >= since_us
-    return count
 
 
 @lean_kernel
@@ -200,7 +207,7 @@ def carry_state(held: Ints, arrived: Ints, origin: Ints, held_rows: int, out: In
     """Give each merged device the state of the row that is its `origin`. An empty column is all -1."""
     for row in range(len(out)):
         if origin[row] < held_rows:
-            out[row] = held[origin[row]] if len(held) else -1
+            out[row] = held[np.uint64(origin[row])] if len(held) else -1
         else:
             out[row] = arrived[origin[row] - held_rows] if len(arrived) else -1
 

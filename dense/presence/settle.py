@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dense.core.arrays import Bools, Columns, Ints, find
+from dense.core.arrays import Bools, Columns, Ints, find, stable_order
 from dense.core.codec import storable
 from dense.core.fixes import LEFT, Fixes
 from dense.presence import stops
@@ -103,7 +103,7 @@ class Presence:
         """
         origin = np.empty(len(self) + len(arrived), np.int64)
         out = cast(Rows, tuple([np.empty(len(origin), column.dtype) for column in self._columns()]))
-        order = arrived.fixes.device.argsort(kind="stable")
+        order = stable_order(arrived.fixes.device)
         count = merge(self._columns(), arrived._columns(), order, since_us, speeds, out, origin)
         for column in (*out, origin):
             column.resize(count, refcheck=False)
@@ -114,12 +114,15 @@ class Presence:
             carry_state(old, new, origin, len(self), column)
             return column
 
-        names, state = search.marks if search else [], {}
+        state = {}
         if search:
-            marks = np.empty((len(names), count), np.int64)
-            columns = list(map(carry, names, marks))
-            used = stops.advance(fixes.device, marks, self.fixes, origin, arrived.fixes, order, search)
-            state = dict(zip(names[:used], columns, strict=False))
+            marks = np.empty((len(search.marks), count), np.int64)
+            kinds = min(stops.kinds_in(self.device_state, arrived.device_state), len(marks))
+            for kind in range(kinds):
+                carry(stops.MARKS[kind], marks[kind])
+            used = stops.advance(fixes.device, marks, kinds, self.fixes, origin, arrived.fixes, order, search)
+            marks.resize((used, count), refcheck=False)
+            state = dict(zip(stops.MARKS, marks, strict=False))
         for step in sorted({*self.device_state, *arrived.device_state}.difference(stops.MARKS if search else ())):
             state[step] = carry(step, np.empty(count, np.int64))
         return Presence(fixes, *out[7:], state)

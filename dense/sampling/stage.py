@@ -40,7 +40,7 @@ def sample_events(
     budget: Budget | None,
     method: Method = "balanced",
     all_events: bool = False,
-    preference: Floats | None = None,
+    preference: Callable[[Ints], Floats] | None = None,
     spare: Sequence[float] | None = None,
     eps_m: float | None = None,
     stand_ins: bool = False,
@@ -48,15 +48,15 @@ def sample_events(
 ) -> Stage[Choice]:
     """Give the coordinator the period's representatives, the same under any plan. The others get none.
 
-    `event` and `preference` (see `dense.sample`) have a value for each of this region's present devices. `period`,
-    `budget`, `all_events` and `spare` are read on the coordinator only. `spare` is each region's free capacity, in any
-    one unit. A budget in percent is a share of the members of the events that it goes to. A `chooser` picks
-    in place of the `method`.
+    `event` has a value for each of this region's present devices, and `preference` (see `dense.sample`) gives one for
+    some of their rows. `period`, `budget`, `all_events` and `spare` are read on the coordinator only. `spare` is each
+    region's free capacity, in any one unit. A budget in percent is a share of the members of the events that it goes
+    to. A `chooser` picks in place of the `method`.
     """
     rows = np.flatnonzero(event != NO_EVENT)
     if region.count == 1 and not len(rows):  # among several regions, each must make every round
         return Choice.empty()
-    welcome = np.ones(len(rows)) if preference is None else preference[rows].astype(np.float64)
+    welcome = np.ones(len(rows)) if preference is None else preference(rows)
     held = np.unique(event[rows])
     local = np.searchsorted(held, event[rows])
     counts = yield from region.gather([held, np.bincount(local), np.bincount(local, welcome > 0).astype(np.int64)])

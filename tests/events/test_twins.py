@@ -6,6 +6,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dense.core.arrays import find
 from dense.core.sphere import distance_m, project
 from dense.events.grid import SphereGrid
 from dense.events.routine.surges import CandidateBlocks, highest_neighbours
@@ -32,6 +33,16 @@ def test_window_sums(home, seed, steps, cell_m):
     for cell, window in zip(cells[:20], windows, strict=False):
         lat, lon = grid.centres(np.array([cell, *window.intersection(at.tolist())]))
         assert distance_m(lat=lat, lon=lon, to_lat=lat[0], to_lon=lon[0]).max() <= grid.reach_m(steps)
+
+
+@pytest.mark.parametrize("home", [(40, 0), (-67, 180), (89.97, 10)])
+def test_window_sums_along_rows_of_many_stretches(home):
+    rng, grid = np.random.default_rng(0), SphereGrid(15.0)
+    lat, lon = home[0] + rng.normal(0, 0.0003, 3000), (home[1] + rng.normal(0, 0.1, 3000) + 180) % 360 - 180
+    cells, counts = np.unique(grid.cells(lat=lat, lon=lon), return_counts=True)
+    at, windows = grid.dilate(cells[::3]), grid.around(cells, 4)
+    naive = np.bincount(find(at, windows).ravel() + 1, counts.repeat(windows.shape[1]), len(at) + 1)[1:]
+    assert grid.sums(cells, counts, at=at, steps=4).tolist() == naive.tolist()
 
 
 @given(homes, seeds)

@@ -70,11 +70,11 @@ def test_any_plan_gives_one_regions_answer(crowd, method, spare):
     for index in range(4):
         own = np.flatnonzero(owner == index)[::-1]
         period, budget = (period_of(EVENTS), Budget(50)) if index == 0 else (None, None)
-        local = {"present": present.take(own), "event": event[own], "preference": preference[own]}
+        local = {"present": present.take(own), "event": event[own], "preference": preference[own].take}
         region = replace(Region(), index=index, count=4)
         stages.append(sample_events(region, period=period, budget=budget, spare=spare, **local, **options))
     together, *others = run_together(stages)
-    expected = alone(crowd, 50, preference=preference, **options)
+    expected = alone(crowd, 50, preference=preference.take, **options)
     np.testing.assert_equal(vars(together.samples), vars(expected.samples))
     np.testing.assert_equal(together.stand_in, expected.stand_in)
     assert not any(len(other.samples) for other in others)
@@ -89,7 +89,7 @@ def test_work_goes_where_there_is_room():
 @pytest.mark.parametrize("method", METHODS)
 def test_stand_ins_are_near_distinct_askable_and_of_the_same_event(crowd, method):
     present, event = crowd
-    choice = alone(crowd, 40, method=method, preference=(present.device % 4 > 0) * 1.0, stand_ins=True)
+    choice = alone(crowd, 40, method=method, preference=((present.device % 4 > 0) * 1.0).take, stand_ins=True)
     samples, row = choice.samples, np.argsort(present.device)[choice.stand_in + 500]
     real = choice.stand_in != samples.device
     assert real.mean() > 0.7

@@ -64,18 +64,18 @@ def count(grid: SphereGrid, devices: RegionDevices) -> tuple[CellCounts, Ints]:
     """The counts, which leave out the ignored devices, and each device's row in them."""
     cells, order = grid.sorted_cells(lat=devices.lat, lon=devices.lon)
     counts, rows = CellCounts.zeros(len(cells)), np.empty(len(cells), np.int64)
-    found = _count_runs(cells, order, devices.label, devices.ignored, rows, counts.arrays)
+    found = _count_runs(cells, order, devices.label < 0, devices.ignored, rows, counts.arrays)
     return counts.take(slice(found)), rows
 
 
 @lean_kernel
-def _count_runs(cells: Ints, order: Ints, labels: Ints, ignored: Bools, rows: Ints, counts: CellCounts) -> int:
+def _count_runs(cells: Ints, order: Ints, noise: Bools, ignored: Bools, rows: Ints, counts: CellCounts) -> int:
     row, last = -1, -1
     for at, device in enumerate(order):
         row += cells[at] != last
         counts.cell[row] = last = cells[at]
         counts.devices[row] += not ignored[device]
-        counts.noise[row] += (labels[device] < 0) & (not ignored[device])
+        counts.noise[row] += noise[device] & (not ignored[device])
         rows[device] = row
     return row + 1
 
