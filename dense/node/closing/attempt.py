@@ -1,13 +1,15 @@
 """One attempt by the coordinator to move a flow on. It changes nothing unless its commit goes through."""
 
-import itertools
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate, count, takewhile
 
 import numpy as np
 
 from dense.core import codec
+from dense.core.errors import DenseError
 from dense.events.published import Period
 from dense.node import roster
 from dense.node.assignments import Assignment
@@ -25,7 +27,7 @@ from dense.node.closing.orders import (
     line_up,
     version,
 )
-from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, ERASE, SURVEY
+from dense.node.closing.shard_runner import ABANDONED, CLOSE, COMMITTED, COPY_JOURNAL, ERASE, SURVEY, WAITING
 from dense.node.erasures import ASKED, Erasures
 from dense.node.flow import COORDINATORS, REVISION, TIME_ZONE, Result, members_key, progress_prefix, taken_zone
 from dense.node.intake import batches
@@ -36,13 +38,16 @@ from dense.presence.settle import nobody
 from dense.regions.exchange import COORDINATOR
 from dense.regions.placement import NOBODY, Planner, PositionSample
 from dense.regions.plan import Plan
+from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
 log = logging.getLogger(__name__)
 
 SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
+MOST_PERIODS = 32  # of a replay that are closed together
+_MOST_ROWS = 600_000  # in those after the first: their fixes, and the devices held in each
 
-_attempts = itertools.count()
+_attempts = count()
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Span:
     last_us: int
     period_us: int
     in_outage: bool = False  # so that only the periods with fixes of their own are closed, and the last
+    most: int = 1  # periods to close together
 
     def skip_empty(self, dues_us: Iterable[int | None]) -> int:
         """With nobody present, the end worth closing: the first that a batch is due by, or else the last."""
@@ -79,6 +85,7 @@ class Attempt:
         self._homes = [shard.name for shard in self.lineup.homes]
         self._regrouped = self._homes != progress.homes or bool(self.lineup.orphans)
         self._proposed = self._recovered = False
+        self.extra = 0  # periods that it takes on besides the first
 
     async def reassign(self) -> FlowProgress:
         """Copy each shard's journal to its new keepers, and record them."""
@@ -94,7 +101,7 @@ class Attempt:
     async def close(
         self, span: Span, transport: ExchangeTransport, guidance: Guidance, sealed_at: float, *, first: bool
     ) -> FlowProgress | None:
-        """Close the span's next period and publish it, or return None if the crew must change before that.
+        """Close and publish the span's next periods, or return None if the crew must change before that.
 
         The `first` period that a coordinator closes needs a survey, since a shard may have been recovered.
         """
@@ -102,20 +109,24 @@ class Attempt:
         end_us, plan = await self._look_ahead(span, first)
         if self._crew.is_route_due(self._before):
             return None
-        order = self._order(end_us, plan)
+        order = await self._extended(self._order(end_us, plan), span)
         spare = [0.0, *(self._spare(node, guidance) for node in self._crew.homes), *[0.0] * len(self.lineup.orphans)]
         central = CoordinatorState(self._before.shared, guidance.allowances, spare)
-        stage = order.stage(self._program.chain, COORDINATOR, nobody(), ShardState(), central)
+        periods: dict[int, CoordinatorState] = {}  # as each left it, by its end
         closed: dict[str, CloseReply] = {}
+
+        def keep(end_us: int) -> None:
+            periods[end_us] = replace(central, members=dict(central.members))
 
         async def order_node(node: str) -> None:
             closed[node] = await CLOSE.ask(self._peer, node, order)
 
+        arrivals = [nobody()] * len(order.ends_us)
+        stage = order.stage(self._program.chain, COORDINATOR, arrivals, ShardState(), central, keep)
         await together([transport.drive(stage, order, COORDINATOR), *map(order_node, self._nodes)])
         closed = dict(sorted(closed.items()))
-        inaccurate = [each.inaccurate or 0 for each in central.published.values() if isinstance(each, Period)]
         progress = FlowProgress(
-            end_us=end_us,
+            end_us=order.end_us,
             shards=[replace(shard, version=self._version) for shard in self.lineup.homes] + self.lineup.lost,
             homes=self._homes,
             plan=plan,
@@ -125,18 +136,15 @@ class Attempt:
                 [self._before.tallies, self._crew.tallies, *(each.tallies for each in closed.values())]
             ),
             partial=order.partial,
-            inaccurate=(self._before.inaccurate or 0) + max(inaccurate, default=0) or None,
-            seconds=clock() - started,
+            inaccurate=(self._before.inaccurate or 0) + sum(map(_inaccurate, periods.values())) or None,
+            seconds=(clock() - started) / len(periods),
         )
-        upgraded = roster.all_upgraded(self._peer)
-        reporting = sum(answer.reporting or 0 for answer in closed.values()) if upgraded and not order.partial else None
-        common = Result(end_us, sealed_at, {}, batches.total(progress.tallies), reporting=reporting)
-        results = result_rows(self._program.flow, common, central.published, share=upgraded)
+        results, tally = dict[str, bytes](), batches.total(progress.tallies)
+        counts = zip(*(answer.reporting for answer in closed.values()), strict=True)
+        for (end_us, period), reporting in zip(periods.items(), map(sum, counts), strict=True):
+            results |= self._rows(Result(end_us, sealed_at, {}, tally, reporting=reporting), period)
         if central.tz is not None and order.tz is None:
             results[TIME_ZONE + self._flow] = central.tz.encode()
-        for app, tracker in (self._program.flow.keeping or {}).items():
-            if members := central.members.get(tracker or ""):
-                results[members_key(app, end_us)] = codec.pack(members)
         seals = {node: answer.tallies[node].seq for node, answer in closed.items() if node in answer.tallies}
         progress = await self._commit(progress, results, seals)
         if self._recovered:
@@ -183,7 +191,7 @@ class Attempt:
     async def _look_ahead(self, span: Span, first: bool) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
         before, empty = self._before, span.in_outage or not any(self._before.held)
-        areas = {node: area for node in self._working if (area := self._peer.members[node].info.get("serves"))}
+        areas = self._areas()
         routine_look = len({*self._nodes, *areas}) > 1 and before.number % SURVEY_EVERY == 0
         if span.first_us is not None and not (empty or routine_look or self._regrouped or first):
             return span.first_us, before.plan
@@ -194,6 +202,22 @@ class Attempt:
             self._crew.note_served([list(areas)[index] for index in found.served_by(list(areas.values()))], before)
         dues_us = [reply.earliest_due_us for reply in replies] if empty else [span.first_us]
         return span.skip_empty(dues_us), await self._peer.offload(self._plan, replies)
+
+    async def _extended(self, order: Order, span: Span) -> Order:
+        """Add the periods that are ready behind the order's, so that they share its seal, record and commit.
+
+        Only a flow on one node has no plan to revise between them. A period with no fixes may have to be skipped.
+        """
+        ends_us = list(range(order.end_us, span.last_us + 1, span.period_us)[: span.most])
+        if len(ends_us) < 2 or len(self._nodes) > 1 or order.replanned or self._areas():
+            return order
+        waiting = takewhile(bool, await WAITING.ask(self._peer, self._nodes[0], self._flow, ends_us, span.period_us))
+        rows = accumulate(fixes + sum(self._before.held) for fixes in waiting)
+        self.extra = sum(so_far <= _MOST_ROWS for so_far in rows)
+        return replace(order, end_us=ends_us[self.extra], earlier_us=ends_us[: self.extra] or None)
+
+    def _areas(self) -> dict[str, list[float]]:
+        return {node: area for node in self._working if (area := self._peer.members[node].info.get("serves"))}
 
     async def _survey(self, node: str, span: Span) -> SurveyReply:
         shards = [shard for shard in self.lineup.running if shard.keepers[0] == node]
@@ -238,6 +262,16 @@ class Attempt:
     def _spare(self, node: str, guidance: Guidance) -> float:
         return max(0.0, (self._peer.members[node].info.get("cpu") or 1.0) - guidance.cpu.get(node, 0.0))
 
+    def _rows(self, common: Result, period: CoordinatorState) -> dict[str, bytes]:
+        """Return the rows of the table that publish a period."""
+        flow, upgraded = self._program.flow, roster.all_upgraded(self._peer)
+        common = common if upgraded and not self.lineup.lost else replace(common, reporting=None)
+        rows = result_rows(flow, common, period.published, share=upgraded)
+        for app, tracker in (flow.keeping or {}).items():
+            if members := period.members.get(tracker or ""):
+                rows[members_key(app, common.end_us)] = codec.pack(members)
+        return rows
+
     async def _commit(self, progress: FlowProgress, results: dict[str, bytes], seals: dict[str, int]) -> FlowProgress:
         """Commit, and tell the nodes concerned without waiting. One that does not hear tidies up later."""
         progress = replace(progress, number=self._before.number + 1, version=self._version)
@@ -246,10 +280,19 @@ class Attempt:
         self._proposed = True
         await self._peer.commit(puts | {f"{self._prefix}version": self._version.encode()}, expect=self._unchanged)
         notice = CommitNotice(self._flow, self._version, progress.end_us, progress.shards, seals)
-        listeners = sorted({*self._keepers(), *self._crew.listeners(self._before)})
-        self._peer.spawn(COMMITTED.ask_each(self._peer, listeners, notice))
+        for node in sorted({*self._keepers(), *self._crew.listeners(self._before)}):
+            self._peer.spawn(self._tell(node, notice))
         return progress
+
+    async def _tell(self, node: str, notice: CommitNotice) -> None:
+        """Send a notice at once. If the next order overtook it, the last period's batches would be sealed again."""
+        with suppress(OverlayError, DenseError):
+            await COMMITTED.ask(self._peer, node, notice)
 
     def _keepers(self) -> list[str]:
         """Return the nodes that keep a shard before or after this attempt."""
         return sorted({node for shard in (*self._before.shards, *self.lineup.running) for node in shard.keepers})
+
+
+def _inaccurate(period: CoordinatorState) -> int:
+    return max((each.inaccurate or 0 for each in period.published.values() if isinstance(each, Period)), default=0)

@@ -9,7 +9,7 @@ from dense.core.units import SECOND_US
 from dense.node import roster, timeline
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.closing.attempt import Attempt, Span
+from dense.node.closing.attempt import MOST_PERIODS, Attempt, Span
 from dense.node.closing.crew import Crew
 from dense.node.closing.exchange_transport import ExchangeTransport
 from dense.node.closing.guidance import Guidance, Guide
@@ -42,6 +42,7 @@ class Coordinator:
         self._attempt: Attempt | None = None
         self._has_waited = self._has_closed = self._stopped = False
         self._has_erased = False  # since the last wait, or try at a period
+        self._singly = 0  # periods still to close one at a time, since any of them may be why an attempt failed
         self._erasing = TimeBudget(share=0.05, burst_s=2)
         self.error: str | None = None  # why attempts keep failing
         self.failed_step: str | None = None  # the key of the step that is the cause, if one is
@@ -62,7 +63,7 @@ class Coordinator:
                 warned = False
                 self.error = self.failed_step = None
             except Exception as error:
-                self._progress = None
+                self._progress, self._singly = None, max(self._singly, self._attempt.extra if self._attempt else 0)
                 pause_s, expected = backoff.next_pause_s(), isinstance(error, OverlayError | DenseError)
                 self.failed_step = error.step if isinstance(error, StepFailed) else None
                 if backoff.failures >= 3 or self.failed_step or not expected:
@@ -121,6 +122,7 @@ class Coordinator:
                 span, self._transport, guidance, self._sealed_at, first=not self._has_closed
             ):
                 self._progress, self._sealed_at, self._has_closed = closed, None, True
+                self._singly = max(0, self._singly - 1)
         elif await self._ran_ahead(flow, progress, round(guidance.now * SECOND_US)):
             self._progress = await attempt.start_again(round(guidance.now * SECOND_US) - flow.grace_us)
         else:
@@ -150,7 +152,10 @@ class Coordinator:
             return None
         first_us, last_us = _next_end(flow, progress.end_us), complete_us // flow.period_us * flow.period_us
         if first_us is None or flow.replay:
-            return Span(first_us, last_us, flow.period_us) if first_us is None or first_us <= last_us else None
+            most = 1 if self._singly or flow.hosted or flow.has_budget else MOST_PERIODS  # those wait on others
+            return (
+                Span(first_us, last_us, flow.period_us, most=most) if first_us is None or first_us <= last_us else None
+            )
         if progress.end_us is None and flow.created_us > complete_us + flow.grace_us + FUTURE_US:
             first_us = last_us  # it was submitted under a clock that ran ahead
         if first_us >= last_us:

@@ -1,4 +1,4 @@
-"""A shard's history on disk: a checkpoint, then one record for each attempt at a period since.
+"""A shard's history on disk: a checkpoint, then one record for each order since.
 
 A record names the version that it followed, so the committed version picks out one chain, and failed attempts are
 never read. A standby only stores entries; it replays them if the shard falls to it.
@@ -23,12 +23,12 @@ from dense.node.closing.orders import EMPTY, Order, Shard
 from dense.period import CoordinatorState, ShardState, forget_devices, recover_steps, settle_period
 from dense.presence.forgotten import Forgotten
 from dense.presence.settle import Presence
-from dense.regions.exchange import Stage
 
 CHECKPOINT = "-"  # the parent of an entry that holds the whole state
 PROPOSED = "-?"  # the same for a version that is not committed yet, and so must not replace the earlier ones
 PART_BYTES = 4 << 20
 
+ByPeriod = list[Presence]
 Body = Sequence[bytes | memoryview]  # a record or checkpoint: whole, or already cut into its parts
 
 
@@ -55,14 +55,10 @@ class LoadedShard:
     periods: int = 0
     devices: int = 0
 
-    def close(self, program: Program, order: Order, index: int, arrived: Presence) -> Stage[object]:
-        """The stage that takes this shard through the order's period, as region `index`."""
-        return order.stage(program.chain, index, arrived, self.state, CoordinatorState())
-
-    def advanced(self, version: str, program: Program) -> None:
-        self.version, self.program = version, program
-        self.periods += 1
-        self.devices += len(self.state.presence)
+    def advanced(self, order: Order, program: Program) -> None:
+        self.version, self.program = order.version, program
+        self.periods += len(order.ends_us)
+        self.devices += len(order.ends_us) * len(self.state.presence)
 
     def checkpoint(self) -> Body:
         self.periods = self.devices = 0
@@ -74,21 +70,22 @@ class LoadedShard:
         forget_devices(self.program.chain, self.state, forgotten)
         return self.checkpoint()
 
-    def record(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> Body:
-        """All that a period needs to be run again. The flow's definition is included only when it has changed."""
+    def record(self, program: Program, order: Order, index: int, arrivals: ByPeriod, inboxes: list[Inbox]) -> Body:
+        """All that an order needs to be run again. The flow's definition is included only when it has changed."""
         changed = self.program is None or self.program.digest != program.digest
         outcome = _outcome(self.state.presence)
-        return [codec.pack_view([program.packed if changed else None, order, index, arrived, inboxes, outcome])]
+        return [codec.pack_view([program.packed if changed else None, order, index, arrivals, inboxes, outcome])]
 
     def redo(
-        self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox], *outcome: list[int]
+        self, program: Program, order: Order, index: int, arrivals: ByPeriod, inboxes: list[Inbox], *outcome: list[int]
     ) -> None:
-        """Go through a record's period again, and raise unless that ends as it did the first time."""
+        """Go through a record's periods again, and raise unless that ends as it did the first time."""
+        arrivals = [arrivals] if isinstance(arrivals, Presence) else arrivals  # as engine 1 has them
         if order.engine > roster.ENGINE:
             raise NewerFormat(f"journal records of engine {order.engine}")
         redo = self._rerun if order.engine == roster.ENGINE else self._recover
         try:
-            whole = redo(program, order, index, arrived, inboxes)
+            whole = redo(program, order, index, arrivals, inboxes)
         except (MemoryError, OSError, NewerFormat):
             raise
         except Exception as error:  # the period went through once, so these are not the rounds that it had then
@@ -96,18 +93,21 @@ class LoadedShard:
         if not whole or any(recorded != _outcome(self.state.presence) for recorded in outcome):
             raise _mismatch(order.shards[index - 1])
 
-    def _rerun(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> bool:
-        used = rerun(self.close(program, order, index, arrived), index, inboxes)
-        self.advanced(order.version, program)
+    def _rerun(self, program: Program, order: Order, index: int, arrivals: ByPeriod, inboxes: list[Inbox]) -> bool:
+        used = rerun(order.stage(program.chain, index, arrivals, self.state, CoordinatorState()), index, inboxes)
+        self.advanced(order, program)
         return used == len(inboxes)
 
-    def _recover(self, program: Program, order: Order, index: int, arrived: Presence, inboxes: list[Inbox]) -> bool:
+    def _recover(self, program: Program, order: Order, index: int, arrivals: ByPeriod, inboxes: list[Inbox]) -> bool:
         """This makes no checkpoint due, so the older version can still return until a period has been closed."""
-        period = program.chain, order.region(index), order.end_us
-        used = rerun(settle_period(*period, arrived, self.state), index, inboxes)
-        recover_steps(*period, self.state, (parcel for inbox in inboxes[used:] for parcel in inbox.values()), order.tz)
+        for end_us, arrived in zip(order.ends_us, arrivals, strict=True):
+            period = program.chain, order.region(index), end_us
+            if (used := rerun(settle_period(*period, arrived, self.state), index, inboxes)) is None:
+                return False
+            parcels = (parcel for inbox in inboxes[used:] for parcel in inbox.values())
+            recover_steps(*period, self.state, parcels, order.tz)
         self.version, self.program = order.version, program
-        return used is not None
+        return True
 
 
 def _mismatch(shard: Shard) -> DenseError:

@@ -1,6 +1,6 @@
 """What the coordinator and the nodes tell each other, and what the log remembers of who runs which shard."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -76,7 +76,10 @@ def _unpacked(packed: bytes | None) -> FlowProgress:
 @storable("runtime.Order")
 @dataclass(frozen=True)
 class Order:
-    """Close one period. Region 0 is the coordinator, which holds no tiles, and region i is `shards[i - 1]`."""
+    """Close one period, or several of a replay.
+
+    Region 0 is the coordinator, which holds no tiles, and region i is `shards[i - 1]`.
+    """
 
     flow: str
     digest: bytes  # of the flow's definition
@@ -93,19 +96,32 @@ class Order:
     engine: int = 1  # the coordinator's. Engine 1 sends none, and fails on an order that has one
     recall_us: int | None = None  # the end of the last period, if a shard was recovered from an older engine's records
     tz: str | None = None  # that the flow has taken
+    earlier_us: list[int] | None = None  # the ends of any periods before that one, in none of which settling has rounds
+
+    @property
+    def ends_us(self) -> list[int]:
+        return [*(self.earlier_us or ()), self.end_us]
 
     def region(self, index: int) -> Region:
         homes = range(1, self.homes + 1)
         return Region(index, len(self.shards) + 1, self.plan, self.replanned, self.partial, homes, self.regrouped)
 
     def stage(
-        self, chain: StepChain, index: int, arrived: Presence, state: ShardState, central: CoordinatorState
-    ) -> Stage[object]:
-        """Region `index`'s part in this order."""
-        central.tz = self.tz
+        self,
+        chain: StepChain,
+        index: int,
+        arrivals: Sequence[Presence],
+        state: ShardState,
+        central: CoordinatorState,
+        closed: Callable[[int], object] = lambda end_us: None,
+    ) -> Stage[None]:
+        """Region `index`'s part in this order, given each period's arrivals. `closed` is called after each."""
+        central.tz, region = self.tz, self.region(index)
         if self.recall_us is not None:
-            yield from recall_period(chain, self.region(index), self.recall_us, state, central)
-        return (yield from close_period(chain, self.region(index), self.end_us, arrived, state, central))
+            yield from recall_period(chain, region, self.recall_us, state, central)
+        for end_us, arrived in zip(self.ends_us, arrivals, strict=True):
+            yield from close_period(chain, region, end_us, arrived, state, central)
+            closed(end_us)
 
     def host(self, index: int) -> str:
         return self.coordinator if index == COORDINATOR else self.shards[index - 1].keepers[0]
@@ -118,7 +134,7 @@ class CloseReply:
 
     held: int
     tallies: dict[str, OriginTally]
-    reporting: int | None = None  # of the devices held, those heard from lately
+    reporting: list[int] = field(default_factory=list)  # by period: of the devices held, those heard from lately
 
 
 @storable("runtime.Outlook")

@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from sqlite3 import Connection
 from typing import Any
+
+import numpy as np
 
 from dense.graph.silence import reporting_us
 from dense.node import roster
@@ -20,6 +23,7 @@ from dense.node.flow import Flow
 from dense.node.intake import batches
 from dense.node.intake.writer import Intake
 from dense.node.store import FlowStore
+from dense.period import CoordinatorState
 from dense.presence.forgotten import Forgotten
 from dense.presence.settle import Presence, nobody
 from dense.presence.stops import step_us
@@ -35,6 +39,7 @@ CHECKPOINT_DEVICES = 6_000_000
 Compute = Callable[[Flow, str, list[dict[str, Any]]], Awaitable[list[Any]]]  # has a package's step do its work
 
 SURVEY = Call[[str, str, list[str], list[Shard], int | None, int, int], SurveyReply]("close.survey", CLOSE_TIMEOUT_S)
+WAITING = Call[[str, list[int], int], list[int]]("close.waiting", CLOSE_TIMEOUT_S)
 CLOSE = Call[[Order], CloseReply]("close.run", CLOSE_TIMEOUT_S)
 ERASE = Call[[str, str, int, Shard, list[int]], None]("close.erase", CLOSE_TIMEOUT_S)
 COMMITTED = Call[[CommitNotice], None]("close.published", CLOSE_TIMEOUT_S)
@@ -73,6 +78,7 @@ class ShardRunner:
         self.by_flow: defaultdict[str, FlowShards] = defaultdict(FlowShards)
         self.news = asyncio.Event()  # set at each commit that this node hears of
         SURVEY.serve(peer, self._survey)
+        WAITING.serve(peer, self._waiting)
         CLOSE.serve(peer, self._run)
         ERASE.serve(peer, self._erase)
         COMMITTED.serve(peer, self._published)
@@ -113,6 +119,11 @@ class ShardRunner:
             spots = (PositionSample.sample(lat=rows.fixes.lat, lon=rows.fixes.lon) for rows in (held, arriving))
             return SurveyReply(earliest_us, next(spots), next(spots), any(state.recovered for state in states) or None)
 
+    async def _waiting(self, flow: str, ends_us: list[int], period_us: int) -> list[int]:
+        """Say how many fixes wait here for each period after the first."""
+        await self._intake.backlog.file_under(flow, period_us)
+        return await self._store.run(batches.sizes, flow, ends_us)
+
     def _require_one_engine(self, nodes: Iterable[str]) -> None:
         """Refuse to take part beside another engine. An older leader knows no better, and shows the reason."""
         if reason := roster.upgrade_wait(self._peer, [*nodes, self._peer.leader or self._peer.id]):
@@ -138,22 +149,17 @@ class ShardRunner:
         me, program = self._peer.id, await self._program(order)
         await self._catalog.erasures.heard_of(max(shard.erased or 0 for shard in order.shards))
         self._intake.sealed_us[order.flow] = order.end_us
-        others = [node for node in order.incarnations if node != me]
         await self._intake.backlog.file_under(order.flow, program.flow.period_us)
         await self._store.checked.wait()
-        sealed = await self._store.run(
-            batches.seal, order.flow, order.end_us, me, others, program.flow.filtered, step_us(program.flow.period_us)
-        )
-        here.borrowed, arrived = sealed.borrowed, sealed.arrived
+        seals = await self._store.run(_seal, program.flow, order, me)
+        here.borrowed, arrivals = [key for each in seals for key in each.borrowed], [each.arrived for each in seals]
         if forgotten := self._catalog.erasures.forgotten(program.flow.stream):
-            arrived = arrived.where(~await self._peer.offload(forgotten.covers, arrived.fixes))
+            arrivals = [each.where(~await self._peer.offload(forgotten.covers, each.fixes)) for each in arrivals]
         first, *orphans = (index for index in range(1, len(order.shards) + 1) if order.host(index) == me)
-        arrivals = {first: arrived} | {index: nobody() for index in orphans}
-        runs = [self._run_shard(program, order, index, arrived) for index, arrived in arrivals.items()]
-        held, *_ = await together(runs)  # an orphan's is empty
-        recent_us = order.end_us - reporting_us(program.flow.period_us, program.flow.ttl_us)
-        reporting = (held.fixes.time_us >= recent_us) & ~held.fixes.points
-        return CloseReply(len(held), sealed.tallies, int(reporting.sum()))
+        by_region = {first: arrivals} | {index: [nobody()] for index in orphans}
+        runs = [self._run_shard(program, order, index, its_own) for index, its_own in by_region.items()]
+        (held, reporting), *_ = await together(runs)  # an orphan's are 0
+        return CloseReply(held, seals[-1].tallies, reporting)
 
     async def _program(self, order: Order) -> Program:
         """Find the order's version of the flow, waiting briefly for this node's table to catch up."""
@@ -164,21 +170,29 @@ class ShardRunner:
                 return program
         raise Refused("the order is for another version of the flow")
 
-    async def _run_shard(self, program: Program, order: Order, index: int, arrived: Presence) -> Presence:
-        shard, shards = order.shards[index - 1], self.by_flow[order.flow].shards
+    async def _run_shard(
+        self, program: Program, order: Order, index: int, arrivals: list[Presence]
+    ) -> tuple[int, list[int]]:
+        """Return how many devices the shard then holds, and how many were reporting in each period."""
+        shard, shards, reporting = order.shards[index - 1], self.by_flow[order.flow].shards, []
         loaded = await self._load(order.flow, shard)
         if _is_due(loaded, CHECKPOINT_PERIODS):  # closes that come back to back leave no time between them
             await self._save(order.flow, shard, await self._peer.offload(loaded.checkpoint))
         del shards[shard.name]  # a failed attempt leaves the state half changed
-        stage = loaded.close(program, order, index, arrived)
+
+        def count(end_us: int) -> None:
+            held, recent_us = loaded.state.presence.fixes, reporting_us(program.flow.period_us, program.flow.ttl_us)
+            reporting.append(int(np.count_nonzero((held.time_us >= end_us - recent_us) & ~held.points)))
+
+        stage = order.stage(program.chain, index, arrivals, loaded.state, CoordinatorState(), count)
         inboxes = await self._transport.drive(stage, order, index, lambda call: self._compute(program.flow, *call))
         if index <= order.homes:
-            record = await self._peer.offload(loaded.record, program, order, index, arrived, inboxes)
+            record = await self._peer.offload(loaded.record, program, order, index, arrivals, inboxes)
             await self._write(entries_of(order.flow, shard.name, order.version, shard.version, record), shard)
-            loaded.advanced(order.version, program)
+            loaded.advanced(order, program)
             shards[shard.name] = loaded
             self._intake.devices.holds(order.flow, loaded.state.presence.fixes.device)
-        return loaded.state.presence
+        return len(loaded.state.presence), reporting
 
     async def _erase(self, flow: str, version: str, number: int, shard: Shard, tags: list[int]) -> None:
         """Give a shard a new version without some devices. It is stored whole, so no replay needs an earlier one."""
@@ -296,6 +310,13 @@ class ShardRunner:
     async def _save(self, flow: str, shard: Shard, checkpoint: journal.Body) -> None:
         entries = await self._peer.offload(entries_of, flow, shard.name, shard.version, CHECKPOINT, checkpoint)
         await self._write(entries, shard)
+
+
+def _seal(database: Connection, flow: Flow, order: Order, me: str) -> list[batches.Sealed]:
+    """Seal each of an order's periods. The late fixes go to the first."""
+    others, step = [node for node in order.incarnations if node != me], step_us(flow.period_us)
+    spans = pairwise([-(2**63), *order.ends_us])
+    return [batches.seal(database, flow.id, end, me, others, flow.filtered, step, after) for after, end in spans]
 
 
 def _is_due(loaded: LoadedShard, periods: int) -> bool:

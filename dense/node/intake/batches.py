@@ -298,6 +298,12 @@ def earliest_due(database: Connection, flow: str, others: Collection[str], after
     return next((int(due_us) for (due_us,) in database.execute(query, (flow, after_us, *others))), None)
 
 
+def sizes(database: Connection, flow: str, ends_us: Sequence[int]) -> list[int]:
+    """Return about how many fixes are due between each two of some times."""
+    query = "SELECT total(length(fixes)) FROM batches WHERE flow = ? AND due_us > ? AND due_us <= ?"
+    return [int(database.execute(query, (flow, *span)).fetchone()[0]) // _ROW_1.itemsize for span in pairwise(ends_us)]
+
+
 def seal(
     database: Connection,
     flow: str,
@@ -306,11 +312,13 @@ def seal(
     others: Collection[str],
     whole: bool = False,
     step_us: int = MINUTE_US,
+    after_us: int = -(2**63),
 ) -> Sealed:
     """Read every batch that is due by `end_us`, keeping each device's greatest fix of each step, unless `whole`."""
-    query = f"SELECT due_us, origin, seq, fixes FROM batches WHERE flow = ? AND due_us <= ? AND {_not_from(others)}"
+    due = "flow = ? AND due_us > ? AND due_us <= ?"
+    query = f"SELECT due_us, origin, seq, fixes FROM batches WHERE {due} AND {_not_from(others)}"
     arrived, borrowed, unread, size = nobody(), [], [], 0
-    for due_us, origin, seq, fixes in database.execute(query, (flow, end_us, *others)):
+    for due_us, origin, seq, fixes in database.execute(query, (flow, after_us, end_us, *others)):
         if origin != me:
             borrowed.append((due_us, origin, seq))
         unread.append(fixes)
