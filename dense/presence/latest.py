@@ -141,8 +141,12 @@ def _keep_greatest(
 
 
 @lean_kernel
-def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, out: Rows, origin: Ints) -> int:
-    """Merge the arrivals, taken in `order` of device, into the held devices, and return how many rows `out` gets.
+def merge(
+    held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, out: Rows, origin: Ints
+) -> tuple[int, int]:
+    """Merge the arrivals, taken in `order` of device, into the held devices.
+
+    Returns how many rows `out` gets, and the most that came for one device.
 
     Each device keeps its greatest fix, unless that is from before `since_us`. A heartbeat, which has no position,
     renews the time of a fix, but not of a leave. With `speeds`, a fix that has none gets the mean since the held fix
@@ -152,7 +156,7 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
     old_device, old_time, old_lat, old_lon, old_speed, old_battery, old_accuracy, old_reach, old_fresh = held
     new_device, new_time, new_lat, new_lon, new_speed, new_battery, new_accuracy, new_reach, new_fresh = arrived
     device, time_us, lat, lon, speed, battery, accuracy, reach, fresh = out
-    old = at = count = 0
+    old = at = count = most = 0
     while True:
         key = new_device[order[at]] if at < len(order) else 0
         while old < len(old_device) and (at == len(order) or old_device[np.uint64(old)] < key):  # nothing came for it
@@ -162,9 +166,9 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
             reach[to], fresh[to], origin[to] = old_reach[own], old_fresh[own], old
             old, count = old + 1, count + (old_time[own] >= since_us)
         if at == len(order):
-            return count
+            return count, most
         known = old < len(old_device) and old_device[old] == key
-        best = beat = -1
+        first, best, beat = at, -1, -1
         while at < len(order) and new_device[order[at]] == key:
             row = order[at]
             if math.isnan(new_lat[row]):
@@ -176,6 +180,7 @@ def merge(held: Rows, arrived: Rows, order: Ints, since_us: int, speeds: bool, o
             ):
                 best = row
             at += 1
+        most = max(most, at - first)
         if not known and best < 0:
             continue
         if known:

@@ -104,7 +104,7 @@ class Presence:
         origin = np.empty(len(self) + len(arrived), np.int64)
         out = cast(Rows, tuple([np.empty(len(origin), column.dtype) for column in self._columns()]))
         order = stable_order(arrived.fixes.device)
-        count = merge(self._columns(), arrived._columns(), order, since_us, speeds, out, origin)
+        count, most = merge(self._columns(), arrived._columns(), order, since_us, speeds, out, origin)
         for column in (*out, origin):
             column.resize(count, refcheck=False)
         fixes = Fixes(*out[:7])
@@ -116,13 +116,13 @@ class Presence:
 
         state = {}
         if search:
-            marks = np.empty((len(search.marks), count), np.int64)
-            kinds = min(stops.kinds_in(self.device_state, arrived.device_state), len(marks))
-            for kind in range(kinds):
-                carry(stops.MARKS[kind], marks[kind])
-            used = stops.advance(fixes.device, marks, kinds, self.fixes, origin, arrived.fixes, order, search)
+            names = search.marks(most, self.device_state, arrived.device_state)
+            marks = np.empty((len(names), count), np.int64)
+            for kind, name in enumerate(names):
+                carry(name, marks[kind])
+            used = stops.advance(fixes.device, marks, self.fixes, origin, arrived.fixes, order, search)
             marks.resize((used, count), refcheck=False)
-            state = dict(zip(stops.MARKS, marks, strict=False))
+            state = dict(zip(names, marks, strict=False))
         for step in sorted({*self.device_state, *arrived.device_state}.difference(stops.MARKS if search else ())):
             state[step] = carry(step, np.empty(count, np.int64))
         return Presence(fixes, *out[7:], state)

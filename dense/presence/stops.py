@@ -55,32 +55,25 @@ class StopSearch:
     step_us: int
     keep_us: int  # for how long an arrival is remembered
 
-    @property
-    def marks(self) -> list[str]:
-        """The names of the marks that a device may have."""
-        return MARKS[: _FIRST_ARRIVAL + -(-_HOURLY_ARRIVALS * self.keep_us // HOUR_US)]
+    def marks(self, most_fixes: int, *states: dict[str, Ints]) -> list[str]:
+        """Name the marks that devices with these states may have after so many fixes each. Arriving again takes two."""
+        kinds, most = _FIRST_ARRIVAL, _FIRST_ARRIVAL + -(-_HOURLY_ARRIVALS * self.keep_us // HOUR_US)
+        for state in states:
+            while kinds < len(MARKS) and MARKS[kinds] in state:
+                kinds += 1
+        return MARKS[: min(kinds + (most_fixes + 1) // 2, most)]
 
 
 def advance(
-    held: Ints, marks: Ints, kinds: int, before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
+    held: Ints, marks: Ints, before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
 ) -> int:
     """Update the `held` devices' marks, a row for each kind, by a period's fixes. Return how many kinds are in use.
 
-    Only the first so many `kinds` have been filled in. The other rows are not touched unless a device needs them.
     `origin` is each one's row in `before`, or past its end for a newcomer. `order` sorts the fixes by device, and may
     be changed.
     """
     end_s, keep_s = search.end_us // SECOND_US, min(search.keep_us // SECOND_US, _TIME_MASK // 2)
-    return _advance(held, marks, kinds, before.arrays, origin, arrived.arrays, order, search.step_us, end_s, keep_s)
-
-
-def kinds_in(*states: dict[str, Ints]) -> int:
-    """Count the kinds of mark that any of some device states has, or that every device needs."""
-    kinds = _FIRST_ARRIVAL
-    for state in states:
-        while kinds < len(MARKS) and MARKS[kinds] in state:
-            kinds += 1
-    return kinds
+    return _advance(held, marks, before.arrays, origin, arrived.arrays, order, search.step_us, end_s, keep_s)
 
 
 def with_recent_speeds(held: Fixes, state: dict[str, Ints]) -> Fixes:
@@ -123,30 +116,25 @@ def _apart_m(one: int, other: int) -> float:
 
 
 @inlined_part
-def _step(marks: Ints, kinds: int, row: int, mark: int) -> int:
-    """Take one device from its last mark to the next, and return how many kinds of mark are then filled in."""
+def _step(marks: Ints, row: int, mark: int) -> None:
+    """Take one device from its last mark to the next."""
     last, stood = marks[_LAST, row], marks[_STOOD, row]
     if last == _NONE:
         marks[_LAST, row] = marks[_STOOD, row] = mark
-        return kinds
+        return
     step_s = (mark - last) & _TIME_MASK
     if not _SHORTEST_STEP_S <= step_s <= _TIME_MASK - 86_400:  # too soon, or a late fix from before the last
-        return kinds
+        return
     step_m = _apart_m(mark, last)
     marks[_LAST, row], marks[_PACE, row] = mark, int(step_m * 1000 / step_s)
     if step_m < min((_WALK if stood == _DRIVING else _WALK / 2) * step_s, _NEAR_M):
         if stood < 0:
-            if kinds < len(marks) and (kinds == _FIRST_ARRIVAL or marks[kinds - 1, row] != _NONE):
-                for other in range(marks.shape[1]):
-                    marks[kinds, other] = _NONE
-                kinds += 1
-            for older in range(kinds - 1, _FIRST_ARRIVAL, -1):
+            for older in range(len(marks) - 1, _FIRST_ARRIVAL, -1):
                 marks[older, row] = marks[older - 1, row]
             marks[_FIRST_ARRIVAL, row] = mark
         marks[_STOOD, row] = mark
     elif stood == _WALKING or (stood >= 0 and _apart_m(mark, stood) > _NEAR_M):
         marks[_STOOD, row] = _DRIVING if step_m > 2 * _WALK * step_s else _WALKING
-    return kinds
 
 
 @called_part
@@ -174,7 +162,6 @@ def _fix(fixes: Fixes, row: int) -> Fix:
 def _advance(
     held: Ints,
     marks: Ints,
-    kinds: int,
     before: Fixes,
     origin: Ints,
     arrived: Fixes,
@@ -209,19 +196,19 @@ def _advance(
                     here = fix
             heard_us, (fixed_us, lat, lon, accuracy, speed, _) = time_us[order[at - 1]], here
             if lat == LEFT:
-                for kind in range(kinds):
+                for kind in range(len(marks)):
                     marks[kind, row] = _NONE
             elif heard_us >= fixed_us and not (math.isnan(lat) or accuracy > _NEAR_M):
-                kinds = _step(marks, kinds, row, _mark(heard_us, lat, lon))
+                _step(marks, row, _mark(heard_us, lat, lon))
                 if heard_us == fixed_us and not math.isnan(speed):
                     marks[_PACE, row] = _NONE
-    return _drop_old_arrivals(marks, kinds, end_s, keep_s)
+    return _drop_old_arrivals(marks, end_s, keep_s)
 
 
 @inlined_part
-def _drop_old_arrivals(marks: Ints, kinds: int, end_s: int, keep_s: int) -> int:
+def _drop_old_arrivals(marks: Ints, end_s: int, keep_s: int) -> int:
     """Return how many kinds of mark are left in use."""
-    for kind in range(_FIRST_ARRIVAL, kinds):
+    for kind in range(_FIRST_ARRIVAL, len(marks)):
         kept = 0
         for row in range(marks.shape[1]):
             gone = (end_s - marks[kind, row]) & _TIME_MASK > keep_s
@@ -230,7 +217,7 @@ def _drop_old_arrivals(marks: Ints, kinds: int, end_s: int, keep_s: int) -> int:
             kept += marks[kind, row] != _NONE
         if not kept:
             return kind
-    return kinds
+    return len(marks)
 
 
 @lean_kernel
