@@ -22,7 +22,7 @@ from dense_overlay.database import Folder
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 65_536
-_M_ARENA_MAX = -8  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def run_node(settings: NodeSettings, log_level: str = "INFO") -> None:
@@ -33,12 +33,21 @@ def run_node(settings: NodeSettings, log_level: str = "INFO") -> None:
         logging.getLogger(name).setLevel(level)
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it would quote malformed requests, tokens and all
     sys.setswitchinterval(0.0005)  # so that the event loop soon gets the interpreter back from a working thread
-    if platform.libc_ver()[0] == "glibc":  # one heap, or each thread keeps the large arrays that it has freed
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    if platform.libc_ver()[0] == "glibc":
+        _reuse_memory()
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _OPEN_FILES) if most > 0 else _OPEN_FILES, most))
     uvloop.run(_run(settings))
+
+
+def _reuse_memory() -> None:
+    """Have a period reuse the memory that the last one freed, since fresh pages cost more than the work on them."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_ARENA_MAX, 1)  # or each thread keeps what it has freed
+    mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    if not mallopt(_M_MMAP_THRESHOLD, 128 << 20):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that older versions allow
 
 
 async def _run(settings: NodeSettings) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from random import randrange
 from typing import Any
 
 import numpy as np
@@ -133,11 +134,14 @@ class FlowService:
     async def progress(self) -> list[FlowStatus]:
         return await FLOW_STATUS.ask_leader(self.peer)
 
-    async def present(self, flow: str) -> Fixes:
-        """Return the devices that this node holds."""
-        here = self._shard_runner.by_flow[flow]
+    async def some_present(self, flow: str, most: int) -> Fixes:
+        """Return a copy of up to so many of the devices in each shard that this node holds, picked at random."""
+        here, parts = self._shard_runner.by_flow[flow], [Fixes.of()]
         async with here.lock:
-            return Fixes.concat([Fixes.of(), *(loaded.state.presence.fixes for loaded in here.shards.values())])
+            for held in (loaded.state.presence.fixes for loaded in here.shards.values()):
+                stride = len(held) // most + 1
+                parts.append(held.take(slice(randrange(stride), None, stride)))
+        return Fixes.concat(parts)
 
     def owner(self, stream: str, lat: float, lon: float) -> str | None:
         """Return the best node to send a place's fixes to: the one that clusters it, or else one that knows which."""

@@ -74,16 +74,13 @@ def serve(peer: Peer, node: FlowService) -> None:
 
     async def watch() -> None:
         looked_at: dict[str, int | None] = {}  # by stream: the period
-        random = np.random.default_rng()
         while True:
             await asyncio.sleep(_EVERY_S)
             for stream in seen.keys() - node.catalog.streams.keys():
                 del seen[stream], looked_at[stream]
             for stream, (flow, *_) in list(node.catalog.streams.items()):
                 if (end_us := node.intake.sealed_us.get(flow.id)) != looked_at.get(stream):
-                    present = await node.present(flow.id)
-                    stride = len(present) // _DEVICES_AT_ONCE + 1
-                    some = present.take(slice(int(random.integers(stride)), None, stride))
+                    some = await node.some_present(flow.id, _DEVICES_AT_ONCE)
                     seen[stream] = await peer.offload(seen.get(stream, LiveBackdrop()).with_fixes, some)
                     looked_at[stream] = end_us
 

@@ -92,6 +92,19 @@ class LocalSampler:
         return True
 
 
+@dataclass(slots=True)
+class _Disconnect:
+    """Ends one device's pushes when it is called. There may be 500,000, and a closure takes six times the memory."""
+
+    requests: "DeviceRequests"
+    stream: str
+    device: int
+    push: Push
+
+    def __call__(self) -> None:
+        self.requests.disconnect(self.stream, self.device, self.push)
+
+
 class DeviceRequests:
     """Sends every sampler's requests to the devices that use this node, and accepts their readings."""
 
@@ -123,19 +136,17 @@ class DeviceRequests:
 
     def connect(self, stream: str, device: int, push: Push) -> Callable[[], None]:
         """Push a device's requests to its newest connection. The returned function hands them to the one before."""
-        connections = self._connected.setdefault((stream, device), [])
-        connections.append(push)
+        self._connected[stream, device] = [*self._connected.get((stream, device), ()), push]
         self._push_again(stream, device)
+        return _Disconnect(self, stream, device, push)
 
-        def cancel() -> None:
-            if push in connections:
-                connections.remove(push)
-                if connections:
-                    self._push_again(stream, device)
-                else:
-                    del self._connected[stream, device]
-
-        return cancel
+    def disconnect(self, stream: str, device: int, push: Push) -> None:
+        if push in (connections := self._connected.get((stream, device), [])):
+            connections.remove(push)
+            if connections:
+                self._push_again(stream, device)
+            else:
+                del self._connected[stream, device]
 
     def withdraw(self, stream: str, devices: Ints, times_us: Ints) -> None:
         """Have every node stop asking devices that have left, also for the periods that chose them before."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, cast
 
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -93,6 +93,18 @@ class _MessageLimiter(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._inner.resume_writing()
+
+
+@dataclass(slots=True, eq=False)
+class _Push:
+    """Queues one device's requests on its socket, in a fifth of the memory that a `partial` takes."""
+
+    session: "_SocketSession"
+    device: int
+    name: str | None
+
+    def __call__(self, request: Request) -> None:
+        self.session.queue(self.device, self.name, request)
 
 
 class _SocketSession:
@@ -186,11 +198,11 @@ class _SocketSession:
                 self._services.quotas.pushed.take(self._holder)
             except Overloaded:
                 return False
-            push = partial(self._queue, device, name)
+            push = _Push(self, device, name)
             self._connected[device] = self._services.receiver.dispatcher.connect(self._stream, device, push)
         return True
 
-    def _queue(self, device: int, name: str | None, request: Request) -> None:
+    def queue(self, device: int, name: str | None, request: Request) -> None:
         if len(self._unsent) < 4 * len(self._connected) + 64:
             self._unsent[device, request.id] = request_body(request, name)
             self._wake.set()
