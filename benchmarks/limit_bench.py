@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from benchmarks.million import peak_bytes
+from benchmarks.package import install
 from dense.deploy.local_cluster import NodeProcess
 from dense.graph.component import Clusterer, FixFilter
 from tests.nodes import Cluster, graph
@@ -167,12 +168,9 @@ def describe(status: int, answer: Any) -> str:
 async def bench(scaling: str = "") -> AsyncIterator[Bench]:
     """Start a node that has the components above. `scaling` is Python that it runs first, to lower its limits."""
     with tempfile.TemporaryDirectory() as name, Cluster(folder := Path(name)) as cluster:
-        (info := folder / "site" / "limits-1.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: limits\nVersion: 1\n")
-        points = f"[dense.components]\nkeep-all = {__name__}:KeepAll\nhoarder = {__name__}:Hoarder\n"
-        (info / "entry_points.txt").write_text(points)
-        (info.parent / "sitecustomize.py").write_text(scaling)
-        node = cluster.add(env={"PYTHONPATH": f"{info.parent}:{Path(__file__).parents[1]}"}).start()
+        env = install(folder / "site", {"keep-all": KeepAll, "hoarder": Hoarder})
+        (folder / "site" / "sitecustomize.py").write_text(scaling)
+        node = cluster.add(env=env).start()
         with capped(lambda: node.pid if node.running else None):
             await asyncio.to_thread(node.wait_ready)
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
