@@ -78,10 +78,10 @@ class History:
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self.updated = Signal()
+        self._updated = Signal()
         """Fires when the results or estimates in this node's table change."""
         for prefix in (RESULTS, ESTIMATES):
-            peer.table.watch(prefix, lambda key, value: self.updated.fire())
+            peer.table.watch(prefix, lambda key, value: self._updated.fire())
 
     async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
         graph = records.find(self._peer.table, name).graph
@@ -143,7 +143,7 @@ class History:
         else:
             cursors = {results: result_key(name, after_us), estimates: records.estimates_key(name, after_us + 1)}
         while True:
-            app, seen = records.find(peer.table, name), self.updated.count
+            app, seen = records.find(peer.table, name), self._updated.count
             if app.rewound_us not in (None, rewound_us):  # its future has been taken back
                 return
             for prefix in cursors:
@@ -156,5 +156,5 @@ class History:
                         yield value.rows
             if not app.running:
                 return
-            if self.updated.count == seen:
-                await self.updated.wait(1 if peer.holds_all else 0.25)
+            if self._updated.count == seen:
+                await self._updated.wait(1 if peer.holds_all else 0.25)

@@ -10,6 +10,8 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
+import msgpack
+
 from dense.core import codec
 from dense.node.flow import Flow, Result, result_key
 from dense_overlay.peer import Peer
@@ -38,6 +40,14 @@ def result_rows(flow: Flow, common: Result, published: Mapping[str, Any], *, sha
         result = replace(common, outputs=own, claims=claims or None, claimed_bytes=size or None)
         rows |= dict.fromkeys(claims.values(), b"") | {result_key(app, common.end_us): codec.pack(result)}
     return rows
+
+
+def unpack_only(packed: bytes, names: Collection[str]) -> Result:
+    """Unpack a result with only some components' outputs, which is several times quicker."""
+    fields = msgpack.unpackb(packed, strict_map_key=False)
+    fields["outputs"] = {name: output for name, output in fields["outputs"].items() if name in names}
+    result: Result = codec.unpack(msgpack.packb(fields))
+    return result
 
 
 def with_outputs(table: Table, result: Result, names: Collection[str]) -> Result:

@@ -15,6 +15,8 @@ MAX_COMMIT_BYTES = 64 << 20
 MAX_KEY_CHARACTERS = 4096
 RETRY_S = 0.05
 ATTEMPT_S = 3.0
+GATHER_S = 0.01
+"""How long commits that come while another is under way wait, so that they share messages and syncs."""
 SLOWEST_BYTES_PER_S = 100_000
 
 
@@ -38,6 +40,7 @@ class Commits:
         self._open: dict[int, None] = {}
         self._last_number = 0
         self._last_committed = 0
+        self._gathering: asyncio.Future[None] | None = None
         calls.serve("overlay.leader.commit", self._commit_as_leader)
         calls.serve("overlay.leader.read", self._read_as_leader)
 
@@ -101,6 +104,10 @@ class Commits:
         return answer
 
     async def _commit_as_leader(self, sender: str, encoded: bytes) -> tuple[int, int, int]:
+        if self._replica.is_proposing:
+            if self._gathering is None or self._gathering.done():
+                self._gathering = asyncio.ensure_future(asyncio.sleep(GATHER_S))
+            await asyncio.shield(self._gathering)
         proposal = self._replica.propose(await self._emptied_if_conflicting(encoded))
         if proposal is None or (outcome := await proposal) is None:
             raise Refused("not the leader")

@@ -89,6 +89,10 @@ class Replica:
         return self.raft.term, self.raft.leader, self.leading
 
     @property
+    def is_proposing(self) -> bool:
+        return bool(self._proposals)
+
+    @property
     def silent(self) -> bool:
         """Whether this node answers no heartbeat. One that can store nothing should be judged dead."""
         return bool(self.disk_error or self.halted) or self._disk_watch.is_hung(DATABASE)

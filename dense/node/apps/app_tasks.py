@@ -1,7 +1,6 @@
 """What the leader does for each application."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -17,20 +16,17 @@ from dense.node.calls import clock
 from dense.node.delivery.courier import Courier
 from dense.node.delivery.messenger import Messenger
 from dense.node.delivery.outbox import Outbox
-from dense.node.flow import Result, results_prefix
+from dense.node.flow import results_prefix
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.hosting.jobs import LEASE
-from dense.node.index.indexer import Indexer
 from dense.node.readings.estimator import RoundEstimator
 from dense.node.readings.request_scheduler import RequestScheduler, SamplerTotals
 from dense.node.records import App
-from dense.node.shared_results import with_outputs
+from dense.node.retrying import keep_trying
+from dense.node.shared_results import unpack_only, with_outputs
 from dense.node.status import AppStatus, ComponentStatus, Health, SamplerStatus
-from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
 from dense_overlay.peer import Peer
-
-log = logging.getLogger(__name__)
 
 _LONGEST_CLOSE_S = 600
 
@@ -38,9 +34,10 @@ _LONGEST_CLOSE_S = 600
 class AppTasks:
     """Runs one version of one application, and reports its status. The next leader starts it all afresh."""
 
-    def __init__(self, peer: Peer, directory: ComponentFinder, updated: Signal, app: App) -> None:
+    def __init__(self, peer: Peer, directory: ComponentFinder, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
+        self.updated = Signal()  # fires when its results or estimates change
         self.health = {part.name: Health() for part in graph.parts}
         self.last_result = records.last_key(peer.table, results_prefix(app.name))
         self.closing_s = 0.0  # how long a period takes from its seal to being published
@@ -51,19 +48,20 @@ class AppTasks:
         self.estimators = [RoundEstimator(peer, directory, scheduler, self.health) for scheduler in self.schedulers]
         self.outboxes: dict[str, Outbox] = {}
         jobs: list[Callable[[], Awaitable[None]]] = [lambda: Retention(peer, app, list(self.outboxes.values())).run()]
-        jobs += [Indexer(peer, app).run, *(estimator.run for estimator in self.estimators)]
+        jobs += [estimator.run for estimator in self.estimators]
         for sink in graph.having(Role.SINK):
             courier = (Messenger if sink.is_for_people else Courier)(peer, directory, app, sink, self.health[sink.name])
-            self.outboxes[sink.name] = Outbox(peer, updated, app, sink, courier)
+            self.outboxes[sink.name] = Outbox(peer, self.updated, app, sink, courier)
             jobs += [courier.run, self.outboxes[sink.name].run]
         jobs += [partial(self._keep_source, source) for source in graph.having(Role.SOURCE) if app.running]
-        self._tasks = [peer.spawn(self._keep_running(job)) for job in jobs]
+        self._tasks = [peer.spawn(keep_trying(app.name, job)) for job in jobs]
 
     def cancel(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    def publish(self, result: Result) -> None:
+    def publish(self, packed: bytes) -> None:
+        result = unpack_only(packed, [scheduler.sampler.name for scheduler in self.schedulers])
         if 0 <= (took_s := self._peer.now() - result.sealed_at) < _LONGEST_CLOSE_S:  # or the clock has jumped
             self.closing_s += (took_s - self.closing_s) * 0.2
         for name in self.app.steps:
@@ -146,17 +144,6 @@ class AppTasks:
             result = with_outputs(peer.table, codec.unpack(packed), [sampler.name])
             scheduler.resume(result, clock(), age_s=max(0.0, peer.now() - result.sealed_at))
         return scheduler
-
-    async def _keep_running(self, job: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            try:
-                return await job()
-            except (OverlayError, DenseError) as error:
-                log.debug("A task of %s starts again: %s", self.app.name, error)
-            except Exception:
-                log.exception("A task of %s failed, and starts again", self.app.name)
-                await asyncio.sleep(10)
-            await asyncio.sleep(0.5)
 
     async def _keep_source(self, source: ComponentSpec) -> None:
         graph, health = self.app.graph, self.health[source.name]

@@ -12,7 +12,7 @@ from dense.node.calls import clock, require_leading
 from dense.node.hosting.directory import ComponentFinder
 from dense.node.readings.messages import BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
-from dense.node.records import APPS, RESULTS
+from dense.node.records import APPS, ESTIMATES, RESULTS
 from dense.node.status import AppStatus
 from dense_overlay.errors import OverlayError
 from dense_overlay.machine import Signal
@@ -25,8 +25,8 @@ _COUNTERS_WAIT_S = 0.5
 class LeaderLoop:
     """Runs each application's tasks while this node leads, and exchanges its schedulers' bids for the nodes' quotes."""
 
-    def __init__(self, peer: Peer, directory: ComponentFinder, updated: Signal) -> None:
-        self._peer, self._directory, self._updated = peer, directory, updated
+    def __init__(self, peer: Peer, directory: ComponentFinder) -> None:
+        self._peer, self._directory = peer, directory
         self.apps: dict[str, AppTasks] = {}
         self._term: int | None = None
         self._wake, self._serials = Signal(), itertools.count(1)
@@ -34,11 +34,18 @@ class LeaderLoop:
         self._idle_nodes: set[str] = set()
         self._running = False
         peer.table.watch(RESULTS, self._on_result)
+        for prefix in (RESULTS, ESTIMATES):
+            peer.table.watch(prefix, self._on_history)
         peer.table.watch(APPS, lambda key, value: self._wake.fire())
 
     @property
     def schedulers(self) -> list[RequestScheduler]:
         return [scheduler for tasks in self.apps.values() for scheduler in tasks.schedulers]
+
+    @property
+    def _bidding(self) -> list[RequestScheduler]:
+        now = clock()
+        return [scheduler for scheduler in self.schedulers if scheduler.is_bidding(now)]
 
     def allowances(self) -> dict[str, int]:
         """Return the k that rate allocation grants each sampler for its next period, by step."""
@@ -78,7 +85,7 @@ class LeaderLoop:
                 self.sync()
                 if self._peer.leading:
                     self._tick()
-                busy = [each.tick_s for each in self.schedulers if each.rounds or not each.bidder.working]
+                busy = [each.tick_s for each in self._bidding if each.rounds or not each.bidder.working]
                 if self._wake.count == seen:
                     await self._wake.wait(min([*busy, _IDLE_TICK_S]) if self.apps else None)
         finally:
@@ -101,21 +108,25 @@ class LeaderLoop:
             if term != self._term or (wanted.get(name) is not tasks.app and wanted.get(name) != tasks.app):
                 self.apps.pop(name).cancel()
         for name in sorted(wanted.keys() - self.apps.keys()):
-            self.apps[name] = AppTasks(peer, self._directory, self._updated, wanted[name])
+            self.apps[name] = AppTasks(peer, self._directory, wanted[name])
         if term != self._term:
             self._idle_nodes.clear()
         self._term = term
+
+    def _on_history(self, key: str, packed: bytes | None) -> None:
+        if tasks := self.apps.get(key.split("/")[1]):
+            tasks.updated.fire()
 
     def _on_result(self, key: str, packed: bytes | None) -> None:
         tasks = self.apps.get(key.split("/")[1])
         if tasks and packed and key > tasks.last_result:  # an erasure rewrites earlier ones
             tasks.last_result = key
-            tasks.publish(codec.unpack(packed))
+            tasks.publish(packed)
             if any(scheduler.rounds for scheduler in tasks.schedulers):
                 self._wake.fire()
 
     def _tick(self) -> None:
-        schedulers, working = self.schedulers, roster.working(self._peer)
+        schedulers, working = self._bidding, roster.working(self._peer)
         for scheduler in schedulers:
             scheduler.step(working, clock())
         for tasks in self.apps.values():

@@ -7,17 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
-from dense.core import codec
 from dense.graph.graph import Role
 from dense.ingest.refusals import Unavailable
 from dense.node import records, roster, timeline
 from dense.node.delivery import spool
 from dense.node.delivery.outbox import Outbox
 from dense.node.erasures import ASKED
-from dense.node.flow import Result, members_key, members_prefix, result_key, results_prefix
+from dense.node.flow import members_key, members_prefix, result_key, results_prefix
 from dense.node.history import rows_after
 from dense.node.records import APPS, RESULTS, App
-from dense.node.shared_results import unclaimed
+from dense.node.shared_results import unclaimed, unpack_only
 from dense_overlay.errors import Conflict
 from dense_overlay.peer import Peer
 
@@ -93,7 +92,7 @@ class Retention:
                 heapq.heappush(self._slices, (end_us, size))
                 size = 0
             end_us, self._cursors[prefix] = records.end_of(key), key
-            claimed = codec.unpack(value).claimed_bytes if key.startswith(RESULTS) else None
+            claimed = unpack_only(value, ()).claimed_bytes if key.startswith(RESULTS) and b"claims" in value else None
             row_bytes = len(key) + len(value) + (claimed or 0)
             first_us, size = first_us if size else end_us, size + row_bytes
             self._bytes += row_bytes
@@ -139,7 +138,7 @@ class Retention:
         async for key, value in rows_after(self._peer, results_prefix(self._app.name), ""):
             if records.end_of(key) > until_us:
                 break
-            result: Result = codec.unpack(value)
+            result = unpack_only(value, ())
             claims += (result.claims or {}).values()
             if len(claims) >= _COMMIT_CLAIMS:
                 await self._commit_deletion(result.end_us, claims)

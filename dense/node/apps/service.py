@@ -21,6 +21,7 @@ from dense.node.hosting.directory import ComponentFinder, offer_components
 from dense.node.hosting.jobs import COMPONENT_INFO, Jobs
 from dense.node.hosting.runners import RunnerFactory
 from dense.node.index.archive import Archive
+from dense.node.index.indexer import Indexers
 from dense.node.readings.devices import DeviceRequests
 from dense.node.readings.messages import ANSWERS, BIDS
 from dense.node.readings.pricing import Pricing
@@ -50,7 +51,7 @@ class AppService:
         self._worker = Worker(peer, self._runners, folder)
         self.devices = DeviceRequests(peer, self._worker)
         self._jobs = Jobs(peer, self._runners, folder, receiver_for(self.devices) if receiver_for else None)
-        self._leader_loop = LeaderLoop(peer, self._directory, history.updated)
+        self._leader_loop = LeaderLoop(peer, self._directory)
         self.allowances = self._leader_loop.allowances
         submissions = self._submissions = Submissions(peer, self._directory, self._leader_loop)
         self._clearing = Clearing(peer, self._leader_loop, submissions.one_at_a_time)
@@ -70,7 +71,7 @@ class AppService:
     async def start(self) -> None:
         """Start the node's tasks, and return once other nodes can find its components. Join the cluster first."""
         jobs = self._leader_loop.run, self._worker.run, self._jobs.run, self._submissions.run, self._clearing.run
-        self._tasks = [self._peer.keep_running(job) for job in jobs]
+        self._tasks = [self._peer.keep_running(job) for job in (*jobs, Indexers(self._peer).run)]
         await offer_components(self._peer, self._runners.names())
 
     async def stop(self) -> None:

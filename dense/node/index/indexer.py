@@ -1,6 +1,8 @@
 """Keeping an application's segments in step with its periods."""
 
 import asyncio
+import math
+import zlib
 from dataclasses import replace
 from itertools import takewhile
 
@@ -8,18 +10,51 @@ from dense.core import codec
 from dense.events.published import Period
 from dense.node import records, roster
 from dense.node.flow import FLOWS, Flow, final_until_us
-from dense.node.index.segments import BOUNDS, TABLES, Segment, Segments, is_full
+from dense.node.index.segments import BOUNDS, TABLES, Segment, Segments, fullness, is_full
 from dense.node.records import APPS, App
+from dense.node.retrying import keep_trying
 from dense_overlay.peer import Peer
 
 _EVERY_S = 2.0
 _SHORT = 32  # new periods are indexed once they are this fraction of a full segment
 
 
-class Indexer:
-    """Writes segments on the leader: short ones as periods come, and then a full one in their place.
+class Indexers:
+    """Runs this node's share of the indexers. The voters share them, and spare the leader if they can."""
 
-    Each is made from the periods alone, and each step from what the table holds, so any leader can go on.
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+
+    async def run(self) -> None:
+        running: dict[str, tuple[App, asyncio.Task[None]]] = {}
+        try:
+            while True:
+                own = self._own()
+                for name in [
+                    name for name, (app, _) in running.items() if own.get(name) is not app and own.get(name) != app
+                ]:
+                    running.pop(name)[1].cancel()
+                for name in sorted(own.keys() - running.keys()):
+                    running[name] = own[name], self._peer.spawn(keep_trying(name, Indexer(self._peer, own[name]).run))
+                await self._peer.changed()
+        finally:
+            for _, task in running.values():
+                task.cancel()
+
+    def _own(self) -> dict[str, App]:
+        peer = self._peer
+        voters = [node for node in roster.working(peer) if node in peer.voters and node != peer.leader]
+        if not (peer.holds_all and peer.id in voters if voters else peer.leading):
+            return {}
+        voters = voters or [peer.id]
+        apps = records.everything(peer.table)
+        return {app.name: app for app in apps if voters[zlib.crc32(app.name.encode()) % len(voters)] == peer.id}
+
+
+class Indexer:
+    """Writes one application's segments: short ones as periods come, and then a full one in their place.
+
+    Each is made from the periods alone, and each step from what the table holds, so any voter can go on.
     """
 
     def __init__(self, peer: Peer, app: App) -> None:
@@ -27,6 +62,7 @@ class Indexer:
         self._guard = {APPS + app.name: peer.table.get(APPS + app.name)}
         flow = peer.table.get(FLOWS + app.flow) if app.running else None
         self._flow: Flow | None = replace(codec.unpack(flow), steps=[]) if flow else None  # steps hold whole files
+        self._enough_us = -(2**63)  # no period before this can fill a short segment, at the size of those so far
 
     async def run(self) -> None:
         indexed = None
@@ -61,9 +97,15 @@ class Indexer:
 
     async def _extend(self, oldest_us: int, until_us: int) -> bool:
         """Index the next periods, and return whether there were enough."""
+        if until_us < self._enough_us:
+            return False
         stored = self._stored()
         loaded = await self._segments.load(stored[-1].last_us if stored else oldest_us - 1, until_us)
-        if loaded is None or not is_full(_SHORT * loaded[0].periods, _SHORT * loaded[0].bytes):
+        if loaded is None:
+            return False
+        if (filled := fullness(_SHORT * loaded[0].periods, _SHORT * loaded[0].bytes)) < 1:
+            lacking = math.ceil(loaded[0].periods / filled) - loaded[0].periods
+            self._enough_us = loaded[0].last_us + lacking * self._app.graph.period_us
             return False
         short = [*takewhile(lambda segment: not is_full(segment.periods, segment.bytes), reversed(stored))][::-1]
         run = [*short, loaded[0]]

@@ -42,8 +42,13 @@ class Segment:
     bytes: int  # of their results
 
 
+def fullness(periods: int, size: int) -> float:
+    """Return the share of a full segment that these periods and bytes make."""
+    return max(periods / FULL_PERIODS, size / FULL_BYTES)
+
+
 def is_full(periods: int, size: int) -> bool:
-    return periods >= FULL_PERIODS or size >= FULL_BYTES
+    return fullness(periods, size) >= 1
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ class Bidder:
     _next_k: float | None = None
     _idle_rate: float = 0.0  # the rate that the workers and links would carry with nothing else to do
 
+    def __post_init__(self) -> None:
+        if self.budget is None:
+            self.limit = "its fixed k"
+
     @property
     def burst(self) -> float | None:
         if self.budget is None:
@@ -59,7 +63,6 @@ class Bidder:
         if self.budget is None:
             self.demand = Demand(k / span_s, k / span_s, 1.0)
             self.rate = self.pace = k / span_s
-            self.limit = "its fixed k"
             return
         least, most, priority = (self.budget.settings[name] for name in ("min", "max", "priority"))
         if self.cost_s is None:

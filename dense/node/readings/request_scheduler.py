@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from dense.rates.prices import ROUNDS_PER_PERIOD
 _SHORTEST_TICK_S = 0.05
 _OPEN_ROUNDS = 3  # a replay can publish faster than devices answer
 _PATIENCE = 1 / 3  # of a period: how long a device may be silent before its stand-in is asked
+_LINGER_S = 60.0  # after its last round, for which the nodes still count a sampler's late readings
 _STALE_S = 1.0  # a quote this much overdue is from a node that is in trouble
 
 
@@ -39,12 +41,10 @@ class SamplerTotals:
     earlier: ReadingCounts = field(default_factory=ReadingCounts)  # from nodes that have since started counting afresh
     by_node: dict[str, tuple[float, ReadingCounts]] = field(default_factory=dict)  # and since when each has counted
 
-    @property
+    @cached_property
     def counts(self) -> ReadingCounts:
-        total = self.earlier
-        for _, counts in self.by_node.values():
-            total = total.plus(counts)
-        return total
+        parts = (vars(each).values() for each in (self.earlier, *(counts for _, counts in self.by_node.values())))
+        return ReadingCounts(*map(sum, zip(*parts, strict=True)))
 
 
 class RequestRound:
@@ -139,7 +139,8 @@ class RequestScheduler:
         budget, cost_s = app.graph.budget_of(sampler), None if is_isolated(app.graph, sampler) else 0.0
         self.bidder = Bidder(self._period_s, budget, deadline_s(app.graph, sampler), cost_s, self.counts.readings)
         self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
-        if self.bidder.budget is None and cost_s == 0:  # there is nothing to price or to place
+        self._is_free = self.bidder.budget is None and cost_s == 0  # there is nothing to price or to place
+        if self._is_free:
             self.tick_s = max(self.tick_s, min(self._period_s / 6, 1.0))
         self.rounds: dict[int, RequestRound] = {}  # oldest first
         self.k = 0  # of the last period
@@ -149,6 +150,7 @@ class RequestScheduler:
         self._heard_at: dict[str, float] = {}
         self._releases, self._stand_ins = TokenBucket(), TokenBucket()
         self._started_at, self._size = now, 0.0  # the bytes of a recent reading
+        self._asked_at = now if totals.requested else -math.inf  # when a round was last open
 
     def resume(self, result: Result, now: float, age_s: float) -> None:
         """Reopen a recent period that the last leader left open. The nodes still have its answers."""
@@ -172,6 +174,10 @@ class RequestScheduler:
     @property
     def counts(self) -> ReadingCounts:
         return self.totals.counts
+
+    def is_bidding(self, now: float) -> bool:
+        """Whether the nodes need its bids. They do not if its readings cost nothing, and none is asked for or late."""
+        return not self._is_free or bool(self.rounds) or now < self._asked_at + self._period_s + _LINGER_S
 
     def step(self, working: Collection[str], now: float) -> None:
         """Revise the rate, and release the requests that it allows."""
@@ -221,6 +227,13 @@ class RequestScheduler:
 
     def take_quote(self, node: str, quote: Quote, now: float) -> None:
         self.quotes[node], self._heard_at[node] = quote, now
+        self.latencies.absorb(quote.latencies)
+        for end_us, each in self.rounds.items():  # an earlier leader may have released more
+            each.release(quote.released.get(end_us, 0) - each.released, now)
+        if self.totals.by_node.get(node) != (quote.counted_since, quote.counts):
+            self._take_counts(node, quote)
+
+    def _take_counts(self, node: str, quote: Quote) -> None:
         totals, (since, before) = self.totals, self.totals.by_node.get(node, (0.0, ReadingCounts()))
         if since != quote.counted_since:
             totals, before = replace(totals, earlier=totals.earlier.plus(before)), ReadingCounts()
@@ -229,9 +242,6 @@ class RequestScheduler:
         self.bidder.note_arrivals(node, new.readings)
         if new.readings > 0 and new.bytes > 0:
             self._size += (new.bytes / new.readings - self._size) * (0.3 if self._size else 1.0)
-        self.latencies.absorb(quote.latencies)
-        for end_us, each in self.rounds.items():  # an earlier leader may have released more
-            each.release(quote.released.get(end_us, 0) - each.released, now)
 
     def take_answers(self, answered: Answered) -> bool:
         if (open_round := self.rounds.get(answered.end_us)) is not None:
@@ -258,7 +268,7 @@ class RequestScheduler:
         if now < oldest.closes_at and not awaited.all():
             return None
         del self.rounds[oldest.end_us]
-        totals = self.totals
+        totals, self._asked_at = self.totals, now
         self.totals = replace(
             totals,
             end_us=oldest.end_us,
