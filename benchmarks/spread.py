@@ -16,20 +16,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from benchmarks.clustering import in_beijing
-from benchmarks.fleet import post
 from benchmarks.measure import report
+from dense.client.credentials import Client, connect
 from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US
+from dense.ingest import wire
 from tests.node import cluster as simulation
 from tests.nodes import Cluster, graph
 
 DEVICES = 1000  # per stream, of which a fifth are in five gatherings
+IDS = [f"phone-{device}" for device in range(DEVICES)]
 STREAMS_PER_NODE = 3
 PERIOD_S = 1
 WARM_UP, MEASURED = 10, 32  # periods
@@ -64,21 +67,29 @@ class Towns:
 
 def real_cpu_s(folder: Path, nodes: int, streams: int, anywhere: bool) -> np.ndarray:
     """Return each node's processor time per second."""
+
+    async def send(client: Client, stream: str, fixes: Fixes) -> None:
+        await client.call("POST", f"/v1/fixes/{stream}", wire.pack_batch(fixes, IDS))
+
+    async def feed() -> list[tuple[float, np.ndarray]]:
+        towns, processes = Towns(nodes, streams, anywhere), [psutil.Process(node.pid) for node in cluster.nodes]
+        async with AsyncExitStack() as stack:
+            clients = [await stack.enter_async_context(connect(node.url, cluster.key_file)) for node in cluster.nodes]
+            spent = []
+            for _ in range(WARM_UP + MEASURED + 1):
+                await asyncio.sleep((0.4 - time.time()) % PERIOD_S)
+                spent.append((time.time(), np.array([sum(process.cpu_times()[:2]) for process in processes])))
+                await asyncio.gather(*(send(clients[node], *batch) for node, *batch in towns.batches(time.time())))
+        return spent
+
     with Cluster(folder).start(nodes) as cluster:
         for stream in range(streams):
             cluster.submit(graph_of(stream))
-        towns, processes = Towns(nodes, streams, anywhere), [psutil.Process(node.pid) for node in cluster.nodes]
-        for period in range(WARM_UP + MEASURED + 1):
-            time.sleep((0.4 - time.time()) % PERIOD_S)
-            spent = np.array([sum(process.cpu_times()[:2]) for process in processes]), time.time()
-            if period == WARM_UP:
-                before = spent
-            for node, stream, fixes in towns.batches(time.time()):
-                post(cluster, stream, fixes, cluster.nodes[node])
+        (started, before), *_, (ended, after) = asyncio.run(feed())[WARM_UP:]
         assert all(each["online"] == DEVICES and not each["stalled"] for each in cluster.status()["streams"])
-    if spent[1] - before[1] > (MEASURED + 0.5) * PERIOD_S:
+    if ended - started > (MEASURED + 0.5) * PERIOD_S:
         print(f"The senders fell behind on {nodes} nodes, so some periods had no new fixes.")
-    return (spent[0] - before[0]) / (spent[1] - before[1])
+    return (after - before) / (ended - started)
 
 
 def real(scratch: Path, nodes: int = 6) -> None:
@@ -87,7 +98,9 @@ def real(scratch: Path, nodes: int = 6) -> None:
     for senders, anywhere in SENDERS.items():
         used = real_cpu_s(scratch / str(anywhere), nodes, streams, anywhere)
         work, busiest, total = f"{streams} streams on {nodes} nodes, {senders}", used.max() / used.mean(), used.sum()
-        report(work, f"the busiest uses {busiest:.2f}× the mean", "1.5×", busiest <= 1.5)
+        report(
+            work, f"the busiest uses {busiest:.2f}× the mean, of {used.round(2).tolist()} cores", "1.5×", busiest <= 1.5
+        )
         report(work, f"all use {total:.2f} cores, {total / lone:.2f}× one node's {lone:.2f}", "3×", total <= 3 * lone)
 
 

@@ -1,6 +1,6 @@
 """Which nodes can work, and which stands by for which."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from dense.core.errors import InputError
 from dense_overlay.peer import Peer
@@ -78,3 +78,9 @@ def hosts(peer: Peer) -> list[str]:
 def standby(node: str, among: Iterable[str]) -> str | None:
     """Return the next node in the ring of ids, so that each node stands by for exactly one other."""
     return min((other for other in among if other != node), key=lambda other: (other < node, other), default=None)
+
+
+def standbys(nodes: Collection[str], among: Sequence[str]) -> set[str]:
+    """Return the standbys of several nodes, in one turn around a sorted ring that they are all in."""
+    wanted = set(nodes)
+    return {among[(index + 1) % len(among)] for index, node in enumerate(among) if node in wanted}

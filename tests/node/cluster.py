@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from dense.node.apps.service import AppService
 from dense.node.backup.taking import serve_backups
 from dense.node.closing import crew
 from dense.node.device_presence import DevicePresence
-from dense.node.flow import results_prefix
+from dense.node.flow import PROGRESS, results_prefix
 from dense.node.flow_service import FlowService
 from dense.node.join_links import JoinLinks
 from dense.period import StepChain
@@ -61,7 +62,9 @@ class Cluster:
         self.random = self.world.random
         self.names = [f"host{number}" for number in range(size)]
         self.processes = {}
-        self.results = {}  # every period that any node has ever applied
+        self.results = {}  # every period of watch that any node has ever applied
+        self.side_results = {}  # the same for the applications of `submit_side`
+        self.unfenced = []  # commits that a coordinator made after it was replaced
         self.changed = []  # periods that differed between nodes or over time
 
     def boot(self, name, info=None):
@@ -73,7 +76,9 @@ class Cluster:
         serve_backups(peer)
         receiver = Receiver(node.intake, DeviceKeys(b"salt"), apps.devices)
         self.processes[name] = Process(node, apps, JoinLinks(peer), DevicePresence(node, receiver))
-        peer.table.watch(results_prefix("watch"), self._note_result)
+        peer.table.watch(results_prefix("watch"), partial(self._note_result, self.results))
+        peer.table.watch("p/side", partial(self._note_result, self.side_results))
+        peer.table.watch(PROGRESS, partial(self._note_commit, node))
 
         async def start():
             await peer.start()
@@ -91,9 +96,16 @@ class Cluster:
         assert await host.run(host.peer.leave()) or not in_time
         host.kill()
 
-    def _note_result(self, key, value):
-        if value is not None and self.results.setdefault(key, value) != value:
+    def _note_result(self, results, key, value):
+        if value is not None and results.setdefault(key, value) != value:
             self.changed.append(key)
+
+    def _note_commit(self, node, key, value):
+        """A leader sees every change in the order of the log."""
+        if value and node.peer.leading and key.endswith("/version"):
+            assignment = node.catalog.assignments.by_flow.get(key.split("/")[1])
+            if assignment is None or assignment.epoch != int(value.split(b".")[1], 16):
+                self.unfenced.append(value)
 
     async def form(self, infos=None):
         await self.boot(self.names[0], infos and infos[0])
@@ -103,6 +115,10 @@ class Cluster:
     async def start(self, clock="replay", ttl_s=5, infos=None, extra=""):
         await self.form(infos)
         await self.insist(lambda p: p.apps.submit(GRAPH.format(clock=clock, ttl_s=ttl_s) + extra, {}))
+
+    async def submit_side(self, name, clock="replay", ttl_s=5):
+        """Start an application like watch on a stream of its own. Its name starts with "side"."""
+        await self.insist(lambda p: p.apps.submit(GRAPH.format(clock=clock, ttl_s=ttl_s).replace("watch", name), {}))
 
     async def settled(self):
         """Wait until every host is a working member, and the votes are handed out."""
@@ -126,31 +142,37 @@ class Cluster:
                 self.last_error, name = error, name if only else None
                 await asyncio.sleep(0.1)
 
-    async def send(self, fixes, name=None, only=False):
+    async def send(self, fixes, name=None, only=False, stream="watch"):
         left = fixes.lat == LEFT
         placed, leaves = fixes.take(~left), fixes.take(left) if left.any() else None
-        return await self.insist(lambda p: p.node.intake.accept("watch", placed, heartbeats=leaves), name, only)
+        return await self.insist(lambda p: p.node.intake.accept(stream, placed, heartbeats=leaves), name, only)
 
-    async def complete(self, until_us):
-        await self.insist(lambda p: p.node.complete("watch", until_us))
+    async def complete(self, until_us, stream="watch"):
+        await self.insist(lambda p: p.node.complete(stream, until_us))
 
-    async def published(self, until_us):
-        await self.insist(lambda p: p.node.published("watch", until_us))
+    async def published(self, until_us, stream="watch"):
+        await self.insist(lambda p: p.node.published(stream, until_us))
 
-    async def status(self):
+    async def status(self, stream="watch"):
         async def ask(process):
-            if statuses := await process.node.progress():
+            if statuses := [status for status in await process.node.progress() if status.stream == stream]:
                 return statuses[0]
             raise DenseError("not yet known here")
 
         return await self.insist(ask)
 
-    def periods(self):
-        return [codec.unpack(value).outputs["events"] for _, value in sorted(self.results.items())]
+    def periods(self, app="watch"):
+        rows = sorted((self.results | self.side_results).items())
+        return [codec.unpack(value).outputs["events"] for key, value in rows if key.startswith(results_prefix(app))]
 
     def present(self):
         by_flow = [h for name in self.names for h in self.processes[name].node._shard_runner.by_flow.values()]
         return Fixes.concat([loaded.state.presence.fixes for h in by_flow for loaded in h.shards.values()])
+
+    def coordinators(self, name):
+        """The hosts that one host takes to coordinate a flow."""
+        assigned = {each.node for each in self.processes[name].node.catalog.assignments.by_flow.values()}
+        return [name for name in self.names if self.processes[name].node.peer.id in assigned]
 
 
 def huddle(cluster, devices=range(12), lat=45.0):

@@ -3,6 +3,9 @@
 import asyncio
 from contextlib import suppress
 
+from dense.ingest.refusals import Overloaded
+from dense.node import roster
+from dense.node.assignments import Assignment
 from dense_overlay.errors import Unreachable
 
 YEAR_S = 365 * 86_400
@@ -40,6 +43,8 @@ async def inflict(cluster, kind, victim, rest):
         host.disk.set_full(True, *databases)
     elif kind == "hung":
         host.disk.set_hung(True, *databases)
+    elif kind == "crowded":  # so that the nodes that receive fixes keep them, though no member changes
+        cluster.processes[victim].node.intake._forwarding._take = _refuse
     elif kind == "clock":
         host.skew_s += random.choice([YEAR_S, -YEAR_S, 3600])
     elif kind == "split":
@@ -51,8 +56,13 @@ async def inflict(cluster, kind, victim, rest):
             world.network.cut(*((victim, other) if kind == "mute" else (other, victim)))
 
 
+async def _refuse(*write):
+    raise Overloaded("no room")
+
+
 def repair(cluster, victim):
-    host = cluster.world.host(victim)
+    host, intake = cluster.world.host(victim), cluster.processes[victim].node.intake
+    intake._forwarding._take = intake._take_forwarded
     cluster.world.network.heal()
     host.thaw()
     host.disk.set_full(False)
@@ -63,12 +73,36 @@ def repair(cluster, victim):
 
 
 def choose_victims(cluster, count, among):
-    """Choose any hosts, with the leader among them more often than by chance."""
+    """Choose any hosts, with the leader or a coordinator among them more often than by chance."""
+    random = cluster.random
     leaders = [name for name in among if cluster.world.host(name).peer.leading]
-    victims = cluster.random.sample(among, count)
-    if leaders and leaders[0] not in victims and cluster.random.random() < 0.3:
-        victims[0] = leaders[0]
+    coordinators = [name for name in cluster.coordinators(random.choice(among)) if name in among]
+    victims, (favoured,) = random.sample(among, count), random.choices([leaders, coordinators, []], [3, 3, 4])
+    if favoured and (victim := random.choice(favoured)) not in victims:
+        victims[0] = victim
     return victims
+
+
+async def depose(cluster, done):
+    """Keep handing flows to other coordinators while the old ones are at work, and often in the middle of a period."""
+
+    async def hand_over(node):
+        assignments, working = node.catalog.assignments, roster.incarnations(node.peer)
+        if assignments.by_flow and working:
+            flow, successor = random.choice(sorted(assignments.by_flow)), random.choice(sorted(working))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(2):
+                    while not node._shard_runner.by_flow[flow].lock.locked():
+                        await asyncio.sleep(0.005)
+            epoch = assignments.by_flow[flow].epoch + 1
+            await assignments._commit({flow: Assignment(successor, working[successor], epoch)})
+
+    random = cluster.random
+    while not done.is_set():
+        await asyncio.sleep(random.uniform(0, 6))
+        name = random.choice(cluster.names)
+        with suppress(Unreachable):
+            await cluster.world.host(name).run(hand_over(cluster.processes[name].node))
 
 
 async def strike(cluster, victims, kinds):
@@ -94,7 +128,9 @@ def set_weather(cluster):
 
 async def torment(cluster, done, kinds, most_victims):
     set_weather(cluster)
+    deposing = asyncio.create_task(depose(cluster, done))
     while not done.is_set():
         await asyncio.sleep(cluster.random.uniform(0, 2))
         await strike(cluster, choose_victims(cluster, cluster.random.randint(1, most_victims), cluster.names), kinds)
         await cluster.settled()
+    await deposing

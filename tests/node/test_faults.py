@@ -12,8 +12,10 @@ from dense.core import codec
 from dense.core.fixes import LEFT, Fixes
 from dense.events.published import event_name
 from dense.graph.component import RetryLater
-from dense.node.closing import journal, shard_runner
-from dense.node.intake import copies
+from dense.node.closing import crew, journal, shard_runner
+from dense.node.closing.attempt import Attempt
+from dense.node.flow import COORDINATORS
+from dense.node.intake import copies, routes
 from dense.node.records import end_of
 from dense.presence.latest import greatest_rows
 from dense_components.file import File
@@ -30,6 +32,7 @@ FIXES_LOST = "fewer fixes were counted than acknowledged"
 PERIODS_DIFFER = "the periods differ from one machine's"
 STALLED = "a healthy majority does not acknowledge and publish"
 NO_RESTART = "a majority does not start again after clean stops"
+UNFENCED = "a coordinator committed after it was replaced"
 RESUME_S = 20  # on the slowest links, with clocks that differ by seconds
 RECEIVED = {}  # notices, by cluster
 
@@ -50,10 +53,31 @@ def frequent_checkpoints_and_a_fickle_receiver(monkeypatch):
     monkeypatch.setattr(journal, "PART_BYTES", 9000)
 
 
-def scatter(cluster, fixes):
+@pytest.fixture(autouse=True)
+def crew_size_by_seed(request, monkeypatch, small_crowds_spread):
+    """The crowd of 60 has every node, a number that changes with it, or one."""
+    seed = getattr(request.node, "callspec", None) and request.node.callspec.params.get("seed")
+    monkeypatch.setattr(crew, "DEVICES_PER_NODE", 20 if seed is None else [20, 2, 20, 5000, 2, 20, 5000][seed % 7])
+
+
+def scatter(cluster, fixes, stream="watch"):
     """Send a period's fixes in a few batches, to any nodes, one batch twice."""
     parts = [fixes.take(slice(start, None, 3)) for start in (0, 1, 2, 0)]
-    return asyncio.gather(*(cluster.send(part) for part in parts))
+    return asyncio.gather(*(cluster.send(part, stream=stream) for part in parts))
+
+
+def side_traces(seed):
+    """A crowd that is a handful but for the middle periods, and one that is always a handful."""
+    tide, trickle = trace_of(seed + 1, PERIODS), trace_of(seed + 2, PERIODS)
+    for number, end_us in enumerate(tide):
+        tide[end_us] = tide[end_us].take(slice(None if 3 <= number < 7 else 6))
+        trickle[end_us] = trickle[end_us].take(slice(6))
+    return dict([("side-tide", tide), ("side-trickle", trickle)][: seed % 5 // 2])
+
+
+def check_history(cluster):
+    assert not cluster.changed, "a published period changed"
+    assert not cluster.unfenced, UNFENCED
 
 
 def check_events_end_once_and_are_announced(cluster, in_flight=False):
@@ -75,30 +99,37 @@ def check_events_end_once_and_are_announced(cluster, in_flight=False):
 def replay_with_one_fault_at_a_time(seed, folder):
     cluster = Cluster(seed, folder, size=[3, 3, 4, 6][seed // 3 % 4])
     rng = np.random.default_rng(seed)
-    trace = {end_us: with_leaves(rng, fixes) for end_us, fixes in trace_of(seed, PERIODS).items()}
+    traces = {"watch": {end_us: with_leaves(rng, fixes) for end_us, fixes in trace_of(seed, PERIODS).items()}}
+    traces |= side_traces(seed)
+
+    async def replay(stream, trace):
+        for end_us, fixes in trace.items():
+            await scatter(cluster, fixes, stream)
+            await asyncio.sleep(cluster.random.uniform(0, 2))
+            if cluster.random.random() < 0.7 or end_us == max(trace):
+                await cluster.complete(end_us, stream)
+        await cluster.published(max(trace), stream)
 
     async def scenario():
         await cluster.start(extra=SINK)
+        for stream in list(traces)[1:]:
+            await cluster.submit_side(stream)
         done = asyncio.Event()
-        kinds = [*DOWN, *NETWORK, *SICKNESS, "wipe", "rollback", "link"]
+        kinds = [*DOWN, *NETWORK, *SICKNESS, "wipe", "rollback", "link", "crowded", "crowded"]
         faults = asyncio.create_task(torment(cluster, done, kinds, most_victims=1))
-        for end_us, fixes in trace.items():
-            await scatter(cluster, fixes)
-            await asyncio.sleep(cluster.random.uniform(0, 2))
-            if cluster.random.random() < 0.7 or end_us == max(trace):
-                await cluster.complete(end_us)
-        await cluster.published(max(trace))
+        await asyncio.gather(*(replay(*each) for each in traces.items()))
         done.set()
         await faults
         await asyncio.sleep(5)
-        return await cluster.status()
+        return [await cluster.status(stream) for stream in traces]
 
-    status = cluster.world.run(scenario(), limit_s=600)
-    assert not cluster.changed, "a published period changed"
-    sent = sum(map(len, trace.values()))  # a batch that comes twice need count only once
-    assert status.tally.accepted >= sent, FIXES_LOST
-    expected = one_machine(trace, 5 * SECOND_US)
-    assert list(map(codec.pack, cluster.periods())) == list(map(codec.pack, expected)), PERIODS_DIFFER
+    statuses = cluster.world.run(scenario(), limit_s=600)
+    check_history(cluster)
+    for (stream, trace), status in zip(traces.items(), statuses, strict=True):
+        sent = sum(map(len, trace.values()))  # a batch that comes twice need count only once
+        assert status.tally.accepted >= sent, FIXES_LOST
+        expected = one_machine(trace, 5 * SECOND_US)
+        assert list(map(codec.pack, cluster.periods(stream))) == list(map(codec.pack, expected)), PERIODS_DIFFER
     check_events_end_once_and_are_announced(cluster)
 
 
@@ -124,7 +155,7 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
     async def scenario():
         await cluster.start(clock="wall", ttl_s=3600, extra=SINK)
         done, reports = asyncio.Event(), []
-        kinds = [*DOWN, *NETWORK, "full", "hung"]
+        kinds = [*DOWN, *NETWORK, "full", "hung", "crowded"]
         faults = asyncio.create_task(torment(cluster, done, kinds, most_victims=min(len(cluster.names), 3)))
         for number in range(PERIODS):
             reports.append(asyncio.create_task(report(number)))
@@ -149,7 +180,8 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
     for column in ("device", "time_us", "lat", "lon"):
         found, wanted = (getattr(fixes, column)[np.argsort(fixes.device)] for fixes in (present, expected))
         np.testing.assert_array_equal(found, wanted)
-    assert not cluster.changed and not last.partial and last.online == len(expected)
+    check_history(cluster)
+    assert not last.partial and last.online == len(expected)
     assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
     check_events_end_once_and_are_announced(cluster)
 
@@ -160,7 +192,8 @@ def live_with_faults_that_last(seed, folder):
     random, acknowledged, healthy = cluster.random, [], list(cluster.names)
 
     def last_end_us():
-        return max(map(end_of, cluster.results), default=0)
+        """How far both flows have got."""
+        return min(max(map(end_of, results), default=0) for results in (cluster.results, cluster.side_results))
 
     async def published_after(end_us):
         while True:
@@ -189,6 +222,7 @@ def live_with_faults_that_last(seed, folder):
 
     async def scenario():
         await cluster.start(clock="wall", ttl_s=3600, extra=SINK)
+        await cluster.submit_side("side", clock="wall")
         set_weather(cluster)
         await require_progress(STALLED)
         healthy.append(await lose_one([*DOWN, *NETWORK, *SICKNESS]))
@@ -218,7 +252,7 @@ def live_with_faults_that_last(seed, folder):
 
     cluster.world.run(scenario(), limit_s=600)
     last = cluster.periods()[-1]
-    assert not cluster.changed, "a published period changed"
+    check_history(cluster)
     assert not last.partial and last.online == len(acknowledged), FIXES_LOST
     assert last.end_us < (cluster.world.now() + 10) * SECOND_US, "a period of the future was published"
     assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
@@ -259,13 +293,38 @@ def test_the_simulation_catches_a_node_that_stays_at_work_and_voters_that_shrink
     live_with_faults_that_last(seed, tmp_path / "mended")
 
 
-def test_the_simulation_catches_a_node_that_acknowledges_without_its_standby(tmp_path, monkeypatch):
+def acknowledge_without_a_standby(monkeypatch):
     async def keep_nothing(self, copy):
         pass
 
+    monkeypatch.setattr(copies.Copies, "_keep", keep_nothing)
+
+
+def commit_whoever_is_assigned(monkeypatch):
+    def unguarded(self, *args):
+        start(self, *args)
+        del self._unchanged[COORDINATORS + self._flow]
+
+    start = Attempt.__init__
+    monkeypatch.setattr(Attempt, "__init__", unguarded)
+
+
+def keep_quiet_about_strays(monkeypatch):
+    monkeypatch.setattr(routes.Routes, "_expects", lambda self, route, origins: True)
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise"),
+    [
+        (acknowledge_without_a_standby, f"^({FIXES_LOST}|{PERIODS_DIFFER})"),
+        (commit_whoever_is_assigned, UNFENCED),
+        pytest.param(keep_quiet_about_strays, PERIODS_DIFFER, marks=pytest.mark.thorough),
+    ],
+)
+def test_the_simulation_catches_lost_copies_and_broken_fences(tmp_path, monkeypatch, plant, promise):
     with monkeypatch.context() as planted:
-        planted.setattr(copies.Copies, "_keep", keep_nothing)
-        with pytest.raises(AssertionError, match=f"^({FIXES_LOST}|{PERIODS_DIFFER})"):
-            for seed in range(30):
+        plant(planted)
+        with pytest.raises(AssertionError, match=promise):
+            for seed in range(60):
                 replay_with_one_fault_at_a_time(seed, tmp_path / str(seed))
     replay_with_one_fault_at_a_time(seed, tmp_path / "mended")  # the same seed passes without the bug

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, count, takewhile
+from itertools import accumulate, takewhile
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from dense.core import codec
 from dense.core.errors import DenseError
 from dense.events.published import Period
 from dense.node import roster
-from dense.node.assignments import Assignment
 from dense.node.calls import clock
 from dense.node.catalog import Program
 from dense.node.closing.crew import Crew
@@ -47,8 +46,6 @@ SURVEY_EVERY = 4  # periods between looks at whether the plan still fits
 MOST_PERIODS = 32  # of a replay that are closed together
 _MOST_ROWS = 600_000  # in those after the first: their fixes, and the devices held in each
 
-_attempts = count()
-
 
 @dataclass(frozen=True)
 class Span:
@@ -70,15 +67,13 @@ class Span:
 class Attempt:
     """Each method that commits returns the flow's new progress."""
 
-    def __init__(
-        self, peer: Peer, program: Program, progress: FlowProgress, assignment: Assignment, crew: Crew
-    ) -> None:
+    def __init__(self, peer: Peer, program: Program, progress: FlowProgress, crew: Crew) -> None:
         self._peer, self._program, self._before, self._crew = peer, program, progress, crew
         self._flow, self._prefix = program.flow.id, progress_prefix(program.flow.id)
         self._unchanged = {key: peer.table.get(key) for key in (REVISION, TIME_ZONE + self._flow)}
         self._unchanged[f"{self._prefix}version"] = progress.version.encode() or None
-        self._unchanged[COORDINATORS + self._flow] = codec.pack(assignment)
-        self._version = version(progress.number + 1, assignment.epoch, next(_attempts))
+        self._unchanged[COORDINATORS + self._flow] = codec.pack(crew.assignment)
+        self._version = version(progress.number + 1, crew.assignment.epoch, next(crew.serials))
         self._working = roster.working(peer)
         self.lineup = line_up(progress.shards, crew.homes, self._working, peer.members, progress.number + 1)
         self._nodes = list(dict.fromkeys(shard.keepers[0] for shard in self.lineup.running))  # the crew first

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 
 from dense.core.errors import DenseError, StepFailed
@@ -33,9 +34,17 @@ STEP_FAILED = Call[[str, str, str], None]("step.failed", patience_s=0)
 class Coordinator:
     """Closes one flow's periods. It keeps nothing that matters in memory, so it may be stopped at any moment."""
 
-    def __init__(self, peer: Peer, catalog: Catalog, transport: ExchangeTransport, guide: Guide, flow: str) -> None:
+    def __init__(
+        self,
+        peer: Peer,
+        catalog: Catalog,
+        transport: ExchangeTransport,
+        guide: Guide,
+        serials: Iterator[int],
+        flow: str,
+    ) -> None:
         self._peer, self._catalog, self._transport, self._guide, self._flow = peer, catalog, transport, guide, flow
-        self.assignment = catalog.assignments.by_flow[flow]
+        self.assignment, self._serials = catalog.assignments.by_flow[flow], serials
         self._progress: FlowProgress | None = None  # as last committed, unless an attempt has failed since
         self._crew: Crew | None = None
         self._sealed_at: float | None = None
@@ -94,12 +103,12 @@ class Coordinator:
             return
         progress = self._progress = self._progress or await fetch_progress(peer, self._flow)
         guidance = await self._guide.guidance(fresh=self._catalog.programs[self._flow].flow.has_budget)
-        crew = self._crew = self._crew or Crew(peer, self._flow, self.assignment.epoch, progress)
+        crew = self._crew = self._crew or Crew(peer, self._flow, self.assignment, self._serials, progress)
         if crew.is_route_due(progress):
             await crew.route(progress)
             return
         program = self._catalog.programs[self._flow]
-        flow, attempt = program.flow, Attempt(peer, program, progress, self.assignment, crew)
+        flow, attempt = program.flow, Attempt(peer, program, progress, crew)
         self._attempt = attempt
         if attempt.lineup.lost and not progress.partial and not self._has_waited:
             self._has_waited = True

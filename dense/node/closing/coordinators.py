@@ -1,5 +1,6 @@
 """Running the coordinators of the flows that are assigned to this node."""
 
+import itertools
 import logging
 
 from dense.node import roster
@@ -23,6 +24,7 @@ class Coordinators:
     def __init__(self, peer: Peer, catalog: Catalog, transport: ExchangeTransport, guide: Guide) -> None:
         self._peer, self._catalog, self._transport, self._guide = peer, catalog, transport, guide
         self._running: dict[str, Coordinator] = {}  # by flow
+        self._serials = itertools.count()
         TROUBLES.serve(peer, self._troubles)
 
     async def run(self) -> None:
@@ -34,7 +36,9 @@ class Coordinators:
                 if nodes != known or own.get(flow) != coordinator.assignment:
                     self._running.pop(flow).stop()
             for flow in sorted(own.keys() - self._running.keys()):
-                self._running[flow] = Coordinator(peer, self._catalog, self._transport, self._guide, flow)
+                self._running[flow] = Coordinator(
+                    peer, self._catalog, self._transport, self._guide, self._serials, flow
+                )
             known, waited = nodes, waiting is not None
             waiting = roster.upgrade_wait(peer, nodes) if self._catalog.programs and peer.leading else None
             if waiting and not waited:

@@ -1,10 +1,10 @@
 """Choosing the nodes that take part in a flow's periods, and routing its fixes to them."""
 
-import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from dense.node import roster
+from dense.node.assignments import Assignment
 from dense.node.closing.exchange_transport import together
 from dense.node.closing.orders import FlowProgress
 from dense.node.intake import batches
@@ -17,12 +17,10 @@ DEVICES_PER_NODE = 5000  # which cost about as much as one more node's part in t
 _ROUTE_EVERY, _DRAINING_EVERY = 64, 4
 _SERVED_FOR = 64  # commits for which a node stays after devices were last seen in its area
 
-_serials = itertools.count()
-
 
 def size_for(devices: int, size: int) -> int:
     """Return how many nodes a flow should have. It gives some up only once its devices would fill half of them."""
-    filled = (devices + 1) / DEVICES_PER_NODE
+    filled = max(devices, 1) / DEVICES_PER_NODE
     return min(max(size, math.ceil(filled)), math.ceil(2 * filled))
 
 
@@ -33,8 +31,11 @@ class Crew:
     from where most fixes arrive. While engines differ, every working node is one, as in the last release.
     """
 
-    def __init__(self, peer: Peer, flow: str, epoch: int, progress: FlowProgress) -> None:
-        self._peer, self._flow, self._epoch = peer, flow, epoch
+    def __init__(
+        self, peer: Peer, flow: str, assignment: Assignment, serials: Iterator[int], progress: FlowProgress
+    ) -> None:
+        """`serials` number the routes and attempts. They must rise for as long as the node runs."""
+        self._peer, self._flow, self.assignment, self.serials = peer, flow, assignment, serials
         self._origins = [name.partition("@")[0] for name in progress.homes]
         self._size = max(len(self._origins), 1)
         self._served_at = {node: progress.number for node in self._origins if self._serves(node)}
@@ -58,9 +59,9 @@ class Crew:
     async def route(self, progress: FlowProgress) -> None:
         """Name the origins to every working node, and learn which others hold batches."""
         cluster, self._asked, self._origins = self._cluster(), None, self._choose(progress)
-        nodes, uniform = list(cluster[0]), cluster[1]
-        route = Route(self._flow, self._epoch, next(_serials), self._origins, nodes, progress.end_us)
-        asked = nodes if uniform else []
+        nodes, uniform = cluster
+        route = Route(self._flow, self.assignment.epoch, next(self.serials), self._origins, nodes, progress.end_us)
+        asked = list(nodes) if uniform else []
         self._replies = dict(zip(asked, await together(ROUTE.ask(self._peer, n, route) for n in asked), strict=True))
         self.homes = [node for node in nodes if node in self._origins or self._replies[node].strays]
         self._asked, self._routed_at = cluster, progress.number

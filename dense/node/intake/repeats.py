@@ -1,7 +1,7 @@
 """Recognising fixes that are sent again, so that they are counted once. They are always stored, which is harmless."""
 
 import zlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -92,12 +92,12 @@ class Repeats:
             known -= counted.singles
 
     def announce(self, counted: Counted, copy: Copy, origins: Collection[str]) -> None:
-        """Tell the flow's other origins, and this node's standby, of a new batch that has been stored."""
+        """Tell the flow's other origins, and the standbys, of a new batch that has been stored."""
         if counted.digest is None:
             return
         me, working = self._peer.id, roster.working(self._peer)
         self._tallies.setdefault(copy.flow, {})[me] = copy.tallies[me]
-        listeners = {*origins, roster.standby(me, working)} - {me}
+        listeners = {*origins, *roster.standbys([me, *origins], working)} - {me}
         for node in working:
             if node in listeners and roster.engine_of(self._peer, node) >= roster.ENGINE:
                 if node not in self._unsent:
@@ -107,13 +107,13 @@ class Repeats:
                     self._unsent[node].append((copy.flow, counted.digest, counted.added.accepted, copy.tallies[me]))
 
     def pass_on(self, flow: str, newcomers: Sequence[str]) -> None:
-        """Tell a flow's new origins of the batches that this node has counted, and of those of absent nodes."""
-        me, working = self._peer.id, roster.working(self._peer)
-        for origin, tally in self._tallies.get(flow, {}).items():
-            if origin == me or origin not in working:
-                known = ((key, each[1]) for key, each in self._batches.items() if each[0] == origin)
-                news = [(flow, key[len(flow) :], accepted, tally) for key, accepted in known if key.startswith(flow)]
-                self._peer.spawn(COUNTED.ask_each(self._peer, newcomers, origin, news))
+        """Tell some nodes of all the batches of a flow that this one remembers."""
+        tallies, by_origin = self._tallies.get(flow, {}), defaultdict[str, list[_News]](list)
+        for key, (origin, accepted) in self._batches.items() if newcomers else ():
+            if key.startswith(flow) and origin in tallies:
+                by_origin[origin].append((flow, key.removeprefix(flow), accepted, tallies[origin]))
+        for origin, news in by_origin.items():
+            self._peer.spawn(COUNTED.ask_each(self._peer, newcomers, origin, news))
 
     def forget(self, flow: str) -> None:
         self._tallies.pop(flow, None)

@@ -33,8 +33,14 @@ class Route:
     epoch: int
     serial: int  # rises within an epoch
     origins: list[str]
-    asked: list[str]  # all the nodes that must answer
+    asked: dict[str, int]  # all the nodes that must answer, with their incarnations
     end_us: int | None  # of the last published period
+
+    @property
+    def keepers(self) -> set[tuple[str, int]]:
+        """The origins and their standbys, with their incarnations."""
+        standbys = roster.standbys(self.origins, list(self.asked))
+        return {(node, self.asked[node]) for node in (*self.origins, *standbys)}
 
 
 @storable("runtime.RouteReply")
@@ -113,17 +119,23 @@ class Routes:
         """Take a route, unless a newer has come. A repeat gets the same answer, which the coordinator may rely on."""
         me, last = self._peer.id, self.flows.get(route.flow)
         if last is None or (last.route.epoch, last.route.serial) < (route.epoch, route.serial):
-            target = None if me in route.origins else route.origins[route.asked.index(me) % len(route.origins)]
+            target = None if me in route.origins else route.origins[list(route.asked).index(me) % len(route.origins)]
             self.flows[route.flow] = _Followed(route, self._peer.spawn(self._answer(route)), target)
             if route.end_us is not None:
                 self._sealed_us[route.flow] = max(route.end_us, self._sealed_us.get(route.flow, route.end_us))
-            if last and (newcomers := [node for node in route.origins if node not in (*last.route.origins, me)]):
-                self._repeats.pass_on(route.flow, newcomers)
+            if last and (last.route.origins, last.route.asked) != (route.origins, route.asked):
+                self._pass_on_counted(last.route, route)
         if (followed := self.flows[route.flow]).route != route:
             raise Refused("a newer route has replaced this one")
         if isinstance(reply := await asyncio.shield(followed.reply), Unavailable):
             raise reply
         return reply
+
+    def _pass_on_counted(self, last: Route, route: Route) -> None:
+        """Have one node that knows which batches have been counted tell those that must know from now on."""
+        knowing = last.keepers
+        if min(knowing & route.asked.items(), default=None) == (self._peer.id, self._peer.incarnation):
+            self._repeats.pass_on(route.flow, sorted(node for node, _ in route.keepers - knowing))
 
     async def _answer(self, route: Route) -> RouteReply | Unavailable:
         await self._store.checked.wait()
