@@ -102,14 +102,19 @@ class Coordinator:
             await peer.changed()
             return
         progress = self._progress = self._progress or await fetch_progress(peer, self._flow)
-        guidance = await self._guide.guidance(fresh=self._catalog.programs[self._flow].flow.has_budget)
+        program = self._catalog.programs.get(self._flow)
+        guidance = await self._guide.guidance(fresh=program is not None and program.flow.has_budget)
         crew = self._crew = self._crew or Crew(peer, self._flow, self.assignment, self._serials, progress)
-        if crew.is_route_due(progress):
+        if (program := self._catalog.programs.get(self._flow)) is None or peer.id not in roster.working(peer):
+            await peer.changed()  # it is about to be stopped
+        elif crew.is_route_due(progress):
             await crew.route(progress)
-            return
-        program = self._catalog.programs[self._flow]
-        flow, attempt = program.flow, Attempt(peer, program, progress, crew)
-        self._attempt = attempt
+        else:
+            self._attempt = Attempt(peer, program, progress, crew)
+            await self._carry_on(self._attempt, program.flow, progress, guidance)
+
+    async def _carry_on(self, attempt: Attempt, flow: Flow, progress: FlowProgress, guidance: Guidance) -> None:
+        peer = self._peer
         if attempt.lineup.lost and not progress.partial and not self._has_waited:
             self._has_waited = True
             await asyncio.sleep(PATIENCE_S)
@@ -127,9 +132,8 @@ class Coordinator:
             await asyncio.sleep(0.25)
         elif span := self._ready(flow, progress, guidance):
             self._sealed_at, self._has_erased = self._sealed_at or guidance.now, False
-            if closed := await attempt.close(
-                span, self._transport, guidance, self._sealed_at, first=not self._has_closed
-            ):
+            closed = await attempt.close(span, self._transport, guidance, self._sealed_at, first=not self._has_closed)
+            if closed:
                 self._progress, self._sealed_at, self._has_closed = closed, None, True
                 self._singly = max(0, self._singly - 1)
         elif await self._ran_ahead(flow, progress, round(guidance.now * SECOND_US)):

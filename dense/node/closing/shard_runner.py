@@ -59,6 +59,7 @@ class FlowShards:
     borrowed: list[batches.BatchKey] = field(default_factory=list)  # for that order
     published: CommitNotice | None = None  # the latest
     erased_in: dict[str, str] = field(default_factory=dict)  # by shard: the earliest version that may be stored
+    wiped_at: str = EMPTY  # the same for any other shard, such as one that a replaced coordinator still runs
 
 
 class ShardRunner:
@@ -214,6 +215,7 @@ class ShardRunner:
     async def delete_erased_journals(self, flow: str, progress: FlowProgress) -> None:
         """Delete every entry from before the last erasure, and refuse any that is still on its way here."""
         self.by_flow[flow].erased_in = {shard.name: shard.erased_in or EMPTY for shard in progress.shards}
+        self.by_flow[flow].wiped_at = progress.version
         kept = [shard.name for shard in progress.shards if self._peer.id in shard.keepers]
         await self._store.run(journal.delete_before_erasure, flow, progress.shards)
         await self._store.run(journal.prune, flow, progress.version, kept)
@@ -243,7 +245,7 @@ class ShardRunner:
 
     async def _keep(self, entry: JournalEntry) -> None:
         here = self.by_flow.get(entry.flow)
-        if here is None or entry.version >= here.erased_in.get(entry.shard, EMPTY):
+        if here is None or entry.version >= here.erased_in.get(entry.shard, here.wiped_at):
             await self._store.run(journal.write, entry)
 
     async def _copy(self, flow: str, shard: Shard, node: str, stamp: str) -> None:
