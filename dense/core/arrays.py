@@ -75,6 +75,10 @@ def find(keys: Ints, wanted: Ints) -> Ints:
     """The row of each wanted key among the sorted `keys`, or -1 if it is not there."""
     if not len(keys):
         return np.full(wanted.shape, -1)
+    if min(len(keys) >> 4, wanted.size) > _FEW_KEYS and wanted.ndim == 1 and (wanted[1:] < wanted[:-1]).any():
+        order, rows = stable_order(wanted), np.empty_like(wanted)  # searches in order stay in the cache
+        rows[order] = find(keys, wanted[order])
+        return rows
     rows = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
     return np.where(keys[rows] == wanted, rows, -1)
 

@@ -125,6 +125,14 @@ def on_tangent(axes: tuple[float, float, float, float, float], lat: float, lon: 
     return (x * axes[0] + y * axes[1]) * EARTH_RADIUS_M, (x * axes[2] + y * axes[3] + z * axes[4]) * EARTH_RADIUS_M
 
 
+@lean_kernel
+def project_about_first(lat: Floats, lon: Floats, places_m: Floats) -> None:
+    """`project` columns about their first position, into rows of (east, north)."""
+    axes = tangent_axes(lat[0], lon[0])
+    for row in range(len(lat)):
+        places_m[row, 0], places_m[row, 1] = on_tangent(axes, lat[row], lon[row])
+
+
 def project(*, lat: ArrayLike, lon: ArrayLike, origin_lat: ArrayLike, origin_lon: ArrayLike) -> tuple[Floats, Floats]:
     """Metres east and north on the plane that touches the sphere at the origin. The arguments broadcast.
 

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from zoneinfo import ZoneInfo
 
@@ -23,6 +23,7 @@ def iso_times(us: Ints) -> list[str]:
     return texts
 
 
+@lru_cache(maxsize=64)  # a period's estimates and notices all ask for its end
 def iso_time(us: int) -> str:
     return iso_times(np.array([us]))[0]
 

@@ -38,9 +38,9 @@ class NamedPlaces:
         """Name a period's sightings twice: by their exact centres, and by those that viewers and sinks get."""
         if not len(seen := period.sightings):
             return period
-        exact = self._names(seen.lat, seen.lon, np.zeros(len(seen)))
-        least_m2 = np.where(seen.size < SMALLEST_CROWD, _ROUGH_M2, 0)
-        blurred = self._names(*blurred_centres(seen.lat, seen.lon, seen.size), least_m2)
+        lat, lon = np.concatenate([(seen.lat, seen.lon), blurred_centres(seen.lat, seen.lon, seen.size)], axis=1)
+        least_m2 = np.concatenate([np.zeros(len(seen)), np.where(seen.size < SMALLEST_CROWD, _ROUGH_M2, 0.0)])
+        exact, blurred = map(np.array, self._names(lat, lon, least_m2).reshape(2, -1).tolist())  # as narrow as may be
         return replace(period, sightings=replace(seen, own_place=exact, blurred_own_place=blurred))
 
     def _names(self, lat: Floats, lon: Floats, least_m2: Floats) -> Names:
@@ -49,10 +49,11 @@ class NamedPlaces:
         wide = self._area_m2[areas] >= least_m2[rows]
         smallest = np.full(len(lat), len(self._area_m2) - 1)
         np.minimum.at(smallest, rows[wide], areas[wide])
-        names, area_m2 = self._area_names[smallest], self._area_m2[smallest]
+        names: Names = self._area_names[smallest]
+        area_m2 = self._area_m2[smallest]
         if self._points is not None:
             points, metres = self._points.to(lat=lat, lon=lon)
             metres[least_m2 > 0] = np.inf
             at, near = (metres <= _AT_M) & (area_m2 > np.pi * _AT_M**2), (metres <= _NEAR_M) & np.isinf(area_m2)
             names = np.select([at, near], [self._point_names[points], NEAR.encode() + self._point_names[points]], names)
-        return np.array(names.tolist())  # no wider than its longest name, since it is stored
+        return names

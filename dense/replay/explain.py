@@ -12,7 +12,7 @@ from dense.core.sphere import chord, unit_vectors
 from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
 from dense.period import StepChain
 from dense.presence.latest import period_end
-from dense.replay.periods import ReplayState
+from dense.replay.periods import ReplayState, by_period_and_device
 from dense.replay.settings import DetectSettings
 from dense.traces.jobs import JobResult
 from dense.tuning.trace_stats import reporting_gaps, rough_duration, sorted_sample
@@ -84,7 +84,7 @@ def _survey(fixes: Fixes, settings: DetectSettings) -> tuple[int, _Spot | None, 
 
     eps, min_points = settings.eps, settings.min_points
     first_us, stop_us = period_end(fixes.time_us[[0, -1]], settings.period_us).tolist()
-    window = first_us - settings.period_us, stop_us
+    window, fixes = (first_us - settings.period_us, stop_us), by_period_and_device(fixes, settings.period_us)
 
     def snapshots() -> Iterator[tuple[int, Fixes]]:
         periods = ReplayState().close_window(StepChain(settings.period_us, settings.ttl_us, []), window, fixes)

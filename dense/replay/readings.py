@@ -60,7 +60,7 @@ class TraceReadings:
                 aggregate, Answers(values[rows], weights, members.lat[rows], members.lon[rows], method)
             )
 
-        if not (answered := int(np.isfinite(values[asked]).sum())):
+        if not (answered := int(np.count_nonzero(np.isfinite(values[asked])))):
             return None
         counts = {"answered": answered, "asked": len(asked), "size": round(weights.sum())}
         figures = estimate(asked, weights, self._sampler.settings["method"])

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from dense.core.arrays import Floats, Ints
 from dense.core.codec import storable
 from dense.core.errors import InputError
-from dense.core.sphere import project
+from dense.core.sphere import project_about_first
 from dense.sampling.design import Method
 from dense.sampling.faulty import find_faulty
 
@@ -61,15 +61,15 @@ def estimate(
     values, weights, lat, lon = (np.asarray(column, np.float64) for column in (values, weights, lat, lon))
     if values.ndim != 1 or not values.shape == weights.shape == lat.shape == lon.shape:
         raise InputError("values, weights, lat and lon must each have one number per representative.")
-    if not (np.isfinite(weights + lat + lon) & (weights > 0)).all():
+    if np.count_nonzero(np.isfinite(weights + lat + lon) & (weights > 0)) < len(values):
         raise InputError("Every representative needs a position and a positive weight.")
-    if not np.isfinite(values).any():
+    if not (answered := int(np.count_nonzero(np.isfinite(values)))):
         return None
-    answered, faulty = int(np.isfinite(values).sum()), find_faulty(values, statistic)
+    faulty = find_faulty(values, statistic)
     values = np.where(faulty, np.nan, values)
     order = np.lexsort((weights, values, lon, lat))  # so that the order of arrival decides no tie
-    places = project(lat=lat[order], lon=lon[order], origin_lat=lat[order[0]], origin_lon=lon[order[0]])
-    answers = _Answers.of(values[order], weights[order], np.column_stack(places), method)
+    project_about_first(lat[order], lon[order], places := np.empty((len(order), 2)))
+    answers = _Answers.of(values[order], weights[order], places, method)
     match statistic:
         case "mean":
             bounded = answers.mean()
@@ -80,7 +80,9 @@ def estimate(
         case "share":
             bounded = answers.share(above)
     low, high = (float(bound) if math.isfinite(bound) else None for bound in bounded[1:])
-    return Estimate(float(bounded[0]), low, high, answered=answered, asked=len(values), faulty=int(faulty.sum()))
+    return Estimate(
+        float(bounded[0]), low, high, answered=answered, asked=len(values), faulty=int(np.count_nonzero(faulty))
+    )
 
 
 Bounded = tuple[float, float, float]  # a value, and the ends of its interval
@@ -100,17 +102,20 @@ class _Answers:
     @classmethod
     def of(cls, values: Floats, weights: Floats, places: Floats, method: Method) -> "_Answers":
         answered = np.isfinite(values)
-        count, tree = int(answered.sum()), KDTree(places[answered])
-        nearest = list(range(1, min(_DONORS, count) + 1))
-        donors = tree.query(places[~answered], nearest)[1]
-        inherited = np.repeat(weights[~answered] / len(nearest), len(nearest))
-        own = weights[answered]
-        weights = own + np.bincount(donors.ravel(), inherited, count)
+        count, own = int(np.count_nonzero(answered)), weights[answered]
+        total, patches, trends = own, np.empty((0, _PATCH), np.int64), np.empty((0, _PATCH, 3))
         spread_out = method == "balanced" and count >= _PATCH
-        patches = tree.query(places[answered], _PATCH)[1] if spread_out else np.empty((0, _PATCH), np.int64)
-        trends = np.linalg.qr(np.insert(places[answered][patches], 0, 1.0, axis=2)).Q
-        exposure, before = (part * np.maximum(part - 1, 0) / weights.sum() ** 2 for part in (weights, own))
-        return cls(values[answered], weights / weights.sum(), exposure, exposure - before, patches, trends)
+        if spread_out or count < len(values):
+            tree, nearest = KDTree(places[answered]), list(range(1, min(_DONORS, count) + 1))
+        if count < len(values):
+            inherited = np.repeat(weights[~answered] / len(nearest), len(nearest))
+            total = own + np.bincount(tree.query(places[~answered], nearest)[1].ravel(), inherited, count)
+        if spread_out:
+            patches = tree.query(tree.data, _PATCH)[1]
+            trends = np.linalg.qr(np.insert(tree.data[patches], 0, 1.0, axis=2)).Q
+        whole = total.sum()
+        exposure, before = (part * np.maximum(part - 1, 0) / whole**2 for part in (total, own))
+        return cls(values[answered], total / whole, exposure, exposure - before, patches, trends)
 
     def variance(self, values: Floats) -> float:
         """The variance of the weighted mean of `values`.
@@ -129,7 +134,7 @@ class _Answers:
 
     def t(self, freedom: float = math.inf) -> float:
         """Student's factor for a 95% interval. NaN if a lone answer stands for others."""
-        if not self.exposure.any():
+        if not np.count_nonzero(self.exposure):
             return 0.0
         if len(self.values) == 1:
             return math.nan
@@ -137,7 +142,7 @@ class _Answers:
         return float(stdtrit(max(min(even - 1, freedom), 1), 0.975))
 
     def margin(self, values: Floats) -> float:
-        return self.t() * math.sqrt(self.variance(values))
+        return (factor := self.t()) and factor * math.sqrt(self.variance(values))
 
     def mean(self) -> Bounded:
         scale = max(float(np.abs(self.values).max()), 1e-300)  # keeps squares finite whatever a device sends
@@ -168,14 +173,14 @@ class _Answers:
             return float(rising[min(int(np.searchsorted(reached, share - 1e-12)), len(rising) - 1)])
 
         value = at(level)
-        if not self.exposure.any():
+        if not np.count_nonzero(self.exposure):
             return value, value, value
         low, high = self._wilson(level, (self.values <= value).astype(np.float64), around_truth=True)
         return value, at(low) if low > 0 else math.nan, at(high + self.shares.mean() / 2) if high < 1 else math.nan
 
     def _wilson(self, share: float, hits: Floats, *, around_truth: bool = False) -> tuple[float, float]:
         """Wilson's interval, which stays open when every answer agrees, for a sample of the equivalent plain size."""
-        if not self.exposure.any():
+        if not np.count_nonzero(self.exposure):
             return share, share
         plain, seen = float(self.exposure.sum()), float(self.shares @ hits)
         doubt = 4 * plain  # as if a few more answers had come, scattered at random

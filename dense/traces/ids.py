@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from dense.core.arrays import Bytes, Ints
+from dense.core.arrays import Bytes, Ints, run_starts, stable_order
 from dense.core.compiled import kernel
 
 SEED = 0x243F6A8885A308D3
@@ -52,7 +52,9 @@ class DeviceIds:
     def table(self) -> pl.DataFrame:
         """Return every device once, sorted by key."""
         if self._added:
-            self._table = pl.concat([self._table, *self._added], how="diagonal").unique("key").sort("key").rechunk()
+            every = pl.concat([self._table, *self._added], how="diagonal", rechunk=True)
+            order = stable_order(keys := every["key"].to_numpy())
+            self._table = every[order[run_starts(keys[order])]]
             self._added, self._waiting = [], 0
         return self._table
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dense.core.arrays import Floats, Ints, find
+from dense.core.arrays import Floats, Ints, find, run_starts, stable_order
 from dense.core.fixes import Fixes
 from dense.traces.conversion import fix_hashes
 from dense.traces.options import ReadOptions
@@ -18,7 +18,7 @@ from dense.traces.trace import read_trace
 class SensorValues:
     """One column of a trace, looked up by fix. It is held in memory, at 16 bytes for each row that has a value."""
 
-    hashes: Ints  # of the fixes, sorted. Of equal ones, the first has the greatest value
+    hashes: Ints  # of the fixes, in order. A fix with several rows has their greatest value
     values: Floats  # one for each hash, and then a NaN for the fixes that are not found
 
     def at(self, fixes: Fixes) -> Floats:
@@ -33,5 +33,6 @@ def read_sensor(source: Any, options: ReadOptions | None, name: str) -> SensorVa
         if not trace.sensor:
             return None
         rows = pl.concat(trace.sensor).filter(pl.col("value").is_finite())
-    rows = rows.sort("fix", "value", descending=[False, True])
-    return SensorValues(rows["fix"].to_numpy(), np.append(rows["value"].to_numpy(), np.nan))
+    order = stable_order(hashes := rows["fix"].to_numpy())
+    firsts = run_starts(hashes := hashes[order])
+    return SensorValues(hashes[firsts], np.append(np.maximum.reduceat(rows["value"].to_numpy()[order], firsts), np.nan))

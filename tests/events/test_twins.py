@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dense.core.arrays import find
-from dense.core.sphere import distance_m, project
+from dense.core.sphere import distance_m, exact_vectors, project
 from dense.events.grid import SphereGrid
+from dense.events.routine.other_days import OtherDays
 from dense.events.routine.surges import CandidateBlocks, highest_neighbours
+from dense.events.routine.tallies import HALF_HOURS, Calendar, Tallies
 from dense.events.tracking.discs import Discs
+from dense.events.tracking.extremes import EXTREMES, find_extremes, merge_extremes
 from tests.events.scenes import MONDAY, Follower, crowd, fixes, tracking
 
 homes = st.sampled_from([(39.9, 116.4), (40, 0), (0, 180), (-67, -180), (89.9995, 10), (-90, 0)])
@@ -86,3 +89,46 @@ def test_a_sighting_against_its_members(home, seed, size):
         hull = shapely.MultiPoint(members).convex_hull
         assert ring.contains(hull) and hull.buffer(45).contains(ring)
     assert seen.median_fix_age_s[0] == np.median(MONDAY - present.time_us) / 1e6
+
+
+@given(homes, seeds, st.sampled_from([0.1, 15.0, 4e6]))
+def test_sorted_cells(home, seed, cell_m):
+    present, grid = fixes(0, crowd(np.random.default_rng(seed), 200, width=900), home=home), SphereGrid(cell_m)
+    located = grid.cells(lat=present.lat, lon=present.lon)
+    cells, order = grid.sorted_cells(lat=present.lat, lon=present.lon)
+    assert cells.tolist() == located[order].tolist() == sorted(located.tolist())
+    assert sorted(order.tolist()) == list(range(200))
+
+
+@given(seeds)
+def test_extremes_of_parts_are_those_of_the_whole_in_any_order(seed):
+    rng = np.random.default_rng(seed)
+    lat, lon = rng.integers(0, 4, (2, 60)) / 1e9 + [[48], [2]]  # so near that some tie in every direction
+
+    def extremes(rows, groups):
+        found = np.empty((groups.max() + 1, EXTREMES, 2))
+        find_extremes(lat[rows], lon[rows], exact_vectors(lat[rows], lon[rows]), groups, found)
+        return found
+
+    whole, parts = extremes(np.arange(60), np.zeros(60, int)), extremes(rng.permutation(60), np.arange(60) % 3)
+    assert np.array_equal(whole, merge_extremes(parts, np.zeros(3, int), 1))
+    assert tuple(whole[0, 0]) == max(zip(lat, lon, strict=True))
+
+
+@given(seeds)
+def test_what_other_days_remember_is_what_they_would_work_out(seed):
+    rng, half_hours = np.random.default_rng(seed), np.arange(5 * HALF_HOURS, dtype=np.int32)
+    counts = rng.poisson(3, 4 * len(half_hours)).astype(np.int32)
+    tallies = Tallies(np.arange(4).repeat(len(half_hours)), np.tile(half_hours, 4), counts).take(counts > 1)
+    asked = tallies, Calendar().noting(half_hours.tolist(), 100, "UTC"), 6, "UTC", 1.6
+    kept = OtherDays(*asked)
+    for first in rng.integers(-5, 100, 5).tolist():
+        cells, span = np.sort(rng.choice(6, 3, replace=False)), range(first, first + 7)
+        assert np.array_equal(kept.usual(cells, span), OtherDays(*asked).usual(cells, span))
+        assert np.array_equal(kept.spread(cells[:1]), OtherDays(*asked).spread(cells[:1]))
+
+
+def test_finding_many_keys_in_any_order(rng):
+    keys, wanted = np.unique(rng.integers(-40_000, 40_000, 30_000)), rng.integers(-41_000, 41_000, 3000)
+    rows = {key: row for row, key in enumerate(keys.tolist())}
+    assert find(keys, wanted).tolist() == [rows.get(key, -1) for key in wanted.tolist()]

@@ -1,7 +1,7 @@
 """Device ids, and the entry that each device has in the columns of a clustering."""
 
 from copy import deepcopy
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,8 @@ class DeviceIndex:
         if self._last_lookup is not None and (names is self._last_lookup[0] or names == self._last_lookup[0]):
             self._last_lookup = names, self._last_lookup[1]
             return self._last_lookup[1]
+        if not self._names:
+            return np.full(len(ids), VACANT)
         entries = np.fromiter(map(self._names.get, names, repeat(VACANT)), np.int64, len(ids))
         if len(names) > self.size // 2 and entries.min() != VACANT:
             self._last_lookup = names, entries
@@ -105,13 +107,25 @@ class DeviceIndex:
             return entries
         new = np.flatnonzero(entries == VACANT)
         if self._names is not None:
-            entries[new] = [self._names.setdefault(str(ids[row]), len(self._names)) for row in new.tolist()]
-            self.size = len(self._names)
+            names = ids if isinstance(ids, list) and len(new) == len(ids) else [str(ids[row]) for row in new.tolist()]
+            entries[new] = self._add_names(self._names, names)
+            if len(ids) > self.size // 2 and isinstance(ids, list):
+                self._last_lookup = ids, entries
             return entries
         if self.size + len(new) > len(self._numbers):
             self._reallocate(self._numbers[: self.size], self.size + len(new))
         self.size = _add(self._table, self._numbers, self.size, np.asarray(ids), new, entries)
         return entries
+
+    def _add_names(self, known: dict[str, int], names: list[str]) -> Ints:
+        """Give entries to unknown names. Seldom does one come twice, so that is tried first."""
+        first = self.size
+        known.update(zip(names, count(first)))
+        self.size = len(known)
+        if self.size - first == len(names):
+            return np.arange(first, self.size)
+        known.update(zip(dict.fromkeys(names), count(first)))
+        return np.array([known[name] for name in names])
 
     def keep(self, entries: Ints) -> None:
         """Forget all but these entries, which become 0, 1, 2 and so on."""

@@ -24,7 +24,9 @@ EXTREMES = len(_X)
 
 def find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, extremes: Floats) -> None:
     """Fill in each group's furthest (lat, lon) in each direction, given the unit vectors too. No group may be empty."""
-    _find_extremes(lat, lon, vectors, groups, np.full(extremes.shape[:2], -np.inf), extremes)
+    furthest, holders = np.empty(extremes.shape[:2]), np.zeros(extremes.shape[:2], np.int64)
+    furthest[:] = -np.inf
+    _find_extremes(lat, lon, vectors, groups, furthest, holders, extremes)
 
 
 def merge_extremes(extremes: Floats, groups: Ints, count: int) -> Floats:
@@ -35,21 +37,24 @@ def merge_extremes(extremes: Floats, groups: Ints, count: int) -> Floats:
 
 
 @lean_kernel
-def _find_extremes(lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, extremes: Floats) -> None:
+def _find_extremes(
+    lat: Floats, lon: Floats, vectors: Floats, groups: Ints, furthest: Floats, holders: Ints, extremes: Floats
+) -> None:
     """Find each group's furthest row each way. A tie goes to the greater (lat, lon), whatever the rows' order."""
-    xs, ys, zs = vectors[0], vectors[1], vectors[2]
     for row in range(len(lat)):
-        x, y, z, group = xs[row], ys[row], zs[row], groups[row]
-        reached = 0
-        for way in range(EXTREMES):  # with no branch this vectorises, and most rows need no more
-            reached += x * _X[way] + y * _Y[way] + z * _Z[way] >= furthest[group, way]
-        for way in range(EXTREMES if reached else 0):
+        x, y, z, ties = vectors[0, row], vectors[1, row], vectors[2, row], 0
+        reach, holder = furthest[groups[row]], holders[groups[row]]
+        for way in range(EXTREMES):  # with no branch this vectorises
             along = x * _X[way] + y * _Y[way] + z * _Z[way]
-            if along >= furthest[group, way]:
-                held_lat, held_lon = extremes[group, way, 0], extremes[group, way, 1]
-                greater = lat[row] > held_lat or (lat[row] == held_lat and lon[row] > held_lon)
-                if along > furthest[group, way] or greater:
-                    furthest[group, way], extremes[group, way, 0], extremes[group, way, 1] = along, lat[row], lon[row]
+            ties += along == reach[way]
+            holder[way], reach[way] = row if along > reach[way] else holder[way], max(along, reach[way])
+        for way in range(EXTREMES if ties > 1 else 1):
+            if x * _X[way] + y * _Y[way] + z * _Z[way] == reach[way]:
+                held = holder[way]
+                holder[way] = row if (lat[row], lon[row]) > (lat[held], lon[held]) else held
+    for group in range(len(extremes)):
+        for way in range(EXTREMES):
+            extremes[group, way, 0], extremes[group, way, 1] = lat[holders[group, way]], lon[holders[group, way]]
 
 
 @kernel
