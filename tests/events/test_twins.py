@@ -128,7 +128,8 @@ def test_what_other_days_remember_is_what_they_would_work_out(seed):
         assert np.array_equal(kept.spread(cells[:1]), OtherDays(*asked).spread(cells[:1]))
 
 
-def test_finding_many_keys_in_any_order(rng):
+def test_finding_many_keys_in_any_order():
+    rng = np.random.default_rng(0)
     keys, wanted = np.unique(rng.integers(-40_000, 40_000, 30_000)), rng.integers(-41_000, 41_000, 3000)
     rows = {key: row for row, key in enumerate(keys.tolist())}
     assert find(keys, wanted).tolist() == [rows.get(key, -1) for key in wanted.tolist()]
