@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Floats, Ints, find
+from dense.core.arrays import Floats, Ints, distinct, find
 from dense.core.codec import storable
 from dense.core.fixes import Fixes
 from dense.core.units import Budget
@@ -57,8 +57,7 @@ def sample_events(
     if region.count == 1 and not len(rows):  # among several regions, each must make every round
         return Choice.empty()
     welcome = np.ones(len(rows)) if preference is None else preference(rows)
-    held = np.unique(event[rows])
-    local = np.searchsorted(held, event[rows])
+    held, local = _numbered(event[rows])
     counts = yield from region.gather([held, np.bincount(local), np.bincount(local, welcome > 0).astype(np.int64)])
 
     plan = None
@@ -93,6 +92,17 @@ def sample_events(
     if region.coordinates and period is not None and method != "kde":
         _stretch_weights(choice.samples, period.sightings)
     return choice
+
+
+def _numbered(events: Ints) -> tuple[Ints, Ints]:
+    """The distinct events in order, and each one's row among them. A table by their last bits spares most a search."""
+    held = distinct(events)
+    table = np.zeros(16 << len(held).bit_length(), np.int64)
+    table[held & len(table) - 1] = np.arange(len(held))
+    rows = table.take(events & len(table) - 1)
+    (others,) = (held.take(rows) != events).nonzero()
+    rows[others] = held.searchsorted(events[others])
+    return held, rows
 
 
 def _stretch_weights(samples: Samples, seen: Sightings) -> None:

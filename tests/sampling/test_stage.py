@@ -97,3 +97,9 @@ def test_stand_ins_are_near_distinct_askable_and_of_the_same_event(crowd, method
     assert np.all(choice.stand_in % 4 > 0) and np.all(event[row] == samples.event)
     apart_m = distance_m(lat=samples.lat, lon=samples.lon, to_lat=present.lat[row], to_lon=present.lon[row])
     assert np.median(apart_m) < 40
+
+
+@pytest.mark.parametrize("count", [0, 1, 3000])
+def test_events_are_numbered_as_numpy_would(count):
+    events = np.random.default_rng(0).integers(500, size=count) ** 6  # many share their last bits
+    assert all(map(np.array_equal, stage._numbered(events), np.unique(events, return_inverse=True)))
