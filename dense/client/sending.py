@@ -19,12 +19,13 @@ from dense.ingest import limits, wire
 if TYPE_CHECKING:
     from dense.traces.trace import Trace
 
-BATCH_FIXES = limits.BATCH_FIXES
+BATCH_FIXES = 1 << 17
 PATIENCE_S = 120.0  # long enough for a lone node to restart
 LONGEST_SILENCE_S = 60.0  # at a chosen pace, a longer gap in the trace is cut to this
 
 _FIX_BYTES = 44  # packed, without its id
 _IN_FLIGHT = 4
+_LEAD_FIXES = 1_500_000  # that a replay may be ahead of what is published
 _TICK_S = 0.1
 
 
@@ -64,6 +65,7 @@ async def send_trace(
     client.patience_s = PATIENCE_S
     in_flight: deque[tuple[asyncio.Task[Tally], int | None]] = deque()  # each batch, and its last time that counts
     total, last_us, declared_us = Tally(), None, None
+    lead = _Lead(client, target)
     dropped: Mapping[str, int] = trace.stats.reasons()
     goal: dict[str, object] = {"last_us": _last_time(trace, target.future_us)}
     if target.takes_zone and (tz or trace.stats.zoneless):
@@ -78,6 +80,7 @@ async def send_trace(
         if target.replay and last_us is not None and declared_us != last_us - last_us % target.period_us:
             declared_us = last_us - last_us % target.period_us
             await client.call("POST", f"/v1/complete/{target.stream}", {"until_us": declared_us, **goal})
+            await lead.keep(declared_us, total.accepted)
 
     try:
         size = _batch_size(trace)
@@ -100,6 +103,23 @@ async def send_trace(
         progress("Waiting for the last periods", 1.0)
         await _publish(client, target, declared_us + target.period_us)
     return total
+
+
+class _Lead:
+    """Keeps a replay from running far ahead, where it would fill the node's disk and take the CPU from its periods."""
+
+    def __init__(self, client: Client, target: AppInput) -> None:
+        self._client, self._target = client, target
+        self._declared: deque[tuple[int, int]] = deque()  # each time, and how many fixes had been accepted by then
+        self._stalled = False
+
+    async def keep(self, declared_us: int, accepted: int) -> None:
+        """Wait for the periods of long ago. Once one takes seconds, send on regardless, so that all gets stored."""
+        self._declared.append((declared_us, accepted))
+        while not self._stalled and self._declared[0][1] < accepted - _LEAD_FIXES:
+            until = {"until_us": self._declared.popleft()[0]}
+            state = await self._client.call("POST", f"/v1/published/{self._target.stream}", until)
+            self._stalled = not state["published"]
 
 
 async def _post(client: Client, target: AppInput, body: bytes) -> Tally:

@@ -74,17 +74,21 @@ async def test_only_overload_is_waited_out_without_limit(status, code, error):
 class Recorder:
     """Refuses some batches, delays others, and checks that no period is declared complete too soon."""
 
-    def __init__(self, times_us):
+    def __init__(self, times_us, stalls):
+        self.stalls, self.awaited = stalls, []  # how many fixes were stored past each time that was waited for
         self.expected, self.stored, self.declared, self.dropped = times_us, [], [], []
         self.random = np.random.default_rng(0)
 
     async def __call__(self, request):
         message = wire.decode(await request.read(), packed=True)
+        stored = np.array(self.stored)
+        if "published" in request.path:
+            self.awaited.append((stored >= message["until_us"]).sum())
+            return web.json_response({"published": not self.stalls or len(self.awaited) > 1})
         if "until_us" in message:
-            stored = np.array(self.stored)
             assert (stored < message["until_us"]).sum() >= (self.expected < message["until_us"]).sum()
             self.declared.append(message["until_us"])
-            return web.json_response({"published": True})
+            return web.json_response({})
         await asyncio.sleep(self.random.random() / 100)
         if self.random.random() < 0.3:
             return refusing(*[(429, "overloaded"), (503, "unavailable")][len(self.stored) % 2])
@@ -94,10 +98,10 @@ class Recorder:
         return web.json_response({"accepted": len(times_us), "late": 0, "dropped": message["dropped"]})
 
 
-async def send(times_us, *, replay=True, speed=None):
+async def send(times_us, *, replay=True, speed=None, stalls=False):
     times = pl.Series([*times_us, T_US]).cast(pl.Datetime("us"))
     frame = pl.DataFrame({"id": "a", "time": times, "lat": [1.0] * len(times_us) + [0.0], "lon": 0.0})
-    target, recorder = AppInput("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us)
+    target, recorder = AppInput("s", replay, MINUTE_US, MINUTE_US, future_us=2 * T_US), Recorder(times_us, stalls)
     async with node(recorder.__call__) as url, Client([url], str) as client:
         with read_trace(frame, ReadOptions(keep_strays=True)) as trace:
             return await send_trace(client, target, trace, speed=speed), recorder
@@ -112,6 +116,15 @@ async def test_a_period_is_declared_complete_only_once_all_before_it_is_stored(m
     assert recorder.declared[-1] == T_US + 25 * MINUTE_US  # the row from the future moves nothing
     assert recorder.dropped == [("zero_position", 1)]
     assert tally.received == 302
+
+
+@pytest.mark.parametrize(("stalls", "waits"), [(False, range(5, 12)), (True, [2])])
+async def test_a_replay_keeps_a_little_ahead_of_its_periods_unless_they_stall(monkeypatch, stalls, waits):
+    monkeypatch.setattr(sending, "BATCH_FIXES", 12)
+    monkeypatch.setattr(sending, "_LEAD_FIXES", 30)
+    _, recorder = await send(T_US + np.arange(144) * 5_000_000, stalls=stalls)
+    assert len(recorder.stored) == 144 and len(recorder.awaited) in waits
+    assert all(30 < ahead <= 8 * 12 for ahead in recorder.awaited[:-1])
 
 
 async def test_at_a_chosen_pace_a_live_application_gets_fixes_dated_now(monkeypatch):

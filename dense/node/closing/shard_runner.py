@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, product, starmap
 from sqlite3 import Connection
 from typing import Any
 
@@ -34,6 +34,7 @@ from dense_overlay.peer import Peer
 # A checkpoint is made when a replay of the journal would redo this many periods, or this many devices in all.
 CHECKPOINT_PERIODS = 64
 CHECKPOINT_DEVICES = 6_000_000
+_PARTS_AT_ONCE = 6  # which share a sync, for which new fixes may have to wait
 
 
 Compute = Callable[[Flow, str, list[dict[str, Any]]], Awaitable[list[Any]]]  # has a package's step do its work
@@ -234,8 +235,9 @@ class ShardRunner:
         return entries
 
     async def _write(self, entries: list[JournalEntry], shard: Shard) -> None:
-        for entry in entries:
-            await together([self._keep(entry), *(self._send(entry, node) for node in shard.keepers[1:])])
+        for start in range(0, len(entries), _PARTS_AT_ONCE):
+            some = entries[start : start + _PARTS_AT_ONCE]
+            await together([*map(self._keep, some), *starmap(self._send, product(some, shard.keepers[1:]))])
 
     async def _send(self, entry: JournalEntry, node: str) -> None:
         try:
