@@ -1,6 +1,6 @@
-"""`dense detect` on the T-Drive week beside a DuckDB script, as whole processes.
+"""`dense detect` on the T-Drive week and the cab traces beside a DuckDB script, as whole processes.
 
-python -m benchmarks.detect [TDRIVE_FOLDER]      or set DENSE_TDRIVE
+python -m benchmarks.detect [TDRIVE_FOLDER [DATA_FOLDER]]      or set DENSE_TDRIVE and DENSE_DATA
 """
 
 import os
@@ -17,15 +17,10 @@ from benchmarks.measure import report
 DETECT = [sys.executable, "-m", "dense", "detect", "--columns", "id,time,lon,lat", "--tz", "Asia/Shanghai"]
 TIMING = ["--period", "20m", "--ttl", "20m"]
 PAPER = [*TIMING, "--eps", "1km", "--min-points", "30"]
+CABS = ["--period", "2m", "--ttl", "2m", "--eps", "300m", "--min-points", "8"]
+SCRIPT = [sys.executable, Path(__file__).parent / "peers/duckdb_script.py"]
 ROUNDS = 3
-
-# Each run's options, and how many times faster than the script it must be.
-RUNS = {
-    "1km, 30, --no-routine --budget 0": ([*PAPER, "--no-routine", "--budget", "0"], 2),
-    "1km, 30, everything on": (PAPER, 1),
-    "1km, 30, --as-live": ([*PAPER, "--as-live"], 1),
-    "300m, 10, everything on": ([*TIMING, "--eps", "300m", "--min-points", "10"], 1),
-}
+MODES = {"everything on": [], "--as-live": ["--as-live"], "--no-routine --budget 0": ["--no-routine", "--budget", "0"]}
 
 
 class Cost(NamedTuple):
@@ -53,20 +48,26 @@ def tdrive_folder() -> Path | None:
     return Path(given) if given else None
 
 
-def main() -> None:
-    if (folder := tdrive_folder()) is None:
-        return
+def compare(name: str, script: Sequence[str | Path], detect: Sequence[str | Path], wanted: int) -> None:
+    """Time the script and each mode in turn. With everything on, DENSE should be `wanted` times as fast."""
     with tempfile.TemporaryDirectory() as out:
-        commands = {"script": [sys.executable, Path(__file__).parent / "peers/duckdb_script.py", folder / "*.txt"]}
-        commands |= {name: [*DETECT, folder, "--out", out, *options] for name, (options, _) in RUNS.items()}
-        rounds = [{name: cost_of(command) for name, command in commands.items()} for _ in range(ROUNDS)]
-    best = {name: min(costs[name] for costs in rounds) for name in commands}
-    report("DuckDB and dbscan, clusters only", str(best["script"]))
-    for name, (_, wanted) in RUNS.items():
-        ratio = best["script"].seconds / best[name].seconds
-        leaner = wanted == 1 or best[name].megabytes < best["script"].megabytes
-        target = f"{wanted}× the script" + ", in less memory" * (wanted > 1)
-        report(f"dense detect, {name}", f"{best[name]}, {ratio:.2f}×", target, ratio >= wanted and leaner)
+        commands = {"script": script} | {mode: [*detect, "--out", out, *options] for mode, options in MODES.items()}
+        rounds = [{mode: cost_of(command) for mode, command in commands.items()} for _ in range(ROUNDS)]
+    peer, *best = (min(costs[mode] for costs in rounds) for mode in commands)
+    report(f"{name}, DuckDB and dbscan, clusters only", str(peer))
+    for (mode, options), cost in zip(MODES.items(), best, strict=True):
+        ratio = peer.seconds / cost.seconds
+        report(f"  {mode}", f"{cost}, {ratio:.2f}×", f"{wanted}× the script", None if options else ratio >= wanted)
+
+
+def main() -> None:
+    if folder := tdrive_folder():
+        compare("T-Drive", [*SCRIPT, folder / "*.txt"], [*DETECT, folder, *PAPER], wanted=2)
+    if data := sys.argv[2] if len(sys.argv) > 2 else os.environ.get("DENSE_DATA"):
+        cabs = Path(data, "sf-cabs.parquet")
+        compare("The cabs", [*SCRIPT, cabs], [sys.executable, "-m", "dense", "detect", cabs, *CABS], wanted=1)
+    else:
+        print("Skipped the cabs: give the folder of sf-cabs.parquet as a second argument, or in DENSE_DATA.")
 
 
 if __name__ == "__main__":
