@@ -3,7 +3,8 @@
 python -m benchmarks.spread [real] [simulated]
 
 Each stream is live, and has clustering, event tracking and a sampler. All its devices report every period, in two
-batches. The senders either keep to one node for each stream, or post each batch to any node.
+batches. The senders either keep to one node for each stream, or post each batch to any node. On real nodes the
+devices take requests for readings, but send none. Simulated devices take none, as in a vehicle feed, but in one case.
 
 A simulated host is charged the processor time of its own tasks and callbacks, its databases included. That leaves out
 sockets, TLS, threads and syncs. The collector is off meanwhile, since all hosts share its heap.
@@ -28,6 +29,7 @@ from dense.client.credentials import Client, connect
 from dense.core.fixes import Fixes
 from dense.core.units import SECOND_US
 from dense.ingest import wire
+from dense.presence.settle import Reach
 from tests.node import cluster as simulation
 from tests.nodes import Cluster, graph
 
@@ -35,7 +37,7 @@ DEVICES = 1000  # per stream, of which a fifth are in five gatherings
 IDS = [f"phone-{device}" for device in range(DEVICES)]
 STREAMS_PER_NODE = 3
 PERIOD_S = 1
-WARM_UP, MEASURED = 10, 32  # periods
+WARM_UP, MEASURED = 6, 32  # periods. An index is written every 32
 SENDERS = {"each stream sent to one node": False, "each batch sent to any node": True}
 
 
@@ -104,14 +106,16 @@ def real(scratch: Path, nodes: int = 6) -> None:
         report(work, f"all use {total:.2f} cores, {total / lone:.2f}× one node's {lone:.2f}", "3×", total <= 3 * lone)
 
 
-def simulated_rate(folder: Path, nodes: int, anywhere: bool) -> float:
+def simulated_rate(folder: Path, nodes: int, anywhere: bool, reach: Reach) -> float:
     """Return the periods that are published per second of the busiest host's processor time."""
     streams = STREAMS_PER_NODE * nodes
     cluster, towns = simulation.Cluster(0, folder, nodes), Towns(nodes, streams, anywhere)
     world = cluster.world
 
     async def send(node: int, stream: str, fixes: Fixes) -> None:
-        await cluster.insist(lambda process: process.node.intake.accept(stream, fixes), cluster.names[node])
+        await cluster.insist(
+            lambda process: process.node.intake.accept(stream, fixes, reach=reach), cluster.names[node]
+        )
 
     async def play(periods: int) -> int:
         """Feed some periods, and return how many have been published in all."""
@@ -138,8 +142,10 @@ def simulated_rate(folder: Path, nodes: int, anywhere: bool) -> float:
 
 
 def simulated(scratch: Path) -> None:
-    for senders, anywhere in SENDERS.items():
-        few, many = (simulated_rate(scratch / f"{anywhere}-{nodes}", nodes, anywhere) for nodes in (4, 32))
+    cases = [(senders, anywhere, Reach.NONE) for senders, anywhere in SENDERS.items()]
+    cases.append(("each batch sent to any node, by devices that take requests", True, Reach.POLLED))
+    for case, (senders, *feed) in enumerate(cases):
+        few, many = (simulated_rate(scratch / f"{case}-{nodes}", nodes, *feed) for nodes in (4, 32))
         measured = f"{few:,.0f} on 4 nodes, {many:,.0f} on 32, {many / few:.1f}×"
         report(f"Simulated periods per second of the busiest node's CPU, {senders}", measured, "4×", many >= 4 * few)
 

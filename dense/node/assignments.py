@@ -15,7 +15,7 @@ from dense_overlay.errors import OverlayError
 from dense_overlay.peer import Peer
 
 # Keeping the log and the applications of this many flows is about as much work as coordinating one.
-_LEADER_FLOWS, _VOTER_FLOWS = 8, 32
+_LEADER_FLOWS, _VOTER_FLOWS = 6, 32
 _RETRY_S = 0.1
 
 

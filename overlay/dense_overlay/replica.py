@@ -127,7 +127,8 @@ class Replica:
     def send_heartbeat(self, node_id: str) -> None:
         """As leader, send a heartbeat to a node that Raft does not send any."""
         if self.leading and node_id not in self.raft.followers and node_id != self.raft.id:
-            self._send(node_id, Heartbeat(self.raft.term, 0, in_configuration=False))
+            heartbeat = Heartbeat(self.raft.term, 0, in_configuration=False)
+            self._send(node_id, heartbeat, _pack(heartbeat))
 
     async def adopt(self, position: Position, update: ConfigUpdate | StagedSnapshot) -> bool:
         """Move the table to a committed position by other means than the log, if Raft allows it."""
@@ -247,14 +248,18 @@ class Replica:
         return point if size > HELD_BYTES else min([point, *self.log_needed_after.values()])
 
     def _send_messages(self) -> None:
+        """Send what Raft has to say. Followers that are level get the same entries, which are packed once."""
+        last, body = None, b""
         for node_id, message in self.raft.messages():
-            self._send(node_id, message)
+            if type(message) is not type(last) or message != last:
+                last, body = message, _pack(message)
+            self._send(node_id, message, body)
 
-    def _send(self, node_id: str, message: Message) -> None:
+    def _send(self, node_id: str, message: Message, body: bytes) -> None:
         if isinstance(message, HeartbeatReply) and self.silent:
             return
         lane = Lane.LOG if isinstance(message, AppendEntries) else Lane.URGENT
-        self._router.send(node_id, "raft", (self.store.incarnation,), msgpack.packb(messages.encode(message)), lane)
+        self._router.send(node_id, "raft", (self.store.incarnation,), body, lane)
 
     def _on_message(self, origin: Origin, fields: Sequence[Any], body: bytes) -> None:
         message, now = messages.decode(msgpack.unpackb(body, use_list=False)), self._machine.awake()
@@ -277,3 +282,8 @@ class Replica:
         if isinstance(message, AppendEntries) and message.term >= raft.term and message.previous <= raft.commit:
             return None if raft.log.term_at(message.previous) in (None, message.previous_term) else LOGS_DISAGREE
         return None
+
+
+def _pack(message: Message) -> bytes:
+    body: bytes = msgpack.packb(messages.encode(message))
+    return body

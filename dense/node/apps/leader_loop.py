@@ -10,6 +10,7 @@ from dense.node import records, roster
 from dense.node.apps.app_tasks import AppTasks
 from dense.node.calls import clock, require_leading
 from dense.node.hosting.directory import ComponentFinder
+from dense.node.readings.bulletins import Bulletins
 from dense.node.readings.messages import BIDS, Answered
 from dense.node.readings.request_scheduler import RequestScheduler
 from dense.node.records import APPS, ESTIMATES, RESULTS
@@ -32,11 +33,12 @@ class LeaderLoop:
         self._wake, self._serials = Signal(), itertools.count(1)
         self._calls: dict[str, asyncio.Task[None]] = {}
         self._idle_nodes: set[str] = set()
-        self._running = False
+        self._bulletins = Bulletins(peer, self._wake)
+        self._running = self._apps_changed = False
         peer.table.watch(RESULTS, self._on_result)
         for prefix in (RESULTS, ESTIMATES):
             peer.table.watch(prefix, self._on_history)
-        peer.table.watch(APPS, lambda key, value: self._wake.fire())
+        peer.table.watch(APPS, self._on_app)
 
     @property
     def schedulers(self) -> list[RequestScheduler]:
@@ -49,8 +51,8 @@ class LeaderLoop:
 
     def allowances(self) -> dict[str, int]:
         """Return the k that rate allocation grants each sampler for its next period, by step."""
-        granted = {each.app.steps[each.sampler.name]: each.bidder.next_k for each in self.schedulers}
-        return {step: k for step, k in granted.items() if k is not None}
+        priced = (each for each in self.schedulers if not each.is_free)
+        return {each.app.steps[each.sampler.name]: k for each in priced if (k := each.bidder.next_k) is not None}
 
     async def status(self) -> dict[str, AppStatus]:
         require_leading(self._peer)
@@ -85,7 +87,9 @@ class LeaderLoop:
                 self.sync()
                 if self._peer.leading:
                     self._tick()
-                busy = [each.tick_s for each in self._bidding if each.rounds or not each.bidder.working]
+                busy = [
+                    each.tick_s for each in self._bidding if each.rounds or not (each.is_free or each.bidder.working)
+                ]
                 if self._wake.count == seen:
                     await self._wake.wait(min([*busy, _IDLE_TICK_S]) if self.apps else None)
         finally:
@@ -103,6 +107,8 @@ class LeaderLoop:
         """Start and cancel tasks to match the applications in the table. A node that does not lead runs none."""
         peer = self._peer
         term = peer.term if peer.leading and self._running else None
+        if term == self._term and not self._apps_changed:
+            return
         wanted = {app.name: app for app in records.everything(peer.table)} if term is not None else {}
         for name, tasks in list(self.apps.items()):
             if term != self._term or (wanted.get(name) is not tasks.app and wanted.get(name) != tasks.app):
@@ -111,7 +117,13 @@ class LeaderLoop:
             self.apps[name] = AppTasks(peer, self._directory, wanted[name])
         if term != self._term:
             self._idle_nodes.clear()
-        self._term = term
+        if term is not None and term != self._bulletins.term:
+            self._bulletins = Bulletins(peer, self._wake)
+        self._term, self._apps_changed = term, False
+
+    def _on_app(self, key: str, packed: bytes | None) -> None:
+        self._apps_changed = True
+        self._wake.fire()
 
     def _on_history(self, key: str, packed: bytes | None) -> None:
         if tasks := self.apps.get(key.split("/")[1]):
@@ -132,6 +144,9 @@ class LeaderLoop:
         for tasks in self.apps.values():
             for estimator in tasks.estimators:
                 estimator.collect()
+        if roster.all_upgraded(self._peer):
+            self._bulletins.send([each for each in schedulers if each.is_free], working)
+            schedulers = [each for each in schedulers if not each.is_free]
         if schedulers:
             self._idle_nodes.clear()
         self._calls = {node: call for node, call in self._calls.items() if not call.done()}

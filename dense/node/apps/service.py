@@ -22,6 +22,7 @@ from dense.node.hosting.jobs import COMPONENT_INFO, Jobs
 from dense.node.hosting.runners import RunnerFactory
 from dense.node.index.archive import Archive
 from dense.node.index.indexer import Indexers
+from dense.node.readings.bulletins import BulletinReader
 from dense.node.readings.devices import DeviceRequests
 from dense.node.readings.messages import ANSWERS, BIDS
 from dense.node.readings.pricing import Pricing
@@ -62,6 +63,7 @@ class AppService:
         APP_STATUS.serve(peer, self._leader_loop.status)
         ANSWERS.serve(peer, self._leader_loop.take_answers)
         BIDS.serve(peer, Pricing(peer, self.devices, self._worker).quote)
+        BulletinReader(peer, self.devices, self._worker)
         peer.table.watch(APPS, lambda key, value: self._worker.forget_changed(key.removeprefix(APPS)))
         self.history, self.latest, self.around = history.periods, history.latest, history.around
         self.estimates, self.has_estimates, self.follow = history.estimates, history.has_estimates, history.follow

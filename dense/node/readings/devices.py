@@ -5,7 +5,7 @@ Every node knows every open request, so a device is asked wherever it connects o
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +20,7 @@ from dense.ingest.refusals import Overloaded, Unrequested
 from dense.node.calls import clock
 from dense.node.readings.forwarder import Forwarder, PendingReading
 from dense.node.readings.leavers import Leavers
-from dense.node.readings.messages import Bid, RoundState
+from dense.node.readings.messages import Bid, Quote, RoundState
 from dense.node.readings.worker import Worker
 from dense.rates.meters import TokenBucket
 from dense_overlay.peer import Peer
@@ -76,9 +76,16 @@ class LocalSampler:
 
     forwarder: Forwarder
     opened_at: float
+    in_bulletin: bool = False
     rounds: dict[int, OpenRequests] = field(default_factory=dict)  # by the period's end; the last closed one too
     to_push: deque[tuple[OpenRequests, int]] = field(default_factory=deque)
     bucket: TokenBucket = field(default_factory=TokenBucket)
+
+    def report_arrivals(self) -> Quote:
+        """Start a quote, with the latencies since the last."""
+        latencies, self.forwarder.latencies.bins = self.forwarder.latencies.bins, {}
+        released = {end_us: opened.released for end_us, opened in self.rounds.items()}
+        return Quote(released=released, counts=self.forwarder.counts, counted_since=self.opened_at, latencies=latencies)
 
     def may_send(self, opened: OpenRequests, row: int) -> bool:
         """Take a token for a request, if one is left. This keeps the pace when many devices poll at once."""
@@ -169,19 +176,28 @@ class DeviceRequests:
             self._shareable.setdefault((stream, request_id), {})[device] = reading, size
             self._shareable_bytes += size
 
-    def update(self, bids: list[Bid]) -> None:
-        """Take the schedulers' latest bids. A sampler or round that they no longer name is over."""
-        before, self.samplers, self._streams = self.samplers, {}, {}
+    def update(self, bids: list[Bid], bulletin: Collection[str] | None = None) -> None:
+        """Take the schedulers' latest bids. A round that its bid no longer names is over.
+
+        So is a sampler that has no bid, unless it is one of a `bulletin`, which names them all and has only some bids.
+        """
+        in_bulletin, named = bulletin is not None, {bid.key for bid in bids}.union(bulletin or ())
+        kept = (each for each in self.samplers.items() if each[0] in named or each[1].in_bulletin != in_bulletin)
+        self.samplers, self._streams = dict(kept), {}
         for bid in bids:
-            sampler = before.get(bid.key)
+            sampler = self.samplers.get(bid.key)
             if sampler is None or sampler.forwarder.bid.created_us != bid.created_us:
                 sampler = LocalSampler(Forwarder(self._peer, self._worker, bid), self._peer.now())
-            self.samplers[bid.key] = sampler
-            self._streams.setdefault(bid.stream, []).append(sampler)
+            self.samplers[bid.key], sampler.in_bulletin = sampler, in_bulletin
+            if in_bulletin:
+                sampler.forwarder.shares = {self._peer.id: 1.0}
             sampler.forwarder.renew(bid)
             self._update_rounds(sampler, bid)
             self._push(sampler)
-        self._forget_closed()
+        for sampler in self.samplers.values():
+            self._streams.setdefault(sampler.forwarder.bid.stream, []).append(sampler)
+        if self._pushed or self._shareable:
+            self._forget_closed()
 
     def _mark_left(self, stream: str, devices: Ints) -> None:
         for sampler in self._streams.get(stream, ()):

@@ -52,7 +52,7 @@ class Leavers:
         while self._recent and self._recent[0].heard_at < clock() - _REMEMBER_S:
             self._recent.popleft()
         gone = [each.devices[each.times_us >= end_us] for each in self._recent if each.stream == stream]
-        return np.isin(devices, np.concatenate([devices[:0], *gone]))
+        return np.isin(devices, np.concatenate(gone)) if gone else np.zeros(len(devices), np.bool_)
 
     async def _hear(self, stream: str, devices: Ints, times_us: Ints) -> None:
         self._note(stream, devices, times_us)

@@ -42,7 +42,7 @@ class Pricing:
             return None
         self._newest = serial
         self._devices.update(bids)
-        quotes = {bid.key: self._report_arrivals(bid) for bid in bids}
+        quotes = {bid.key: self._devices.samplers[bid.key].report_arrivals() for bid in bids}
         resources: dict[str, _Resource] = {}
         queues = {bid.key: self._worker.queue(bid.app, bid.sampler) for bid in bids}
         for bid in bids:
@@ -56,13 +56,6 @@ class Pricing:
             self._place(bid, queues[bid.key], resources, quotes[bid.key])
         self._hot_rounds = {key: rounds for key, rounds in self._hot_rounds.items() if key in quotes}
         return quotes
-
-    def _report_arrivals(self, bid: Bid) -> Quote:
-        sampler = self._devices.samplers[bid.key]
-        latencies, sampler.forwarder.latencies.bins = sampler.forwarder.latencies.bins, {}
-        quote = Quote(counts=sampler.forwarder.counts, counted_since=sampler.opened_at, latencies=latencies)
-        quote.released = {end_us: opened.released for end_us, opened in sampler.rounds.items()}
-        return quote
 
     def _processes_name(self, bid: Bid) -> str:
         return f"the processes of {bid.key} on node {self._peer.id}"

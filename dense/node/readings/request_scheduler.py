@@ -59,6 +59,7 @@ class RequestRound:
         self.received = np.zeros(2 * self.k, np.bool_)  # by row
         self.stand_in_asked = np.zeros(self.k, np.bool_)
         self.version = 0  # rises with each answer
+        self.requested = 0  # devices and stand-ins
         self._released_at = np.full(self.k, np.inf)
         self._values: dict[str, Floats] = {}
 
@@ -67,14 +68,11 @@ class RequestRound:
         """Whether each slot has a reading, from its device or its stand-in."""
         return self.received[: self.k] | self.received[self.k :]
 
-    @property
-    def requested(self) -> int:
-        return self.released + int(self.stand_in_asked.sum())
-
     def release(self, count: int, now: float) -> int:
         count = max(0, min(count, self.k - self.released))
         self._released_at[self.released : self.released + count] = now
         self.released += count
+        self.requested += count
         return count
 
     def ask_stand_ins(self, most: int, *, silent_since: float) -> int:
@@ -83,6 +81,7 @@ class RequestRound:
         silent = (self._released_at <= silent_since) & ~self.answered
         due = np.flatnonzero(silent & has_one & ~self.stand_in_asked)[:most]
         self.stand_in_asked[due] = True
+        self.requested += len(due)
         return len(due)
 
     def take_answers(self, answered: Answered) -> None:
@@ -139,8 +138,8 @@ class RequestScheduler:
         budget, cost_s = app.graph.budget_of(sampler), None if is_isolated(app.graph, sampler) else 0.0
         self.bidder = Bidder(self._period_s, budget, deadline_s(app.graph, sampler), cost_s, self.counts.readings)
         self.tick_s = max(_SHORTEST_TICK_S, min(self._period_s / ROUNDS_PER_PERIOD, self.bidder.deadline_s / 10))
-        self._is_free = self.bidder.budget is None and cost_s == 0  # there is nothing to price or to place
-        if self._is_free:
+        self.is_free = self.bidder.budget is None and cost_s == 0  # there is nothing to price or to place
+        if self.is_free:
             self.tick_s = max(self.tick_s, min(self._period_s / 6, 1.0))
         self.rounds: dict[int, RequestRound] = {}  # oldest first
         self.k = 0  # of the last period
@@ -150,6 +149,8 @@ class RequestScheduler:
         self._heard_at: dict[str, float] = {}
         self._releases, self._stand_ins = TokenBucket(), TokenBucket()
         self._started_at, self._size = now, 0.0  # the bytes of a recent reading
+        self._patience_s = max(self._period_s * _PATIENCE, self.bidder.deadline_s + self.tick_s)
+        self._next_step_at = -math.inf
         self._asked_at = now if totals.requested else -math.inf  # when a round was last open
 
     def resume(self, result: Result, now: float, age_s: float) -> None:
@@ -170,6 +171,7 @@ class RequestScheduler:
         for stale in list(self.rounds.values())[:-_OPEN_ROUNDS]:
             stale.closes_at = now
         self.latencies.fade(0.7)
+        self._next_step_at = -math.inf
 
     @property
     def counts(self) -> ReadingCounts:
@@ -177,13 +179,16 @@ class RequestScheduler:
 
     def is_bidding(self, now: float) -> bool:
         """Whether the nodes need its bids. They do not if its readings cost nothing, and none is asked for or late."""
-        return not self._is_free or bool(self.rounds) or now < self._asked_at + self._period_s + _LINGER_S
+        return not self.is_free or bool(self.rounds) or now < self._asked_at + self._period_s + _LINGER_S
 
     def step(self, working: Collection[str], now: float) -> None:
         """Revise the rate, and release the requests that it allows."""
+        if self.is_free and now <= self._next_step_at:  # it asks all devices at once, and later all stand-ins
+            return
+        self._next_step_at = now + self._patience_s
         overdue_s = _STALE_S + (self.tick_s if self.rounds else 1.0)
-        fresh = {node for node in working if now - self._heard_at.get(node, -math.inf) < overdue_s}
-        self.quotes = {node: quote for node, quote in self.quotes.items() if node in fresh}
+        fresh = (node for node in self.quotes if self.is_free or now - self._heard_at[node] < overdue_s)
+        self.quotes = {node: self.quotes[node] for node in fresh if node in working}
         if self._current is not None and now > self._current.opened_at + 1.25 * self._period_s:
             self._current = None
         current = self._current
@@ -191,8 +196,7 @@ class RequestScheduler:
         releases, stand_ins = (self._allowed(bucket, now) for bucket in (self._releases, self._stand_ins))
         if current is not None and current.end_us in self.rounds:
             self._releases.tokens -= current.release(releases, now)
-            silent_since = now - max(self._period_s * _PATIENCE, self.bidder.deadline_s + self.tick_s)
-            self._stand_ins.tokens -= current.ask_stand_ins(stand_ins, silent_since=silent_since)
+            self._stand_ins.tokens -= current.ask_stand_ins(stand_ins, silent_since=now - self._patience_s)
 
     def _allowed(self, bucket: TokenBucket, now: float) -> int:
         burst, pace = self.bidder.burst, self.bidder.pace
@@ -202,8 +206,20 @@ class RequestScheduler:
             return 0
         return max(0, math.floor(bucket.fill(now, rate=pace, limit=max(burst, 1 + 2 * pace * self.tick_s))))
 
+    @property
+    def stage(self) -> list[tuple[int, int, int]]:
+        """A value that changes whenever a round opens, asks for more, is answered or closes."""
+        return [(end_us, each.requested, each.version) for end_us, each in self.rounds.items()]
+
     def bid(self, node: str, now: float) -> Bid:
-        bidder, known = self.bidder, self.quotes[node].released if node in self.quotes else {}
+        return self._bid(node, now, known=self.quotes[node].released if node in self.quotes else ())
+
+    def common_bid(self, now: float, *, with_devices: bool) -> Bid:
+        """Return a bid for any node, which will do only for a free sampler."""
+        return self._bid("", now, known=() if with_devices else self.rounds)
+
+    def _bid(self, node: str, now: float, known: Collection[int]) -> Bid:
+        bidder = self.bidder
         return Bid(
             self.app.name,
             self.sampler.name,
@@ -264,8 +280,8 @@ class RequestScheduler:
         if oldest is None:
             return None
         settled = oldest is not self._current and now > self._started_at + _STALE_S
-        awaited = oldest.answered[: oldest.released if settled else oldest.k]
-        if now < oldest.closes_at and not awaited.all():
+        awaited = oldest.released if settled else oldest.k
+        if now < oldest.closes_at and awaited and not (oldest.version and oldest.answered[:awaited].all()):
             return None
         del self.rounds[oldest.end_us]
         totals, self._asked_at = self.totals, now
