@@ -249,7 +249,8 @@ class Replica:
 
     def _send_messages(self) -> None:
         """Send what Raft has to say. Followers that are level get the same entries, which are packed once."""
-        last, body = None, b""
+        last: Message | None = None
+        body = b""
         for node_id, message in self.raft.messages():
             if type(message) is not type(last) or message != last:
                 last, body = message, _pack(message)
