@@ -117,12 +117,10 @@ class Presence:
         state = {}
         if search:
             names = search.marks(most, self.device_state, arrived.device_state)
-            marks = np.empty((len(names), count), np.int64)
-            for kind, name in enumerate(names):
-                carry(name, marks[kind])
+            marks = stops.room_for_marks(len(names), count)
+            columns = list(map(carry, names, marks))
             used = stops.advance(fixes.device, marks, self.fixes, origin, arrived.fixes, order, search)
-            marks.resize((used, count), refcheck=False)
-            state = dict(zip(names, marks, strict=False))
+            state = dict(zip(names[:used], columns, strict=False))
         for step in sorted({*self.device_state, *arrived.device_state}.difference(stops.MARKS if search else ())):
             state[step] = carry(step, np.empty(count, np.int64))
         return Presence(fixes, *out[7:], state)

@@ -25,6 +25,7 @@ _NEAR_M = 200.0  # a stop is shorter than this, and a device must go further to 
 _SHORTEST_STEP_S = 30  # over less, a speed says more of the receiver's error than of the device
 _HOURLY_ARRIVALS, _MOST_ARRIVALS = 6, 36  # that a device remembers
 _MOST_STEPS = 180  # in a period, whose fixes are all in memory at once
+_DEVICES_AT_ONCE = 1 << 15  # whose marks are in one table
 
 _NONE = -1
 _DRIVING, _WALKING = _NONE, -2  # in place of where a device stood, once it has moved on
@@ -35,6 +36,8 @@ _LAST, _STOOD, _PACE, _FIRST_ARRIVAL = range(4)  # the pace is the last step's, 
 MARKS = ["last fix", "stood", "pace", *(f"arrival {number}" for number in range(_MOST_ARRIVALS))]  # in `device_state`
 is_mark = frozenset(MARKS).__contains__
 _NOWHERE = -(2**62), math.nan, math.nan, math.nan, math.nan, 0.0  # the fix that a newcomer has
+
+Marks = Ints | list[Ints]  # a row for each kind
 
 
 def step_us(period_us: int) -> int:
@@ -64,16 +67,32 @@ class StopSearch:
         return MARKS[: min(kinds + (most_fixes + 1) // 2, most)]
 
 
+def room_for_marks(kinds: int, devices: int) -> Marks:
+    """Make an empty row for each kind. Long rows are apart, so that each fits where another column has been freed."""
+    if devices <= _DEVICES_AT_ONCE:
+        return np.empty((kinds, devices), np.int64)
+    return [np.empty(devices, np.int64) for _ in range(kinds)]
+
+
 def advance(
-    held: Ints, marks: Ints, before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
+    held: Ints, marks: Marks, before: Fixes, origin: Ints, arrived: Fixes, order: Ints, search: StopSearch
 ) -> int:
     """Update the `held` devices' marks, a row for each kind, by a period's fixes. Return how many kinds are in use.
 
     `origin` is each one's row in `before`, or past its end for a newcomer. `order` sorts the fixes by device, and may
     be changed.
     """
-    end_s, keep_s = search.end_us // SECOND_US, min(search.keep_us // SECOND_US, _TIME_MASK // 2)
-    return _advance(held, marks, before.arrays, origin, arrived.arrays, order, search.step_us, end_s, keep_s)
+    if isinstance(marks, np.ndarray):
+        end_s, keep_s = search.end_us // SECOND_US, min(search.keep_us // SECOND_US, _TIME_MASK // 2)
+        return _advance(held, marks, before.arrays, origin, arrived.arrays, order, search.step_us, end_s, keep_s)
+    used, cuts = 0, arrived.device.searchsorted(held[_DEVICES_AT_ONCE::_DEVICES_AT_ONCE], sorter=order)
+    for start, theirs in zip(range(0, len(held), _DEVICES_AT_ONCE), np.split(order, cuts), strict=True):
+        some = slice(start, start + _DEVICES_AT_ONCE)
+        table = np.array([kind[some] for kind in marks])
+        used = max(used, advance(held[some], table, before, origin[some], arrived, theirs, search))
+        for kind, updated in zip(marks, table, strict=True):
+            kind[some] = updated
+    return used
 
 
 def with_recent_speeds(held: Fixes, state: dict[str, Ints]) -> Fixes:
@@ -88,7 +107,12 @@ def with_recent_speeds(held: Fixes, state: dict[str, Ints]) -> Fixes:
 def arrivals_of(state: dict[str, Ints], end_us: int) -> Arrivals:
     """List the arrivals that devices remember."""
     columns = [state[name] for name in takewhile(state.__contains__, MARKS[_FIRST_ARRIVAL:])]
-    marks = np.array(columns, np.int64, ndmin=2)
+    if columns and len(columns[0]) > _DEVICES_AT_ONCE:
+        return Arrivals.concat([_arrivals_in(column[None], end_us) for column in columns])
+    return _arrivals_in(np.array(columns, np.int64, ndmin=2), end_us)
+
+
+def _arrivals_in(marks: Ints, end_us: int) -> Arrivals:
     arrivals = Arrivals.zeros(np.count_nonzero(marks != _NONE))
     _read_marks(marks, end_us // SECOND_US, arrivals.arrays)
     return arrivals
@@ -208,6 +232,7 @@ def _advance(
 @inlined_part
 def _drop_old_arrivals(marks: Ints, end_s: int, keep_s: int) -> int:
     """Return how many kinds of mark are left in use."""
+    used = _FIRST_ARRIVAL
     for kind in range(_FIRST_ARRIVAL, len(marks)):
         kept = 0
         for row in range(marks.shape[1]):
@@ -215,9 +240,8 @@ def _drop_old_arrivals(marks: Ints, end_s: int, keep_s: int) -> int:
             gone |= (kind > _FIRST_ARRIVAL) & (marks[kind - 1, row] == _NONE)
             marks[kind, row] = _NONE if gone else marks[kind, row]
             kept += marks[kind, row] != _NONE
-        if not kept:
-            return kind
-    return len(marks)
+        used += kept > 0
+    return used
 
 
 @lean_kernel

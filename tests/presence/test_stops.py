@@ -73,6 +73,18 @@ def test_order_repeats_and_shedding_change_nothing(period_s):
     assert len(found[0][0]) > 40
 
 
+@pytest.mark.parametrize("period_s", [60, 600])
+def test_a_large_fleet_is_followed_a_few_at_a_time_with_the_same_result(monkeypatch, period_s):
+    rng = np.random.default_rng(0)
+    steps = rng.choice([0, 300], (20, 90)) * (np.arange(90) < rng.integers(90, size=(20, 1)))
+    fixes = Fixes.concat([trail(row.cumsum(), device=device) for device, row in enumerate(steps)])
+    fixes = fixes.take(rng.permutation(len(fixes))[:1500])
+    whole = follow(fixes, period_s * SECOND, START + 90 * MINUTE)
+    monkeypatch.setattr("dense.presence.stops._DEVICES_AT_ONCE", 3)
+    in_parts = follow(fixes, period_s * SECOND, START + 90 * MINUTE)
+    assert len(whole) > 30 and all(map(np.array_equal, whole.arrays, in_parts.arrays))
+
+
 def test_fixes_that_are_brought_again_in_later_periods_change_nothing():
     fixes = trail(np.random.default_rng(0).choice([0, 200], 12).repeat(3).cumsum(), every_s=25)
     fixes.lat[[7, 8, 20]] = np.nan
