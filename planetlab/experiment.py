@@ -20,7 +20,8 @@ import typer
 
 import dense
 from benchmarks.measure import report
-from dense.cli.trace_options import ColumnsOption, Paths, TzOption, WhereOption, open_trace
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import Paths, TraceOptions, open_trace
 from dense.client.client import Client
 from dense.client.credentials import connect
 from dense.client.export import export
@@ -163,21 +164,21 @@ def _spread(seconds: list[float]) -> str:
     return "median {:.2f} s, p99 {:.2f} s, at most {:.2f} s".format(*np.quantile(seconds, [0.5, 0.99, 1]))
 
 
+@with_option_groups
 def main(
     inventory: Annotated[str, typer.Argument(help="An inventory, or `emulated` for five hosts on this machine.")],
     paths: Paths,
-    columns: ColumnsOption = None,
-    tz: TzOption = None,
-    where: WhereOption = None,
+    reading: TraceOptions,
     eps: str = "300m",
     min_points: int = 10,
     period: str = "10m",
     ttl: str = "30m",
 ) -> None:
-    settings: dict[str, Any] = {"eps": eps, "min_points": min_points, "period": period, "ttl": ttl, "tz": tz or "UTC"}
-    with tempfile.TemporaryDirectory() as scratch, open_trace(paths, columns=columns, tz=tz, where=where) as trace:
+    tz = reading.tz or "UTC"
+    settings: dict[str, Any] = {"eps": eps, "min_points": min_points, "period": period, "ttl": ttl, "tz": tz}
+    with tempfile.TemporaryDirectory() as scratch, open_trace(paths, reading.read_options()) as trace:
         one, many = Path(scratch, "one"), Path(scratch, "many")
-        found = dense.detect(paths, columns=columns, where=where, budget=0, as_live=True, **settings)
+        found = dense.detect(paths, budget=0, as_live=True, **vars(reading) | settings)
         found.write(one)
         if inventory == "emulated":
             with emulated(DELAYS_MS) as network:

@@ -1,6 +1,5 @@
 """The `dense` command."""
 
-import gc
 import io
 import pkgutil
 import sys
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from dense.cli import commands
+from dense.cli.console import printable
 from dense.cli.posix import NODE_COMMANDS, require_posix
 from dense.core.errors import DenseError
 from dense_overlay.errors import OverlayError
@@ -43,11 +43,9 @@ def _dense(
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["detect"]:  # most of a short run goes on loading libraries, which leaves little garbage
-        gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page that lacks most letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="dense")
     except (DenseError, OverlayError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

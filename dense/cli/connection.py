@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,19 +19,10 @@ T = TypeVar("T")
 _PANEL = "Cluster"
 
 AppArgument = Annotated[str, typer.Argument(metavar="APP", help="The application's name.")]
+OnlyAppArgument = Annotated[str | None, typer.Argument(metavar="[APP]", help="Not needed if there is only one.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SinceOption = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Only this long back from the latest period, such as 6h.")
-]
-NodeOption = Annotated[
-    str | None,
-    typer.Option(
-        "--node",
-        envvar="DENSE_NODE",
-        metavar="URL",
-        help=f"Any node, or several with commas, tried in turn. {defaults.URL} unless given.",
-        rich_help_panel=_PANEL,
-    ),
 ]
 KeyOption = Annotated[
     Path | None,
@@ -42,29 +34,48 @@ KeyOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
-TokenOption = Annotated[
-    str | None,
-    typer.Option(
-        "--token", envvar="DENSE_TOKEN", metavar="TOKEN", help="Used instead of the key file.", rich_help_panel=_PANEL
-    ),
-]
 
 
-def with_client(node: str | None, key: Path | None, token: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
-    import asyncio
+@dataclass(frozen=True)
+class ClusterOptions:
+    """Where the cluster is, and what proves a right to use it."""
 
-    from dense.client.credentials import connect
+    node: Annotated[
+        str | None,
+        typer.Option(
+            envvar="DENSE_NODE",
+            metavar="URL",
+            help=f"Any node, or several with commas, tried in turn. {defaults.URL} unless given.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = None
+    key: KeyOption = None
+    token: Annotated[
+        str | None,
+        typer.Option(
+            "--token",
+            envvar="DENSE_TOKEN",
+            metavar="TOKEN",
+            help="Used instead of the key file.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = None
 
-    async def connected() -> T:
-        async with connect(node, key, token) as client:
-            return await work(client)
+    def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+        """Connect to the cluster, and return what `work` makes of the connection."""
+        import asyncio
 
-    return asyncio.run(connected())
+        from dense.client.credentials import connect
 
+        async def connected() -> T:
+            async with connect(self.node, self.key, self.token) as client:
+                return await work(client)
 
-def ask(node: str | None, key: Path | None, token: str | None, method: str, path: str, body: object = None) -> Any:
-    """Connect to the cluster, make one call, and return its answer."""
-    return with_client(node, key, token, lambda client: client.call(method, path, body))
+        return asyncio.run(connected())
+
+    def ask(self, method: str, path: str, body: object = None) -> Any:
+        """Connect to the cluster, make one call, and return its answer."""
+        return self.run(lambda client: client.call(method, path, body))
 
 
 async def only_app(client: "Client") -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dense.cli.connection import ClusterOptions
 from dense.cli.console import announcing_compilation, say
 from dense.client.client import Client, NoNodeAnswered
 from dense.client.credentials import connect
@@ -22,15 +23,15 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WAIT_S = 600.0  # for nodes that were started at the same time as the demo, and may be compiling
 
 
-def run_live(nodes: str | None, key: Path | None, token: str | None) -> None:
-    """Drive the cluster at `nodes`, or else one made for the purpose, until a signal."""
+def run_live(given: ClusterOptions) -> None:
+    """Drive the cluster that --node names, or else one made for the purpose, until a signal."""
     city = Evening()
     say(f"A SIMULATED city: {city.devices:,} invented devices, at {PACE} times life's pace. No real person is in it.")
     for number in _SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        if nodes:
-            asyncio.run(_drive(city, nodes, key, token, role="viewer"))
+        if given.node:
+            asyncio.run(_drive(city, given, role="viewer"))
         else:
             _on_own_nodes(city)
     say("Stopped.")
@@ -47,7 +48,7 @@ def _on_own_nodes(city: Evening) -> None:
                 "Kill any one, and the others carry on. For other commands to use them:",
                 *(f"  export {name}={value}" for name, value in cluster.env.items()),
             )
-            asyncio.run(_drive(city, cluster.env["DENSE_NODE"], cluster.key_file, None, role="operator"))
+            asyncio.run(_drive(city, ClusterOptions(cluster.env["DENSE_NODE"], cluster.key_file), role="operator"))
         finally:
             for number in _SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
@@ -55,11 +56,11 @@ def _on_own_nodes(city: Evening) -> None:
                 node.kill()  # their data goes with the folder, so there is nothing to hand over
 
 
-async def _drive(city: Evening, nodes: str, key: Path | None, token: str | None, *, role: str) -> None:
+async def _drive(city: Evening, cluster: ClusterOptions, *, role: str) -> None:
     stop = asyncio.Event()
     for number in _SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    working = asyncio.create_task(_work(city, nodes, key, token, role))
+    working = asyncio.create_task(_work(city, cluster, role))
     working.add_done_callback(lambda _: stop.set())
     await stop.wait()
     working.cancel()
@@ -67,8 +68,8 @@ async def _drive(city: Evening, nodes: str, key: Path | None, token: str | None,
         await working
 
 
-async def _work(city: Evening, nodes: str, key: Path | None, token: str | None, role: str) -> None:
-    async with connect(nodes, key, token) as client:
+async def _work(city: Evening, cluster: ClusterOptions, role: str) -> None:
+    async with connect(cluster.node, cluster.key, cluster.token) as client:
         _check_name_free(await _first_answer(client))
         routine = await asyncio.to_thread(_learn, city)
         files = {live.ROUTINE_FILE: routine, PLACES_FILE: places_file(city)}

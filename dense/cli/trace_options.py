@@ -1,6 +1,7 @@
 """The options of every command that reads a trace."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,73 +9,52 @@ if TYPE_CHECKING:
     from dense.traces.options import ReadOptions
     from dense.traces.trace import Trace
 
-_PANEL = "Reading"
-
 Paths = Annotated[
     list[str],
     typer.Argument(
         metavar="PATH...", help="Files, folders, zips or globs of text, Parquet, JSON, GPX, workbooks or map layers."
     ),
 ]
-ColumnsOption = Annotated[
-    str | None,
-    typer.Option(
-        "--columns",
-        metavar="NAMES",
-        help="By position, with - to skip one (id,time,lon,lat), or by header (id=MMSI). Common headers need neither.",
-        rich_help_panel=_PANEL,
-    ),
-]
-TzOption = Annotated[
-    str | None,
-    typer.Option(
-        "--tz",
-        metavar="ZONE",
-        help="The local zone, such as Asia/Shanghai. Unless given, it is taken from the position, or is UTC if the "
-        "times carry none.",
-        rich_help_panel=_PANEL,
-    ),
-]
-TimesZoneOption = Annotated[  # beside a graph, which has the routine's zone
-    str | None,
-    typer.Option(
-        "--tz", metavar="ZONE", help="The zone of times that carry none. UTC unless given.", rich_help_panel=_PANEL
-    ),
-]
-WhereOption = Annotated[
-    str | None,
-    typer.Option("--where", metavar="SQL", help='Keep matching rows, as in "SOG > 0.5".', rich_help_panel=_PANEL),
-]
-TimeFormatOption = Annotated[
-    str | None,
-    typer.Option(
-        "--time-format",
-        metavar="FORMAT",
-        help="For ambiguous times: day-first, month-first, s, ms, us, ns, spreadsheet, or a strftime pattern.",
-        rich_help_panel=_PANEL,
-    ),
-]
-CrsOption = Annotated[
-    str | None,
-    typer.Option(
-        "--crs",
-        metavar="SYSTEM",
-        help="For coordinates that are not WGS 84 degrees, such as EPSG:32633, if the file does not say.",
-        rich_help_panel=_PANEL,
-    ),
-]
-KeepStraysOption = Annotated[
-    bool,
-    typer.Option("--keep-strays", help="Keep the few rows dated far from all the rest.", rich_help_panel=_PANEL),
-]
-PointsOption = Annotated[
-    bool,
-    typer.Option(
-        "--points",
-        help="Each row is a one-off with no device, such as a trip's end or a check-in.",
-        rich_help_panel=_PANEL,
-    ),
-]
+
+
+def _option(name: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Reading")
+
+
+_COLUMNS = "By position, with - to skip one (id,time,lon,lat), or by header (id=MMSI). Common headers need neither."
+_LOCAL_ZONE = (
+    "The local zone, such as Asia/Shanghai. Unless given, it is taken from the position, or is UTC if the "
+    "times carry none."
+)
+_TIME_FORMAT = "For ambiguous times: day-first, month-first, s, ms, us, ns, spreadsheet, or a strftime pattern."
+_CRS = "For coordinates that are not WGS 84 degrees, such as EPSG:32633, if the file does not say."
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    """How to read a trace. The fields are keywords of `dense.detect` and `dense.run`."""
+
+    columns: Annotated[str | None, _option("--columns", _COLUMNS, "NAMES")] = None
+    tz: Annotated[str | None, _option("--tz", "The zone of times that carry none. UTC unless given.", "ZONE")] = None
+    time_format: Annotated[str | None, _option("--time-format", _TIME_FORMAT, "FORMAT")] = None
+    where: Annotated[str | None, _option("--where", 'Keep matching rows, as in "SOG > 0.5".', "SQL")] = None
+    crs: Annotated[str | None, _option("--crs", _CRS, "SYSTEM")] = None
+    keep_strays: Annotated[bool, _option("--keep-strays", "Keep the few rows dated far from all the rest.")] = False
+    points: Annotated[
+        bool, _option("--points", "Each row is a one-off with no device, such as a trip's end or a check-in.")
+    ] = False
+
+    def read_options(self) -> "ReadOptions":
+        from dense.traces.options import ReadOptions
+
+        return ReadOptions.of(**vars(self))
+
+
+@dataclass(frozen=True)
+class LocalTraceOptions(TraceOptions):
+    """The same, for a command whose --tz is also the zone of the routine."""
+
+    tz: Annotated[str | None, _option("--tz", _LOCAL_ZONE, "ZONE")] = None
 
 
 def open_trace(paths: list[str], options: "ReadOptions") -> "Trace":

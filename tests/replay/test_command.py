@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from dense import InputError
-from dense.cli import app
+from dense.cli import app, main
 from dense.results.report import page
 from tests.replay.crowds import SETTINGS, START, crowd, frame
 
@@ -88,3 +88,9 @@ def test_a_saved_routine_spares_the_wait_for_history():
     detect(*hourly, "--save-routine", "usual.routine", path="past.csv")
     assert "Events: 1 unknown" in detect(*hourly, path="today.csv")
     assert "Events: 1 routine" in detect(*hourly, "--load-routine", "usual.routine", path="today.csv")
+
+
+def test_an_error_spells_out_what_would_command_the_terminal(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["dense", "detect", "a\x1b[2Jb.csv"])
+    with pytest.raises(SystemExit, match=r"^Error: Nothing to read at a\\x1b\[2Jb\.csv"):
+        main()

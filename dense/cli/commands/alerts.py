@@ -5,8 +5,9 @@ from urllib.parse import quote
 
 import typer
 
-from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, only_app, print_json, with_client
+from dense.cli.connection import ClusterOptions, JsonOption, OnlyAppArgument, only_app, print_json
 from dense.cli.console import print_table, say
+from dense.cli.option_groups import with_option_groups
 from dense.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def mute(
     event: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="An event at the place. With none, the mutes are listed.")
@@ -31,9 +33,8 @@ def mute(
         str | None, typer.Option("--app", metavar="APP", help="Needed only if there are several applications.")
     ] = None,
     as_json: JsonOption = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Tell no sink of the events at an event's place. They are still recorded. Also lists and removes mutes."""
     from dense.client.client import app_path
@@ -65,15 +66,15 @@ def mute(
             rows = ([each["name"], each["place"], each["event"], _term(each, tz)] for each in answer)
             print_table(["Mute", "Place", "Event", "Lasts"], rows)
 
-    with_client(node, key, token, run)
+    cluster.run(run)
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def notify(
-    name: Annotated[str | None, typer.Argument(metavar="[APP]", help="Not needed if there is only one.")] = None,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    name: OnlyAppArgument = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Send a test message through each of an application's notify sinks, from the node that sends the real ones."""
     from dense.client.client import app_path
@@ -81,7 +82,7 @@ def notify(
     async def test(client: "Client") -> Any:
         return await client.call("POST", f"{app_path(name or await only_app(client))}/test", {})
 
-    tried = with_client(node, key, token, test)
+    tried = cluster.run(test)
     say(*(f"{each['sink']}: {each['error'] or 'the test message was sent'}" for each in tried))
     if any(each["error"] for each in tried):
         raise typer.Exit(1)

@@ -5,27 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from dense.cli.connection import (
-    AppArgument,
-    JsonOption,
-    KeyOption,
-    NodeOption,
-    TokenOption,
-    ask,
-    print_json,
-    with_client,
-)
+from dense.cli.connection import AppArgument, ClusterOptions, JsonOption, print_json
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.erasing import purge_app
-from dense.cli.trace_options import (
-    ColumnsOption,
-    CrsOption,
-    KeepStraysOption,
-    PointsOption,
-    TimeFormatOption,
-    TimesZoneOption,
-    WhereOption,
-)
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import TraceOptions
 from dense.core.errors import InputError
 
 app = typer.Typer()
@@ -34,11 +18,11 @@ _PANEL = "Applications"
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_option_groups
 def submit(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The application's graph, in YAML.")],
-    more: Annotated[
-        list[str] | None, typer.Argument(metavar="", hidden=True)
-    ] = None,  # the rest of a glob after --learn
+    # The rest of a glob after --learn:
+    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     learn: Annotated[
         list[str] | None,
         typer.Option(
@@ -46,16 +30,9 @@ def submit(
             help="Learn the routine from these traces, here, and send only that. It replaces what has been learnt.",
         ),
     ] = None,
-    columns: ColumnsOption = None,
-    tz: TimesZoneOption = None,
-    time_format: TimeFormatOption = None,
-    where: WhereOption = None,
-    crs: CrsOption = None,
-    keep_strays: KeepStraysOption = False,
-    points: PointsOption = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    reading: TraceOptions,
+    cluster: ClusterOptions,
 ) -> None:
     """Start an application, or update the one of that name."""
     from dense.graph.draft import read_submission
@@ -63,17 +40,16 @@ def submit(
     graph, files = read_submission(file)
     if learn:
         from dense.replay.learn import learn as learn_routines
-        from dense.traces.options import ReadOptions
 
-        options = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
-        ask(node, key, token, "GET", "/v1/apps")  # so that a wrong address shows before the wait
+        options = reading.read_options()
+        cluster.ask("GET", "/v1/apps")  # so that a wrong address shows before the wait
         with progress_bar() as progress:
             learnt = learn_routines(file, [*learn, *(more or ())], options, progress)
         files |= learnt.files
         say(*learnt.notes)
-    elif more or any((columns, tz, time_format, where, crs, keep_strays, points)):
+    elif more or reading != TraceOptions():
         raise InputError(f"Traces, and the options for reading them, go with --learn: dense submit {file} --learn PATH")
-    answer = ask(node, key, token, "POST", "/v1/apps", {"graph": graph, "files": files, "source": str(file)})
+    answer = cluster.ask("POST", "/v1/apps", {"graph": graph, "files": files, "source": str(file)})
     name, stream, period = (answer["app"][field] for field in ("name", "stream", "period"))
     say(
         f"{'Updated' if answer['updated'] else 'Started'} {name}: every {period}, on the stream {stream}.",
@@ -87,11 +63,10 @@ def submit(
 
 
 @app.command(rich_help_panel=_PANEL)
-def apps(
-    as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
-) -> None:
+@with_option_groups
+def apps(as_json: JsonOption = False, *, cluster: ClusterOptions) -> None:
     """List the applications."""
-    found = ask(node, key, token, "GET", "/v1/apps")
+    found = cluster.ask("GET", "/v1/apps")
     if as_json:
         print_json(found)
     elif not found:
@@ -108,33 +83,33 @@ def apps(
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_option_groups
 def stop(
     name: AppArgument,
     purge: Annotated[bool, typer.Option("--purge", help="Delete its history too, on every node, for good.")] = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Stop an application. Its results can still be exported, unless it is purged."""
     from dense.client.client import app_path
 
     if purge:
-        say(*with_client(node, key, token, lambda client: purge_app(client, name)))
+        say(*cluster.run(lambda client: purge_app(client, name)))
     else:
-        ask(node, key, token, "DELETE", app_path(name))
+        cluster.ask("DELETE", app_path(name))
         say(f"Stopped {name}.")
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_option_groups
 def components(
     use: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one's settings.")] = None,
     as_json: JsonOption = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """List the components that the nodes have installed, or show one's settings."""
-    infos = [info for info in ask(node, key, token, "GET", "/v1/components") if use in (None, info["use"])]
+    infos = [info for info in cluster.ask("GET", "/v1/components") if use in (None, info["use"])]
     if not infos:
         raise InputError(f"No node has a component named {use!r}. List them with: dense components")
     if as_json:

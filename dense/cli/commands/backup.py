@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, TokenOption, with_client
+from dense.cli.connection import ClusterOptions, KeyOption
 from dense.cli.console import say
+from dense.cli.option_groups import with_option_groups
 from dense.core import defaults
 
 if TYPE_CHECKING:
@@ -18,16 +19,15 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel="Operations")
+@with_option_groups
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to save it. An older backup there is replaced.")],
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    cluster: ClusterOptions,
 ) -> None:
     """Save a running cluster: applications, history, routine, presence, waiting fixes and revocations."""
     from dense.node.backup.archive import save
 
-    contents = with_client(node, key, token, lambda client: save(client.stream("/v1/backup"), file))
+    contents = cluster.run(lambda client: save(client.stream("/v1/backup"), file))
     say(
         f"Saved {_describe(contents)} in {file} ({file.stat().st_size / 1e6:,.1f} MB).",
         "It holds devices' positions, and any ids that are kept. It does not hold the key file, which restoring needs.",

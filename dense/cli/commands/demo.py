@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, TokenOption
+from dense.cli.connection import ClusterOptions
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
+from dense.cli.option_groups import with_option_groups
 from dense.cli.posix import require_posix
 from dense.core.atomic import replacing
 from dense.core.errors import InputError
@@ -24,21 +25,21 @@ _OUT = Path("dense-demo")
 
 
 @app.command(rich_help_panel="Files")
+@with_option_groups
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trace and results.")] = _OUT,
     live: Annotated[
         bool, typer.Option("--live", help="Watch it live, on three local nodes or on the cluster that --node names.")
     ] = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Find a concert, a parade and a jam in a simulated city, and compare with the truth."""
     if live:
         require_posix("demo --live")
         from dense.cli.live_demo import run_live
 
-        run_live(node, key, token)
+        run_live(cluster)
         return
     from dense.simulate.city import City
 

@@ -11,16 +11,8 @@ import typer
 
 from dense.cli.console import progress_bar, say
 from dense.cli.findings import print_findings
-from dense.cli.trace_options import (
-    ColumnsOption,
-    CrsOption,
-    KeepStraysOption,
-    Paths,
-    PointsOption,
-    TimeFormatOption,
-    TzOption,
-    WhereOption,
-)
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import LocalTraceOptions, Paths
 from dense.core.errors import InputError
 
 app = typer.Typer()
@@ -51,15 +43,10 @@ def _starting_quickly() -> Iterator[None]:
 
 
 @app.command(rich_help_panel="Files")
+@with_option_groups
 def detect(
     paths: Paths,
-    columns: ColumnsOption = None,
-    tz: TzOption = None,
-    time_format: TimeFormatOption = None,
-    where: WhereOption = None,
-    crs: CrsOption = None,
-    keep_strays: KeepStraysOption = False,
-    points: PointsOption = False,
+    reading: LocalTraceOptions,
     eps: Annotated[str | None, _option(_CLUSTERS, "LENGTH", "How near neighbours are, such as 300m.")] = None,
     min_points: Annotated[int | None, _option(_CLUSTERS, "N", "Devices within eps that make a core.")] = None,
     period: Annotated[str | None, _option(_CLUSTERS, "DURATION", "How often to look, such as 10m.")] = None,
@@ -100,13 +87,7 @@ def detect(
             min_points=min_points,
             period=period,
             ttl=ttl,
-            columns=columns,
-            tz=tz,
-            time_format=time_format,
-            where=where,
-            crs=crs,
-            keep_strays=keep_strays,
-            points=points,
+            **vars(reading),
             routine=not no_routine,
             load_routine=load_routine,
             as_live=as_live,

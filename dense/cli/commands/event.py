@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, print_json, with_client
+from dense.cli.connection import ClusterOptions, JsonOption, print_json
 from dense.cli.console import print_table, say
 from dense.cli.figures import estimate, number
+from dense.cli.option_groups import with_option_groups
 from dense.core.calendar import local_time
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _RELATIVES = {"within": "It lies inside", "split_from": "It split from", "merged
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def event(
     event_id: Annotated[str, typer.Argument(metavar="ID", help="The event's id, as `dense events` lists it.")],
     name: Annotated[
@@ -29,9 +31,8 @@ def event(
         bool, typer.Option("--members", help="List the devices that were in it. That needs `ids: keep`.")
     ] = False,
     as_json: JsonOption = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Show one event in full: where and when it was, its size over time, and its estimates."""
     from dense.client.client import app_path
@@ -49,7 +50,7 @@ def event(
         if listed:
             _print_members(listed, tz, detail["open"])
 
-    with_client(node, key, token, show)
+    cluster.run(show)
 
 
 def _print_event(name: str, detail: dict[str, Any], tz: str) -> None:

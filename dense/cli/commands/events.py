@@ -7,18 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dense.cli.connection import (
-    AppArgument,
-    KeyOption,
-    NodeOption,
-    SinceOption,
-    TokenOption,
-    only_app,
-    print_json,
-    with_client,
-)
+from dense.cli.connection import AppArgument, ClusterOptions, OnlyAppArgument, SinceOption, only_app, print_json
 from dense.cli.console import say
 from dense.cli.figures import estimate
+from dense.cli.option_groups import with_option_groups
 from dense.cli.top_events import CONSIDERED, print_top_events
 from dense.core.calendar import local_time
 from dense.core.errors import DenseError, InputError
@@ -36,8 +28,9 @@ def _filter(name: str, metavar: str, about: str) -> Any:
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def events(
-    name: Annotated[str | None, typer.Argument(metavar="[APP]", help="Not needed if there is only one.")] = None,
+    name: OnlyAppArgument = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print events and estimates as they come.")] = False,
     kind: Annotated[
         str | None, _filter("--kind", "KINDS", "unusual, routine or unknown, or several with commas.")
@@ -60,9 +53,8 @@ def events(
         bool, typer.Option("--json", help="Print all as GeoJSON or, with --follow, JSON Lines.")
     ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all as the rows of events.csv.")] = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """List an application's events, the most unusual first, or follow them live."""
     from dense.client.client import app_path
@@ -112,10 +104,11 @@ def events(
         for gap in await client.call("GET", f"{path}/gaps", None, **query):
             print(f"Not whole: {gap}", file=sys.stderr)
 
-    with_client(node, key, token, show)
+    cluster.run(show)
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def export(
     name: AppArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")] = Path("dense-results"),
@@ -123,9 +116,8 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="Also save the routine that it has learnt. For operators.")
     ] = None,
     since: SinceOption = None,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Write an application's results as the files of `dense detect`, and its estimates."""
     from dense.client.export import export as write_files
@@ -133,8 +125,8 @@ def export(
     if save_routine:
         from dense.client.routine import save_routine as save
 
-        say(*with_client(node, key, token, lambda client: save(client, name, save_routine)))
-    done = with_client(node, key, token, lambda client: write_files(client, name, out, since=since))
+        say(*cluster.run(lambda client: save(client, name, save_routine)))
+    done = cluster.run(lambda client: write_files(client, name, out, since=since))
     estimates = f" Estimates: {done.estimates:,}." if done.estimates else ""
     say(f"Periods: {done.periods:,}. Events: {done.events:,}.{estimates}", f"Report: {out / 'report.html'}")
     say(*done.notes, *(f"Not whole: {gap}" for gap in done.gaps))

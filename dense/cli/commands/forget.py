@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, print_json, with_client
+from dense.cli.connection import ClusterOptions, JsonOption, print_json
 from dense.cli.console import say
 from dense.cli.erasing import COPIES, follow, outcome
+from dense.cli.option_groups import with_option_groups
 
 if TYPE_CHECKING:
     from dense.client.client import Client
@@ -15,13 +16,13 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel="Operations")
+@with_option_groups
 def forget(
     stream: Annotated[str, typer.Argument(metavar="STREAM", help="The stream that the device reports to.")],
     device: Annotated[str, typer.Argument(metavar="ID", help="Its own id, or its hash as an export has it.")],
     as_json: JsonOption = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Erase one device from every node: its fixes, its id, and its place among members and samples."""
     from dense.client.erasing import forget_path
@@ -32,7 +33,7 @@ def forget(
         asked = await client.call("POST", forget_path(stream), {"id": device})
         return await follow(client, stream, asked["erasure"]) | {"until_us": asked["until_us"]}
 
-    status = with_client(node, key, token, erase)
+    status = cluster.run(erase)
     if as_json:
         print_json(status)
         return

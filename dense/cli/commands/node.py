@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, TokenOption, ask
+from dense.cli.connection import ClusterOptions, KeyOption
 from dense.cli.console import say
+from dense.cli.option_groups import with_option_groups
 from dense.core import defaults
 from dense.core.errors import DenseError, InputError
 
@@ -150,12 +151,11 @@ def up(
 
 
 @app.command(rich_help_panel="Operations")
+@with_option_groups
 def retire(
     node_id: Annotated[str, typer.Argument(metavar="NODE", help="Its id, as `dense status` shows it.")],
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    cluster: ClusterOptions,
 ) -> None:
     """Remove a stopped or dead node for good. Its data folder can never join again."""
-    ask(node, key, token, "DELETE", f"/v1/nodes/{quote(node_id, safe='')}")
+    cluster.ask("DELETE", f"/v1/nodes/{quote(node_id, safe='')}")
     say(f"Retired {node_id}.")

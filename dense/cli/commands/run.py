@@ -8,16 +8,8 @@ import typer
 
 from dense.cli.console import print_table, progress_bar, say
 from dense.cli.findings import print_findings
-from dense.cli.trace_options import (
-    ColumnsOption,
-    CrsOption,
-    KeepStraysOption,
-    Paths,
-    PointsOption,
-    TimeFormatOption,
-    TimesZoneOption,
-    WhereOption,
-)
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import Paths, TraceOptions
 
 app = typer.Typer()
 
@@ -38,16 +30,11 @@ def check(graph: GraphArgument) -> None:
 
 
 @app.command(rich_help_panel="Files")
+@with_option_groups
 def run(
     graph: GraphArgument,
     paths: Paths,
-    columns: ColumnsOption = None,
-    tz: TimesZoneOption = None,
-    time_format: TimeFormatOption = None,
-    where: WhereOption = None,
-    crs: CrsOption = None,
-    keep_strays: KeepStraysOption = False,
-    points: PointsOption = False,
+    reading: TraceOptions,
     members: Annotated[bool, typer.Option("--members", help="Also write every member of every cluster.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")] = Path("dense-results"),
 ) -> None:
@@ -60,13 +47,7 @@ def run(
         found = run(
             graph,
             paths,
-            columns=columns,
-            tz=tz,
-            time_format=time_format,
-            where=where,
-            crs=crs,
-            keep_strays=keep_strays,
-            points=points,
+            **vars(reading),
             members=members,
             progress=progress,
         )

@@ -7,19 +7,10 @@ from typing import Annotated
 
 import typer
 
-from dense.cli.connection import AppArgument, KeyOption, NodeOption, TokenOption, with_client
+from dense.cli.connection import AppArgument, ClusterOptions
 from dense.cli.console import progress_bar, say
-from dense.cli.trace_options import (
-    ColumnsOption,
-    CrsOption,
-    KeepStraysOption,
-    Paths,
-    PointsOption,
-    TimeFormatOption,
-    TzOption,
-    WhereOption,
-    open_trace,
-)
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import LocalTraceOptions, Paths, open_trace
 from dense.core.errors import InputError
 from dense.core.units import SECOND_US
 
@@ -27,6 +18,7 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel="Applications")
+@with_option_groups
 def send(
     name: AppArgument,
     paths: Paths,
@@ -34,28 +26,18 @@ def send(
         float | None,
         typer.Option(metavar="TIMES", help="Play it this much faster than it happened. Else, as fast as accepted."),
     ] = None,
-    columns: ColumnsOption = None,
-    tz: TzOption = None,
-    where: WhereOption = None,
-    crs: CrsOption = None,
-    keep_strays: KeepStraysOption = False,
-    points: PointsOption = False,
-    time_format: TimeFormatOption = None,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    reading: LocalTraceOptions,
+    cluster: ClusterOptions,
 ) -> None:
     """Send recorded fixes to an application. With `clock: replay`, return once the last period is published."""
     from dense.client.sending import AppInput, send_trace
-    from dense.traces.options import ReadOptions
 
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed {speed:g} is not a pace. Give a number above zero: 60 plays an hour in a minute.")
-    target = with_client(node, key, token, lambda client: AppInput.of(client, name))
-    options = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
-    with open_trace(
-        paths, replace(options, points_unless_ids=target.points, selections=tuple(target.selections))
-    ) as trace:
+    target = cluster.run(lambda client: AppInput.of(client, name))
+    options = replace(reading.read_options(), points_unless_ids=target.points, selections=tuple(target.selections))
+    with open_trace(paths, options) as trace:
         if not target.replay and speed is not None:
             say(f"{name} follows the wall clock, so each fix is dated when it is sent.")
         elif not target.replay and trace.span_us[1] < time.time() * SECOND_US - target.ttl_us:
@@ -65,11 +47,8 @@ def send(
             )
         started = time.monotonic()
         with progress_bar() as progress:
-            tally = with_client(
-                node,
-                key,
-                token,
-                lambda client: send_trace(client, target, trace, speed=speed, tz=tz, progress=progress),
+            tally = cluster.run(
+                lambda client: send_trace(client, target, trace, speed=speed, tz=reading.tz, progress=progress)
             )
         done = f"and published {tally.accepted - tally.late:,}" if target.replay else f"{tally.accepted:,}"
         who = f"Of the applications on {target.stream}, the one that took most" if target.selections[1:] else name

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from dense.cli.connection import JsonOption, KeyOption, NodeOption, TokenOption, ask, print_json
+from dense.cli.connection import ClusterOptions, JsonOption, print_json
 from dense.cli.console import print_table, say
 from dense.cli.figures import size, span
+from dense.cli.option_groups import with_option_groups
 from dense.core.calendar import local_time
 from dense.core.units import SECOND_US, parse_duration_us
 
@@ -30,20 +31,19 @@ _APP_HEADINGS = [
 
 
 @app.command(rich_help_panel="Nodes")
-def status(
-    as_json: JsonOption = False, node: NodeOption = None, key: KeyOption = None, token: TokenOption = None
-) -> None:
+@with_option_groups
+def status(as_json: JsonOption = False, *, cluster: ClusterOptions) -> None:
     """Show the whole cluster: nodes, streams, regions and applications.
 
     It exits with 3 if there is no leader, a node is not working, a stream is stalled or a component is failing.
     """
-    cluster: ClusterStatus = ask(node, key, token, "GET", "/v1/status")
+    found: ClusterStatus = cluster.ask("GET", "/v1/status")
     if as_json:
-        print_json(cluster)
+        print_json(found)
     else:
-        apps = ask(node, key, token, "GET", "/v1/apps") if cluster["streams"] else []
-        _print_cluster(cluster, {one["name"]: one["tz"] for one in apps})
-    if troubles := _troubles(cluster):
+        apps = cluster.ask("GET", "/v1/apps") if found["streams"] else []
+        _print_cluster(found, {one["name"]: one["tz"] for one in apps})
+    if troubles := _troubles(found):
         if not as_json:
             say("", f"Not well: {'; '.join(troubles)}.")
         raise typer.Exit(_UNWELL)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dense.cli.connection import KeyOption, NodeOption, TokenOption, with_client
+from dense.cli.connection import ClusterOptions
+from dense.cli.option_groups import with_option_groups
 from dense.core.errors import InputError
 
 app = typer.Typer()
@@ -22,6 +23,7 @@ _JOIN = "For join STREAM"
 
 
 @app.command(rich_help_panel="Nodes")
+@with_option_groups
 def token(
     holder: Annotated[list[str], typer.Argument(metavar="HOLDER...", help=f"{_HOLDERS}.")],
     revoke: Annotated[
@@ -55,9 +57,8 @@ def token(
     list_links: Annotated[
         bool, typer.Option("--list", help="Show the links, and how many have joined.", rich_help_panel=_JOIN)
     ] = False,
-    node: NodeOption = None,
-    key: KeyOption = None,
-    token: TokenOption = None,
+    *,
+    cluster: ClusterOptions,
 ) -> None:
     """Make or revoke tokens and join links. Only they go to standard output; how to use them goes to standard error."""
     from dense.cli.enrolment import id_list, join_link, tokens
@@ -71,15 +72,15 @@ def token(
     names = None if ids is None else id_list.read_ids(ids)
     if revoke:
         holders = [wanted] if names is None else [wanted | {"id": name} for name in names]
-        with_client(node, key, token, lambda client: tokens.revoke(client, holders))
+        cluster.run(lambda client: tokens.revoke(client, holders))
     elif names is not None:
-        with_client(node, key, token, lambda client: tokens.make_for_devices(client, wanted["stream"], names))
+        cluster.run(lambda client: tokens.make_for_devices(client, wanted["stream"], names))
     elif list_links:
-        with_client(node, key, token, lambda client: join_link.show_all(client, wanted["stream"]))
+        cluster.run(lambda client: join_link.show_all(client, wanted["stream"]))
     elif joining:
-        with_client(node, key, token, lambda client: join_link.make(client, wanted["stream"], limits, poster, url))
+        cluster.run(lambda client: join_link.make(client, wanted["stream"], limits, poster, url))
     else:
-        with_client(node, key, token, lambda client: tokens.make(client, wanted))
+        cluster.run(lambda client: tokens.make(client, wanted))
 
 
 def _wanted(holder: list[str], *, revoke: bool, listed: bool) -> dict[str, str]:

@@ -6,17 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dense.cli.console import announcing_compilation, print_table, say
-from dense.cli.trace_options import (
-    ColumnsOption,
-    CrsOption,
-    KeepStraysOption,
-    Paths,
-    PointsOption,
-    TimeFormatOption,
-    TzOption,
-    WhereOption,
-    open_trace,
-)
+from dense.cli.option_groups import with_option_groups
+from dense.cli.trace_options import Paths, TraceOptions, open_trace
 from dense.core.units import Radius, format_duration, parse_duration_us
 
 if TYPE_CHECKING:
@@ -28,6 +19,7 @@ _HELD = "Settings to hold (the others are chosen)"
 
 
 @app.command(rich_help_panel="Files")
+@with_option_groups
 def tune(
     paths: Paths,
     eps: Annotated[
@@ -44,24 +36,17 @@ def tune(
         str | None, typer.Option(metavar="DURATION", help="How long a fix counts, such as 20m.", rich_help_panel=_HELD)
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for tune.png.")] = Path(),
-    columns: ColumnsOption = None,
-    tz: TzOption = None,
-    where: WhereOption = None,
-    crs: CrsOption = None,
-    keep_strays: KeepStraysOption = False,
-    points: PointsOption = False,
-    time_format: TimeFormatOption = None,
+    *,
+    reading: TraceOptions,
 ) -> None:
     """Recommend settings for a trace, and plot how its clusters change with each."""
     radius = None if eps is None else Radius.parse(eps)
     period_us, ttl_us = (None if text is None else parse_duration_us(text) for text in (period, ttl))
 
-    from dense.traces.options import ReadOptions
     from dense.tuning.choose import choose
     from dense.tuning.sweep import draw, sweep
 
-    reading = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
-    with open_trace(paths, reading) as trace:
+    with open_trace(paths, reading.read_options()) as trace:
         fixes, total = trace.sample(), trace.stats.accepted
     with announcing_compilation():
         choice = choose(fixes, eps=radius, min_points=min_points, period_us=period_us, ttl_us=ttl_us, total=total)
@@ -73,7 +58,7 @@ def tune(
         f"--eps {choice.eps} --min-points {choice.min_points} "
         f"--period {format_duration(choice.period_us)} --ttl {format_duration(choice.ttl_us)}"
     )
-    say("", *choice.reasons.values(), "", f"Recommended for dense detect: {'--points ' * points}{options}")
+    say("", *choice.reasons.values(), "", f"Recommended for dense detect: {'--points ' * reading.points}{options}")
     out.mkdir(parents=True, exist_ok=True)
     (out / "tune.png").write_bytes(draw(sweeps, f"One setting varied at a time, from {options}"))
     say(f"The plot is in {out / 'tune.png'}")
