@@ -36,6 +36,12 @@ async def test_the_text_covers_every_live_application_of_the_stream_and_no_crede
     assert "password" not in str(consent) and "secret" not in str(consent)
 
 
+@pytest.mark.parametrize("brokers", ["'localhost:1'", "['localhost:1', '[::1]:1']"])
+async def test_a_kafka_sink_is_named_by_its_first_broker(served, brokers):
+    consent = await submit(served, more=f"out: {{use: kafka-sink, input: events, brokers: {brokers}, topic: t}}")
+    assert "sent to: localhost." in text_of(consent)
+
+
 async def test_only_a_change_that_asks_more_adds_a_permission_or_raises_an_amount(served):
     agreed = await submit(served, more=HOOK)
 

@@ -10,7 +10,6 @@ from dense.graph.registry import is_built_in
 from dense.node.closing.shard_runner import CHECKPOINT_PERIODS
 
 SOUND = "sound_db"  # the only sensor that the phone page has
-_NAMED_BY_HOST = ("webhook", "mqtt-sink", "kafka-sink")  # in another sink's address, even the host may be a secret
 
 
 class Recipient(NamedTuple):
@@ -88,6 +87,9 @@ class Terms:
 
 
 def _recipient(sink: ComponentSpec) -> Recipient:
-    address = str(sink.settings.get("url") or f"//{sink.settings.get('brokers', '')}".partition(",")[0])
-    host = urlsplit(address).hostname if sink.use in _NAMED_BY_HOST else None
+    host = None  # in any other sink's address, even the host may be a secret
+    if sink.use in ("webhook", "mqtt-sink"):
+        host = urlsplit(sink.settings["url"] or "").hostname
+    elif sink.use == "kafka-sink":
+        host = urlsplit(f"//{sink.settings['brokers'][0]}").hostname
     return Recipient(sink.use, host or "", str(sink.settings.get("url_env") or ""))
