@@ -56,6 +56,27 @@ async def test_where_reads_a_messages_own_fields(served, mosquitto):
     assert (await received(served, 3))["dropped"] == {"filtered": 1}
 
 
+async def test_applications_that_select_different_fixes_share_one_subscription(served, mosquitto):
+    await subscribed(served, mosquitto.start(), ", where: route = 'a'")
+    source = f"use: mqtt-source, url: '{mosquitto.url}', stream: phones, where: route = 'b', ids: keep"
+    await served.call("POST", "/v1/apps", {"graph": fed_by(source).replace("name: phones", "name: other")})
+
+    async def sources():
+        parts = [app["components"]["gps"] for app in (await served.call("GET", "/v1/status"))["apps"]]
+        return len(parts) == 2 and all(part["nodes"] for part in parts)
+
+    await eventually(sources)
+    await publish(mosquitto, [(f"dense/phones/{n}/fixes", FIX | {"route": route}) for n, route in enumerate("abb")])
+
+    async def counts():
+        streams = (await served.call("GET", "/v1/status"))["streams"]
+        found = {one["apps"][0]: (one["accepted"], one["dropped"].get("no_time", 0)) for one in streams}
+        return sum(accepted for accepted, _ in found.values()) == 3 and found
+
+    # A second subscriber would take the first one's session, and be sent the retained message again.
+    assert await eventually(counts) == {"phones": (1, 1), "other": (2, 0)}
+
+
 async def test_owntracks_is_known_by_its_topic_and_judged_by_its_own_time(served, mosquitto):
     fix = {"_type": "location", "tst": 1000, "lat": 52.5, "lon": 13.4, "tid": "xx", "topic": "owntracks/ann/phone"}
     messages = {"ann/phone": fix, "ann/tablet": fix, "bob/phone": fix, "cy/phone": {"_type": "lwt"}, "di/phone": b"?"}

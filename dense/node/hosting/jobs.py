@@ -41,8 +41,17 @@ LEASE = Call[[str, str, ComponentSpec], tuple[int, str | None]]("lease", _WORK_S
 
 
 def identity(app: str, part: ComponentSpec) -> str:
-    """Equal sources are one, whichever applications name them."""
-    return json.dumps([part.use, part.settings], sort_keys=True) if part.role == Role.SOURCE else f"{app}/{part.name}"
+    """Name a running component. Sources that fetch the same fixes are one, whichever applications name them."""
+    if part.role != Role.SOURCE:
+        return f"{app}/{part.name}"
+    return json.dumps([part.use, _own_settings(part)], sort_keys=True)
+
+
+def _own_settings(part: ComponentSpec) -> dict[str, Any]:
+    """Return a component's settings, less those of a built-in source that apply only after it has stored its fixes."""
+    if part.role != Role.SOURCE or not is_built_in(part.use):
+        return part.settings
+    return {name: value for name, value in part.settings.items() if name not in ("where", "ids", "silent_after")}
 
 
 @dataclass
@@ -60,6 +69,8 @@ class RunningComponent:
 
 
 class Jobs:
+    """Answers the calls above. It starts a component at its first call, and closes it once it has been idle."""
+
     def __init__(self, peer: Peer, runners: RunnerFactory, folder: Path, receiver: Receiver | None) -> None:
         self._peer, self._runners = peer, runners
         self._context = Context("", "", "", folder, receiver)
@@ -113,7 +124,7 @@ class Jobs:
 
     async def _started(self, app: str, stream: str, part: ComponentSpec) -> RunningComponent:
         self._require(part.use)
-        key = identity(app, part)
+        key, part = identity(app, part), replace(part, settings=_own_settings(part))
         if (old := self._running.get(key)) and (old.part.use, old.part.settings) != (part.use, part.settings):
             await self._close(key)
         if key not in self._running:
