@@ -33,7 +33,7 @@ def city(node):
     """A small city, standing still, that reports and answers until the returned future is cancelled."""
     city = Evening(devices=500)
     text = re.sub(r"places: .*routine\}", "routine: false}", live.GRAPH).replace("period: 2s", "period: 1s")
-    node.call("POST", "/v1/apps", {"graph": text.replace("ttl: 10s", "ttl: 10m")})
+    node.call("POST", "/v1/apps", {"graph": text.replace("ttl: 10s", "ttl: 10m, ids: keep")})
     token = node.token("gateway", stream="city")
     driving = node.spawn(live.drive(city, lambda: city.time_us(0), [node.url], token, every_s=1))
     yield driving
@@ -70,6 +70,11 @@ def test_it_shows_the_loop_and_is_live_only_while_that_is_true(page, node, city)
 
     row.press("Enter")
     expect(page.locator(".open .uplot")).to_have_count(2)
+    page.get_by_role("button", name="Members").click()
+    expect(page.locator(".members td").first).to_be_visible()
+    there = node.call("GET", f"/v1/apps/city/events/{page.locator('.open .row').get_attribute('value')}")["properties"]
+    node.call("POST", "/v1/fixes/city?requests=no", {"id": "latecomer", "lat": there["lat"], "lon": there["lon"]})
+    expect(page.locator(".members")).to_contain_text("latecomer")
     page.get_by_label("Previous period").click()
     expect(state).to_have_text("History")
     page.get_by_role("button", name="Now", exact=True).click()

@@ -7,7 +7,14 @@ import { NodeSource } from "./node_source.js";
 const MEMBERS_SHOWN = 200;
 const MUTE_FOR = { "1d": "for a day", "7d": "for a week", "30d": "for 30 days", "": "for good" };
 
-/** @typedef {{members?: MembersAnswer | null, said?: string}} Asked What has been asked about the open event. */
+/**
+ * What has been asked about the open event. `listedAt` is the event's end when its members were last asked for.
+ * @typedef {{members?: MembersAnswer | null, listedAt?: number, listing?: boolean, said?: string}} Asked
+ */
+
+/** @type {(source: NodeSource, event: DenseEvent) => Promise<MembersAnswer>} */
+const fetchMembers = ({ api, name }, { id }) =>
+  api.get(pathOf(name, "events", id, "members"), { limit: MEMBERS_SHOWN });
 
 /** What an operator can do with the open event: list its members, and mute its place. */
 export class OperatorActions {
@@ -23,9 +30,11 @@ export class OperatorActions {
   #view;
   /** @type {Asked} */
   #asked = {};
+  #onChange;
 
   /** @param {() => void} onChange */
   constructor(onChange) {
+    this.#onChange = onChange;
     const act = (/** @type {(source: NodeSource, event: DenseEvent) => Promise<Asked>} */ action) => async () => {
       const [asked, { source, open } = {}] = [this.#asked, this.#view];
       if (!(source instanceof NodeSource) || !open) return;
@@ -38,10 +47,9 @@ export class OperatorActions {
       requestAnimationFrame(() => this.element.scrollIntoView({ block: "nearest" }));
     };
     onAction(this.element, {
-      members: act(async ({ api, name }, { id }) => ({
-        members: this.#asked.members
-          ? null
-          : await api.get(pathOf(name, "events", id, "members"), { limit: MEMBERS_SHOWN }),
+      members: act(async (source, event) => ({
+        members: this.#asked.members ? null : await fetchMembers(source, event),
+        listedAt: event.end,
       })),
       mute: act(async (source, event) => {
         const { id, muted } = event;
@@ -73,6 +81,19 @@ export class OperatorActions {
     this.#for.hidden = Boolean(muted);
     const rest = this.element.children[1] ?? this.element.appendChild(el("div", { role: "status" }));
     patch(rest, said && el("p", {}, said), ...(members ? memberList(members, view) : []));
+    this.#refreshMembers(view);
+  }
+
+  /** Ask for an open list again once its event has gone on. After a failure, the list stays until the next period. */
+  async #refreshMembers(/** @type {View} */ { source, open }) {
+    const asked = this.#asked;
+    if (!(source instanceof NodeSource) || !open || !asked.members || asked.listing) return;
+    if (asked.listedAt === open.end) return;
+    [asked.listedAt, asked.listing] = [open.end, true];
+    const members = await fetchMembers(source, open).catch(() => asked.members);
+    asked.members &&= members;
+    asked.listing = false;
+    this.#onChange();
   }
 }
 
