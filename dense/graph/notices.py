@@ -37,6 +37,13 @@ class Origin(Protocol):
     def created_us(self) -> int: ...
 
 
+def shown_features(events: Events, mutes: Sequence[Mute], *, exact: bool) -> list[Feature]:
+    """Make the features of events, blurred unless `exact`. A mute is judged by the exact outline either way."""
+    if not len(events):
+        return []
+    return mark_muted(features(events if exact else blur_events(events)), events, mutes)
+
+
 class Announcer:
     """Tells when an event starts, changes its kind and ends. Behind a filter, it starts when it first passes.
 
@@ -92,9 +99,7 @@ class Announcer:
         return [_ended_by(feature, reason) for feature in ended]
 
     def _features(self, events: Events) -> list[Feature]:
-        if not len(events):
-            return []
-        return mark_muted(features(events if self._exact else blur_events(events)), events, self.mutes)
+        return shown_features(events, self.mutes, exact=self._exact)
 
 
 def _ended_by(feature: Feature, reason: str) -> Feature:
@@ -103,7 +108,7 @@ def _ended_by(feature: Feature, reason: str) -> Feature:
 
 @dataclass(frozen=True)
 class SinkEvents:
-    """The open events of a sink's inputs, and what it has been told of them: each input's `Announcer`, at rest."""
+    """The open events of a sink's inputs, and what it has been told of them: the state of each `Announcer`."""
 
     announced: dict[str, Events] = field(default_factory=dict)
     told: dict[str, Kinds] = field(default_factory=dict)

@@ -58,7 +58,7 @@ def waiting_requests(receiver: Receiver, stream: str, item: Item, device: int | 
     """The requests that wait for the sender's own device, or for the devices that its message names."""
     if device is None and isinstance(item, ParsedBatch):
         waiting = receiver.dispatcher.requests_for(stream, item.keys)
-        names = dict(zip(item.keys.tolist(), item.ids, strict=True)) if waiting else {}
+        names = dict(item.named()) if waiting else {}
         return [request_body(request, names[key]) for key, requests in waiting.items() for request in requests]
     name = item.id if isinstance(item, ParsedFix) else None
     key = receiver.key(name, device)

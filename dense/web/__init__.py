@@ -1,1 +1,1 @@
-"""A node's HTTP and WebSocket face, and the client for it."""
+"""A node's HTTP and WebSocket API, and its pages."""

@@ -7,6 +7,7 @@ from enum import Enum
 from dense.core.tokens import BadToken, Bearer, Grant, TokenRole, verify
 from dense.ingest import limits
 from dense.ingest.refusals import Forbidden, Overloaded, Unavailable
+from dense.ingest.stamps import now_us
 from dense.node import roster
 from dense.node.revocations import REVOKED, hidden_name
 from dense.node.wall_clock import WallClock
@@ -105,7 +106,7 @@ class Authorizer:
         return grant
 
     async def _revoke(self, name: str) -> None:
-        await self._peer.commit({REVOKED + name: b"%d" % (time.time_ns() // 1000)})
+        await self._peer.commit({REVOKED + name: b"%d" % now_us()})
 
     def _earliest_now(self) -> float:
         """Return the earlier time while the clock is in doubt, so that an operator can always ask what is wrong."""

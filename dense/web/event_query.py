@@ -1,13 +1,16 @@
-"""The query parameters that choose a span of history, and events within it."""
+"""Reading which span of history, and which events, a request asks for."""
 
 from dense.core.errors import InputError
 from dense.core.times import parse_time_us
 from dense.core.units import parse_area, parse_duration_us
+from dense.events.chronicle import Events
 from dense.events.output.features import PATTERN_NAMES
-from dense.events.published import Kind
+from dense.events.published import Kind, parse_event
 from dense.events.query import ORDERS, EventQuery
+from dense.events.series import Course
 from dense.node import records
 from dense.web.routing import ApiCall
+from dense.web.services import HttpError
 
 AFTER = {"after_us": "Only what comes after this, in Unix microseconds."}
 SINCE = AFTER | {"since": "Only this long back from the latest period, such as `6h`."}
@@ -28,7 +31,7 @@ EVENT_QUERY = SPAN | {
 
 def read_time(call: ApiCall, text: str, *, latest: bool) -> int:
     peer = call.services.peer
-    app = records.zoned(peer.table, records.find(peer.table, call.app_name))
+    app = records.zoned(peer.table, call.app())
     return parse_time_us(text, app.graph.tz, now_s=peer.now(), latest=latest)
 
 
@@ -53,13 +56,18 @@ async def read_span(call: ApiCall) -> tuple[int | None, int | None]:
     return after_us, until_us
 
 
+async def find_event(call: ApiCall, name: str) -> tuple[Events, Course]:
+    """Look up one of the application's events by its id, or refuse with 404."""
+    if (found := await call.services.apps.events.one(call.app_name, parse_event(name))) is None:
+        raise HttpError(404, "unknown_event", f"{call.app_name} has no event {name} in the periods that it keeps.")
+    return found
+
+
 async def read_event_query(call: ApiCall) -> EventQuery:
     after_us, until_us = await read_span(call)
-    kinds = call.choice("kind", [kind.name.lower() for kind in Kind])
-    patterns, orders = call.choice("pattern", dict.fromkeys(PATTERN_NAMES)), call.choice("order", ORDERS)
+    kinds = call.choices("kind", [kind.name.lower() for kind in Kind])
+    patterns = call.choices("pattern", dict.fromkeys(PATTERN_NAMES))
     area, limit, offset = call.parameter("bbox"), call.integer("limit"), call.integer("offset") or 0
-    if len(orders) > 1:
-        raise InputError(f"Give one order, of: {', '.join(ORDERS)}.")
     if offset < 0:
         raise InputError(f"offset cannot be {offset}. Give how many events to leave out, from 0 up.")
     return EventQuery(
@@ -70,7 +78,7 @@ async def read_event_query(call: ApiCall) -> EventQuery:
         area=None if area is None else list(parse_area(area)),
         exact=call.by_operator,
         only_open=bool(call.choice("open", ["yes"])),
-        order=orders[0] if orders else "rank",
+        order=call.choice("order", ORDERS) or "rank",
         offset=offset,
         limit=None if limit is None else max(limit, 0),
     )

@@ -16,6 +16,7 @@ from dense.core.tokens import BadToken, Bearer, TokenRole
 from dense.ingest import limits, wire
 from dense.ingest.bodies import checked
 from dense.ingest.refusals import status_and_code
+from dense.node import records
 from dense.node.failures import NoSuchApp, NoSuchMute
 from dense.web.access import Access
 from dense.web.quotas import Holder
@@ -29,6 +30,7 @@ _NO_HOLDER = Holder(_NOBODY.role, "")
 _FIRST_PACKET_BYTES = 1 << 16
 _SPARED_BYTES = 1 << 10  # a body this small is taken whatever else its token holds
 _SMALL_ANSWER_BYTES = 1 << 16  # the connection's own buffer takes this much
+PAGE_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "json": "application/json"}
 _OTHER_CODES = {
     BadToken: (401, "bad_token"),
     NoSuchApp: (404, "unknown_app"),
@@ -57,6 +59,10 @@ class ApiCall:
     def by_operator(self) -> bool:
         """Whether the caller may see what could place one person."""
         return self.bearer.role is TokenRole.OPERATOR
+
+    def app(self) -> records.App:
+        """Look up the application that the path names, or raise `NoSuchApp`."""
+        return records.find(self.services.peer.table, self.app_name)
 
     def sending(self, size: int) -> AbstractContextManager[None]:
         """Count so many bytes as unread while the block writes them, and cut the caller off if it stops reading."""
@@ -117,14 +123,15 @@ class ApiCall:
         """Refuse data whose user agreed to other terms than the stream's current ones."""
         self.services.consents.require(self.stream, self.parameter("terms"))
 
-    def choice(self, name: str, allowed: Collection[str]) -> list[str]:
-        """The words of an optional query parameter, which has commas between them."""
-        if (text := self.parameter(name)) is None:
-            return []
-        words = text.split(",")
-        if wrong := [word for word in words if word not in allowed]:
-            raise InputError(f"{name} cannot be {wrong[0][:40]!r}. It can be: {', '.join(allowed)}.")
-        return words
+    def choice(self, name: str, allowed: Collection[str]) -> str | None:
+        """An optional query parameter that is one of some words."""
+        text = self.parameter(name)
+        return None if text is None else _one_of(name, text, allowed)
+
+    def choices(self, name: str, allowed: Collection[str]) -> list[str]:
+        """An optional query parameter that is any number of those words, with commas between them."""
+        text = self.parameter(name)
+        return [] if text is None else [_one_of(name, word, allowed) for word in text.split(",")]
 
     def integer(self, name: str) -> int | None:
         """An optional query parameter that is a whole number."""
@@ -132,6 +139,12 @@ class ApiCall:
         if text is not None and not (text.removeprefix("-").isdecimal() and len(text) <= 18):
             raise InputError(f"{name} must be a whole number, not {text!r}.")
         return None if text is None else int(text)
+
+
+def _one_of(name: str, word: str, allowed: Collection[str]) -> str:
+    if word not in allowed:
+        raise InputError(f"{name} cannot be {word[:40]!r}. It can be: {', '.join(allowed)}.")
+    return word
 
 
 Handler = Callable[[ApiCall], Awaitable[Any]]
@@ -258,6 +271,21 @@ async def _preflight(request: web.Request) -> web.Response:
 
 def json_response(answer: object, status: int = 200) -> web.Response:
     return web.Response(body=wire.encode(answer, packed=False), status=status, content_type=wire.JSON)
+
+
+def page_response(files: Mapping[str, str], name: str, policy: str) -> web.Response:
+    """Answer with one of a page's files, under a Content-Security-Policy."""
+    if name not in files:
+        raise HttpError(404, "unknown_route", "There is no such page.")
+    headers = {
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "no-referrer",
+        "Cache-Control": "no-cache",
+    }
+    response = web.Response(text=files[name], content_type=PAGE_TYPES[name.rpartition(".")[2]], headers=headers)
+    response.enable_compression()
+    return response
 
 
 def refuse(services: NodeServices, error: Exception) -> dict[str, Any]:

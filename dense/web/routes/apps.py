@@ -69,7 +69,7 @@ def _shown(call: ApiCall) -> list[records.App]:
 @route("GET", "/v1/apps/{app}", Access.READ)
 async def show_app(call: ApiCall) -> dict[str, Any]:
     """One application's graph, the `settings` behind its events, and the `nodes` that serve its stream."""
-    app = records.zoned(call.services.peer.table, records.find(call.services.peer.table, call.app_name))
+    app = records.zoned(call.services.peer.table, call.app())
     nodes = await find_servers(call.services.peer, app.graph.stream) if app.running else []
     return app.describe() | {"settings": app.graph.described(), "nodes": nodes}
 
@@ -77,7 +77,7 @@ async def show_app(call: ApiCall) -> dict[str, Any]:
 @route("GET", "/v1/apps/{app}/refused", Access.OPERATE)
 async def refused_notices(call: ApiCall) -> list[dict[str, Any]]:
     """The notices that receivers refused, each with its `sink` and the `reason`: the last 1,000 of each sink."""
-    return await spool.refusals(call.services.peer, records.find(call.services.peer.table, call.app_name).name)
+    return await spool.refusals(call.services.peer, call.app().name)
 
 
 @route("POST", "/v1/apps/{app}/test", Access.OPERATE)
@@ -89,8 +89,8 @@ async def test_messages(call: ApiCall) -> list[dict[str, str | None]]:
 @route("DELETE", "/v1/apps/{app}", Access.OPERATE, query={"purge": "`yes` to delete its history too."})
 async def stop_app(call: ApiCall) -> dict[str, Any]:
     """Stop an application. Its results can still be read, unless it is purged. That answers as `/v1/forget` does."""
-    if "yes" in call.choice("purge", ("yes", "no")):
-        stream = records.find(call.services.peer.table, call.app_name).graph.stream
+    if call.choice("purge", ("yes", "no")) == "yes":
+        stream = call.app().graph.stream
         return dict(call.services.node.forgetting.status(stream, await call.services.apps.purge_app(call.app_name)))
     await call.services.apps.stop_app(call.app_name)
     return {}
@@ -106,7 +106,7 @@ async def app_input(call: ApiCall) -> dict[str, Any]:
     if call.bearer.stream is not None:
         known = records.lookup(call.services.peer.table, call.app_name)
         check_stream(call.bearer, known.graph.stream if known else "")
-    app = records.find(call.services.peer.table, call.app_name)
+    app = call.app()
     if not app.running:
         raise InputError(f"The application {app.name} is stopped. Submit it again first.")
     graph, flows = app.graph, call.services.node.catalog.streams.get(app.graph.stream, ())

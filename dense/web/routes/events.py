@@ -11,16 +11,15 @@ from dense.core.errors import InputError
 from dense.core.gazetteer import CREDIT
 from dense.core.times import iso_time
 from dense.events.chronicle import Events
-from dense.events.mutes import mark_muted
-from dense.events.output.features import FEATURES_AT_ONCE, features, history_note
-from dense.events.output.privacy import blur_events
-from dense.events.published import Kind, Samples, event_names, parse_event
+from dense.events.output.features import FEATURES_AT_ONCE, history_note
+from dense.events.published import Kind, Samples, event_names
+from dense.graph.notices import shown_features
 from dense.ingest import wire
-from dense.node import mutes, records
+from dense.node import mutes
 from dense.node.history import FOR_EVER_US
 from dense.node.index.segments import Segments
 from dense.web.access import Access
-from dense.web.event_query import EVENT_QUERY, SPAN, read_event_query, read_span, read_time
+from dense.web.event_query import EVENT_QUERY, SPAN, find_event, read_event_query, read_span, read_time
 from dense.web.routing import ApiCall, route
 from dense.web.services import HttpError
 
@@ -30,10 +29,10 @@ _REPRESENTATIVES = 3_000
 _KIND_NAMES = np.array([kind.name.lower() for kind in Kind], object)
 
 
-async def shown(call: ApiCall, events: Events) -> list[dict[str, Any]]:
+async def _shown(call: ApiCall, events: Events) -> list[dict[str, Any]]:
     """Make the features that the caller may see."""
-    made = await asyncio.to_thread(lambda: features(events if call.by_operator else blur_events(events)))
-    return await asyncio.to_thread(mark_muted, made, events, mutes.stored(call.services.peer.table, call.app_name))
+    held = mutes.stored(call.services.peer.table, call.app_name)
+    return await asyncio.to_thread(shown_features, events, held, exact=call.by_operator)
 
 
 @route("GET", "/v1/apps/{app}/events", Access.READ, query=EVENT_QUERY)
@@ -51,7 +50,7 @@ async def _collection(call: ApiCall) -> bytes:
     head = {"type": "FeatureCollection", "total": total, "open": event_names(page.event[~page.ended])}
     head["attribution"] = CREDIT
     parts = [
-        wire.encode(await shown(call, page.take(slice(first, first + FEATURES_AT_ONCE))), packed=False)[1:-1]
+        wire.encode(await _shown(call, page.take(slice(first, first + FEATURES_AT_ONCE))), packed=False)[1:-1]
         for first in range(0, len(page), FEATURES_AT_ONCE)
     ]
     return b'%b,"features":[%b]}' % (wire.encode(head, packed=False)[:-1], b",".join(parts))
@@ -65,15 +64,13 @@ async def event(call: ApiCall) -> dict[str, Any]:
     """
     apps, name, wanted = call.services.apps, call.app_name, call.request.match_info["event"]
     _, until_us = await read_span(call)
-    if (found := await apps.events.one(name, parse_event(wanted))) is None:
-        raise HttpError(404, "unknown_event", f"{name} has no event {wanted} in the periods that it keeps.")
-    one, course = found
+    one, course = await find_event(call, wanted)
     ends = course.end_us if until_us is None else course.end_us[course.end_us <= until_us]
     earlier, ends = ends[:-_ESTIMATED_PERIODS], ends[-_ESTIMATED_PERIODS:].tolist()
     estimates = await apps.estimates(name, ends[0] - 1, ends[-1], wanted) if ends else []
     has_earlier = len(earlier) and await apps.has_estimates(name, int(earlier[-1]))
     columns = vars(course) | {"kind": _KIND_NAMES[course.kind]}
-    return (await shown(call, one))[0] | {
+    return (await _shown(call, one))[0] | {
         "open": not one.ended[0],
         "periods": {name: column.tolist() for name, column in columns.items()},
         "estimates": estimates,
@@ -90,7 +87,7 @@ async def timeline(call: ApiCall) -> dict[str, Any]:
     peer, most = call.services.peer, call.integer("buckets")
     if most is not None and not 2 <= most <= _MOST_BUCKETS:
         raise InputError(f"buckets cannot be {most}. Give a number from 2 to {_MOST_BUCKETS:,}.")
-    app, (after_us, until_us) = records.find(peer.table, call.app_name), await read_span(call)
+    app, (after_us, until_us) = call.app(), await read_span(call)
     kept = await Segments(peer, app).kept()
     first_us, last_us = kept or (0, 0)
     after_us = first_us - 1 if after_us is None else max(after_us, first_us - 1)
@@ -133,7 +130,7 @@ async def period(call: ApiCall) -> dict[str, Any]:
         "points": bool(period.points),
         "partial": period.partial,
         "total": len(seen),
-        "events": await shown(call, top),
+        "events": await _shown(call, top),
         "note": history_note(period.history_needed_us),
         "chosen": 0 if samples is None else len(samples),
         "representatives": _representatives(samples) if samples is not None and call.by_operator else None,

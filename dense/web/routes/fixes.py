@@ -10,7 +10,6 @@ from aiohttp import web
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from dense.core.errors import InputError
 from dense.core.fixes import Drop, drop_advice
 from dense.core.times import check_zone
 from dense.core.tokens import TokenRole
@@ -62,9 +61,7 @@ def _sender(holder: Holder, replay: bool | None) -> Sender:
 
 def _is_for_replay(call: ApiCall, item: Item) -> bool | None:
     """Whether fixes are for a stream's replays. Unless the sender says, a batch too old to be live is."""
-    if (clock := call.parameter("clock")) is not None:
-        if clock not in ("wall", "replay"):
-            raise InputError(f"clock must be wall or replay, not {clock[:40]!r}.")
+    if clock := call.choice("clock", ("wall", "replay")):
         return clock == "replay"
     flows = call.services.node.catalog.streams.get(call.stream, [])
     if len(flows) > 1 and isinstance(item, ParsedBatch) and call.bearer.device is None and len(item.fixes):
@@ -84,7 +81,7 @@ def _own_id(call: ApiCall) -> tuple[str, int] | None:
 
 
 def takes_requests(call: ApiCall) -> bool:
-    return "no" not in call.choice("requests", ("yes", "no"))
+    return call.choice("requests", ("yes", "no")) != "no"
 
 
 async def store_fixes(call: ApiCall, item: Item, reach: Reach) -> Receipt:

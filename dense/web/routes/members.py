@@ -11,7 +11,6 @@ from typing_extensions import TypedDict
 from dense.core.errors import InputError
 from dense.core.times import iso_times
 from dense.events.members import MAX_LISTED
-from dense.events.published import parse_event
 from dense.ingest import wire
 from dense.ingest.device_keys import key_names
 from dense.node import members, records
@@ -19,6 +18,7 @@ from dense.node.flow import members_key, members_prefix
 from dense.node.history import rows_after
 from dense.node.records import App
 from dense.web.access import Access
+from dense.web.event_query import find_event
 from dense.web.routing import ApiCall, route
 from dense.web.services import HttpError
 
@@ -52,17 +52,16 @@ _PAGING = {"limit": f"At most so many, up to {MAX_PAGE:,}.", "offset": "Skip so 
 async def list_members(call: ApiCall) -> Members:
     """The devices that have been in an event, by their own ids. It needs `ids: keep` on the application's ingest."""
     peer, name = call.services.peer, call.request.match_info["event"]
-    app, offset, limit = records.find(peer.table, call.app_name), call.integer("offset") or 0, call.integer("limit")
+    app, offset, limit = call.app(), call.integer("offset") or 0, call.integer("limit")
     limit = MAX_PAGE if limit is None else limit
     if offset < 0 or not 0 <= limit <= MAX_PAGE:
         raise InputError(f"offset may not be negative, and limit is from 0 to {MAX_PAGE:,}.")
     if not app.graph.keeps_ids and not await peer.read(members_prefix(app.name), limit=1):
         raise HttpError(409, "ids_not_kept", _advice(app))
-    if (seen := await call.services.apps.events.one(app.name, event := parse_event(name))) is None:
-        raise HttpError(404, "unknown_event", f"{app.name} has no event {name} in the periods that it keeps.")
-    ends_us = seen[1].end_us
+    event, course = await find_event(call, name)
+    ends_us = course.end_us
     span_us = int(ends_us[0]), int(ends_us[-1])
-    found, whole = await members.attendance(peer, app.name, event, *span_us)
+    found, whole = await members.attendance(peer, app.name, int(event.event[0]), *span_us)
     ids = await members.ids_of(peer, app, found.device, *span_us)
     gaps = []
     if whole < len(ends_us):
@@ -115,14 +114,14 @@ _AFTER = {"after": "The last key of the page before."}
 )
 async def member_pages(call: ApiCall) -> web.Response:
     """A page of each period's members, for `dense export`."""
-    app, after_us = records.find(call.services.peer.table, call.app_name).name, call.integer("after_us")
+    app, after_us = call.app().name, call.integer("after_us")
     return await _stored_page(call, members_prefix(app), "" if after_us is None else members_key(app, after_us))
 
 
 @route("GET", "/v1/apps/{app}/ids", Access.OPERATE, query=_AFTER, reply=wire.MSGPACK)
 async def id_pages(call: ApiCall) -> web.Response:
     """A page of devices' hashes and ids, for `dense export`."""
-    return await _stored_page(call, records.ids_prefix(records.find(call.services.peer.table, call.app_name).name), "")
+    return await _stored_page(call, records.ids_prefix(call.app().name), "")
 
 
 async def _stored_page(call: ApiCall, prefix: str, after: str) -> web.Response:

@@ -7,12 +7,12 @@ from typing_extensions import TypedDict
 
 from dense.core.units import parse_duration_us
 from dense.events.output.mutes import mute_to_json
-from dense.events.published import event_name, parse_event
+from dense.events.published import event_name
 from dense.ingest.bodies import STRICT
-from dense.node import mutes, records
+from dense.node import mutes
 from dense.web.access import Access
+from dense.web.event_query import find_event
 from dense.web.routing import ApiCall, route
-from dense.web.services import HttpError
 
 Muting = with_config(STRICT)(
     TypedDict(  # type: ignore[operator]
@@ -30,8 +30,8 @@ Muting = with_config(STRICT)(
 async def list_mutes(call: ApiCall) -> list[dict[str, Any]]:
     """The mutes in force, each with its `name`, `event`, `place`, `until` (null is for good) and `geometry`."""
     peer = call.services.peer
-    now_us = await mutes.present_us(peer, records.find(peer.table, call.app_name))
-    held, every = mutes.stored(peer.table, call.app_name), call.choice("expired", ["yes", "no"]) == ["yes"]
+    now_us = await mutes.present_us(peer, call.app())
+    held, every = mutes.stored(peer.table, call.app_name), call.choice("expired", ("yes", "no")) == "yes"
     return [mute_to_json(mute) for mute in held if every or not mute.has_expired(now_us)]
 
 
@@ -39,17 +39,15 @@ async def list_mutes(call: ApiCall) -> list[dict[str, Any]]:
 async def add_mute(call: ApiCall) -> dict[str, Any]:
     """Tell no sink of the events at an event's place. They are still recorded, with the mute's name as `muted`."""
     peer, asked = call.services.peer, await call.read(Muting)
-    app = records.find(peer.table, call.app_name)
+    app = call.app()
     for_us = None if asked.get("for") is None else parse_duration_us(asked["for"])
-    if (found := await call.services.apps.events.one(app.name, parse_event(asked["event"]))) is None:
-        raise HttpError(404, "unknown_event", f"{app.name} has no event {asked['event']} in the periods that it keeps.")
-    name = (asked.get("name") or "").strip() or event_name(found[0].event[0])
-    return mute_to_json(await mutes.add(peer, app, found[0], name=name, for_us=for_us))
+    event, _ = await find_event(call, asked["event"])
+    name = (asked.get("name") or "").strip() or event_name(event.event[0])
+    return mute_to_json(await mutes.add(peer, app, event, name=name, for_us=for_us))
 
 
 @route("DELETE", "/v1/apps/{app}/mutes/{name}", Access.OPERATE)
 async def remove_mute(call: ApiCall) -> dict[str, Any]:
     """Remove a mute. Sinks are then told of any event that is still open at its place."""
-    peer = call.services.peer
-    await mutes.remove(peer, records.find(peer.table, call.app_name), call.request.match_info["name"])
+    await mutes.remove(call.services.peer, call.app(), call.request.match_info["name"])
     return {}

@@ -14,19 +14,20 @@ from aiohttp import web
 from dense.core.gazetteer import towns_within
 from dense.core.units import parse_area
 from dense.events.published import event_names
-from dense.node import records
 from dense.node.history import FOR_EVER_US
 from dense.results.base_map import TILE_POLICY, BaseMap, chosen_base_map
 from dense.results.report import bundle
 from dense.web import live_backdrop
 from dense.web.access import Access
-from dense.web.routing import ApiCall, route
-from dense.web.services import HttpError
+from dense.web.routing import ApiCall, page_response, route
 
 _ASSETS = Path(__file__).parents[1] / "assets/dashboard"
 _TOWNS = 200
 _BBOX = {"bbox": "`west,south,east,north`. The world, unless given."}
-_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; "
+    f"{TILE_POLICY}; form-action 'none'; frame-ancestors 'none'"
+)
 
 
 @cache
@@ -41,21 +42,7 @@ def _files(base_map: BaseMap) -> dict[str, str]:
 
 
 async def _file(call: ApiCall) -> web.Response:
-    name, base_map = call.request.match_info.get("name", "dashboard.html"), chosen_base_map()
-    if (text := _files(base_map).get(name)) is None:
-        raise HttpError(404, "unknown_route", "There is no such page.")
-    headers = {
-        "Content-Security-Policy": (
-            "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; "
-            f"{TILE_POLICY}; form-action 'none'; frame-ancestors 'none'"
-        ),
-        "X-Content-Type-Options": "nosniff",
-        "Referrer-Policy": "no-referrer",
-        "Cache-Control": "no-cache",
-    }
-    response = web.Response(text=text, content_type=_TYPES[name.rpartition(".")[2]], headers=headers)
-    response.enable_compression()
-    return response
+    return page_response(_files(chosen_base_map()), call.request.match_info.get("name", "dashboard.html"), _POLICY)
 
 
 dashboard = route("GET", "/", Access.OPEN, reply="text/html")(_file)
@@ -65,8 +52,7 @@ asset = route("GET", "/pages/{name}", Access.OPEN, reply="text/html")(_file)
 @route("GET", "/v1/apps/{app}/backdrop", Access.READ)
 async def backdrop(call: ApiCall) -> dict[str, Any]:
     """For the dashboard: the cells of the map in which at least five different devices have been seen."""
-    peer = call.services.peer
-    return await live_backdrop.backdrop(peer, records.find(peer.table, call.app_name).graph.stream)
+    return await live_backdrop.backdrop(call.services.peer, call.app().graph.stream)
 
 
 def _area(call: ApiCall) -> list[float]:

@@ -8,18 +8,16 @@ from importlib.resources import files
 from aiohttp import web
 
 from dense.web.access import Access
-from dense.web.routing import ApiCall, route
-from dense.web.services import HttpError
+from dense.web.routing import PAGE_TYPES, ApiCall, page_response, route
 
 _ROOT_FILES = {"/phone": "page.html", "/phone-worker.js": "worker.js"}  # a worker serves only paths beside or below it
-_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "json": "application/json"}
 _ORIGIN = re.compile(r"http(s?://[A-Za-z0-9.-]+(:\d+)?)(/|$)")  # a policy cannot name an IPv6 address
 
 
 @cache
 def _files() -> dict[str, str]:
     folder = files("dense.web").joinpath("assets", "phone")
-    served = [file for file in folder.iterdir() if file.name.rpartition(".")[2] in _TYPES]
+    served = [file for file in folder.iterdir() if file.name.rpartition(".")[2] in PAGE_TYPES]
     texts = {file.name: file.read_text(encoding="utf-8") for file in served}
     return texts | {"files.json": json.dumps(sorted(texts.keys() - _ROOT_FILES.values()))}
 
@@ -35,17 +33,7 @@ def _policy(node_urls: list[str]) -> str:
 
 async def _file(call: ApiCall) -> web.Response:
     name = _ROOT_FILES.get(call.request.path) or call.request.match_info["name"]
-    if name not in _files():
-        raise HttpError(404, "unknown_route", "There is no such page.")
-    headers = {
-        "Content-Security-Policy": _policy(call.services.node_urls()),
-        "X-Content-Type-Options": "nosniff",
-        "Referrer-Policy": "no-referrer",
-        "Cache-Control": "no-cache",
-    }
-    response = web.Response(text=_files()[name], content_type=_TYPES[name.rpartition(".")[2]], headers=headers)
-    response.enable_compression()
-    return response
+    return page_response(_files(), name, _policy(call.services.node_urls()))
 
 
 page = route("GET", "/phone", Access.OPEN, reply="text/html")(_file)

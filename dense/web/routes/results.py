@@ -11,13 +11,11 @@ from dense.core import codec
 from dense.core.errors import DenseError
 from dense.core.times import iso_time
 from dense.events.chronicle import Events
-from dense.events.mutes import mark_muted
-from dense.events.output.features import features
 from dense.events.output.privacy import blur_period
 from dense.events.published import Period
-from dense.graph.notices import Announcer
+from dense.graph.notices import Announcer, shown_features
 from dense.ingest import wire
-from dense.node import mutes, records
+from dense.node import mutes
 from dense.node.apps import gaps
 from dense.web.access import Access
 from dense.web.event_query import AFTER, EVENT_QUERY, SINCE, SPAN, read_after, read_span
@@ -70,7 +68,7 @@ async def feed(call: ApiCall) -> web.StreamResponse:
     `estimates` gives the estimates of a period as they become final.
     """
     services, name = call.services, call.app_name
-    if not records.find(services.peer.table, name).running:
+    if not call.app().running:
         raise HttpError(410, "stopped", f"The application {name} has been stopped.")
     resumed = call.request.headers.get("Last-Event-ID", "")
     after_us = int(resumed[:19]) if resumed.removeprefix("-").isdecimal() else call.integer("after_us")
@@ -114,9 +112,7 @@ async def _feed(call: ApiCall, name: str, seen_us: int | None) -> AsyncGenerator
 
 
 def _describe(period: Period, announcer: Announcer, *, exact: bool) -> bytes:
-    seen = Events.of(period if exact else blur_period(period))
+    events = shown_features(Events.of(period), announcer.mutes, exact=exact)
     news = [{"what": what, "event": feature} for what, feature in announcer.advance(period)]
     described = {"period_end": iso_time(period.end_us), "online": period.online, "partial": period.partial}
-    return wire.encode(
-        described | {"events": mark_muted(features(seen), seen, announcer.mutes), "news": news}, packed=False
-    )
+    return wire.encode(described | {"events": events, "news": news}, packed=False)

@@ -4,7 +4,6 @@ import asyncio
 
 from aiohttp import web
 
-from dense.node import records
 from dense.node.backup.routine import gather_routine
 from dense.web.access import Access
 from dense.web.routing import ApiCall, route
@@ -18,6 +17,5 @@ async def routine(call: ApiCall) -> web.Response:
     """A running application's routine, as a file for `--load-routine` or `saved_routine`."""
     from dense.traces.formats.routine_file import encode_routine
 
-    peer = call.services.peer
-    learnt = await gather_routine(peer, records.find(peer.table, call.app_name), call.parameter("component"))
+    learnt = await gather_routine(call.services.peer, call.app(), call.parameter("component"))
     return web.Response(body=await asyncio.to_thread(encode_routine, learnt), content_type=_FILE)

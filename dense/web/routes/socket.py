@@ -183,7 +183,7 @@ class _SocketSession:
         if not self._takes_requests:
             return dict(await store_fixes(self._call, item, Reach.NONE))
         if isinstance(item, ParsedBatch):
-            named = list(zip(item.keys.tolist(), item.ids, strict=True))
+            named = list(item.named())
         else:
             named = [(services.receiver.keys.one(item.id), item.id)] if isinstance(item, ParsedFix) and item.id else []
         pushed = device is not None or all(self._connect(key, name) for key, name in named)
