@@ -5,22 +5,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from dense.core.arrays import Bools
 from dense.core.units import parse_duration_us
 from dense.events.published import NO_EVENT, Kind, Period
 from dense.graph.component import Context, Port, Step, StepContext
 from dense.graph.ports import Tracked
-from dense.graph.settings import Attachment, Duration
+from dense.graph.settings import ONE_OR_MORE, Attachment, Duration
 from dense.regions.exchange import Stage
 
 if TYPE_CHECKING:
     from dense.events.zones import Zones
 
-_ONE_OR_MORE = BeforeValidator(lambda words: [words] if isinstance(words, str) else words)
-Kinds = Annotated[list[Literal["unusual", "routine", "unknown"]], _ONE_OR_MORE]
-Patterns = Annotated[list[Literal["crowd", "arrivals", "jam", "moving"]], _ONE_OR_MORE]
+Kinds = Annotated[list[Literal["unusual", "routine", "unknown"]], ONE_OR_MORE]
+Patterns = Annotated[list[Literal["crowd", "arrivals", "jam", "moving"]], ONE_OR_MORE]
 
 
 class Filter(Step):

@@ -118,8 +118,10 @@ class GtfsRealtime(Source):
     ) -> tuple[bytes | None, dict[str, str]]:
         """Fetch the feed, or None if it is unchanged, with the next poll's conditions. A key follows no redirect."""
         key, headers, query = self._key(context), dict(conditions), dict[str, str]()
-        if key is not None:
-            (query if self.key_query else headers)[self.key_query or self.key_header] = key
+        if key is not None and self.key_query:
+            query[self.key_query] = key
+        elif key is not None:
+            headers[self.key_header] = key
         async with session.get(
             self.url, params=query, headers=headers, proxy=proxy_for(self.url), allow_redirects=key is None
         ) as reply:

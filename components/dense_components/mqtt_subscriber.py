@@ -40,7 +40,8 @@ class Subscriber:
 
         The session's name is the same on every node of a cluster, and on no other cluster.
         """
-        topics = [f"{self._prefix}/+/{last}" for last in (("fixes", "readings") if self._own_format else "+")]
+        last_levels = ["fixes", "readings"] if self._own_format else ["+"]
+        topics = [f"{self._prefix}/+/{last}" for last in last_levels]
         session = self._receiver.keys.one(f"mqtt {self._stream} {topics}") % 2**64
         try:
             with broker.failures():

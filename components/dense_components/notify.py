@@ -7,23 +7,20 @@ import sys
 from subprocess import DEVNULL, PIPE
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from dense.client.failover import retry_after_s
 from dense.core.errors import DenseError, InputError
 from dense.graph.component import Context, Notice, NoticeRefused, Port, Sink
 from dense.graph.messages import ENDED_TEXT, TEXT, check_text
-from dense.graph.settings import SecretName
+from dense.graph.settings import ONE_OR_MORE, SecretName
 from dense_components.webhook import WebAddress, failure_of
 
 _TIMEOUT_S = 25
 _CALL = sys.executable, "-P", "-m", "dense_components.apprise_call"
 
 Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(check_text)]
-Moments = Annotated[
-    list[Literal["started", "unusual", "ended"]],
-    BeforeValidator(lambda moments: [moments] if isinstance(moments, str) else moments),
-]
+Moments = Annotated[list[Literal["started", "unusual", "ended"]], ONE_OR_MORE]
 
 
 class Notify(Sink):

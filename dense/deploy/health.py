@@ -9,6 +9,7 @@ from dense.deploy.hosts import ConnectedHost
 from dense.deploy.ssh import HostFailure
 from dense.node.roster import ENGINE, UPGRADE_WAIT
 from dense_overlay.keys import Keys
+from dense_overlay.voters import voter_count
 
 WAIT_S = 180.0
 _RECOVER_S = 30.0  # for a node that was left alone to be healthy
@@ -37,7 +38,7 @@ def health_problem(
     working = [node for node in status["nodes"] if node["alive"] and not node["leaving"]]
     if not any(node["id"] == status["node"] and node["address"] == str(remote.addresses.advertise) for node in working):
         return f"The cluster does not count it as alive at {remote.addresses.advertise}."
-    if sum(node["voter"] for node in working) < max(count for count in (1, 3, 5) if count <= len(working)):
+    if sum(node["voter"] for node in working) < voter_count(len(working)):
         return "The cluster does not have all its voters yet."
     for stream, error in failing_streams(answer).items():
         if already_failing is not None and stream not in already_failing:

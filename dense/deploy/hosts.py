@@ -33,9 +33,9 @@ class ConnectedHost:
 
     async def call(self, keys: Keys, method: str = "GET", path: str = "/v1/status") -> dict[str, Any]:
         """Call the node's API from its own host, so that no port need be open to this machine."""
-        holder = Bearer(TokenRole.VIEWER if method == "GET" else TokenRole.OPERATOR)
+        bearer = Bearer(TokenRole.VIEWER if method == "GET" else TokenRole.OPERATOR)
         now_us = int(time.time() * SECOND_US)
-        token = mint(holder, keys.token[-1], now_us=now_us, expires_us=now_us + _TOKEN_LIFE_US)
+        token = mint(bearer, keys.token[-1], now_us=now_us, expires_us=now_us + _TOKEN_LIFE_US)
         answer: dict[str, Any] = await self.session.ask("call", method=method, path=path, token=token)
         return answer
 

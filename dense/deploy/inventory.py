@@ -15,6 +15,7 @@ from dense.core import defaults
 from dense.core.errors import InputError
 from dense.core.units import parse_area
 from dense.graph.document import MAX_GRAPH_BYTES, Document, Place, explain, read_document
+from dense.graph.settings import ONE_OR_MORE, read_limited
 from dense_overlay.errors import SetupError
 from dense_overlay.links.addresses import Address
 
@@ -47,10 +48,6 @@ def _address(text: str) -> str:
 
 def _area(value: object) -> tuple[float, ...]:
     return parse_area(",".join(map(str, value)) if isinstance(value, list) else str(value))
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
 
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
@@ -105,10 +102,10 @@ class Host(HostSettings):
 class _FileSettings(HostSettings):
     """The top level of an inventory file."""
 
-    hosts: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1, description="A list of SSH hosts")]
-    packages: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
-    extras: Annotated[list[Line], BeforeValidator(_listed)] = Field(default_factory=list)
-    secrets: Annotated[list[Variable], BeforeValidator(_listed)] = Field(default_factory=list)
+    hosts: Annotated[list[Any], ONE_OR_MORE, Field(min_length=1, description="A list of SSH hosts")]
+    packages: Annotated[list[Line], ONE_OR_MORE] = Field(default_factory=list)
+    extras: Annotated[list[Line], ONE_OR_MORE] = Field(default_factory=list)
+    secrets: Annotated[list[Variable], ONE_OR_MORE] = Field(default_factory=list)
     key: Line | None = None
     ssh_config: Line | None = None
 
@@ -154,16 +151,11 @@ class Inventory:
 
 
 def read_inventory(path: Path) -> Inventory:
+    content = read_limited(path, MAX_GRAPH_BYTES)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_GRAPH_BYTES + 1)
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
         raise InputError(f"{path} is not text. Save it as UTF-8.") from None
-    if len(content) > MAX_GRAPH_BYTES:
-        raise InputError(f"{path} is larger than {MAX_GRAPH_BYTES // 1024} KB, the limit for an inventory.")
     words = re.findall(r"[^\s,]+", re.sub(r"#.*", "", text))
     if not words:
         raise InputError(f"{path} lists no hosts. Give one name on each line.")

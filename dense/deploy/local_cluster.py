@@ -20,6 +20,7 @@ from dense.client.credentials import connect
 from dense.core import defaults
 from dense.core.errors import DenseError
 from dense_overlay import keys
+from dense_overlay.voters import voter_count
 
 READY_WAIT_S = 600.0  # the first start compiles
 SETTLE_WAIT_S = 60.0
@@ -161,7 +162,7 @@ class LocalCluster:
     def settle(self) -> Self:
         """Wait until the running nodes are all members, and enough of them vote to survive what they can."""
         running = sum(node.running for node in self.nodes)
-        voters, deadline = 5 if running >= 5 else 3 if running >= 3 else 1, time.monotonic() + SETTLE_WAIT_S
+        voters, deadline = voter_count(running), time.monotonic() + SETTLE_WAIT_S
         while time.monotonic() < deadline:
             alive = [node for node in self.call("GET", "/v1/status")["nodes"] if node["alive"]]
             if len(alive) >= running and sum(node["voter"] for node in alive) >= voters:

@@ -202,7 +202,8 @@ class Device:
         if "future" in mistimed:
             self._fix_queue.forget_times()
         corrected = bool(mistimed) and self._correct_clock(receipt, time.monotonic() - sent_at)
-        self._resent = corrected or (bool(mistimed or "not_present" in receipt["dropped"]) and not self._resent)
+        in_vain = bool(mistimed) or "not_present" in receipt["dropped"]
+        self._resent = corrected or (in_vain and not self._resent)  # only once, unless the clock is better now
         if self._resent and self._left and not self._fix_queue.waiting:
             self._fix_queue.leave(self._now())
         elif self._resent:

@@ -28,6 +28,8 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 @dataclass
 class Document:
+    """The values of a YAML file, and where each stands in it."""
+
     source: str
     value: Any = None
     positions: dict[Place, Any] = field(default_factory=dict)
@@ -65,6 +67,8 @@ def _spell(source: str, mark: Any) -> str:
 
 
 class _Builder:
+    """Builds a document from the parser's events, and refuses one that is too large once its aliases are expanded."""
+
     def __init__(self, document: Document, events: Iterator[Any]) -> None:
         self.document = document
         self.events = events

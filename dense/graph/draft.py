@@ -42,6 +42,8 @@ class Study(BaseModel):
 
 
 class Header(BaseModel):
+    """The top level of a graph's file."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     name: Name = Field(description="It names the application in every command")
@@ -67,6 +69,8 @@ class DraftComponent:
 
 @dataclass(frozen=True)
 class Draft:
+    """A graph that is well formed, and whose components have yet to be checked."""
+
     document: Document
     header: Header
     entries: dict[str, DraftComponent]  # inputs first

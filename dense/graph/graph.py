@@ -9,6 +9,8 @@ from dense.core.units import format_duration, parse_duration_us
 
 
 class Port(StrEnum):
+    """What one component gives to the next."""
+
     FIXES = "fixes"  # carries the region's `Presence`
     CLUSTERS = "clusters"  # carries `Clustered`
     EVENTS = "events"  # carries `Tracked`
@@ -30,6 +32,11 @@ class Role(StrEnum):
 
 
 INGESTS = (Role.INGEST, Role.SOURCE)
+
+
+def reporting_us(period_us: int, ttl_us: int) -> int:
+    """How recent a device's fix must be for the device to count as reporting."""
+    return max(ttl_us // 2, period_us)
 
 
 @storable("graph.Card")
@@ -72,6 +79,8 @@ class ComponentSpec:
 @storable("graph.Graph")
 @dataclass(frozen=True)
 class Graph:
+    """An application's settings, and its components."""
+
     name: str
     stream: str
     period_us: int
@@ -112,7 +121,7 @@ class Graph:
     def silent_after_us(self) -> int:
         """How long the stream may be quiet before sinks are told. By default, they hear before its devices lapse."""
         given = [parse_duration_us(text) for part in self.ingests if (text := part.settings.get("silent_after"))]
-        return min(given, default=max(self.ttl_us // 2, self.period_us))
+        return min(given, default=reporting_us(self.period_us, self.ttl_us))
 
     @property
     def keeps_ids(self) -> bool:

@@ -61,14 +61,14 @@ class Wording:
     def message(self, notices: Sequence[Notice]) -> Notice:
         """Make one message of one notice, or a summary of several."""
         last = notices[-1]
-        if len(notices) > 1:
-            about, text, link = f"{len(notices):,} notices", self._summary(notices), self._link()
-        elif _is_event(last):
-            event, link = last["data"]["properties"], self._link(event=last["subject"])
-            about, text = inert(event["place"]), self._event_sentence(last, link)
+        if len(notices) == 1 and _is_event(last):
+            place, link = last["data"]["properties"]["place"], self._link(event=last["subject"])
+            return self._message(last, inert(place), self._event_sentence(last, link), link)
+        if len(notices) == 1:
+            about, text = last["type"].removeprefix("dense.").replace(".", " "), self._advice(last)
         else:
-            about, text, link = last["type"].removeprefix("dense.").replace(".", " "), self._advice(last), self._link()
-        return self._message(last, about, text if _is_event(last) and len(notices) == 1 else f"{text} {link}", link)
+            about, text = f"{len(notices):,} notices", self._summary(notices)
+        return self._message(last, about, f"{text} {self._link()}", self._link())
 
     def test_message(self, sink: str, time: str) -> Notice:
         text = f"This is a test, sent at {self._time(time)}. The messages of {inert(sink)} will come here."

@@ -14,6 +14,8 @@ from dense.events.published import ERASED, Period, Samples
 
 @dataclass(frozen=True, eq=False)
 class Clustered:
+    """A region's share of a period's clusters."""
+
     labels: Ints  # per present device, numbered alike in all regions; -1 is noise
     eps: Radius
     min_points: int
@@ -21,6 +23,8 @@ class Clustered:
 
 @dataclass(frozen=True, eq=False)
 class Tracked:
+    """A region's share of a period's events."""
+
     events: Ints  # per present device
     kinds: NDArray[np.int8]
     period: Period | None  # on the coordinator
@@ -41,12 +45,9 @@ class Draw:
         """Blank some devices' rows, and give them another sample's position. Open requests need the rows to stay."""
         samples, gone = self.samples, np.isin(self.samples.device, devices)
         gone |= samples.device == ERASED  # which may have been given the position of one that goes now
-        others = np.flatnonzero(~gone)
-        nearest = (
-            others[np.minimum(others.searchsorted(np.arange(len(gone))), len(others) - 1)] if len(others) else None
-        )
-        lat, lon = (
-            np.zeros(len(gone)) if nearest is None else column[nearest] for column in (samples.lat, samples.lon)
-        )
+        lat = lon = np.zeros(len(gone))
+        if len(others := np.flatnonzero(~gone)):
+            next_kept = others[np.minimum(others.searchsorted(np.arange(len(gone))), len(others) - 1)]
+            lat, lon = samples.lat[next_kept], samples.lon[next_kept]
         blanked = replace(samples, device=np.where(gone, ERASED, samples.device), lat=lat, lon=lon)
         return replace(self, samples=blanked, stand_in=np.where(np.isin(self.stand_in, devices), ERASED, self.stand_in))

@@ -63,6 +63,11 @@ def load_component(use: str) -> type[Component]:
     return component if is_built_in(use) else check_class(use, component)
 
 
+def load_built_ins() -> dict[str, type[Component]]:
+    """Load every built-in component, by name. The states that they store can be unpacked only after that."""
+    return {use: load_component(use) for use in installed() if is_built_in(use)}
+
+
 def check_class(use: str, component: Any) -> type[Component]:
     """Return a package's class if it is one that a package may add."""
     if not (isinstance(component, type) and issubclass(component, _PUBLIC_BASES)):

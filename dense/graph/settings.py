@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from dense.core.errors import DenseError, InputError
 from dense.core.units import Budget, Radius, format_duration, parse_duration_us
@@ -27,6 +27,7 @@ def _check_variable(text: str) -> str:
     return text
 
 
+ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)  # for a list of texts
 Name = Annotated[str, AfterValidator(check_name)]
 SecretName = Annotated[str, AfterValidator(_check_variable)]
 Duration = Annotated[str, AfterValidator(lambda text: format_duration(parse_duration_us(text)))]

@@ -9,7 +9,7 @@ from dense.core.fixes import Tally
 from dense.core.times import iso_time
 from dense.core.units import DAY_US, HOUR_US, format_duration
 from dense.graph.component import Notice
-from dense.graph.graph import Graph
+from dense.graph.graph import Graph, reporting_us
 from dense.graph.notices import Blind, Origin, stream_notice
 
 _WEEK = 7  # days
@@ -22,11 +22,6 @@ class Watched(Origin, Protocol):
 
     @property
     def graph(self) -> Graph: ...
-
-
-def reporting_us(period_us: int, ttl_us: int) -> int:
-    """How recent a device's fix must be for the device to count as reporting."""
-    return max(ttl_us // 2, period_us)
 
 
 @storable("graph.Lulls")

@@ -34,6 +34,10 @@ def progress_prefix(flow: str) -> str:
     return f"{PROGRESS}{flow}/"
 
 
+def progress_key(flow: str) -> str:
+    return f"{progress_prefix(flow)}progress"
+
+
 def published_until_us(peer: Peer, flow: str) -> int | None:
     """The end of the flow's last published period, if this node's table has one."""
     packed = peer.table.get(f"{progress_prefix(flow)}end")

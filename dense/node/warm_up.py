@@ -6,7 +6,7 @@ from dense.clustering.dbscan import cluster
 from dense.core.fixes import Fixes
 from dense.core.units import HOUR_US
 from dense.graph.component import Port, Step
-from dense.graph.registry import installed, is_built_in, load_component
+from dense.graph.registry import load_built_ins
 from dense.node.intake import device_limit
 from dense.period import SOURCE, CoordinatorState, ShardState, StepChain, StepSpec, close_period
 from dense.presence.settle import Presence, Reach, nobody
@@ -40,7 +40,7 @@ def _cluster_two_packed_crowds() -> None:
 
 def _every_built_in_step() -> list[StepSpec]:
     """Each step's rehearsals, fed by the first step that gives its input."""
-    components = {use: load_component(use) for use in installed() if is_built_in(use)}
+    components = load_built_ins()
     giving: dict[Port | None, str] = {Port.FIXES: SOURCE}
     specs: list[StepSpec] = []
     for port in Port:

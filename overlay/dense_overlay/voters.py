@@ -19,7 +19,7 @@ def wanted_configuration(
         eligible, key=lambda node: (node != leader, node not in current.voters, node not in current.learners)
     )
     candidates = [*ranked, *(voter for voter in current.voters if voter in absent)]
-    seats = _seats(min(max(len(ranked), len(current.voters)), len(candidates)))
+    seats = voter_count(min(max(len(ranked), len(current.voters)), len(candidates)))
     if seats > 1:
         return Configuration(tuple(candidates[:seats]))
     candidates += [learner for learner in current.learners if learner in absent]
@@ -29,10 +29,11 @@ def wanted_configuration(
 def is_rescue_due(voters: Collection[str], members: Collection[Member]) -> bool:
     """Whether the voters that stay are no majority, and the working nodes could be one if they were given seats."""
     staying = sum(member.id in voters for member in members if member.alive and not member.stopping)
-    return 2 * staying <= len(voters) and 2 * sum(member.working for member in members) > _seats(len(voters))
+    return 2 * staying <= len(voters) and 2 * sum(member.working for member in members) > voter_count(len(voters))
 
 
-def _seats(nodes: int) -> int:
+def voter_count(nodes: int) -> int:
+    """How many of so many nodes should vote."""
     return 5 if nodes >= 5 else 3 if nodes >= 3 else 1
 
 

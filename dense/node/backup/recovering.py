@@ -14,12 +14,11 @@ from random import Random
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
 from dense.core.times import iso_time
-from dense.graph.registry import installed, is_built_in, load_component
+from dense.graph.registry import load_built_ins
 from dense.node import store
-from dense.node.backup.taking import progress_key
 from dense.node.closing import journal
 from dense.node.closing.orders import FlowProgress, Shard
-from dense.node.flow import FLOWS, Flow, progress_prefix
+from dense.node.flow import FLOWS, Flow, progress_key, progress_prefix
 from dense.presence.latest import period_end
 from dense_overlay import real
 from dense_overlay.database import Disk, Folder
@@ -42,8 +41,7 @@ def recover(folder: Path) -> list[str]:
     """Make a stopped node's folder the first of a new cluster. Return sentences on what may be missing."""
     if not any((folder / name).exists() for name in (f"{DATABASE}.sqlite", store.FINGERPRINT_FILE)):
         raise InputError(f"{folder} holds no {DATABASE}.sqlite. Name a node's data folder with --data.")
-    for use in filter(is_built_in, installed()):
-        load_component(use)  # so that the classes of their states can be unpacked
+    load_built_ins()
     with real.lock_folder(folder):
         try:
             Folder(folder).free_reserve()

@@ -14,11 +14,11 @@ from random import Random
 
 from dense.core import codec
 from dense.core.errors import DenseError, InputError
-from dense.graph.registry import installed, is_built_in, load_component
+from dense.graph.registry import load_built_ins
 from dense.node import store
 from dense.node.backup import archive
-from dense.node.backup.taking import progress_key
 from dense.node.closing import journal
+from dense.node.flow import PROGRESS, progress_key
 from dense.node.intake import batches
 from dense_overlay import real
 from dense_overlay.database import Folder, transaction
@@ -34,8 +34,7 @@ def restore(backup: Path, folder: Path, keys: Keys) -> archive.Contents:
     folder = folder.resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder. Restore into a new one, with --data.")
-    for use in filter(is_built_in, installed()):
-        load_component(use)  # so that the classes of their states can be unpacked
+    load_built_ins()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix="restoring.") as name:
         draft = Path(name)
@@ -68,7 +67,7 @@ def _rows(records: Iterator[archive.Record], database: sqlite3.Connection, node:
 
 def _kept_by(node: str, key: str, packed: bytes) -> bytes:
     """Return a row's value. If it is a flow's progress, make `node` the only keeper of its shards."""
-    if key != progress_key(key.partition("/")[2].rpartition("/")[0]):
+    if key != progress_key(key.removeprefix(PROGRESS).rpartition("/")[0]):
         return packed
     progress = codec.unpack(packed)
     return codec.pack(replace(progress, shards=[replace(shard, keepers=[node]) for shard in progress.shards]))

@@ -30,7 +30,8 @@ async def gather_routine(peer: Peer, app: App, component: str | None = None) -> 
         raise InputError(f"{name} has no routine yet, since no period with devices has closed.")
 
     def export() -> SavedRoutine:
-        states = (codec.unpack(codec.unpack(shard)[-1])[-1] for shard in shards)
+        checkpoints = (checkpoint for *_, checkpoint in map(codec.unpack, shards))
+        states = (state for _, state in map(codec.unpack, checkpoints))
         step = next(step for spec, step in Program(flow).chain.steps if spec.key == key)
         routine: SavedRoutine = step.export([state.local[key] for state in states if key in state.local], shared[key])
         return routine

@@ -16,7 +16,7 @@ from dense.node.calls import Call
 from dense.node.closing import journal
 from dense.node.closing.exchange_transport import together
 from dense.node.closing.orders import EMPTY, FlowProgress, Shard
-from dense.node.flow import COMPLETE, FLOWS, MEMBERS, progress_prefix
+from dense.node.flow import COMPLETE, FLOWS, MEMBERS, progress_key
 from dense.node.history import rows_after
 from dense.node.intake import batches
 from dense.node.shared_results import SHARED
@@ -24,6 +24,7 @@ from dense_overlay.keys import Keys
 from dense_overlay.peer import Peer
 from dense_overlay.table import CONFIG, LAST_CHARACTER, Row
 
+# The table's histories. Each is one run of keys, which share so many parts between slashes.
 _HISTORY = {
     records.RESULTS: 2,
     records.ESTIMATES: 2,
@@ -32,7 +33,7 @@ _HISTORY = {
     records.IDS: 2,
     records.WAITING: 3,
     records.REFUSED: 3,
-}  # slashes in a prefix
+}
 CUT_ATTEMPTS = 20
 _LAST_PAGE_BYTES = 1 << 20  # fixes never stop coming, so a small page ends a node's batches
 _TIMEOUT_S = 300.0
@@ -41,10 +42,6 @@ _TIMEOUT_S = 300.0
 BATCHES = Call[[str, batches.BatchKey | None], bytes]("backup.batches", _TIMEOUT_S)
 SHARD = Call[[str, Shard], bytes]("backup.shard", _TIMEOUT_S)
 CUT = Call[[], tuple[list[Row], dict[str, str]]]("backup.cut", _TIMEOUT_S)
-
-
-def progress_key(flow: str) -> str:
-    return f"{progress_prefix(flow)}progress"
 
 
 def serve_backups(peer: Peer) -> None:
@@ -79,8 +76,9 @@ async def take(peer: Peer, keys: Keys) -> AsyncIterator[Record]:
     apps = [app.name for app in records.everything(peer.table)]
     yield ["begin", FORMAT, peer.now(), keys.fingerprint(KEY_PURPOSE), apps]
     for flow in flows:
-        definition = None
-        while definition != (definition := peer.table.get(FLOWS + flow)):  # a new period moves batches between pages
+        copied_under = None
+        while (definition := peer.table.get(FLOWS + flow)) != copied_under:
+            copied_under = definition  # a change of `period` moves batches between pages, so they are copied again
             for node in roster.working(peer):
                 async for copy in _batches(peer, node, flow):
                     yield ["batches", copy]

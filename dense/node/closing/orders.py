@@ -6,7 +6,7 @@ from typing import Any
 
 from dense.core.codec import storable, unpack
 from dense.node import roster
-from dense.node.flow import progress_prefix
+from dense.node.flow import progress_key
 from dense.node.intake.batches import OriginTally
 from dense.period import CoordinatorState, ShardState, StepChain, close_period, recall_period
 from dense.presence.settle import Presence
@@ -60,12 +60,12 @@ class FlowProgress:
 
 def read_progress(peer: Peer, flow: str) -> FlowProgress:
     """Read how far a flow has got, on a node that holds the whole table."""
-    return _unpacked(peer.table.get(f"{progress_prefix(flow)}progress"))
+    return _unpacked(peer.table.get(progress_key(flow)))
 
 
 async def fetch_progress(peer: Peer, flow: str) -> FlowProgress:
     """Read how far a flow has got, on any node. It is at least as new as the node's own table, and its own commits."""
-    return _unpacked(next((packed for _, packed in await peer.read(f"{progress_prefix(flow)}progress")), None))
+    return _unpacked(next((packed for _, packed in await peer.read(progress_key(flow))), None))
 
 
 def _unpacked(packed: bytes | None) -> FlowProgress:

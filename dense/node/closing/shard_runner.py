@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dense.graph.silence import reporting_us
+from dense.graph.graph import reporting_us
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog, Program

@@ -65,7 +65,7 @@ class _Page:
 
     cursor: OutboxCursor
     watch: StreamWatch
-    told: list[Notice] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     steps: int = 0
 
 
@@ -118,7 +118,7 @@ class Outbox:
                 page = self._unsaved or _Page(self.cursor, self._made().watch)
                 self._unsaved = None
                 more = await self._fill(page)
-                if page.told or page.steps >= (1 if save else _ROWS_PER_SAVE):
+                if page.notices or page.steps >= (1 if save else _ROWS_PER_SAVE):
                     await self._save(page)
                 else:
                     self._unsaved = page
@@ -151,9 +151,9 @@ class Outbox:
         made, key = self._made(), records.cursor_key(self._app.name, self._sink.name)
         expect = {APPS + self._app.name: self._record, self._spool.made_key: self._peer.table.get(self._spool.made_key)}
         bundles: list[spool.Bundle] = await self._peer.offload(
-            list, self._spool.bundles(page.told, made.count, made.size)
+            list, self._spool.bundles(page.notices, made.count, made.size)
         )
-        made = Made(made.count + len(page.told), made.size + sum(len(each.packed) for each in bundles), page.watch)
+        made = Made(made.count + len(page.notices), made.size + sum(len(each.packed) for each in bundles), page.watch)
         puts = {key: codec.pack(page.cursor), self._spool.made_key: codec.pack(made)}
         try:
             await self._peer.commit(puts | {each.key: each.packed for each in bundles}, expect=expect)
@@ -168,11 +168,11 @@ class Outbox:
         while more:
             page = _Page(page.cursor, page.watch)
             more = await self._fill(page)
-            self._counted = _Page(page.cursor, page.watch), (count := count + len(page.told))
+            self._counted = _Page(page.cursor, page.watch), (count := count + len(page.notices))
 
     async def _fill(self, page: _Page) -> bool:
         """Read on, in order of time, until a page is full. False if the history ran out first."""
-        while page.steps < _ROWS_PER_SAVE and len(page.told) < _NOTICES_PER_SAVE:
+        while page.steps < _ROWS_PER_SAVE and len(page.notices) < _NOTICES_PER_SAVE:
             if not await self._step(page):
                 return False
             page.steps += 1
@@ -191,7 +191,7 @@ class Outbox:
             stored: Estimates = codec.unpack(estimates[1])
             rows = [row for row in stored.rows if row["component"] in self._sink.inputs]
             muted = self._muted(stored.end_us) if rows else set()
-            page.told += [notices.estimate_notice(self._app, row) for row in rows if row["event"] not in muted]
+            page.notices += [notices.estimate_notice(self._app, row) for row in rows if row["event"] not in muted]
             page.cursor = replace(cursor, estimates=estimates[0])
             return True
         self._end_broken(page, result and records.end_of(result[0]))
@@ -204,12 +204,12 @@ class Outbox:
         if not app.graph.replay:
             sealed_us = round(result.sealed_at * 1e6)
             page.watch, told = page.watch.advance(app, result.end_us, result.tally, sealed_us, result.reporting)
-            page.told += told
+            page.notices += told
             blind = [*self._outages(page.cursor), *page.watch.blind(app.graph)]
         events, told = await self._peer.offload(
             page.cursor.events.advance, app, self._sink, result.outputs, blind, mutes.stored(self._peer.table, app.name)
         )
-        page.told += told
+        page.notices += told
         page.cursor = replace(page.cursor.having(events), results=result_key(app.name, result.end_us))
 
     def _muted(self, end_us: int) -> set[str]:
@@ -248,7 +248,9 @@ class Outbox:
     def _skip(self, page: _Page, until_us: int) -> None:
         """Pass over periods that are gone, and say so. An event that is still open starts again after the gap."""
         app, cursor = self._app, page.cursor
-        page.told.append(notices.gap_notice(app, self._sink.name, cursor.end_us if cursor.results else None, until_us))
+        page.notices.append(
+            notices.gap_notice(app, self._sink.name, cursor.end_us if cursor.results else None, until_us)
+        )
         self._end(page, dict.fromkeys(cursor.announced, "gap"), until_us)
         estimates = max(cursor.estimates, records.estimates_key(app.name, until_us, 2**32 - 1))
         page.cursor = OutboxCursor(result_key(app.name, until_us), estimates)
@@ -257,5 +259,5 @@ class Outbox:
         if reasons:
             held = mutes.stored(self._peer.table, self._app.name)
             events, told = page.cursor.events.end(self._app, self._sink, reasons, time_us, held)
-            page.told += told
+            page.notices += told
             page.cursor = page.cursor.having(events)

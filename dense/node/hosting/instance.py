@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 @codec.storable("runtime.Applied")
 @dataclass(frozen=True)
 class Applied:
+    """What a transform made of some readings."""
+
     readings: list[Reading | None]
     cpu_s: float
     failed: list[int]  # the readings that the component raised on
@@ -35,8 +37,10 @@ def _plain(value: Any) -> object:
         value = np.asarray(value)
     if isinstance(value, np.ndarray) and value.dtype.kind == "M":
         return np.datetime_as_string(value, "us", "UTC").tolist()
-    if hasattr(value, "tolist") or hasattr(value, "isoformat"):
-        return value.tolist() if hasattr(value, "tolist") else value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
     raise DenseError(f"A batch cannot hold a {type(value).__name__}. Yield lists and dicts of numbers and text")
 
 

@@ -22,6 +22,8 @@ Offload = Callable[..., Awaitable[Any]]
 
 
 class Runner(Protocol):
+    """Holds one component, wherever it runs."""
+
     restarts: int
 
     async def call(self, method: str, *arguments: Any, timeout: float | None) -> Any:
@@ -31,6 +33,8 @@ class Runner(Protocol):
 
 
 class InProcess:
+    """Runs a built-in component in the node's own process, with its slow methods on a thread."""
+
     restarts = 0
 
     def __init__(self, instance: Instance, offload: Offload) -> None:
@@ -54,7 +58,7 @@ class InProcess:
 
 
 class Subprocess:
-    """One call at a time. A process that dies or overruns is killed, and the next call starts another."""
+    """Runs a package's component, one call at a time. A process that dies or overruns is replaced at the next call."""
 
     def __init__(self, use: str, settings: dict[str, Any], context: Context) -> None:
         self.restarts = 0
