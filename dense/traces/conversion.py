@@ -70,7 +70,8 @@ def from_columns(
     if "date" in by_role and texts(clock).str.contains(r"^\d\d?:\d\d").any():
         clock = texts(by_role["date"]).str.replace(r"[T ]00:00:00.*", "") + " " + texts(clock)
     times = read_times(clock, replace(options, tz="UTC") if roles.utc else options, stats, where)
-    stats.zoneless = zoneless if roles.utc else stats.zoneless
+    if roles.utc:  # --tz has no say in these times
+        stats.zoneless = zoneless
     if stats.date_orders and clock.dtype == pl.String:
         record_dates(clock, files, roles.names, stats)
     values = dict(zip(("lat", "lon"), map(pl.Series, _positions(by_role, roles, options, stats)), strict=True))
@@ -204,13 +205,13 @@ def _wrappable(outside: Fixes, lon: Floats, valid: Bools) -> int:
 
 
 def without_strays(fixes: Fixes, valid: Bools, options: ReadOptions, stats: ReadStats) -> Bools:
-    """Leave out the valid rows that an earlier pass found to be stray. The first pass records when its rows were."""
-    if not options.strays:
-        stats.stretches += stretches(fixes.time_us, valid)
-        return valid
-    stray = valid & is_stray(fixes.time_us, options.strays)
-    stats.drop(Drop.STRAY_DATE, np.count_nonzero(stray))
-    return valid & ~stray
+    """Leave out the valid rows that an earlier pass found to be stray. Record the stretches of the rest."""
+    if options.strays:
+        stray = valid & is_stray(fixes.time_us, options.strays)
+        stats.drop(Drop.STRAY_DATE, np.count_nonzero(stray))
+        valid = valid & ~stray
+    stats.stretches += stretches(fixes.time_us, valid)
+    return valid
 
 
 def _positions(

@@ -123,3 +123,10 @@ def test_no_columns_are_suggested_where_none_can_be_told(save):
     with pytest.raises(InputError, match="no single column holds times") as refusal:
         read(save(table("{id},{time},{time},{lat},{lon}\n", "")))
     assert "--columns id," not in str(refusal.value)
+
+
+def test_ids_that_never_repeat_are_noted_even_if_a_stray_date_is_set_aside(save):
+    rows = [(n, NOON + n * n, 40 + n % 7 / 100, 116 + n % 5 / 100) for n in range(25)]
+    _, stats = read(save(table(rows=[*rows, (25, 86_400, 40.0, 116.0)])))
+    assert stats.reasons() == {"stray_date": 1}
+    assert any(note.startswith("No id repeats") for note in stats.notes)
