@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -129,15 +130,17 @@ def kafka(folder: Path) -> None:
 
 def gtfs(folder: Path) -> None:
     from dense.core.fixes import Drop
-    from dense_components.gtfs_feed import read_vehicles
+    from dense.core.units import SECOND_US
+    from dense_components.gtfs_feed import Fleet
 
     paths = sorted(Path(os.environ["DENSE_DATA"], "gtfs-realtime").glob("*.pb")) if "DENSE_DATA" in os.environ else []
     if not paths:
         print("GTFS-realtime: skipped, since DENSE_DATA names no folder with gtfs-realtime/*.pb")
     for path in paths:
-        items = read_vehicles(body := path.read_bytes(), time.time())
+        poll = partial(Fleet("feed", 600 * SECOND_US).after, path.read_bytes(), time.time_ns() // 1000)
+        items, _ = poll()
         dropped = sum(isinstance(item, Drop) for item in items)
-        seconds = best_seconds(lambda body=body: read_vehicles(body, 0))
+        seconds = best_seconds(poll)
         report(path.name, f"{len(items) - dropped:,} fixes and {dropped} drops, read in {seconds * 1000:.1f} ms")
 
 
