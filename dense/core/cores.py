@@ -19,7 +19,8 @@ def usable_cores(root: Path = Path("/")) -> float:
     for names in [*([f"{group}/cpu.max"] for group in groups), version_1]:
         with suppress(OSError, ValueError):  # with no limit, the quota is "max" or -1
             quota, period = map(int, " ".join((root / "sys/fs/cgroup" / name).read_text() for name in names).split())
-            limits += [quota / period] * (quota > 0)
+            if quota > 0:
+                limits.append(quota / period)
     return min(limits)
 
 

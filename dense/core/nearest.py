@@ -4,6 +4,7 @@ import numpy as np
 
 from dense.core.arrays import Floats, Ints
 from dense.core.compiled import kernel
+from dense.core.sorted_keys import first_from
 from dense.core.sphere import arc_m, unit_vectors
 
 
@@ -25,10 +26,7 @@ def _search(vectors: Floats, rows: Ints, wanted: Floats) -> tuple[Ints, Floats]:
     found, metres = np.zeros(len(wanted), np.int64), np.empty(len(wanted))
     for index in range(len(wanted)):
         x, y, z = wanted[index, 0], wanted[index, 1], wanted[index, 2]
-        north, high = 0, len(rows)
-        while north < high:
-            middle = (north + high) // 2
-            north, high = (middle + 1, high) if vectors[middle, 2] < z else (north, middle)
+        north = first_from(vectors[:, 2], z)
         south, best = north - 1, np.inf
         while south >= 0 or north < len(rows):
             if south < 0 or (north < len(rows) and vectors[north, 2] - z < z - vectors[south, 2]):

@@ -19,17 +19,17 @@ from dense.events.tracking.pieces import ONE_DEVICE, Members, RegionSummary
 
 
 def members(
-    settings: Tracking, streams: ArrivalSurges, arrivals: Arrivals, free: Bools, labels: Ints, tags: Ints
+    settings: Tracking, found: ArrivalSurges, arrivals: Arrivals, free: Bools, labels: Ints, tags: Ints
 ) -> tuple[Arrivals, Members]:
     """Find the latest arrival in any surge of each device that is `free`. That, `labels` and `tags` are by device."""
-    surges = streams.surges
+    surges = found.surges
     cell = find(surges.cell, settings.arrival_grid.cells(lat=arrivals.lat, lon=arrivals.lon))
     (rows,) = (cell >= 0).nonzero()
     rows = rows[free[arrivals.row[rows]]]
     rows = rows[np.lexsort((-arrivals.time_us[rows], arrivals.row[rows]))]
     rows = rows[run_starts(arrivals.row[rows])]
     arrived, surge = arrivals.take(rows), surges.surge[cell[rows]]
-    expected = (streams.usual_share[surge] * ONE_DEVICE).astype(np.int64)
+    expected = (found.usual_share[surge] * ONE_DEVICE).astype(np.int64)
     device = arrived.row
     return arrived, Members(device, labels[device], surge, tags[device], expected, expected, surges.score[surge])
 
@@ -38,7 +38,7 @@ def add(
     now: Gatherings,
     votes: Histograms,
     summary: RegionSummary,
-    streams: ArrivalSurges,
+    found: ArrivalSurges,
     settings: Tracking,
     match: Callable[[Gatherings, Histograms], Matching],
 ) -> tuple[Gatherings, Histograms, Ints]:
@@ -49,7 +49,7 @@ def add(
     """
     surges = distinct(summary.pieces.surge)
     by_surge, no_cluster = find(surges, summary.pieces.surge), np.full(len(summary.pieces), -1)
-    grouping = Grouping(no_cluster[:0], no_cluster, by_surge, streams.surges.score[surges], len(surges))
+    grouping = Grouping(no_cluster[:0], no_cluster, by_surge, found.surges.score[surges], len(surges))
     coming = gatherings(summary, grouping, known=True)
     coming.pattern[:], coming.mean_speed[:] = Pattern.ARRIVALS, np.nan
     standing, score = np.flatnonzero(now.surge), now.score.copy()
@@ -66,7 +66,7 @@ def add(
         both = Gatherings.concat([replace(now, score=score), coming.take(kept)])
         return both, Histograms.concat([votes, summary.votes.regroup(of_piece)]), of_piece
 
-    if (weak := kept & (coming.score < streams.threshold)).any():
+    if (weak := kept & (coming.score < found.threshold)).any():
         born = np.zeros(len(coming), np.bool_)
         born[kept] = match(*joined(kept)[:2]).taken[len(now) :] < 0
         kept &= ~(weak & born)

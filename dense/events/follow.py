@@ -10,7 +10,7 @@ crushes may add one while the routine is being learnt.
 import functools
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +66,15 @@ class FollowResult:
         )
 
 
+class _Report(NamedTuple):
+    """What a region tells the coordinator. It travels as a plain tuple."""
+
+    standing: RegionSummary
+    arriving: RegionSummary | None  # None if there is no surge of arrivals
+    left_out: tuple[int, int]  # as `follow` takes it
+    only_points: bool
+
+
 def follow(
     region: Region,
     settings: Tracking,
@@ -87,25 +96,25 @@ def follow(
     to use, and those among them whose fix is new. `arrivals` are those of the last `settings.arrivals_us`.
     """
     devices, arrivals = _devices(settings, present, labels), _outside_zones(settings, arrivals or Arrivals.none())
-    scored, streams = yield from _score(region, settings, local, shared, devices, arrivals, end_us)
+    scored, arrival_surges = yield from _score(region, settings, local, shared, devices, arrivals, end_us)
 
     period_number = end_us // settings.period_us
     tags = tags_in(membership, period_number)
     members = _members(scored, devices, tags)
     summary, piece = summarise(present, members, end_us)
     arrived, their_summary, their_piece = Arrivals.none(), None, piece[:0]
-    if len(streams.surges.score):
-        arrived, comers = arriving.members(settings, streams, arrivals, scored.surge < 0, labels, tags)
-        their_summary, their_piece = summarise(arrived.placing(present), comers, end_us)
-    reports = yield from region.exchange(
-        {COORDINATOR: (summary, their_summary, left_out, bool(np.count_nonzero(present.points) == len(present)))}
-    )
+    if len(arrival_surges.surges.score):
+        arrived, their_members = arriving.members(settings, arrival_surges, arrivals, scored.surge < 0, labels, tags)
+        their_summary, their_piece = summarise(arrived.placing(present), their_members, end_us)
+    only_points = bool(np.count_nonzero(present.points) == len(present))
+    received = yield from region.exchange({COORDINATOR: (summary, their_summary, left_out, only_points)})
     period = None
     answers: dict[int, tuple[Ints, Kinds]] = {}
     if region.coordinates:
-        shared, period, answers = _publish(settings, scored, streams, reports, end_us=end_us, partial=region.partial)
-        unused, new = map(sum, zip(*(report[2] for report in reports.values()), strict=True))
-        period = replace(period, online=period.online + unused, inaccurate=new or None) if unused else period
+        reports = {sender: _Report(*report) for sender, report in received.items()}
+        shared, period, answers = _publish(
+            settings, scored, arrival_surges, reports, end_us=end_us, partial=region.partial
+        )
     piece_events, piece_kinds = (yield from region.exchange(answers))[COORDINATOR]
 
     events, kinds = np.full(len(present), NO_EVENT), np.zeros(len(present), np.int8)
@@ -166,11 +175,11 @@ def _score(
     scored = yield from score_by_routine(region, settings, local, shared, devices, end_us)
     assert scored.weights is not None
     ongoing = None if learning else functools.partial(ongoing_surges, shared.open, settings, end_us, arriving=True)
-    diary, state, streams = yield from score_arrivals(
+    diary, state, arrival_surges = yield from score_arrivals(
         region, settings, local.diary, shared.arrivals, arrivals, scored.weights, ongoing=ongoing
     )
     scored.local, scored.shared = RegionRoutine(scored.local.places, diary), replace(scored.shared, arrivals=state)
-    return scored, streams
+    return scored, arrival_surges
 
 
 def _members(scored: RegionScores, devices: RegionDevices, tags: Ints) -> Members:
@@ -197,8 +206,8 @@ def _list_members(
 def _publish(
     settings: Tracking,
     scored: RegionScores,
-    streams: ArrivalSurges,
-    reports: dict[int, Any],
+    arrival_surges: ArrivalSurges,
+    reports: dict[int, _Report],
     *,
     end_us: int,
     partial: bool,
@@ -207,15 +216,16 @@ def _publish(
 
     A region's pieces of arrivals come after its others.
     """
-    standing, coming = ([report[part] for report in reports.values()] for part in (0, 1))
+    standing = [report.standing for report in reports.values()]
     summary, threshold = RegionSummary.join(standing), scored.threshold
     grouping = group(summary.pieces, scored.surges.score, settings, threshold=threshold)
     now = gatherings(summary, grouping, known=threshold is not None)
     votes = summary.votes.regroup(*grouping.maps)
     by_region = _split(grouping.of_piece, standing)
-    if len(streams.surges.score):
+    if len(arrival_surges.surges.score):
+        coming = [report.arriving for report in reports.values() if report.arriving is not None]
         matcher = functools.partial(match, scored.shared.open, settings=settings, end_us=end_us)
-        now, votes, of_piece = arriving.add(now, votes, RegionSummary.join(coming), streams, settings, matcher)
+        now, votes, of_piece = arriving.add(now, votes, RegionSummary.join(coming), arrival_surges, settings, matcher)
         by_region = [np.concatenate(both) for both in zip(by_region, _split(of_piece, coming), strict=True)]
     tracked = track(scored.shared.open, now, votes, settings, end_us=end_us, partial=partial)
     seen = tracked.seen
@@ -224,7 +234,7 @@ def _publish(
     of_cluster = events[grouping.of_cluster]
     within = np.concatenate([of_cluster, _NO_EVENT])[now.holder]
     pattern = np.where(seen.travelled, _TRAVELLED, now.pattern)
-    of_points = summary.online > 0 and all(report[3] for report in reports.values())
+    of_points = summary.online > 0 and all(report.only_points for report in reports.values())
     order = seen.event.argsort()
     sightings = Sightings(
         event=seen.event[order],
@@ -242,9 +252,10 @@ def _publish(
         mean_speed=now.mean_speed[order],
         within=np.where(within == seen.event, NO_EVENT, within)[order],
     )
+    left_out, newly_left_out = map(sum, zip(*(report.left_out for report in reports.values()), strict=True))
     period = Period(
         end_us=end_us,
-        online=summary.online,
+        online=summary.online + left_out,
         partial=partial,
         clusters=_clusters(summary.pieces, of_cluster),
         sightings=sightings,
@@ -252,6 +263,7 @@ def _publish(
         merges=tracked.merges,
         splits=tracked.splits,
         history_needed_us=scored.shared.fleet.history_needed_us if settings.routine else 0,
+        inaccurate=newly_left_out or None,
         points=of_points or None,
     )
     answers = {region: (events[rows], kinds[rows]) for region, rows in zip(reports, by_region, strict=True)}

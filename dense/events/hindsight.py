@@ -46,7 +46,7 @@ class DayNotes:
 
 
 @dataclass(frozen=True, eq=False)
-class Daybreak:
+class DayStart:
     """The routine as a local day began."""
 
     day: int
@@ -56,7 +56,7 @@ class Daybreak:
     half_hour: int  # the last that was tallied
 
     @classmethod
-    def of(cls, day: int, local: RegionRoutine, shared: TrackingState) -> "Daybreak":
+    def of(cls, day: int, local: RegionRoutine, shared: TrackingState) -> "DayStart":
         places, tallies = local.places, (local.diary.filed, *local.diary.new)
         last = max(int(each.half_hour.max(initial=-(2**31))) for each in tallies)
         return cls(day, places.cell, _by_hour(places.memory)[:, places.column], shared.fleet, last)
@@ -97,7 +97,7 @@ class Hindsight:
         arrivals = ArrivalState(calibration=self.last.arrivals.calibration, crowding=self.last.arrivals.crowding)
         return TrackingState(fleet=self.last.fleet, calibration=self.last.calibration, arrivals=arrivals)
 
-    def brief(self, day: int, local: RegionRoutine, shared: TrackingState) -> tuple[RegionRoutine, TrackingState]:
+    def state_for(self, day: int, local: RegionRoutine, shared: TrackingState) -> tuple[RegionRoutine, TrackingState]:
         """Replace the routine with the one that the nearest other days give for this day.
 
         The only day of its kind may differ from the rest in any way, so it soon sets thresholds of its own.

@@ -51,9 +51,8 @@ class EventQuery:
         """The first `count` of the rows. Ties go by rank, so that pages neither repeat nor skip an event."""
         if self.order == "rank":
             return events.ranking(rows, count)
-        key = {"size": -events.peak_size, "length": events.start_us - events.end_us, "start": events.start_us}[
-            self.order
-        ]
+        keys = {"size": -events.peak_size, "length": events.start_us - events.end_us, "start": events.start_us}
+        key = keys[self.order]
         if count is not None and count < len(rows):
             rows = rows[key[rows] <= np.partition(key[rows], count)[count]]
         rows = events.ranking(rows)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import timedelta, tzinfo
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dense.clustering.inputs import whole_number
 from dense.core.errors import InputError
@@ -16,6 +16,7 @@ from dense.events.output.features import history_note
 from dense.graph.settings import Attachment
 from dense.period import StepChain
 from dense.presence.stops import slot_us
+from dense.replay.base import Replay
 from dense.replay.detection import Detection, new_results, summarise, title_of, to_publish
 from dense.replay.explain import explain_nothing
 from dense.replay.hindsight import with_hindsight
@@ -26,9 +27,6 @@ from dense.sampling.design import parse_method
 from dense.traces.formats.frames import is_frame
 from dense.traces.options import ReadOptions
 from dense.traces.trace import Progress, paths_of, read_trace
-
-if TYPE_CHECKING:
-    from dense.replay.on_dask import DaskReplay
 
 PathName = str | os.PathLike[str]
 
@@ -85,7 +83,7 @@ def detect(
     progress: called with the name of a step and the share of it that is done.
     """
     saved = zones = named = None
-    told = ""
+    routine_zone_note = ""
     if load_routine is not None:
         from dense.traces.formats.routine_file import LARGEST_ROUTINE, read_routine
 
@@ -93,7 +91,7 @@ def detect(
             raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
         saved = Attachment.of(Path(load_routine), LARGEST_ROUTINE)
         learnt = saved.read(read_routine)
-        told = "" if tz else f"The time zone is {learnt.tz}, in which the routine was learnt."
+        routine_zone_note = "" if tz else f"The time zone is {learnt.tz}, in which the routine was learnt."
         eps, min_points, tz = eps or learnt.eps, min_points or learnt.min_points, tz or learnt.tz
         learnt.check_fits(Radius.parse(eps), str(tz))
     if ignore is not None:
@@ -125,7 +123,7 @@ def detect(
     source = source if is_frame(source) else paths_of(source)
     with closing(_read(source, reading, options, client, partial(progress, "Reading"))) as replay:
         progress("Choosing settings", 0)
-        settings = options.complete() or replay.inspect(options.choose, replay.stats.accepted)
+        settings = options.complete() or replay.inspect(partial(options.choose, total=replay.stats.accepted))
         zone = None if tz else find_zone(replay, settings.period_us, settings.ttl_us, settings.min_points)
         if zone and not replay.stats.zoneless:
             settings = replace(settings, options=replace(options, tz=zone))
@@ -134,29 +132,26 @@ def detect(
         if routine and not as_live and saved is None:
             learning = partial(progress, "Learning the routine")
             chain = with_hindsight(replay, chain, settings.eps, settings.min_points, learning) or chain
-        for published in replay.periods(
-            chain, partial(to_publish, members=members), partial(progress, "Finding events")
-        ):
+        keep = partial(to_publish, members=members)
+        for published in replay.periods(chain, keep, partial(progress, "Finding events")):
             results.add(*published)
         summary = summarise(
             replay.stats, replay.ids, reading, results, settings.described(), chosen=list(settings.chosen)
         )
-        notes = [*replay.stats.notes, told or zone_note(replay.stats, zone), *settings.chosen.values()]
+        notes = [*replay.stats.notes, routine_zone_note or zone_note(replay.stats, zone), *settings.chosen.values()]
         notes.append(replay.stats.inaccuracy_note(results.inaccurate))
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
         elif summary["clusters"]:
             notes.append("Nothing was found: every cluster lies in a zone to ignore.")
         else:
-            notes += replay.inspect(explain_nothing, settings)
+            notes += replay.inspect(partial(explain_nothing, first_job=replay.first_job, settings=settings))
     results.backdrop = replay.backdrop
     return Detection(summary, [*filter(None, notes)], title_of(source), replay.stats, results, chain, replay.state)
 
 
-def _read(
-    source: Any, reading: ReadOptions, options: DetectOptions, client: Any, progress: Progress
-) -> "LocalReplay | DaskReplay":
-    """Lesser fixes are shed while reading, unless the gaps between them are needed to choose a period or `ttl`."""
+def _read(source: Any, reading: ReadOptions, options: DetectOptions, client: Any, progress: Progress) -> Replay:
+    """Read the trace. Only the fixes that can count are kept, unless all are needed to choose a period or `ttl`."""
     period_us = options.period_us if options.period_us and options.ttl_us else 0
     period_us = slot_us(period_us) if period_us and options.routine else period_us
     if client is None:

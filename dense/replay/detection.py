@@ -21,6 +21,7 @@ from dense.ingest.device_keys import key_names
 from dense.period import StepChain
 from dense.replay.periods import ClosedPeriod, ReplayState
 from dense.results.tables import Membership, Results
+from dense.traces.file_devices import escaped_name
 from dense.traces.ids import DeviceIds
 from dense.traces.options import ReadOptions
 from dense.traces.read_stats import ReadStats, counted
@@ -188,5 +189,5 @@ def title_of(source: Any) -> str:
     """The report's title, for a frame or a list of paths."""
     if not isinstance(source, list):
         return "Events"
-    first = os.fsencode(Path(source[0]).absolute().name).decode(errors="backslashreplace")
+    first = escaped_name(Path(source[0]).absolute().name)
     return first if len(source) == 1 else f"{first} and {len(source) - 1:,} more"

@@ -8,16 +8,16 @@ import numpy as np
 
 from dense.core.calendar import local_time
 from dense.core.fixes import Fixes
-from dense.core.sphere import chord, unit_vectors
 from dense.core.units import EARTH_RADIUS_M, Radius, format_duration
 from dense.period import StepChain
 from dense.presence.latest import period_end
 from dense.replay.periods import ReplayState, by_period_and_device
 from dense.replay.settings import DetectSettings
 from dense.traces.jobs import JobResult
-from dense.tuning.trace_stats import reporting_gaps, rough_duration, sorted_sample
+from dense.tuning.trace_stats import by_time, reporting_gaps, rough_duration, search_space
 
 _MOST_ROWS = 400_000  # positions examined
+_MOST_PAIRS = 10**7  # of a probe and a neighbour, in one period
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def explain_nothing(sample: Fixes, first_job: Callable[[], JobResult], settings:
 
 
 def _usual_gap_us(fixes: Fixes) -> int | None:
-    found = reporting_gaps(sorted_sample(fixes))
+    found = reporting_gaps(by_time(fixes))
     return found.usual_us if found else None
 
 
@@ -95,16 +95,14 @@ def _survey(fixes: Fixes, settings: DetectSettings) -> tuple[int, _Spot | None, 
     spot, needed = None, math.inf
     for index, (end_us, everyone) in enumerate(snapshots()):
         if index % stride == 0 and len(present := everyone.accurate(eps.reach_m)):
-            lat, lon = present.lat, present.lon
-            points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
+            points, reach = search_space(present, eps)
             tree = KDTree(points, balanced_tree=False)
-            probes = points[
-                tree.indices[:: 1 + len(points) * min(min_points, len(points)) // 10**7]
-            ]  # near ones in turn
-            near = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
+            step = 1 + len(points) * min(min_points, len(points)) // _MOST_PAIRS
+            probes = points[tree.indices[::step]]  # in the tree's order, so that each search is near the last
+            near = tree.query_ball_point(probes, reach, return_length=True)
             if spot is None or near.max() > spot.devices:
                 row = tree.query(probes[near.argmax()])[1]
-                spot = _Spot(int(near.max()), end_us, lat[row], lon[row])
+                spot = _Spot(int(near.max()), end_us, present.lat[row], present.lon[row])
             if len(points) >= min_points:
                 needed = min(needed, tree.query(probes, [min_points], distance_upper_bound=needed)[0].min())
     if not eps.flat and needed < math.inf:

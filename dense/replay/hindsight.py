@@ -2,49 +2,46 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dense.core.calendar import local_us
 from dense.core.units import DAY_US, Radius
-from dense.events.hindsight import Daybreak, DayNotes, Hindsight
+from dense.events.hindsight import DayNotes, DayStart, Hindsight
 from dense.events.routine.fleet import HISTORY_US
 from dense.events.state import RegionRoutine, TrackingState
 from dense.graph.component import Port, Step, StepContext
 from dense.graph.ports import Clustered, Tracked
 from dense.period import SOURCE, StepChain
 from dense.regions.exchange import Stage
+from dense.replay.base import Replay
 from dense.replay.periods import ClosedPeriod
 from dense.results.batches import OnDisk
 from dense.traces.trace import Progress
 
-if TYPE_CHECKING:
-    from dense.replay.local import LocalReplay
-    from dense.replay.on_dask import DaskReplay
-
 
 def with_hindsight(
-    replay: "LocalReplay | DaskReplay", chain: StepChain, eps: Radius, min_points: int, progress: Progress
+    replay: Replay, chain: StepChain, eps: Radius, min_points: int, progress: Progress
 ) -> StepChain | None:
     """Learn from the whole trace, and return the chain that judges each day by the others. None if it is too short."""
     if replay.span_us + 2 * chain.period_us < HISTORY_US:
         return None
     spec, tracker = next((spec, step) for spec, step in chain.steps if step.output == Port.EVENTS)
-    learner = _NoteTaker(tracker=tracker, eps=eps, min_points=min_points)
+    learner = _DailyLearner(tracker=tracker, eps=eps, min_points=min_points)
     learning = replace(chain, steps=[(replace(spec, inputs=[SOURCE]), learner)])
-    days = _Notebook()
+    days = _NotesOnDisk()
     for notes in filter(None, replay.periods(learning, _notes, progress)):
         days.add(notes)
     local, shared = replay.state.shard.local.get(spec.key), replay.state.central.shared.get(spec.key)
     replay.rewind()
     if local is None or shared is None or shared["state"].fleet.history_needed_us or not days:
         return None
-    days.add(local["daybreak"].notes(local["state"], shared["state"]))
+    days.add(local["day_start"].notes(local["state"], shared["state"]))
     hindsight = Hindsight(days, shared["state"], spec.tz)
-    judge = _Judge(tracker=tracker, hindsight=hindsight, routine=tracker.export([local], shared))
-    return replace(chain, steps=[(each, judge if each is spec else step) for each, step in chain.steps])
+    tracking = _HindsightTracker(tracker=tracker, hindsight=hindsight, routine=tracker.export([local], shared))
+    return replace(chain, steps=[(each, tracking if each is spec else step) for each, step in chain.steps])
 
 
-class _Notebook(Mapping[int, DayNotes]):
+class _NotesOnDisk(Mapping[int, DayNotes]):
     """Each day's notes, in a temporary file, since a city's take megabytes. A copy for a Dask worker is in memory."""
 
     def __init__(self) -> None:
@@ -97,21 +94,21 @@ class Learner(_Wrapper):
         yield from self.tracker.learn(context, self.eps, self.min_points)
 
 
-class _NoteTaker(Learner):
+class _DailyLearner(Learner):
     """Learns, and in the first period of each day gives its notes on the day before."""
 
     def run(self, context: StepContext, *inputs: Any) -> Stage[DayNotes | None]:
         day, notes = _day(context), None
-        daybreak = context.local["daybreak"] if context.local else Daybreak.of(day, RegionRoutine(), TrackingState())
-        if day > daybreak.day:
+        day_start = context.local["day_start"] if context.local else DayStart.of(day, RegionRoutine(), TrackingState())
+        if day > day_start.day:
             state = context.local["state"], context.shared["state"]
-            notes, daybreak = daybreak.notes(*state), Daybreak.of(day, *state)
+            notes, day_start = day_start.notes(*state), DayStart.of(day, *state)
         yield from super().run(context)
-        context.local["daybreak"] = daybreak
+        context.local["day_start"] = day_start
         return notes
 
 
-class _Judge(_Wrapper):
+class _HindsightTracker(_Wrapper):
     """Tracks events, starting each day from the routine of the others."""
 
     output = Port.EVENTS
@@ -127,7 +124,7 @@ class _Judge(_Wrapper):
         if context.shared is None or day != context.shared["day"]:
             local = context.local["state"] if context.local else RegionRoutine()
             shared = context.shared["state"] if context.shared else self.hindsight.start()
-            context.local, context.shared = ({"state": state} for state in self.hindsight.brief(day, local, shared))
+            context.local, context.shared = ({"state": state} for state in self.hindsight.state_for(day, local, shared))
         tracked: Tracked = yield from self.tracker.run(context, clustered)
         context.shared["day"] = day
         return tracked

@@ -29,11 +29,19 @@ from dense.graph.ports import Clustered
 from dense.period import ShardState, StepChain
 from dense.presence.latest import period_end
 from dense.regions.exchange import Stage
-from dense.replay.periods import ClosedPeriod, ReplayState, Window, by_period_and_device, draw, period_windows
+from dense.replay.base import Replay
+from dense.replay.periods import (
+    ClosedPeriod,
+    ReplayState,
+    Window,
+    add_to_backdrop,
+    by_period_and_device,
+    period_windows,
+)
 from dense.results.report.backdrop import Backdrop
 from dense.traces.file_ranges import FileRange, absolute
 from dense.traces.ids import DeviceIds
-from dense.traces.jobs import Reader
+from dense.traces.jobs import JobResult, Reader
 from dense.traces.options import ReadOptions
 from dense.traces.read_plan import plan_read
 from dense.traces.read_stats import ReadStats
@@ -71,11 +79,11 @@ class _Digest:
     time_indexes: list[Ints]
 
 
-class DaskReplay:
-    """Has the methods of `LocalReplay`. A chain's clusterer must be its first step, and keep no state."""
+class DaskReplay(Replay):
+    """A replay of files that the workers read. A chain's clusterer must be its first step, and keep no state."""
 
     def __init__(self, client: Any, paths: list[str], reading: ReadOptions, period_us: int, progress: Progress) -> None:
-        self._client, self.state, self.backdrop = client, ReplayState(), Backdrop()
+        self._client = client
         self._check_workers()
         self._reader, self._tasks, notes = self._wait(self._submit(plan_read, [*map(absolute, paths)], reading))
         while True:
@@ -83,19 +91,15 @@ class DaskReplay:
             judged = self._submit(partial(conclude_pass, self._reader, self._tasks, self.stats, self.ids.count))
             again, self.stats.notes = self._wait(judged)
             if again is None:
-                return
+                break
             self._reader = replace(self._reader, options=again)
+        self.span_us = int(np.ptp(np.concatenate(self._time_indexes)))
+        self.first_job = partial(_first_job, self._reader, self._tasks[0])
+        self.rewind()
 
-    @property
-    def span_us(self) -> int:
-        return int(np.ptp(np.concatenate(self._time_indexes)))
-
-    def rewind(self) -> None:
-        self.state, self.backdrop = ReplayState(), Backdrop()
-
-    def inspect(self, function: Callable[..., T], *arguments: object) -> T:
+    def inspect(self, function: Callable[[Fixes], T]) -> T:
         sample = self._blocks([sample_window(self._time_indexes)], 0)[0]
-        found: T = self._wait(self._submit(_inspect, function, sample, self._reader, self._tasks[0], *arguments))
+        found: T = self._wait(self._submit(_inspect, function, sample))
         return found
 
     def periods(
@@ -187,10 +191,12 @@ def _merge(slices: list[_Arrays], period_us: int, points: bool) -> _Arrays:
     return vars(merged((Fixes(**piece) for piece in slices), period_us, points))
 
 
-def _inspect(function: Callable[..., T], sample: _Arrays, reader: Reader, task: list[FileRange], *rest: object) -> T:
-    return function(
-        Fixes(**deepcopy(sample)), lambda: next(reader.jobs(task))(), *rest
-    )  # off the wire, it is read-only
+def _first_job(reader: Reader, task: list[FileRange]) -> JobResult:
+    return next(reader.jobs(task))()
+
+
+def _inspect(function: Callable[[Fixes], T], sample: _Arrays) -> T:
+    return function(Fixes(**deepcopy(sample)))  # off the wire, it is read-only
 
 
 def _cluster(chain: StepChain, window: Window, blocks: list[_Arrays]) -> _Labels:
@@ -224,7 +230,7 @@ def _close(
 ) -> tuple[_State, list[T]]:
     (state, backdrop), fixes = deepcopy(before), by_period_and_device(Fixes(**block), chain.period_us)
     if labels is not None:
-        draw(backdrop, fixes, chain.period_us)
+        add_to_backdrop(backdrop, fixes, chain.period_us)
         (spec, clusterer), *rest = chain.steps
         chain = replace(chain, steps=[(spec, _Clustered(clusterer=clusterer, labels=labels)), *rest])
     return (state, backdrop), list(map(keep, state.close_window(chain, window, fixes)))

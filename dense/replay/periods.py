@@ -88,9 +88,10 @@ def period_windows(time_indexes: Sequence[Ints], rows: int, chain: StepChain) ->
 
 
 def by_period_and_device(fixes: Fixes, period_us: int) -> Fixes:
-    """Sort fixes by period, and then so as to leave a period least to do: nearly by device, and else as they came.
+    """Sort fixes by period, and within each nearly by device, which leaves the period little to sort.
 
-    Sorting one number a row is several times faster than finding an order, so a device's last bits make room in it.
+    A plain sort is several times faster than an argsort. So each row becomes one number: its period, the first bits of
+    its device, and its row number.
     """
     if not len(fixes):
         return fixes
@@ -105,7 +106,7 @@ def by_period_and_device(fixes: Fixes, period_us: int) -> Fixes:
     return fixes.take(keys & (1 << row_bits) - 1)
 
 
-def draw(backdrop: Backdrop, fixes: Fixes, period_us: int) -> None:
+def add_to_backdrop(backdrop: Backdrop, fixes: Fixes, period_us: int) -> None:
     """Add each device's greatest fix of each period to the report's map."""
     rows = greatest_rows(fixes, period_us)
     backdrop.add(lat=fixes.lat[rows], lon=fixes.lon[rows])

@@ -1,6 +1,5 @@
 """The settings of `dense detect`, and the graph that it runs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,6 @@ from dense.graph.graph import ComponentSpec, Graph
 from dense.graph.registry import load_component
 from dense.graph.settings import Attachment
 from dense.sampling.design import Method
-from dense.traces.jobs import JobResult
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class DetectOptions:
             return None
         return DetectSettings(self, self.eps, self.min_points, self.period_us, self.ttl_us)
 
-    def choose(self, sample: Fixes, first_job: Callable[[], JobResult], total: int) -> "DetectSettings":
+    def choose(self, sample: Fixes, total: int) -> "DetectSettings":
         """Fill in the rest from a sample of a trace that has `total` fixes."""
         from dense.tuning.choose import choose
 
@@ -76,7 +74,19 @@ class DetectSettings:
         add("events", "event-tracking", routine=given.routine, sensitivity=given.sensitivity, **files)
         if given.budget.amount:
             add("sample", "k-sampling", k=str(given.budget), method=given.method, all_events=given.sample_all)
-        return Graph("detect", "detect", self.period_us, self.ttl_us, 0, 0, True, given.tz, 0, 0, parts)
+        return Graph(
+            name="detect",
+            stream="detect",
+            period_us=self.period_us,
+            ttl_us=self.ttl_us,
+            grace_us=0,
+            deadline_us=0,
+            replay=True,
+            tz=given.tz,
+            keep_us=0,
+            keep_bytes=0,
+            parts=parts,
+        )
 
     def described(self) -> dict[str, Any]:
         """The settings as users type them."""

@@ -3,21 +3,17 @@
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dense.period import StepChain
 from dense.presence.time_zone import agree_on_zone
 from dense.regions.exchange import Region, run_alone
+from dense.replay.base import Replay
 from dense.replay.periods import ClosedPeriod
 from dense.traces.read_stats import ReadStats
 
-if TYPE_CHECKING:
-    from dense.replay.local import LocalReplay
-    from dense.replay.on_dask import DaskReplay
 
-
-def find_zone(replay: "LocalReplay | DaskReplay", period_us: int, ttl_us: int, min_points: int) -> str | None:
+def find_zone(replay: Replay, period_us: int, ttl_us: int, min_points: int) -> str | None:
     """Find the zone that a node would take, from presence alone. None if there are never `min_points` devices."""
     periods = replay.periods(StepChain(period_us, ttl_us, []), partial(_zone, least=min_points), lambda share: None)
     with closing(periods):

@@ -15,7 +15,7 @@ from dense.results.base_map import chosen_base_map
 
 FORMAT = "dense-results/1"
 
-_LONGEST_TURN_S = 5
+_STALE_LOCK_S = 5
 
 
 def check_folder(out: Path) -> list[str]:
@@ -47,7 +47,7 @@ def replacing_results(out: Path) -> Iterator[Path]:
             draft.mkdir()
             yield draft
             if not (fresh and _renamed(draft, out)):
-                with _turn_in(out):
+                with _locked(out):
                     _replace_files(draft, out)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -65,9 +65,9 @@ def _renamed(draft: Path, out: Path) -> bool:
 
 
 @contextmanager
-def _turn_in(out: Path) -> Iterator[None]:
-    """Keep two runs from moving their files in at once. A turn lasts milliseconds, so a long one is a killed run's."""
-    lock, deadline = out / ".dense-lock", time.monotonic() + _LONGEST_TURN_S
+def _locked(out: Path) -> Iterator[None]:
+    """Keep two runs from moving their files in at once. That takes milliseconds, so an old lock is a killed run's."""
+    lock, deadline = out / ".dense-lock", time.monotonic() + _STALE_LOCK_S
     while time.monotonic() < deadline:
         with suppress(FileExistsError):
             lock.mkdir()

@@ -18,7 +18,7 @@ from dense.core.times import iso_times
 from dense.events.chronicle import Chronicle
 from dense.events.mutes import Mute, mark_muted
 from dense.events.output.features import FEATURES_AT_ONCE, features
-from dense.events.published import NO_EVENT, Clusters, Period, Samples, Sightings, event_name
+from dense.events.published import Clusters, Period, Samples, Sightings, event_names
 from dense.results.batches import OnDisk, PeriodBatch
 from dense.results.event_table import as_inert_text, event_table, events_csv
 from dense.results.folder import FORMAT, replacing_results
@@ -26,8 +26,8 @@ from dense.results.report.backdrop import Backdrop
 
 DeviceNames = Callable[[Ints], pl.Series | Sequence[str]]
 
-_INTS, _FLOATS = np.empty(0, np.int64), np.empty(0)
-_NO_SAMPLES = Samples(_INTS, _INTS, _FLOATS, _FLOATS, _FLOATS)
+_NO_ENDS = np.empty(0, np.int64)
+_NO_SAMPLES = Samples.zeros(0)
 _UTC = pl.Datetime("us", "UTC")
 _ROWS = 1 << 16  # in a table or a batch, give or take one period's
 _ROWS_PER_PERIOD, _ROWS_PER_SIGHTING = 128, 10  # as many rows of samples take as much memory
@@ -121,20 +121,13 @@ class Results:
         """Yield the members as tables of bounded size, or no table if no members were added."""
         if self._members:
             rows = ((np.full(len(members), end_us), members) for end_us, members in self._members)
-            for table in self._tables(rows, Membership(_INTS, _INTS, _INTS, _FLOATS, _FLOATS)):
+            for table in self._tables(rows, Membership.zeros(0)):
                 yield table.with_columns(pl.col("lat", "lon").fill_nan(None))
 
     def estimates_table(self) -> pl.DataFrame:
         return pl.concat([*self._estimate_tables()] or [pl.DataFrame(schema=_ESTIMATE_TYPES)])
 
-    def write(
-        self,
-        out: Path,
-        *,
-        summary: Mapping[str, Any],
-        title: str,
-        notes: Sequence[str] = (),
-    ) -> None:
+    def write(self, out: Path, *, summary: Mapping[str, Any], title: str, notes: Sequence[str] = ()) -> None:
         """Write every file. `summary` has `received`, `accepted`, `dropped`, `settings`, and any `gaps` to warn of."""
         with replacing_results(out) as draft:
             _write_csv(draft / "clusters.csv", self._clusters())
@@ -193,7 +186,7 @@ class Results:
     def _clusters(self) -> Iterator[pl.DataFrame]:
         rows = ((batch.clusters_us, batch.clusters) for batch in self.batches())
         number = pl.int_range(pl.len()).over("period_end").alias("cluster")
-        for table in self._tables(rows, Clusters(_INTS, _INTS, _FLOATS, _FLOATS)):
+        for table in self._tables(rows, Clusters.zeros(0)):
             yield table.select("period_end", number, "event", "size", pl.col("lat", "lon").round(7))
 
     def _estimate_tables(self) -> Iterator[pl.DataFrame]:
@@ -204,21 +197,20 @@ class Results:
 
     def _tables(self, timed: Iterable[tuple[Ints, Columns]], empty: Columns) -> Iterator[pl.DataFrame]:
         """Join rows, each with its period's end, into one or more tables of bounded size, as users see them."""
-        ends, parts, rows = [_INTS], [empty], 0
+        ends, parts, rows = [_NO_ENDS], [empty], 0
         for ends_us, part in timed:
             ends.append(ends_us)
             parts.append(part)
             rows += len(part)
             if rows > _ROWS:
                 yield self._table(ends, parts)
-                ends, parts, rows = [_INTS], [empty], 0
+                ends, parts, rows = [_NO_ENDS], [empty], 0
         yield self._table(ends, parts)
 
     def _table(self, ends: list[Ints], parts: list[Columns]) -> pl.DataFrame:
         columns: dict[str, Any] = dict(vars(type(parts[0]).concat(parts)))
         events, which = np.unique(columns["event"], return_inverse=True)
-        names = [None if event == NO_EVENT else event_name(event) for event in events.tolist()]
-        columns["event"] = pl.Series(names, dtype=pl.String).gather(which)
+        columns["event"] = pl.Series(event_names(events), dtype=pl.String).gather(which)
         if "cluster" in columns:
             columns["cluster"] = pl.Series(columns["cluster"]).replace(-1, None)
         if "device" in columns:

@@ -55,7 +55,7 @@ class Gathering:
 
     def centre(self, time_us: ArrayLike) -> tuple[Floats, Floats]:
         """Give the latitude and longitude of its centre at a time."""
-        return on_earth(self.place(time_us))
+        return lat_lon(self.place(time_us))
 
     def place(self, time_us: ArrayLike) -> Points:
         elapsed_s = (np.clip(time_us, self.start_us, self.end_us) - self.start_us) / SECOND_US
@@ -111,7 +111,7 @@ class City:
         """What the devices (all, unless given) report at a time, or each at its own, GPS error included."""
         device, time_us = self._rows(device, time_us)
         place, speed = self._travel(device, time_us)
-        lat, lon = on_earth(place + GPS_ERROR_M * self._normal("gps", device, time_us))
+        lat, lon = lat_lon(place + GPS_ERROR_M * self._normal("gps", device, time_us))
         day_gone = (time_us - self.start_us) / SECOND_US / DAY_S % 1
         battery = 1 - day_gone * (0.3 + 0.65 * self._uniform("battery", device))
         return Fixes.of(device=device, time_us=time_us, lat=lat, lon=lon, speed=speed, battery=battery)
@@ -135,7 +135,7 @@ class City:
         hour = (np.asarray(time_us) - self.start_us) / SECOND_US / HOUR_S
         energy = 10 ** ((52 - 6 * np.cos((hour - 3) * np.pi / 12)) / 10)
         for gathering in self.truth.values():
-            front_lat, front_lon = on_earth(gathering.place(time_us) + gathering.extent.real / 2 + 10)
+            front_lat, front_lon = lat_lon(gathering.place(time_us) + gathering.extent.real / 2 + 10)
             apart_m = distance_m(lat=lat, lon=lon, to_lat=front_lat, to_lon=front_lon)
             heard = 10 ** (gathering.loudness_db / 10 - apart_m / 500) / (apart_m**2 + _THROW_M**2)
             energy = energy + gathering.active(time_us) * heard
@@ -145,7 +145,7 @@ class City:
     def readings_db(self, time_us: ArrayLike, device: ArrayLike | None = None) -> Floats:
         """What the devices' microphones measure where they really are, each with its own error."""
         device, time_us = self._rows(device, time_us)
-        lat, lon = on_earth(self._travel(device, time_us)[0])
+        lat, lon = lat_lon(self._travel(device, time_us)[0])
         error = MICROPHONE_ERROR_DB * self._normal("microphone", device).real
         return self.sound_db(lat=lat, lon=lon, time_us=time_us) + error
 
@@ -223,7 +223,7 @@ def along_streets(start: Points, goal: Points, choice: Floats, progress: Floats)
     return place, length_m
 
 
-def on_earth(place: Points) -> tuple[Floats, Floats]:
+def lat_lon(place: Points) -> tuple[Floats, Floats]:
     """Convert places on the street plan to latitudes and longitudes."""
     x, y = place.real, place.imag
     bend = (

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from dense.simulate.city import City, on_earth
+from dense.simulate.city import City, lat_lon
 
 PLACES_FILE = "places.geojson"
 SIGNATURE = "Simulated by dense demo"  # in each of its input files, so that it replaces no other
@@ -30,6 +30,6 @@ def places_file(city: City) -> bytes:
 
 def _ring(low: complex, high: complex) -> list[list[float]]:
     corners = np.array([low, complex(high.real, low.imag), high, complex(low.real, high.imag), low])
-    lat, lon = on_earth(np.append(corners[:-1, None] + np.diff(corners)[:, None] * _SIDE, low))
+    lat, lon = lat_lon(np.append(corners[:-1, None] + np.diff(corners)[:, None] * _SIDE, low))
     ring: list[list[float]] = np.column_stack([lon, lat]).round(6).tolist()
     return ring

@@ -19,16 +19,16 @@ def device_names(files: Sequence[tuple[str, str]]) -> list[str]:
     """
     undated = {folder: _DATED_FOLDER.sub("", f"{folder}/").split("/")[:-1] for folder in {each for each, _ in files}}
     if len(undated) == 1:
-        return [printable(name) for _, name in files]
+        return [escaped_name(name) for _, name in files]
     shared = len(os.path.commonprefix(list(undated.values())))  # noqa: RUF071 (these are lists of parts)
     own = {folder: "/".join(parts[shared:]) for folder, parts in undated.items()}
     folders = defaultdict(set)
     for folder, name in files:
         folders[name].add(own[folder])
     names = (f"{own[folder]}/{name}".lstrip("/") if len(folders[name]) > 1 else name for folder, name in files)
-    return list(map(printable, names))
+    return list(map(escaped_name, names))
 
 
-def printable(path: str) -> str:
+def escaped_name(path: str) -> str:
     """Escape the bytes of a file's name that are not UTF-8."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")

@@ -15,7 +15,7 @@ from dense.core.fixes import Drop, Fixes
 from dense.presence.latest import greatest_rows
 from dense.traces.choices import POINTS_OFFER, listed
 from dense.traces.conversion import ConvertedRows, from_columns, wanted_columns
-from dense.traces.file_devices import printable
+from dense.traces.file_devices import escaped_name
 from dense.traces.file_ranges import FileRange, Format
 from dense.traces.formats import frames, json_documents
 from dense.traces.formats.csv_layout import HEAD_BYTES, Layout, plt_layout, sniff
@@ -98,24 +98,24 @@ class Reader:
         roles: Roles | None = None  # of `layout`
         with Opener() as opener:
             for part in task:
-                counted = part.start
+                reported = part.start
                 with opener.open(part) as (file, stored), self._passing_over(part, notes):
                     if part.format is Format.TEXT:
-                        head = file.read(max(HEAD_BYTES, part.size * (part.size <= TASK_BYTES)))  # a small file at once
-                        pieces: _Pieces = iter(())
-                        if own := layout if layout and layout.fits(head) else self.layout(head, part, work.stats):
-                            roles = roles if roles and own is layout else self._text_roles(own, part)
-                            pieces, layout = _text(file, part, head, own, roles), own
+                        head = file.read(part.size if HEAD_BYTES < part.size <= TASK_BYTES else HEAD_BYTES)
+                        own = layout if layout and layout.fits(head) else self.layout(head, part, work.stats)
+                        if own and (own is not layout or roles is None):
+                            layout, roles = own, self._text_roles(own, part)
+                        pieces = _text(file, part, head, own, roles) if own and roles else iter(())
                     else:
                         pieces = self._pieces(file, part, notes)
                     for size, piece in pieces:
                         if work.size and work.size + size > TASK_BYTES * 1.1:
-                            reached = min(stored.tell(), part.stop) if part.packed else counted
-                            work.stored_bytes, counted = work.stored_bytes + reached - counted, reached
+                            reached = min(stored.tell(), part.stop) if part.packed else reported
+                            work.stored_bytes, reported = work.stored_bytes + reached - reported, reached
                             yield partial(self._run, work)
                             work = _JobInput()
                         work.add(size, piece)
-                work.stored_bytes += part.stop - counted
+                work.stored_bytes += part.stop - reported
         work.stats.add(notes)
         yield partial(self._run, work)
 
@@ -156,7 +156,8 @@ class Reader:
             if len(head) >= HEAD_BYTES:
                 raise InputError(f"{part.path} does not start with a table of times and positions.")
             lines = [line for line in head.splitlines() if line.strip()]
-            stats.drop(Drop.MALFORMED, len(lines) - any(b"lat" in line.lower() for line in lines[:1]))
+            has_header = bool(lines) and b"lat" in lines[0].lower()
+            stats.drop(Drop.MALFORMED, len(lines) - has_header)
         elif layout.header is None and len(given) > layout.width:
             stats.note(f"--columns names {len(given)} columns, but the rows of {part.name} have {layout.width}.")
             return replace(layout, width=len(given))
@@ -275,7 +276,7 @@ class Reader:
     ) -> Iterable[ConvertedRows]:
         columns = dict(zip(wanted, rows.get_columns(), strict=True))
         devices = columns[roles.at["id"]] if "id" in roles.at else pl.repeat(device or "points", len(rows), eager=True)
-        files = pl.repeat(printable(where), len(rows), eager=True)
+        files = pl.repeat(escaped_name(where), len(rows), eager=True)
         return [from_columns(columns, roles, devices, self.options, stats, where, files)]
 
     def _roles(

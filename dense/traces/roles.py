@@ -100,11 +100,11 @@ def find_roles(
                 f"--columns {options.columns} lacks {missing[0]}. It needs time, lat, lon, and usually id."
             )
         pointing = columns_option(options.naming(names, **dict.fromkeys(missing, "NAME")))
+        if "lat" in missing:
+            pointing += ". If one column holds both coordinates, use latlon=NAME or lonlat=NAME"
         raise NotATrace(
             f"No column of {where} is named like a {' or '.join(_NOUNS[role] for role in missing)}. "
             f"It has {listed(names)}. Point out the right ones with {pointing}."
-            + " If one column holds both coordinates, use latlon=NAME or lonlat=NAME."
-            * ("lat" in missing)
         )
     if ambiguity:
         raise InputError(ambiguity)

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from dense.core.arrays import Floats, Ints
 from dense.core.errors import InputError
 from dense.core.fixes import ACCURACY_PER_EPS, Fixes
-from dense.core.sphere import chord, unit_vectors
+from dense.core.sphere import unit_vectors
 from dense.core.units import DAY_US, EARTH_RADIUS_M, MINUTE_US, SECOND_US, Radius, format_duration
 from dense.events.routine.fleet import HISTORY_US
 from dense.tuning import trace_stats
@@ -82,7 +82,7 @@ def choose(
 def _choose(
     fixes: Fixes, eps: Radius | None, min_points: int | None, period_us: int | None, ttl_us: int | None, total: int
 ) -> ChosenSettings:
-    fixes, reasons = trace_stats.sorted_sample(fixes), {}
+    fixes, reasons = trace_stats.by_time(fixes), {}
     span_us = trace_stats.span_us(fixes) * total // len(fixes)
     of_points = bool(fixes.points.all())
     gaps = trace_stats.reporting_gaps(fixes) if (period_us is None or ttl_us is None) and not of_points else None
@@ -191,10 +191,9 @@ def _core_distances_m(snapshot: Fixes, min_points: int) -> Floats:
 
 def _neighbour_counts(snapshot: Fixes, eps: Radius) -> Ints:
     """Count each probe's neighbours, itself included."""
-    lat, lon = snapshot.lat, snapshot.lon
-    points = np.column_stack([lat, lon]) if eps.flat else unit_vectors(lat=lat, lon=lon)
+    points, reach = trace_stats.search_space(snapshot, eps)
     tree, probes = _index(snapshot, points, len(points) // 20)
-    counts: Ints = tree.query_ball_point(probes, eps.value if eps.flat else chord(eps.value), return_length=True)
+    counts: Ints = tree.query_ball_point(probes, reach, return_length=True)
     return counts
 
 

@@ -35,7 +35,7 @@ class SweepPoint:
 
 def sweep(fixes: Fixes, choice: ChosenSettings) -> dict[str, list[SweepPoint]]:
     """Cluster with values round the chosen one, for each of the options `eps`, `min-points` and `ttl`."""
-    fixes = trace_stats.sorted_sample(fixes)
+    fixes = trace_stats.by_time(fixes)
     ends_us = trace_stats.sample_period_ends(fixes, choice.period_us)
     snapshots_for = partial(trace_stats.snapshots, fixes, ends_us)
     snapshots = snapshots_for(choice.ttl_us)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dense.core.arrays import Ints, distinct
+from dense.core.arrays import Floats, Ints, distinct
 from dense.core.fixes import Fixes
-from dense.core.units import DAY_US, format_duration
+from dense.core.sphere import chord, unit_vectors
+from dense.core.units import DAY_US, Radius, format_duration
 from dense.presence.latest import greatest_rows, period_end
-
-MOST_FIXES = 4_000_000
 
 _MOMENTS = 24
 _MOST_POSITIONS = 500_000  # in all snapshots together, unless one alone holds more
@@ -28,12 +27,7 @@ class ReportingGaps:
     slow_us: int  # nine in ten gaps are no longer
 
 
-def sorted_sample(fixes: Fixes) -> Fixes:
-    """Sort the fixes by time. Past `MOST_FIXES`, only those of a stretch of time in the middle are kept."""
-    if len(fixes) > MOST_FIXES:
-        edges = [(len(fixes) - MOST_FIXES) // 2, (len(fixes) + MOST_FIXES) // 2]
-        first, last = np.partition(fixes.time_us, edges)[edges]
-        fixes = fixes.take((fixes.time_us >= first) & (fixes.time_us <= last))
+def by_time(fixes: Fixes) -> Fixes:
     return fixes.take(np.argsort(fixes.time_us)) if (fixes.time_us[1:] < fixes.time_us[:-1]).any() else fixes
 
 
@@ -81,3 +75,10 @@ def snapshots(fixes: Fixes, ends_us: Ints, ttl_us: int) -> list[Fixes]:
         if sum(map(len, taken)) > _MOST_POSITIONS:
             break
     return taken
+
+
+def search_space(fixes: Fixes, eps: Radius) -> tuple[Floats, float]:
+    """Give the positions as points for a k-d tree, and the straight distance between them that `eps` stands for."""
+    if eps.flat:
+        return np.column_stack([fixes.lat, fixes.lon]), eps.value
+    return unit_vectors(lat=fixes.lat, lon=fixes.lon), chord(eps.value)

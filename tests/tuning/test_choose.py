@@ -9,7 +9,6 @@ from dense.core.fixes import Fixes
 from dense.core.sphere import distance_m, unproject
 from dense.core.units import SECOND_US, Radius, format_duration
 from dense.ingest.device_keys import as_points
-from dense.tuning import trace_stats
 from dense.tuning.choose import choose
 from dense.tuning.sweep import sweep
 
@@ -73,13 +72,6 @@ def test_order_keys_repeats_and_wild_dates_change_nothing():
     other = Fixes.concat([fixes, fixes, wild])
     other.device[:] = rng.choice(2**62, 500)[other.device]
     assert choose(other.take(rng.permutation(len(other)))) == choose(fixes)
-
-
-def test_a_long_trace_is_judged_by_a_stretch(monkeypatch):
-    whole = choose(town())
-    monkeypatch.setattr(trace_stats, "MOST_FIXES", 10_000)
-    assert len(trace_stats.sorted_sample(town())) <= 10_001
-    assert (choose(town()).min_points, choose(town()).ttl_us) == (whole.min_points, whole.ttl_us)
 
 
 def test_a_longer_trace_gets_a_longer_period():

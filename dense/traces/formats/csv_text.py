@@ -10,7 +10,7 @@ from dense.core.fixes import Drop
 from dense.presence.latest import greatest_rows
 from dense.traces import conversion
 from dense.traces.conversion import ConvertedRows
-from dense.traces.file_devices import printable
+from dense.traces.file_devices import escaped_name
 from dense.traces.file_ranges import FileRange
 from dense.traces.formats import csv_fast
 from dense.traces.formats.csv_layout import Layout, join_clocks
@@ -73,7 +73,7 @@ def read_text(
         columns = dict(zip(wanted, found, strict=True))
         block = np.searchsorted(ends, offsets, "right")
         devices = columns[roles.at["id"]] if files is None else files["name"][block]
-        paths = pl.Series([printable(part.path) for part, _ in blocks])[block]
+        paths = pl.Series([escaped_name(part.path) for part, _ in blocks])[block]
         yield conversion.from_columns(columns, roles, devices, options, stats, where, paths)
 
 

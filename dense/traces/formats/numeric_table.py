@@ -164,14 +164,15 @@ def _whole_lines(file: BufferedReader, where: str) -> Iterator[bytes]:
 
 def _rows(lines: Iterator[bytes], where: str) -> tuple[Layout, Iterator[bytes]]:
     """Detect the layout, and return it with the lines after the header."""
-    head = b""
+    head, data = b"", None
     for more in lines:
         head += more
-        data = _ARFF_DATA.search(head) if _ARFF_START.match(head[:HEAD_BYTES]) else None
-        waiting = not data and _ARFF_START.match(head[:HEAD_BYTES])
-        if len(head) >= _BLOCK_BYTES or (not waiting and head.count(b"\n", data.end() if data else 0) >= _HEAD_LINES):
+        arff = _ARFF_START.match(head[:HEAD_BYTES])
+        data = _ARFF_DATA.search(head) if arff else None
+        rows = head.count(b"\n", data.end()) if data else 0 if arff else head.count(b"\n")
+        if len(head) >= _BLOCK_BYTES or rows >= _HEAD_LINES:
             break
-    if _ARFF_START.match(head[:HEAD_BYTES]) and (data := _ARFF_DATA.search(head)):
+    if data:
         names = [b"".join(parts).decode(errors="replace") for parts in _ARFF_NAME.findall(head, 0, data.start())]
         first = _ARFF_COMMENT.sub(b"", head[data.end() :])
         if first.lstrip().startswith(b"{") or not 0 < len(names) <= MOST_COLUMNS:

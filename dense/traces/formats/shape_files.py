@@ -39,10 +39,8 @@ def parse_zones(document: object, where: str) -> Zones:
 def read_places(path: Path) -> NamedPlaces:
     """Read the polygons and points of GeoJSON features that each have a `name`."""
     found = list(_shapes(_read_json(path, "places"), str(path), points=True))
-    names, shapes = (
-        [_name(properties, where) for _, properties, where in found],
-        _valid([shape for shape, _, _ in found]),
-    )
+    names = [_name(properties, where) for _, properties, where in found]
+    shapes = _valid([shape for shape, _, _ in found])
     rows = np.flatnonzero(~shapely.is_empty(shapes))
     if not len(rows):
         raise InputError(f"{path} holds no place. Places are GeoJSON features: polygons or points with a `name`.")
