@@ -46,6 +46,8 @@ _pollings: dict[object, _Polling] = {}
 class GtfsRealtime(Source):
     """Polls a GTFS-realtime feed of vehicle positions."""
 
+    unread_settings = Source.unread_settings - {"ttl"}
+
     url: WebAddress = Field(description="The VehiclePositions feed")
     every: Duration = Field("15s", description="The time between polls")
     key_env: SecretName | None = Field(None, description="The node's environment variable that holds the feed's key")

@@ -96,6 +96,8 @@ class Source(Ingest):
     """An ingest that also fetches fixes for its stream. It runs on one node at a time."""
 
     role = Role.SOURCE
+    # These apply only once fixes are stored. Built-in sources that differ in nothing else are run as one.
+    unread_settings: ClassVar[frozenset[str]] = frozenset(("ttl", "ids", "silent_after", "where"))
 
     @abstractmethod
     def fixes(self, context: Context) -> AsyncGenerator[Any, None]:

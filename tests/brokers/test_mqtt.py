@@ -56,10 +56,10 @@ async def test_where_reads_a_messages_own_fields(served, mosquitto):
     assert (await received(served, 3))["dropped"] == {"filtered": 1}
 
 
-async def test_applications_that_select_different_fixes_share_one_subscription(served, mosquitto):
+async def test_applications_that_differ_in_where_and_ttl_share_one_subscription(served, mosquitto):
     await subscribed(served, mosquitto.start(), ", where: route = 'a'")
     source = f"use: mqtt-source, url: '{mosquitto.url}', stream: phones, where: route = 'b', ids: keep"
-    await served.call("POST", "/v1/apps", {"graph": fed_by(source).replace("name: phones", "name: other")})
+    await served.call("POST", "/v1/apps", {"graph": fed_by(source, ttl="1h").replace("name: phones", "name: other")})
 
     async def sources():
         parts = [app["components"]["gps"] for app in (await served.call("GET", "/v1/status"))["apps"]]

@@ -6,13 +6,13 @@ import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dense.core.errors import DenseError
 from dense.core.units import SECOND_US, parse_duration_us
-from dense.graph.component import Context, Notice
+from dense.graph.component import Context, Notice, Source
 from dense.graph.graph import ComponentInfo, ComponentSpec, Role
-from dense.graph.registry import Examined, is_built_in
+from dense.graph.registry import Examined, is_built_in, load_component
 from dense.ingest import wire
 from dense.ingest.receiver import Receiver
 from dense.ingest.sources import store_batch
@@ -48,10 +48,11 @@ def identity(app: str, part: ComponentSpec) -> str:
 
 
 def _own_settings(part: ComponentSpec) -> dict[str, Any]:
-    """Return a component's settings, less those of a built-in source that apply only after it has stored its fixes."""
+    """Return a component's settings, less those that a built-in source does not read."""
     if part.role != Role.SOURCE or not is_built_in(part.use):
         return part.settings
-    return {name: value for name, value in part.settings.items() if name not in ("where", "ids", "silent_after")}
+    unread = cast(type[Source], load_component(part.use)).unread_settings
+    return {name: value for name, value in part.settings.items() if name not in unread}
 
 
 @dataclass
