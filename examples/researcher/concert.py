@@ -1,4 +1,4 @@
-"""Simulated phones in front of a stage. Each records a clip only when it is asked for one.
+"""Simulated phones in front of a stage. Each records a clip, or gives its level, only when it is asked.
 
 python concert.py TOKEN, with the nodes' addresses in DENSE_NODE. Ctrl-C ends it.
 """
@@ -29,7 +29,7 @@ async def main(nodes: list[str], token: str) -> None:
     async with AsyncExitStack() as crowd:
         for number, level_db in enumerate(levels_db):
             nearest_first = ",".join(np.roll(nodes, number))
-            microphone = {"clip": partial(record, level_db)}
+            microphone = {"clip": partial(record, level_db), "sound_db": partial(float, level_db)}
             phone = Device(nearest_first, stream="phones", token=token, id=f"phone-{number}", sensors=microphone)
             await crowd.enter_async_context(phone)
             phone.report(lat=north_m[number] / METRES_PER_DEGREE, lon=20 + east_m[number] / METRES_PER_DEGREE)
@@ -38,4 +38,4 @@ async def main(nodes: list[str], token: str) -> None:
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        asyncio.run(main(os.environ["DENSE_NODE"].split(","), sys.argv[1]))
+        asyncio.run(main(os.environ.get("DENSE_NODE", "http://127.0.0.1:8750").split(","), sys.argv[1]))
