@@ -31,7 +31,7 @@ lint: .venv/installed-test lint-js
 # The pages' scripts. Only these checks need Node.js, and CI never skips them.
 ifeq ($(CI)$(shell command -v npm),)
 lint-js:
-	@echo "SKIPPED: the JavaScript checks need Node.js 18 or newer, with npm."
+	@echo "SKIPPED: the JavaScript checks need Node.js 18 or newer, with npm. On Debian: apt-get install npm"
 else
 lint-js: node_modules/.package-lock.json
 	node_modules/.bin/biome check --error-on-warnings

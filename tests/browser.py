@@ -7,14 +7,19 @@ from urllib.parse import urlsplit
 import pytest
 
 
+def chromium_path():
+    for name in ("chromium", "chromium-browser", "google-chrome"):
+        if program := shutil.which(name):
+            return program
+    pytest.skip("needs Chromium on the PATH. On Debian: apt-get install chromium")
+
+
 @pytest.fixture(scope="module")
 def browser():
     """One per module: Playwright's event loop must be gone before an asyncio test starts, so keep those apart."""
     from playwright.sync_api import expect, sync_playwright
 
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
-        pytest.skip("needs Chromium on the PATH")
+    program = chromium_path()
     expect.set_options(timeout=20_000)  # a busy machine is not a failure
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=program)

@@ -1,4 +1,4 @@
-"""Writes trips.csv: five days of simulated cab trips in Dublin, with a match at the stadium on two evenings in three."""
+"""Writes trips.csv: five days of simulated cab trips in Dublin, with a match on two evenings in three."""
 
 import polars as pl
 

@@ -32,7 +32,7 @@ class Mosquitto:
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
         if self.program is None:
-            pytest.skip("needs Mosquitto")
+            pytest.skip("needs Mosquitto. On Debian: apt-get install mosquitto")
 
     def start(self, *lines, acl=None):
         lines = [f"listener {self.port} 127.0.0.1", f"user {pwd.getpwuid(os.getuid()).pw_name}", *lines]

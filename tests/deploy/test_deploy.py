@@ -32,7 +32,9 @@ from tests.nodes import graph, wait_for
 
 SLOW = bool(os.environ.get("DENSE_SLOW"))
 pytestmark = [
-    pytest.mark.skipif(not Path("/usr/sbin/sshd").exists(), reason="needs OpenSSH's server"),
+    pytest.mark.skipif(
+        not Path("/usr/sbin/sshd").exists(), reason="needs sshd. On Debian: apt-get install openssh-server"
+    ),
     pytest.mark.timeout(3000 if SLOW else 600),
 ]
 

@@ -1,6 +1,5 @@
 """The phone page in Chromium, with a faked position and microphone. What it says is checked at the nodes."""
 
-import shutil
 import wave
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dense.cli.enrolment.addresses import phone_page
-from tests.browser import watched_page
+from tests.browser import chromium_path, watched_page
 from tests.nodes import Cluster, graph, wait_for
 from tests.web.served import crowd
 
@@ -44,7 +43,7 @@ def chromium(browser, tmp_path_factory):
     with wave.open(str(tone), "wb") as file:
         file.setparams((1, 2, 48_000, 0, "NONE", ""))
         file.writeframes((3277 * np.sin(np.arange(480_000) * 2 * np.pi / 48)).astype("<i2").tobytes())
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
+    program = chromium_path()
     flags = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={tone}"]
     with browser.browser_type.launch(executable_path=program, args=flags) as launched:
         yield launched

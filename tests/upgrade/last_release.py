@@ -33,7 +33,7 @@ def _unpack(folder):
     try:
         archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
-        pytest.skip(f"upgrades are not tested, since this checkout's history lacks the last release, {COMMIT[:7]}")
+        pytest.skip(f"needs the last release, {COMMIT[:7]}, in this checkout's history: git fetch --unshallow")
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder)
 
