@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core.arrays import Bools, Floats, Ints, stable_order
-from dense.core.compiled import inline, kernel, lean_kernel
+from dense.core.compiled import inline, inlined_part, kernel, lean_kernel
 from dense.core.fixes import LEFT, Fixes
 from dense.core.sphere import arc_m, unit_vector
 from dense.core.units import SECOND_US
@@ -29,19 +29,16 @@ def period_end(time_us: Times, period_us: int) -> Times:
 
 def greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
     """The row of each device's greatest fix or, given a period, of its greatest in each. In order of appearance."""
-    return _greatest(
-        fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery, period_us
-    )
+    return _greatest(fixes.arrays, period_us)
 
 
 def sorted_greatest_rows(fixes: Fixes, period_us: int = 0) -> Ints:
     """The `greatest_rows` in order of device and time, with each device's latest heartbeat of each period besides."""
-    columns = fixes.device, fixes.time_us, fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery
     order = stable_order(fixes.device)
-    if (count := _keep_greatest(order, *columns, period_us)) < 0:
+    if (count := _keep_greatest(order, fixes.arrays, period_us)) < 0:
         order = fixes.time_us.argsort(kind="stable")
         order = order[stable_order(fixes.device[order])]
-        count = _keep_greatest(order, *columns, period_us)
+        count = _keep_greatest(order, fixes.arrays, period_us)
     return order[:count]
 
 
@@ -56,18 +53,19 @@ def rank(fix: Fix) -> Fix:
     return fix[0], fix[1], fix[2], _least_if_nan(fix[3]), _least_if_nan(fix[4]), _least_if_nan(fix[5])
 
 
+@inlined_part
+def _outranks(fixes: Fixes, row: int, other: int) -> bool:
+    if fixes.time_us[row] != fixes.time_us[other]:
+        return bool(fixes.time_us[row] > fixes.time_us[other])
+    lat, lon, accuracy, speed, battery = fixes.lat, fixes.lon, fixes.accuracy, fixes.speed, fixes.battery
+    fix = rank((0, lat[row], lon[row], accuracy[row], speed[row], battery[row]))
+    return fix > rank((0, lat[other], lon[other], accuracy[other], speed[other], battery[other]))
+
+
 @kernel
-def _greatest(
-    device: Ints,
-    time_us: Ints,
-    lat: Floats,
-    lon: Floats,
-    accuracy: Singles,
-    speed: Singles,
-    battery: Singles,
-    period_us: int,
-) -> Ints:
+def _greatest(fixes: Fixes, period_us: int) -> Ints:
     """The greatest row of each group, found with an open-addressed table at most half full."""
+    device, time_us = fixes.device, fixes.time_us
     bits = 4
     while 1 << bits < 2 * len(device):
         bits += 1
@@ -92,29 +90,15 @@ def _greatest(
                 groups += 1
                 table[slot] = groups
             group = table[slot] - 1
-        held = best[group]
-        if time_us[row] > time_us[held] or (
-            time_us[row] == time_us[held]
-            and rank((0, lat[row], lon[row], accuracy[row], speed[row], battery[row]))
-            > rank((0, lat[held], lon[held], accuracy[held], speed[held], battery[held]))
-        ):
+        if _outranks(fixes, row, best[group]):
             best[group] = row
     return best[:groups]
 
 
-@kernel
-def _keep_greatest(
-    order: Ints,
-    device: Ints,
-    time_us: Ints,
-    lat: Floats,
-    lon: Floats,
-    accuracy: Singles,
-    speed: Singles,
-    battery: Singles,
-    period_us: int,
-) -> int:
+@lean_kernel
+def _keep_greatest(order: Ints, fixes: Fixes, period_us: int) -> int:
     """Move the rows to keep to the front of `order`, and count them. Return -1 if a device's times run backwards."""
+    device, time_us, lat = fixes.device, fixes.time_us, fixes.lat
     count, last, end_us = 0, -1, 0
     fix = beat = -1  # the places in `order` of the group's greatest fix and heartbeat
     for at in range(len(order)):
@@ -130,12 +114,7 @@ def _keep_greatest(
             fix, beat = (fix, count) if math.isnan(lat[row]) else (count, beat)
             order[count] = row
             count += 1
-            continue
-        held = order[place]
-        if time_us[row] > time_us[held] or (
-            rank((0, lat[row], lon[row], accuracy[row], speed[row], battery[row]))
-            > rank((0, lat[held], lon[held], accuracy[held], speed[held], battery[held]))
-        ):
+        elif _outranks(fixes, row, order[place]):
             order[place] = row
     return count
 
