@@ -102,11 +102,13 @@ def replay_with_one_fault_at_a_time(seed, folder):
     traces = {"watch": {end_us: with_leaves(rng, fixes) for end_us, fixes in trace_of(seed, PERIODS).items()}}
     traces |= side_traces(seed)
 
+    eagerness = 0.2 if crew.DEVICES_PER_NODE > 60 else 0.7  # on one node, periods that are ready close together
+
     async def replay(stream, trace):
         for end_us, fixes in trace.items():
             await scatter(cluster, fixes, stream)
             await asyncio.sleep(cluster.random.uniform(0, 2))
-            if cluster.random.random() < 0.7 or end_us == max(trace):
+            if cluster.random.random() < eagerness or end_us == max(trace):
                 await cluster.complete(end_us, stream)
         await cluster.published(max(trace), stream)
 
