@@ -5,6 +5,7 @@ python -m benchmarks.cluster [agreement] [kills] [failover] [locality] [balance]
 Agreement also uses the cab traces, if DENSE_DATA names a folder with sf-cabs.parquet.
 """
 
+import itertools
 import os
 import random
 import signal
@@ -44,6 +45,11 @@ class Replay:
         pl.DataFrame(columns).write_parquet(scratch / "city.parquet")
         return cls(scratch / "city.parquet", CITY, scratch)
 
+    def borders(self, nodes: int) -> list[float]:
+        """Longitudes that give each node a share of the trace's clusters, which alone would need only one node."""
+        lon = pl.read_csv(self.expected / "clusters.csv")["lon"].to_numpy()
+        return np.quantile(lon, np.arange(1, nodes) / nodes).tolist()
+
     def agrees(self, cluster: Cluster) -> bool:
         out = cluster.folder / f"{self.trace.stem}-exported"
         cluster.dense("export", self.trace.stem, "--out", out)
@@ -57,14 +63,14 @@ def agreement(scratch: Path) -> None:
         replays.append(Replay(cabs, CABS, scratch))
     else:
         print("Skipped the cab traces: set DENSE_DATA.")
-    for nodes in (1, 3, 8):
-        with Cluster(scratch / f"agreement-{nodes}").start(nodes) as cluster:
-            for replay in replays:
-                cluster.submit(replay.graph)
-                with cluster.spawn("send", replay.trace.stem, replay.trace) as sender:
-                    sender.communicate()
-                same = sender.returncode == 0 and replay.agrees(cluster)
-                report(f"{replay.trace.stem} on {nodes} nodes", "same bytes" if same else "DIFFERS", "detect's", same)
+    for nodes, replay in itertools.product((1, 3, 8), replays):
+        name = replay.trace.stem
+        with Cluster(scratch / f"agreement-{name}-{nodes}").start_in_stripes(replay.borders(nodes)) as cluster:
+            cluster.submit(replay.graph)
+            with cluster.spawn("send", name, replay.trace) as sender:
+                sender.communicate()
+            same = sender.returncode == 0 and replay.agrees(cluster)
+            report(f"{name} on {nodes} nodes", "same bytes" if same else "DIFFERS", "detect's", same)
 
 
 def kills(scratch: Path, count: int = 50) -> None:
@@ -89,9 +95,9 @@ def failover(scratch: Path) -> None:
     replay = Replay.of_city(scratch, City(devices=1000, days=1))
     for fault in (signal.SIGKILL, signal.SIGSTOP):
         for role in ("the coordinator", "another node"):
-            with Cluster(scratch / f"failover-{fault.name}-{role[0]}").start(3) as cluster:
+            with Cluster(scratch / f"failover-{fault.name}-{role[0]}").start_in_stripes(replay.borders(3)) as cluster:
                 cluster.submit(replay.graph)
-                leader = cluster.leader()
+                leader = cluster.leader()  # which coordinates a cluster's only stream
                 victim, witness, _ = sorted(cluster.nodes, key=lambda node: (node is leader) != role.startswith("the"))
                 with cluster.spawn("send", "city", replay.trace, "--speed", 5000) as sender:
                     wait_for(lambda: cluster.status()["streams"][0]["online"])

@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
 from dense.deploy.local_cluster import LocalCluster
 
@@ -52,6 +53,16 @@ class Cluster(LocalCluster):
     def start(self, count, options=()):
         try:
             return super().start(count, options).settle()
+        except BaseException as error:
+            self.__exit__(error)
+            raise
+
+    def start_in_stripes(self, borders):
+        """Start a node for each stripe of the map between these longitudes, so that even a small stream uses all."""
+        try:
+            for west, east in pairwise([-180, *borders, 180]):
+                self.add(*[f"--serves={west},-90,{east},90"] * bool(borders)).start().wait_ready()
+            return self.settle()
         except BaseException as error:
             self.__exit__(error)
             raise

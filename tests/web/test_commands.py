@@ -99,7 +99,7 @@ def test_a_lone_node_from_first_start_to_export(tmp_path, trace, detected):
 @pytest.mark.thorough
 def test_send_outlives_the_node_that_it_was_using(tmp_path, trace, detected, monkeypatch):
     monkeypatch.setattr("dense.client.sending.BATCH_FIXES", 100)
-    with Cluster(tmp_path).start(3) as cluster:
+    with Cluster(tmp_path).start_in_stripes([13.4, 13.41]) as cluster:
         first, second, _ = cluster.nodes
         cluster.submit(graph("cabs", **SETTINGS))
         lost = cluster.status(first)["node"]
@@ -119,6 +119,9 @@ def test_send_outlives_the_node_that_it_was_using(tmp_path, trace, detected, mon
         nodes = json.loads(unwell.stdout)["nodes"]
         assert unwell.exit_code == 3 and f"node {lost} is dead" in run("status", env=cluster.env).stdout
         assert [node["id"] for node in nodes if not node["alive"]] == [lost]
+        (stream,) = json.loads(unwell.stdout)["streams"]
+        assert len(stream["devices"]) == 2 and stream["coordinator"] in stream["devices"]
+        assert f"coordinated by node {stream['coordinator']}" in run("status", env=cluster.env).stdout
         run("retire", lost, env=cluster.env)
         assert len(cluster.status()["nodes"]) == 2 and run("status", env=cluster.env).exit_code == 0
 
