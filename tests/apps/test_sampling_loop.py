@@ -7,7 +7,7 @@ import pytest
 
 from dense.core.errors import InputError
 from dense.ingest.refusals import Unrequested
-from dense.node.readings.devices import MAX_READING_BYTES
+from dense.node.readings.devices import MAX_READING_BYTES, DeviceRequests
 from dense.presence.settle import Reach
 from tests.apps.town import Town, costly, fixed, graph
 
@@ -163,3 +163,26 @@ def test_a_forgotten_devices_reading_goes_into_no_estimate(tmp_path):
         assert sorted((await town.history())[0].samples.device) == [0, 1, 2, *range(4, 10)]
 
     Town(tmp_path).run(scenario)
+
+
+def test_a_round_is_sent_to_a_node_only_when_it_changes_or_the_node_has_restarted(tmp_path, monkeypatch):
+    update, sent = DeviceRequests.update, []
+
+    def noting(self, bids, bulletin=None):
+        sent.extend((self._peer.id, state.devices is not None) for bid in bids for state in bid.rounds)
+        update(self, bids, bulletin)
+
+    async def scenario(town):
+        town.silent = lambda device: True
+        await town.submit(graph("watch", *fixed(4), period_s=100, ttl_s=200))
+        while not sent:
+            await asyncio.sleep(1)
+        await asyncio.sleep(10)
+        assert sorted(sent) == sorted((host.id, True) for host in town.up())
+        sent.clear()
+        await town.boot(name := town.follower().name)
+        await asyncio.sleep(5)
+        assert sent == [(town.hosts[name].id, True)]
+
+    monkeypatch.setattr(DeviceRequests, "update", noting)
+    Town(tmp_path, 3).run(scenario)

@@ -2,15 +2,19 @@
 
 import asyncio
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 
 from dense.core import codec
+from dense.core.fixes import Fixes
 from dense.node.assignments import balanced
 from dense.node.closing import crew, shard_runner
 from dense.node.intake import batches
-from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, huddle, one_machine, trace_of
+from dense.node.intake.writer import Intake
+from dense.node.records import IDS
+from tests.node.cluster import GRAPH, PERIOD_US, SECOND_US, Cluster, huddle, one_machine, trace_of
 from tests.node.faults import inflict
 
 
@@ -148,3 +152,23 @@ def test_fixes_that_the_flows_node_has_no_room_for_stay_where_they_arrived_and_c
         assert (await cluster.status()).online == 12 and not await waiting_fixes(cluster)
 
     cluster.world.run(scenario(), limit_s=100)
+
+
+def test_a_forwarded_write_keeps_its_selection_its_ids_and_its_reasons(tmp_path):
+    cluster = Cluster(0, tmp_path, 3)
+    text = GRAPH.format(clock="wall", ttl_s=60).replace("gps-ingest", "gps-ingest, ids: keep, where: lat > 40")
+
+    async def scenario():
+        await cluster.form()
+        await cluster.insist(lambda p: p.apps.submit(text, {}))
+        await asyncio.sleep(1)
+        fixes = Fixes.concat([huddle(cluster), huddle(cluster, range(12, 15), lat=30.0)])
+        names = [(device, f"cab {device}") for device in range(15)]
+        sending = partial(Intake.accept, stream="watch", fixes=fixes, dropped={"malformed": 1}, ids=lambda: names)
+        tally = await cluster.insist(lambda p: sending(p.node.intake), "host2", only=True)
+        assert cluster.processes["host2"].node.owner("watch", 45, 90) == id_of(cluster, "host0")
+        return tally, b"".join(packed for _, packed in cluster.processes["host0"].node.peer.table.scan(IDS))
+
+    tally, kept = cluster.world.run(scenario(), limit_s=100)
+    assert (tally.accepted, tally.dropped) == (12, {"filtered": 3, "malformed": 1})
+    assert b"cab 11" in kept and b"cab 12" not in kept
