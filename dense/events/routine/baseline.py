@@ -100,6 +100,11 @@ def _highest(table: Memory, place: int, usual: float, nearby: Floats, slots: Int
     return max(highest, min(highest + _FLATTENED * peak, busiest - math.sqrt(busiest)))
 
 
+@inlined_part
+def _allowance(recent_excess: float, least: int) -> float:
+    return max(recent_excess, 0.0) * _RECENT_SHARE + _SLACK * least
+
+
 @lean_kernel
 def _recall(table: Memory, column: Ints, seen: Ints, read: Floats, now: Memory) -> None:
     """Note each place's count, which is given in order of cell, and its usual count."""
@@ -119,9 +124,13 @@ def _score(
 
     Missing devices do not lower its baseline, since they may all be missing from one area.
     """
+    for place in range(now.shape[1]):  # this vectorises, and few places need more
+        now[BASELINE, place] = now[USUAL, place] * cover + _allowance(table[RECENT, place] * kept, least)
     for place in range(now.shape[1]):
+        if now[SEEN, place] < now[BASELINE, place]:
+            continue
         seen, usual = float(now[SEEN, place]), now[USUAL, place] * cover
-        allowance = max(table[RECENT, place] * kept, 0.0) * _RECENT_SHARE + _SLACK * least
+        allowance = _allowance(table[RECENT, place] * kept, least)
         if seen > usual + allowance:
             usual = _highest(table, place, usual, nearby, slots)
         now[BASELINE, place] = baseline = usual + allowance

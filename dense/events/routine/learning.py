@@ -76,11 +76,14 @@ def _keeps_coming_back(table: Memory, place: int, hour: int) -> bool:
 @lean_kernel
 def _set_aside_one_offs(table: Memory, now: Memory, kept: float, threshold: float, hour: int, min_points: int) -> None:
     """Note which places surge, which of those changes last, and each place's count without any one-off."""
-    for place in range(now.shape[1]):
+    for place in range(now.shape[1]):  # loops of few rows vectorise
         table[RECENT, place] *= kept
         table[LAST_ALONE, place], now[_ORDINARY, place] = now[ALONE, place], now[SEEN, place]
-        table[LAST_SCORE, place] = now[SCORE, place] if now[SEEN, place] >= min_points else 0
-        table[SURGING, place] = now[SCORE, place] >= threshold * (SUSTAINED if table[SURGING, place] else 1)
+    for place in range(now.shape[1]):
+        score, is_enough = now[SCORE, place], now[SEEN, place] >= min_points
+        table[LAST_SCORE, place] = score if is_enough else 0
+        table[SURGING, place] = score >= (threshold * SUSTAINED if table[SURGING, place] else threshold)
+    for place in range(now.shape[1]):
         if table[SURGING, place]:
             now[_LASTING, place] = _keeps_coming_back(table, place, hour)
             if not now[_LASTING, place]:
