@@ -12,6 +12,7 @@ sockets, TLS, threads and syncs. The collector is off meanwhile, since all hosts
 
 import asyncio
 import gc
+import logging
 import random
 import sys
 import tempfile
@@ -151,6 +152,7 @@ def simulated(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # so many submissions in a row make the first periods start again
     for part in (real, simulated):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
