@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from collections import Counter
+from itertools import dropwhile
 
 import numpy as np
 import pytest
@@ -72,7 +73,12 @@ def side_traces(seed):
     for number, end_us in enumerate(tide):
         tide[end_us] = tide[end_us].take(slice(None if 3 <= number < 7 else 6))
         trickle[end_us] = trickle[end_us].take(slice(6))
-    return dict([("side-tide", tide), ("side-trickle", trickle)][: seed % 5 // 2])
+    return dict([("side-tide", tide), ("side-trickle", trickle)][: seed % 8 // 3])
+
+
+def check_no_period_is_skipped(cluster):
+    since_first_device = dropwhile(lambda period: not period.online, cluster.periods())
+    assert set(np.diff([period.end_us for period in since_first_device])) == {PERIOD_US}
 
 
 def check_history(cluster):
@@ -184,7 +190,7 @@ def test_a_live_stream_loses_no_acknowledged_fix_when_several_nodes_fail_at_once
         np.testing.assert_array_equal(found, wanted)
     check_history(cluster)
     assert not last.partial and last.online == len(expected)
-    assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
+    check_no_period_is_skipped(cluster)
     check_events_end_once_and_are_announced(cluster)
 
 
@@ -257,7 +263,7 @@ def live_with_faults_that_last(seed, folder):
     check_history(cluster)
     assert not last.partial and last.online == len(acknowledged), FIXES_LOST
     assert last.end_us < (cluster.world.now() + 10) * SECOND_US, "a period of the future was published"
-    assert set(np.diff([period.end_us for period in cluster.periods() if period.online])) == {PERIOD_US}
+    check_no_period_is_skipped(cluster)
     check_events_end_once_and_are_announced(cluster, in_flight=True)
 
 
@@ -319,7 +325,7 @@ def keep_quiet_about_strays(monkeypatch):
     ("plant", "promise"),
     [
         (acknowledge_without_a_standby, f"^({FIXES_LOST}|{PERIODS_DIFFER})"),
-        (commit_whoever_is_assigned, UNFENCED),
+        pytest.param(commit_whoever_is_assigned, UNFENCED, marks=pytest.mark.thorough),
         pytest.param(keep_quiet_about_strays, PERIODS_DIFFER, marks=pytest.mark.thorough),
     ],
 )

@@ -172,3 +172,26 @@ def test_a_forwarded_write_keeps_its_selection_its_ids_and_its_reasons(tmp_path)
     tally, kept = cluster.world.run(scenario(), limit_s=100)
     assert (tally.accepted, tally.dropped) == (12, {"filtered": 3, "malformed": 1})
     assert b"cab 11" in kept and b"cab 12" not in kept
+
+
+def test_a_small_flow_skips_no_period_around_the_absence_of_both_its_keepers(tmp_path):
+    cluster = Cluster(0, tmp_path, 5)
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=600)
+        await cluster.send(huddle(cluster))
+        await asyncio.sleep(5)
+        (region,) = (await cluster.status()).regions
+        keepers = [name for name in cluster.names if id_of(cluster, name) in (region.owner, region.standby)]
+        for victims in (keepers, cluster.names):  # the second time, periods wait and must then catch up
+            for name in victims:
+                cluster.world.host(name).kill()
+            await asyncio.sleep(12)
+        await asyncio.gather(*map(cluster.boot, cluster.names))
+        await asyncio.sleep(10)
+
+    cluster.world.run(scenario(), limit_s=100)
+    periods = cluster.periods()
+    assert set(np.diff([period.end_us for period in periods])) == {PERIOD_US}
+    assert {(period.online, period.partial) for period in periods[1:]} == {(12, False), (0, True)}
+    assert not periods[-1].partial and not any(len(period.ended) for period in periods)

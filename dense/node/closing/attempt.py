@@ -185,7 +185,10 @@ class Attempt:
 
     async def _look_ahead(self, span: Span, first: bool) -> tuple[int, Plan]:
         """Which period to close, and under which plan. Most periods need no survey for that."""
-        before, empty = self._before, span.in_outage or not any(self._before.held)
+        before = self._before
+        # A shard that was away may hold devices. Only a replay, which may be years behind, skips while it still is.
+        unseen = before.partial and not (self._program.flow.replay and self.lineup.lost)
+        empty = span.in_outage or not (any(before.held) or unseen)
         areas = self._areas()
         routine_look = len({*self._nodes, *areas}) > 1 and before.number % SURVEY_EVERY == 0
         if span.first_us is not None and not (empty or routine_look or self._regrouped or first):
