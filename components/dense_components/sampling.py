@@ -1,6 +1,5 @@
 """The components that choose representatives, and decide how many."""
 
-from importlib import import_module
 from typing import Any
 
 from dense.graph.component import Allocation, Sampler, StepContext
@@ -18,7 +17,9 @@ class KSampling(Sampler):
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:
-        import_module("dense.sampling.estimates")
+        from dense.sampling.estimates import estimate
+
+        estimate("mean", values=[0], weights=[1], lat=[0], lon=[0])
         return [{"k": 10, "sensor": "any", "method": method} for method in METHODS]
 
     def _chooser(self, context: StepContext) -> None:

@@ -48,15 +48,8 @@ class EventTracking(Step):
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:
         from dense.core.gazetteer import bearings_from_towns
-        from dense.events.routine.other_days import warm_up
-        from dense.events.routine.surges import Calibration, CandidateBlocks, highest_neighbours
-        from dense.events.settings import Tracking
 
-        grid, two = Tracking(Radius(100), 5, 1).grid, np.array([1.0, 2.0])  # so small a crowd makes no surge
-        blocks = CandidateBlocks(grid.cells(lat=two, lon=two), two, two)
-        Calibration().after(blocks, highest_neighbours(grid, blocks), 1.0)
-        warm_up()
-        bearings_from_towns(lat=two, lon=two, rough=[False, False])
+        bearings_from_towns(lat=np.ones(1), lon=np.ones(1), rough=[False])
         return [{}]
 
     def arrivals_us(self, period_us: int) -> int:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from dense.clustering.dbscan import cluster
-from dense.core.fixes import Fixes
-from dense.core.units import HOUR_US
+from dense.core.fixes import POINT, Fixes
+from dense.core.units import DAY_US
 from dense.graph.component import Port, Step
 from dense.graph.registry import load_built_ins
 from dense.node.intake import device_limit
 from dense.period import SOURCE, CoordinatorState, ShardState, StepChain, StepSpec, close_period
+from dense.presence.latest import greatest_rows
 from dense.presence.settle import Presence, Reach, nobody
 from dense.regions.exchange import Region, run_together
 from dense.regions.plan import Plan
@@ -17,17 +18,23 @@ _DEVICES = 100
 
 
 def warm_up() -> None:
-    """Close a few periods of a small crowd that straddles two regions. The first time, compiling takes a while."""
+    """Close a few periods of a small crowd that straddles two regions. The first time, compiling takes a while.
+
+    Each period is a day, so that the routine is known by the third. The crowd is in a new place each time, and half of
+    it is points, so it surges both where it stands and as arrivals.
+    """
     device_limit.warm_up()
+    greatest_rows(Fixes.of())  # for roll calls
     _cluster_two_packed_crowds()
-    chain = StepChain.build(HOUR_US, HOUR_US, _every_built_in_step())
+    chain = StepChain.build(DAY_US, DAY_US, _every_built_in_step())
     plan = Plan(Plan.whole().split(np.array([0])).starts, np.array([1, 2, 1, 2]))
     states = [(ShardState(), CoordinatorState(spare=[0, 1, 1])) for _ in range(3)]
     lat, lon = np.random.default_rng(0).normal([[51.5], [0.0]], 0.0005, (2, _DEVICES))
-    for end_us in range(HOUR_US, 4 * HOUR_US, HOUR_US):
-        first = end_us == HOUR_US
+    devices, battery = np.arange(_DEVICES), np.resize([POINT, 1.0], _DEVICES)
+    for day in range(3):
+        first, end_us = day == 0, (day + 1) * DAY_US
         regions = [Region(index, 3, plan, replanned=first, homes=range(1, 3), regrouped=first) for index in range(3)]
-        fixes = Fixes.of(device=np.arange(_DEVICES), time_us=np.full(_DEVICES, end_us - 1), lat=lat, lon=lon)
+        fixes = Fixes.of(device=devices, time_us=np.full(_DEVICES, end_us - 1), lat=lat + day, lon=lon, battery=battery)
         arrived = nobody(), Presence.arriving(fixes, Reach.PUSHED).greatest(), nobody()
         run_together([close_period(chain, each, end_us, arrived[each.index], *states[each.index]) for each in regions])
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dense.core.arrays import Columns, Floats, Ints, group_sums
+from dense.core.arrays import Columns, Floats, Ints
 from dense.core.calendar import local_us
 from dense.core.codec import storable
 from dense.core.compiled import inlined_part, lean_kernel
@@ -138,7 +138,7 @@ def score_arrivals(
         state, proposed = _next_orders(settings, state, weights, half_hours, *map(sum, zip(*sizes, strict=True)))
     orders: ArrivalOrders = yield from region.broadcast(proposed)
 
-    near = _total(list(asked.values()))
+    near = cell_counts.total(list(asked.values()))
     for column, half_hour in enumerate(half_hours):
         diary.add(_tally(region, settings, near, orders, column, half_hour))
     if orders.keep is not None:
@@ -185,14 +185,6 @@ def _count_runs(
         if _FIRST_HALF_HOUR <= column < counts.shape[1]:
             counts[row, column] += 1
     return row + 1
-
-
-def _total(parts: list[ArrivalCounts]) -> ArrivalCounts:
-    if len(parts) == 1:
-        return parts[0]
-    counts = ArrivalCounts.concat(parts)
-    cells, rows = np.unique(counts.cell, return_inverse=True)
-    return ArrivalCounts(cells, group_sums(rows, counts.counts, len(cells)))
 
 
 def _next_orders(
@@ -262,24 +254,12 @@ def _judge(
     in_burst = grid.sums(near.cell, near.counts[:, _BURST].copy(), at=blocks.cell, steps=BLOCK)
 
     now_us, burst_us = local_us(weights.end_us - 1, settings.tz) + 1, _burst_us(settings)
-    others = diary.other_days(
-        calendar, (now_us - burst_us // 2) // DAY_US, settings.tz, _SLACK * _FEWEST * orders.crowding
-    )
+    slack = _SLACK * _FEWEST * orders.crowding
+    others = diary.other_days(calendar, (now_us - burst_us // 2) // DAY_US, settings.tz, slack)
     first, last = (now_us - settings.arrivals_us) // HALF_HOUR_US, (now_us - 1) // HALF_HOUR_US
-    usual, busy = (
-        others.usual(blocks.cell, range(first - 2, last + 3)),
-        weights.online / max(others.typical[last % HALF_HOURS], 1),
-    )
-    _score(
-        usual,
-        in_burst,
-        first * HALF_HOUR_US - now_us,
-        burst_us,
-        settings.arrivals_us,
-        busy,
-        others.slack,
-        blocks.arrays,
-    )
+    usual = others.usual(blocks.cell, range(first - 2, last + 3))
+    busy = weights.online / max(others.typical[last % HALF_HOURS], 1)
+    _score(usual, in_burst, first * HALF_HOUR_US - now_us, burst_us, settings.arrivals_us, busy, slack, blocks.arrays)
     if len(blocks := blocks.take(blocks.score >= orders.min_score)):
         blocks.score[:] = (blocks.score / others.spread(blocks.cell)).round(3)
         blocks = blocks.take(blocks.score >= orders.min_score)
@@ -299,18 +279,16 @@ def _score(
 ) -> None:
     """Score each block, given what is `usual` in the hour's half hours and in two more on each side.
 
-    A count is no surprise if it is usual half an hour earlier or later, and a daily peak may all come in one burst. A
-    shortfall of devices does not lower the mark. The hour's evidence counts only while the arrivals go on. Times are
-    counted from now, so the first half hour's is negative.
+    A count is no surprise if it is usual half an hour earlier or later, and a daily peak may all come in one burst.
+    `busy` is the ratio of the devices online to the usual number, and tolerates more only if it is above 1. The hour's
+    evidence counts only while the arrivals go on. Times are counted from now, so the first half hour's is negative.
     """
     burst_h, hour_h, scale = burst_us / HOUR_US, hour_us / HOUR_US, max(busy, 1.0)
     for block in range(len(usual)):
         burst = hour = expected = peak = 0.0
         for at in range(2, usual.shape[1] - 2):
-            highest, start_us = (
-                max(usual[block, at - 1], usual[block, at], usual[block, at + 1]),
-                first_us + (at - 2) * HALF_HOUR_US,
-            )
+            highest = max(usual[block, at - 1], usual[block, at], usual[block, at + 1])
+            start_us = first_us + (at - 2) * HALF_HOUR_US
             burst += highest * _hours_since(start_us, burst_us)
             hour += highest * _hours_since(start_us, hour_us)
             expected += usual[block, at] * _hours_since(start_us, hour_us)
@@ -321,9 +299,8 @@ def _score(
         tolerated = (burst + (peak - least) * max(1 - burst_h, 0.0)) * scale * _LEEWAY + slack * math.sqrt(burst_h)
         score = excess_score(float(in_burst[block]), tolerated) if in_burst[block] > tolerated else 0.0
         if in_burst[block] > burst * scale + slack:
-            score = max(
-                score, excess_score(float(blocks.seen[block]), hour * scale * _LEEWAY + slack * math.sqrt(hour_h))
-            )
+            tolerated = hour * scale * _LEEWAY + slack * math.sqrt(hour_h)
+            score = max(score, excess_score(float(blocks.seen[block]), tolerated))
         blocks.score[block], blocks.expected[block] = score, expected * busy
 
 

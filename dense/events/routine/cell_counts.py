@@ -48,6 +48,7 @@ class _ByCell(Protocol):
 
 
 Table = TypeVar("Table", bound=_ByCell)
+Counts = TypeVar("Counts", bound=Columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +102,18 @@ def exchange_and_gather(
     return exchanged, [gathered for _, gathered in received.values() if gathered is not None]
 
 
-def total(parts: list[CellCounts]) -> CellCounts:
+def total(parts: list[Counts]) -> Counts:
+    """Add up several tables, whose columns are the cell and then counts."""
     if len(parts) == 1:
         return parts[0]
-    counts = CellCounts.concat(parts)
-    cells, rows = np.unique(counts.cell, return_inverse=True)
-    return CellCounts(cells, group_sums(rows, counts.devices, len(cells)), group_sums(rows, counts.noise, len(cells)))
+    cell, *columns = vars(parts[0].concat(parts)).values()
+    cells, rows = np.unique(cell, return_inverse=True)
+    totals = [cells, *(group_sums(rows, counts, len(cells)) for counts in columns)]
+    return type(parts[0])(*totals)
 
 
 def owned(region: Region, grid: SphereGrid, cells: Ints) -> Bools | slice:
+    """Pick the cells that belong to this region."""
     if region.plan.sole_owner == region.index:
         return slice(None)
     lat, lon = grid.centres(cells)

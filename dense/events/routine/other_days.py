@@ -47,7 +47,7 @@ class OtherDays:
 
     def __init__(self, tallies: Tallies, calendar: Calendar, day: int, tz: str, slack: float) -> None:
         """`slack` is added to what is expected in an hour, for the arrivals that were not tallied."""
-        self.slack, self.typical = slack, np.empty(HALF_HOURS)  # devices online, by half hour
+        self._slack, self.typical = slack, np.empty(HALF_HOURS)  # devices online, by half hour
         starts, days = run_starts(tallies.cell), len(calendar)
         self._tables = _Tables(
             tallies=tallies.arrays,
@@ -62,9 +62,8 @@ class OtherDays:
             counts=np.empty((HALF_HOURS, days)),
             room=np.empty((2, max(days, _WILD_HALF_HOURS) + 1)),
         )
-        _scales(
-            np.ascontiguousarray(calendar.online.T, np.float64), self._tables.alike, self._tables.scales, self.typical
-        )
+        online = np.ascontiguousarray(calendar.online.T, np.float64)
+        _scales(online, self._tables.alike, self._tables.scales, self.typical)
 
     def usual(self, cells: Ints, half_hours: range) -> Floats:
         """Each block's usual arrivals an hour, at the time of day of some half hours."""
@@ -75,16 +74,8 @@ class OtherDays:
     def spread(self, cells: Ints) -> Floats:
         """How far each block strays above the usual and the slack on a calm day, in standard deviations; at least 1."""
         found = np.empty(len(cells))
-        _spread(self._tables, cells, self.slack, found)
+        _spread(self._tables, cells, self._slack, found)
         return found
-
-
-def warm_up() -> None:
-    """Compile the kernels, which a stream first needs on its second day."""
-    one = np.ones(1, np.int64)
-    others = OtherDays(Tallies(), Calendar().noting([0], 1, "UTC"), 1, "UTC", 1.0)
-    others.usual(one, range(1))
-    others.spread(one)
 
 
 @inlined_part
