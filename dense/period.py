@@ -156,8 +156,9 @@ def close_period(
             if spec.copies is not None and spec.copies in states and spec.key not in states:
                 states[spec.key] = deepcopy(states[spec.copies])
     outputs: dict[str, Any] = {SOURCE: presence}
-    contexts, arrivals = {}, stops.arrivals_of(presence.device_state, end_us) if chain.arrivals_us else None
-    if arrivals is not None:
+    contexts, arrivals = {}, None
+    if chain.arrivals_us:
+        arrivals = stops.arrivals_of(presence.device_state, end_us)
         arrivals = arrivals.with_points(presence.fixes, end_us - chain.arrivals_us)
     for spec, step in chain.steps:
         context = contexts[spec.key] = StepContext(

@@ -80,10 +80,6 @@ class Region:
         received = yield Round(parcels if self.index == sender else {}, range(sender, sender + 1), range(self.count))
         return received.get(sender)
 
-    def share(self, parcel: T) -> Stage[list[T]]:
-        """Everyone gets everyone's parcel, in order. For small values only."""
-        return list((yield from self.exchange(dict.fromkeys(range(self.count), parcel))).values())
-
     def call_out(self, request: object) -> Stage[Any]:
         """Have the driver answer a request. This is no round, so the other regions need not do the same."""
         return (yield Round({OUTSIDE: request}, range(0), range(0)))[OUTSIDE]

@@ -68,7 +68,8 @@ def estimate(
     faulty = find_faulty(values, statistic)
     values = np.where(faulty, np.nan, values)
     order = np.lexsort((weights, values, lon, lat))  # so that the order of arrival decides no tie
-    project_about_first(lat[order], lon[order], places := np.empty((len(order), 2)))
+    places = np.empty((len(order), 2))
+    project_about_first(lat[order], lon[order], places)
     answers = _Answers.of(values[order], weights[order], places, method)
     match statistic:
         case "mean":
@@ -142,7 +143,8 @@ class _Answers:
         return float(stdtrit(max(min(even - 1, freedom), 1), 0.975))
 
     def margin(self, values: Floats) -> float:
-        return (factor := self.t()) and factor * math.sqrt(self.variance(values))
+        factor = self.t()
+        return factor * math.sqrt(self.variance(values)) if factor else 0.0
 
     def mean(self) -> Bounded:
         scale = max(float(np.abs(self.values).max()), 1e-300)  # keeps squares finite whatever a device sends

@@ -36,33 +36,23 @@ def score_blocks(
     places = _age(places, weights)
     if weights.remember and len(new := _new_places(region, grid, places, counts.cell[devices >= least])):
         places.admit(new[grid.sums(counts.cell, counts.devices, at=new, steps=BLOCK) >= least])
-    now, seen = (
-        np.zeros((FIGURES, len(places)), np.float32),
-        grid.sums(counts.cell, counts.devices, at=places.cell, steps=BLOCK),
-    )
+    now = np.zeros((FIGURES, len(places)), np.float32)
+    seen = grid.sums(counts.cell, counts.devices, at=places.cell, steps=BLOCK)
     consecutive, kept = weights.elapsed_us <= settings.period_us, recent_kept(weights.elapsed_us - settings.period_us)
     _recall(places.table, places.column, seen, weights.read, now)
-    _score(
-        places.table,
-        now,
-        weights.nearby,
-        weights.nearby.sum(axis=0).nonzero()[0],
-        weights.cover,
-        kept,
-        least,
-        consecutive,
-    )
+    slots = weights.nearby.sum(axis=0).nonzero()[0]
+    _score(places.table, now, weights.nearby, slots, weights.cover, kept, least, consecutive)
 
     mine = owned(region, grid, counts.cell)
     cells, devices = counts.cell[mine], devices[mine]
-    found = np.zeros((4, len(cells)))
-    _look_up(places.table, now, places.cell, places.column, cells, devices, least, found)
-    score, previous = found[2], found[3]
+    expected, tolerated, score, previous = np.zeros((4, len(cells)))
+    blocks = BlockScores(cells, devices, expected, tolerated, score)
+    _look_up(places.table, now, places.cell, places.column, least, blocks.arrays, previous)
     (rows,) = ((score >= weights.min_score) & (devices >= settings.min_points)).nonzero()
     candidates = CandidateBlocks(cells[rows], score[rows], previous[rows] * consecutive)
     if weights.remember:
         learning.learn(places.table, now, kept, settings, weights)
-    return places, BlockScores(cells, devices, found[0], found[1], score), candidates
+    return places, blocks, candidates
 
 
 def _new_places(region: Region, grid: SphereGrid, places: Places, busy: Ints) -> Ints:
@@ -142,17 +132,17 @@ def _score(
 
 @lean_kernel
 def _look_up(
-    table: Memory, now: Memory, known: Ints, column: Ints, cells: Ints, devices: Ints, least: int, found: Floats
+    table: Memory, now: Memory, known: Ints, column: Ints, least: int, blocks: BlockScores, previous: Floats
 ) -> None:
-    """Find the usual count, the tolerated count, the score and the last score of each of some sorted cells."""
+    """Fill in each block's scores from its place among the `known` cells, and its score a period ago."""
     row = 0
-    for at in range(len(cells)):
-        found[1, at] = _SLACK * least
-        if 2 * devices[at] >= least:
-            while row < len(known) and known[row] < cells[at]:
+    for at, cell in enumerate(blocks.cell):
+        blocks.tolerated[at] = _SLACK * least
+        if 2 * blocks.devices[at] >= least:
+            while row < len(known) and known[row] < cell:
                 row += 1
-            if row < len(known) and known[row] == cells[at]:
+            if row < len(known) and known[row] == cell:
                 place = column[row]
-                found[0, at], found[3, at] = now[USUAL, place], table[LAST_SCORE, place]
-                found[1, at] = now[BASELINE, place] * math.sqrt(dispersion(table, place))
-                found[2, at] = np.rint(now[SCORE, place] * 1000.0) / 1000
+                blocks.expected[at], previous[at] = now[USUAL, place], table[LAST_SCORE, place]
+                blocks.tolerated[at] = now[BASELINE, place] * math.sqrt(dispersion(table, place))
+                blocks.score[at] = np.rint(now[SCORE, place] * 1000.0) / 1000

@@ -92,14 +92,13 @@ class Members(Columns):
 
 def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSummary, Ints]:
     """Summarise a region's members by piece. Also returns each member's piece."""
-    pairs, lat, lon = (
-        members.label << 32 | (members.surge - IGNORED),
-        present.lat[members.row],
-        present.lon[members.row],
-    )
+    pairs = members.label << 32 | (members.surge - IGNORED)
+    lat, lon = present.lat[members.row], present.lon[members.row]
     keys, vectors = distinct(pairs), exact_vectors(lat, lon)
-    pieces, (piece, ages, votes) = Pieces.zeros(len(keys)), np.empty((3, len(pairs)), np.int64)
-    _number(pairs, keys, np.zeros(max(keys[-1] >> 32, 0) + 2 if len(keys) else 0, np.int64), piece)
+    pieces = Pieces.zeros(len(keys))
+    piece, ages, votes = np.empty((3, len(pairs)), np.int64)
+    greatest_label = keys[-1] >> 32 if len(keys) else -1
+    _number(pairs, keys, np.zeros(greatest_label + 2, np.int64), piece)
     _add_up(members.arrays, piece, vectors, present.speed, pieces.arrays)
     _list_values(members.arrays, piece, present.time_us, end_us, ages, votes)
     find_extremes(lat, lon, vectors, piece, pieces.extremes)
@@ -109,7 +108,10 @@ def summarise(present: Fixes, members: Members, end_us: int) -> tuple[RegionSumm
 
 @lean_kernel
 def _number(pairs: Ints, keys: Ints, by_label: Ints, rows: Ints) -> None:
-    """Find each pair's row among the keys. Most are where the last pair of their label was, which spares a search."""
+    """Find each pair's row among the keys. Most are where the last pair of their label was, which spares a search.
+
+    `by_label` remembers those rows, with that of the devices in no cluster at -1.
+    """
     for at in range(len(pairs)):
         label = pairs[at] >> 32
         if keys[by_label[label]] != pairs[at]:
