@@ -143,15 +143,20 @@ def test_a_week_off_is_a_gap_into_which_no_event_runs_on(tmp_path, crowd):
     Town(tmp_path).run(scenario)
 
 
-def test_periods_of_a_wrong_time_that_was_believed_are_moved_aside(tmp_path):
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_periods_of_a_wrong_time_that_was_believed_are_moved_aside(tmp_path, monkeypatch, nodes):
+    monkeypatch.setattr("dense.node.closing.crew.DEVICES_PER_NODE", 5000)  # so that a second node only stands by
+
     async def scenario(town):
         town.crowd = 20
         await town.submit(graph("watch", COLLECT, top="keep: 1h"))
         await asyncio.sleep(25)
         first_us = (await town.history())[0].end_us
         for skew_s in (YEAR_S, 0):
-            town.world.host("host0").skew_s = town.skew_s = skew_s  # the devices share the node's clock
+            for name in town.names:
+                town.world.host(name).skew_s = town.skew_s = skew_s  # the devices share the nodes' clock
             await asyncio.sleep(60)
+        assert all(max(host.node.intake.sealed_us.values()) < town.world.now() * 1e6 for host in town.up())
         history = await town.history()
         assert history[0].end_us == first_us and 0 < town.world.now() - history[-1].end_us / 1e6 < 12
         assert history[-1].period.online == 20 and len(await town.history("watch.1")) >= 5
@@ -161,4 +166,4 @@ def test_periods_of_a_wrong_time_that_was_believed_are_moved_aside(tmp_path):
         await asyncio.sleep(50)
         assert told(town)[-3:] == ["silent", "ended", "ended"]
 
-    Town(tmp_path).run(scenario)
+    Town(tmp_path, nodes).run(scenario)

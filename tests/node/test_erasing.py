@@ -11,7 +11,7 @@ from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.core.units import HOUR_US
 from dense.node import members
-from dense.node.closing import journal, shard_runner
+from dense.node.closing import crew, journal, shard_runner
 from dense.node.records import lookup
 from dense.presence.forgotten import Forgotten, tag_of
 from tests.node.cluster import GRAPH, PERIOD_US, SECOND_US, START_US, Cluster, huddle, one_machine, trace_of
@@ -63,7 +63,11 @@ def holders(cluster, device, fixes):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_device_is_erased_and_the_others_periods_stay_exact_whichever_node_fails(seed, tmp_path):
+@pytest.mark.parametrize("per_node", [2, crew.DEVICES_PER_NODE])
+def test_a_device_is_erased_and_the_others_periods_stay_exact_whichever_node_fails(
+    seed, per_node, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(crew, "DEVICES_PER_NODE", per_node)
     cluster, trace = Cluster(seed, tmp_path, size=[3, 4, 6][seed % 3]), trace_of(seed, 12)
     ends, everything = list(trace), Fixes.concat(list(trace.values()))
     cut_us = ends[5]

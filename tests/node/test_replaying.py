@@ -50,6 +50,13 @@ def test_results_are_those_of_closing_each_alone(tmp_path, monkeypatch, size, mo
     assert commits <= most_commits < len(alone) < commits_alone
 
 
+def test_periods_that_are_too_large_for_one_commit_are_closed_singly(tmp_path, monkeypatch):
+    together, commits_together = replayed(tmp_path)
+    monkeypatch.setattr("dense_overlay.commits.MAX_COMMIT_BYTES", 15_000)
+    results, commits = replayed(tmp_path)
+    assert results == together and commits > commits_together
+
+
 def test_no_batch_is_sealed_twice(tmp_path, monkeypatch):
     seal, sealed = batches.seal, []
     monkeypatch.setattr(batches, "seal", lambda *given: sealed.append(seal(*given)) or sealed[-1])

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from dense.core import codec
 from dense.core.fixes import Fixes
 from dense.node.assignments import balanced
+from dense.node.backup.recovering import recover_disk
 from dense.node.closing import crew, shard_runner
 from dense.node.intake import batches
 from dense.node.intake.writer import Intake
@@ -195,3 +197,74 @@ def test_a_small_flow_skips_no_period_around_the_absence_of_both_its_keepers(tmp
     assert set(np.diff([period.end_us for period in periods])) == {PERIOD_US}
     assert {(period.online, period.partial) for period in periods[1:]} == {(12, False), (0, True)}
     assert not periods[-1].partial and not any(len(period.ended) for period in periods)
+
+
+def test_a_node_that_was_cut_off_in_mid_period_and_is_needed_no_more_gives_that_period_up(tmp_path):
+    cluster = Cluster(2, tmp_path, 5)
+
+    def is_closing(name):
+        return any(here.lock.locked() for here in cluster.processes[name].node._shard_runner.by_flow.values())
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=600)
+        await asyncio.sleep(1)
+        await cluster.send(huddle(cluster, range(30)), "host0", only=True)
+        await asyncio.sleep(8)
+        status = await cluster.status()
+        (victim,) = (name for name in cluster.names[1:] if id_of(cluster, name) in status.devices)
+        while not is_closing(victim):
+            await asyncio.sleep(0.0005)
+        await asyncio.sleep(0.006)
+        cluster.world.host("host0").freeze()  # so that the victim has sent all it can, and only waits
+        await asyncio.sleep(0.1)
+        await inflict(cluster, "split", victim, [name for name in cluster.names if name != victim])
+        cluster.world.host("host0").thaw()
+        await asyncio.sleep(6)
+        assert is_closing(victim)
+        cluster.world.network.heal()
+        await asyncio.sleep(6.5)
+        assert id_of(cluster, victim) not in (await cluster.status()).devices
+        return await cluster.insist(lambda p: p.node.roll_call.find_absent(status.flow, np.array([3, 99])))
+
+    assert cluster.world.run(scenario(), limit_s=100).tolist() == [99]
+
+
+def test_a_node_outside_the_crew_knows_which_of_its_strays_are_late_or_expired(tmp_path):
+    cluster = Cluster(0, tmp_path, 3)
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=6)
+        await asyncio.sleep(4)
+        await cluster.boot("host1")  # so that a route tells every node how far the flow has got
+        await cluster.settled()
+        sent = []
+        for _ in range(2):
+            await asyncio.sleep(3)
+            sent.append(huddle(cluster))
+            await asyncio.sleep(3)
+        await inflict(cluster, "crowded", "host0", [])
+        return await asyncio.gather(*(cluster.send(Fixes.concat(sent), name, only=True) for name in cluster.names))
+
+    for tally in cluster.world.run(scenario(), limit_s=100):
+        assert (tally.accepted, tally.late, tally.dropped) == (12, 12, {"expired": 12})
+
+
+def test_recovering_from_a_folder_that_lacks_a_small_flow_names_those_that_have_it(tmp_path):
+    cluster = Cluster(0, tmp_path, 3)
+
+    async def scenario():
+        await cluster.start(clock="wall", ttl_s=600)
+        await cluster.send(huddle(cluster))
+        await asyncio.sleep(5)
+        (region,) = (await cluster.status()).regions
+        (survivor,) = (name for name in cluster.names if id_of(cluster, name) not in (region.owner, region.standby))
+        for name in cluster.names:
+            cluster.world.host(name).kill()
+        notes = recover_disk(cluster.world.host(survivor).disk, Random(0))
+        assert f"were kept by node {region.owner} or {region.standby}." in notes[1]
+        await cluster.boot(survivor)
+        await cluster.send(huddle(cluster, range(7)), survivor, only=True)
+        await asyncio.sleep(4)
+
+    cluster.world.run(scenario(), limit_s=100)
+    assert cluster.periods()[-1].online == 7 and not cluster.periods()[-1].partial

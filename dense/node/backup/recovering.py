@@ -17,7 +17,7 @@ from dense.core.times import iso_time
 from dense.graph.registry import load_built_ins
 from dense.node import store
 from dense.node.closing import journal
-from dense.node.closing.orders import FlowProgress, Shard
+from dense.node.closing.orders import FlowProgress, Shard, node_of
 from dense.node.flow import FLOWS, Flow, progress_key, progress_prefix
 from dense.presence.latest import period_end
 from dense_overlay import real
@@ -96,8 +96,8 @@ def _take_over(table: Table, database: sqlite3.Connection, node: str, notes: lis
         yield f"{progress_prefix(flow.id)}end", codec.pack(progress.end_us)
         since = "its start" if progress.end_us is None else iso_time(progress.end_us)
         notes.append(f"The stream {flow.stream} goes on from {since}.")
-        if lost := [shard.node for shard in progress.shards if shard.name not in found]:
-            notes.append(f"It lacks the routine and the present devices of the regions of node {', '.join(lost)}.")
+        if lost := [f"node {' or '.join(shard.keepers)}" for shard in progress.shards if shard.name not in found]:
+            notes.append(f"It lacks the routine and the present devices that were kept by {', and by '.join(lost)}.")
         elif not stored:
             notes.append("It has the routine and the present devices of only the regions that this node kept.")
 
@@ -107,7 +107,7 @@ def _newest_shards(database: sqlite3.Connection, flow: str) -> list[Shard]:
     newest: dict[str, Shard] = {}
     query = "SELECT DISTINCT shard, version FROM journal WHERE flow = ? ORDER BY version DESC"
     for name, version in database.execute(query, (flow,)).fetchall():
-        shard = Shard(name, name.partition("@")[0], version, [])
+        shard = Shard(name, node_of(name), version, [])
         if name not in newest and journal.chain(database, flow, shard) is not None:
             newest[name] = shard
     return list(newest.values())

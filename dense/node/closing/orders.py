@@ -23,9 +23,16 @@ def version(number: int, epoch: int, attempt: int) -> str:
     return f"{number:012x}.{epoch:08x}.{attempt:012x}"
 
 
+def node_of(shard: str) -> str:
+    """Return the node that a shard was made for, given its name."""
+    return shard.partition("@")[0]
+
+
 @storable("runtime.Shard")
 @dataclass(frozen=True)
 class Shard:
+    """One node's share of a flow, and where its journal is."""
+
     name: str
     node: str  # the node that it was made for
     version: str
@@ -162,10 +169,10 @@ class CommitNotice:
 
 @dataclass(frozen=True)
 class Lineup:
+    """A flow's shards, by what becomes of them in the next period."""
+
     homes: list[Shard]  # one for each node of the crew, in their order
-    orphans: list[
-        Shard
-    ]  # their node is away or has left the crew, so a keeper runs them once more, to hand everything over
+    orphans: list[Shard]  # their node is away or has left the crew, so a keeper runs them once more to hand over
     lost: list[Shard]  # all their keepers are away: periods are partial until one returns, or all are retired
 
     @property

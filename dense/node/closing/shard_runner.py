@@ -264,10 +264,12 @@ class ShardRunner:
             return
         here.published = notice
         self.news.set()
+        with suppress(Refused):  # ends any earlier attempt, since a node that has left the crew gets no order to do so
+            self._transport.open(flow, notice.version)
         borrowed = here.borrowed if here.order and here.order.version == notice.version else []
         kept = [shard.name for shard in notice.shards if self._peer.id in shard.keepers]
-        if notice.end_us is not None:
-            self._intake.sealed_us[flow] = max(notice.end_us, self._intake.sealed_us.get(flow, notice.end_us))
+        if notice.end_us is not None and not (here.order and here.order.version > notice.version):
+            self._intake.sealed_us[flow] = notice.end_us  # even if earlier, since a clock may have been set back
 
         def tidy(database: Connection) -> None:
             if notice.end_us is not None:

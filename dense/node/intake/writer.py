@@ -235,12 +235,13 @@ class Intake:
         )
 
     def _sealed_until_us(self, flow: Flow) -> int:
-        """Return the start of the flow's first open period, as far as this node knows."""
-        if flow.id in self.sealed_us:
-            return self.sealed_us[flow.id]
+        """Return the start of the flow's first open period, as far as this node knows.
+
+        A node outside the crew is told of few periods, so its table may know better.
+        """
+        known_us = self.sealed_us.get(flow.id), published_until_us(self._peer, flow.id)
         first_us = -(2**63) if flow.replay else period_end(flow.created_us, flow.period_us) - flow.period_us
-        published_us = published_until_us(self._peer, flow.id)
-        return first_us if published_us is None else published_us
+        return max((each for each in known_us if each is not None), default=first_us)
 
     async def _absent(self, flow: Flow, write: Write) -> Ints:
         """Return the rows that are heartbeats of a device that has no position, here or on any other node."""
