@@ -84,7 +84,8 @@ async def send_trace(
 
     try:
         size = _batch_size(trace)
-        batches = _batches(trace.blocks(size * 15 // 16), size, points=trace.stats.points)
+        blocks = trace.blocks(size * 15 // 16)  # their sizes are rough, and one just too large would need two batches
+        batches = _batches(blocks, size, points=trace.stats.points)
         async for fixes in batches if speed is None else _paced(batches, speed, target):
             body = await asyncio.to_thread(_packed, fixes, trace, target.selections, dropped)
             kept = np.searchsorted(fixes.time_us, target.future_us, "right")

@@ -9,7 +9,7 @@ from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
 from dense.node.closing.coordinators import TROUBLES, Trouble
-from dense.node.closing.orders import FlowProgress, read_progress
+from dense.node.closing.orders import FlowProgress, node_of, read_progress
 from dense.node.flow import Flow
 from dense.node.intake import batches
 from dense.node.store import FlowStore
@@ -49,7 +49,7 @@ class FlowStatus:
 
 def _describe(flow: Flow, progress: FlowProgress, tally: Tally, trouble: Trouble) -> FlowStatus:
     shards = {shard.name: shard for shard in progress.shards}
-    keepers = [shards[name].keepers if name in shards else [name.partition("@")[0]] for name in progress.homes]
+    keepers = [shards[name].keepers if name in shards else [node_of(name)] for name in progress.homes]
     tiles = zip(progress.plan.bounds.tolist(), progress.plan.owners.tolist(), strict=True) if keepers else ()
     error, failed = trouble
     return FlowStatus(

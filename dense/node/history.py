@@ -112,10 +112,8 @@ class History:
     ) -> list[Row]:
         """Return the estimates of the periods in a span: one event's, or all."""
         graph, found = records.find(self._peer.table, name).graph, []
-        after_us, until_us = (
-            -FOR_EVER_US if after_us is None else after_us,
-            FOR_EVER_US if until_us is None else until_us,
-        )
+        after_us = -FOR_EVER_US if after_us is None else after_us
+        until_us = FOR_EVER_US if until_us is None else until_us
         stored_by_us = until_us + graph.deadline_us + _LATE_PERIODS * graph.period_us + _LATE_US
         first = records.estimates_key(name, after_us)
         async with aclosing(rows_after(self._peer, records.estimates_prefix(name), first)) as rows:

@@ -46,9 +46,8 @@ class Attendance:
 
 async def member_lists(peer: Peer, app: str, after_us: int | None) -> AsyncIterator[tuple[int, MemberList]]:
     """Yield the end and the members of each period after a time."""
-    async for key, packed in rows_after(
-        peer, members_prefix(app), "" if after_us is None else members_key(app, after_us)
-    ):
+    after = "" if after_us is None else members_key(app, after_us)
+    async for key, packed in rows_after(peer, members_prefix(app), after):
         yield records.end_of(key), codec.unpack(packed)
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 DATABASE, FORMAT = "flows", 1
 _PAGE_BYTES = 32 << 10  # rows are large, and SQLite makes a system call or two for each page
-_LOG_PAGES = 256  # that the write-ahead log gathers before it is copied into the database
+_LOG_BYTES = 8 << 20  # that the write-ahead log gathers before it is copied into the database
 FINGERPRINT_FILE, FOLDER_PURPOSE = "key-fingerprint", b"dense.folder"
 _SCHEMA = """
 CREATE TABLE accounts (
@@ -37,7 +37,8 @@ ADMITTED_SCHEMA = "CREATE TABLE IF NOT EXISTS admitted (flow TEXT, sender TEXT, 
 
 def connect(disk: Disk) -> sqlite3.Connection:
     connection = open_database(disk, DATABASE, version=FORMAT, schema=_SCHEMA, page_bytes=_PAGE_BYTES)
-    connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+    (page_bytes,) = connection.execute("PRAGMA page_size").fetchone()  # an older release's database has smaller ones
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_bytes}")
     return connection
 
 

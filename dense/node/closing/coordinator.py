@@ -165,10 +165,9 @@ class Coordinator:
             return None
         first_us, last_us = _next_end(flow, progress.end_us), complete_us // flow.period_us * flow.period_us
         if first_us is None or flow.replay:
-            most = 1 if self._singly or flow.hosted or flow.has_budget else MOST_PERIODS  # those wait on others
-            return (
-                Span(first_us, last_us, flow.period_us, most=most) if first_us is None or first_us <= last_us else None
-            )
+            asks_others = flow.hosted or flow.has_budget  # in each period: a package's process, or the leader for k
+            span = Span(first_us, last_us, flow.period_us, most=1 if self._singly or asks_others else MOST_PERIODS)
+            return span if first_us is None or first_us <= last_us else None
         if progress.end_us is None and flow.created_us > complete_us + flow.grace_us + FUTURE_US:
             first_us = last_us  # it was submitted under a clock that ran ahead
         if first_us >= last_us:

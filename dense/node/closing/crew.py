@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dense.node import roster
 from dense.node.assignments import Assignment
 from dense.node.closing.exchange_transport import together
-from dense.node.closing.orders import FlowProgress
+from dense.node.closing.orders import FlowProgress, node_of
 from dense.node.intake import batches
 from dense.node.intake.routes import ROUTE, Route, RouteReply
 from dense_overlay.peer import Peer
@@ -36,7 +36,7 @@ class Crew:
     ) -> None:
         """`serials` number the routes and attempts. They must rise for as long as the node runs."""
         self._peer, self._flow, self.assignment, self.serials = peer, flow, assignment, serials
-        self._origins = [name.partition("@")[0] for name in progress.homes]
+        self._origins = [node_of(name) for name in progress.homes]
         self._size = max(len(self._origins), 1)
         self._served_at = {node: progress.number for node in self._origins if self._serves(node)}
         self._replies: dict[str, RouteReply] = {}

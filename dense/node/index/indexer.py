@@ -30,10 +30,10 @@ class Indexers:
         try:
             while True:
                 own = self._own()
-                for name in [
-                    name for name, (app, _) in running.items() if own.get(name) is not app and own.get(name) != app
-                ]:
-                    running.pop(name)[1].cancel()
+                for name, (app, task) in list(running.items()):
+                    if own.get(name) is not app and own.get(name) != app:
+                        del running[name]
+                        task.cancel()
                 for name in sorted(own.keys() - running.keys()):
                     running[name] = own[name], self._peer.spawn(keep_trying(name, Indexer(self._peer, own[name]).run))
                 await self._peer.changed()
