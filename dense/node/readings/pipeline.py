@@ -43,7 +43,7 @@ def deadline_s(graph: Graph, sampler: ComponentSpec) -> float:
 
 
 class Pipeline:
-    """It takes one batch at a time."""
+    """Runs one sampler's transforms on a batch of readings. It takes one batch at a time."""
 
     def __init__(self, graph: Graph, sampler: ComponentSpec, runners: dict[str, Runner], health: dict[str, Health]):
         self._sampler, self._parts, self._health = sampler, graph.fed_by(sampler), health
