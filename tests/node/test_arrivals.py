@@ -21,8 +21,8 @@ from tests.node.faults import DOWN, NETWORK, torment
 from tests.node.test_faults import scatter
 
 
-@pytest.mark.parametrize("size", [1, 3])
-def test_nodes_find_a_replays_arrivals(size, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("size", "faulty_periods"), [(1, 0), (3, 12), pytest.param(3, 59, marks=pytest.mark.thorough)])
+def test_nodes_find_a_replays_arrivals(size, faulty_periods, tmp_path, monkeypatch):
     graph = nodes.GRAPH.replace("period: 2s", "period: 1h").replace("100m, min_points: 5", "300m, min_points: 10")
     monkeypatch.setattr(nodes, "GRAPH", graph.replace("gps-ingest", "gps-ingest, ids: keep"))
     monkeypatch.setattr("dense.node.intake.backlog.THIN_S", 0)
@@ -42,17 +42,16 @@ def test_nodes_find_a_replays_arrivals(size, tmp_path, monkeypatch):
 
     async def scenario():
         await cluster.start(ttl_s=1200)
-        done = asyncio.Event()
-        faults = [
-            asyncio.create_task(torment(cluster, done, [*DOWN, *NETWORK], most_victims=1)) for _ in range(size > 1)
-        ]
+        done, faults = asyncio.Event(), []
         for end_us, due in trace.items():
+            if end_us == ends.stop - faulty_periods * HOUR_US:
+                faults.append(asyncio.create_task(torment(cluster, done, [*DOWN, *NETWORK], most_victims=1)))
             await scatter(cluster, due)
             await asyncio.sleep(0.4)
             await cluster.complete(end_us)
         await cluster.published(ends[-1])
         done.set()
-        await asyncio.gather(*faults)
+        assert len(await asyncio.gather(*faults)) == (size > 1)
         listed.update(await cluster.insist(members))
         return await cluster.insist(lambda p: gather_routine(p.node.peer, records.find(p.node.peer.table, "watch")))
 

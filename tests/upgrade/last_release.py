@@ -25,7 +25,8 @@ def last_release_env():
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 _unpack(Path(scratch, "release")).rename(folder)
-    return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in (".", "overlay", "components"))}
+    paths = os.pathsep.join(str(folder / part) for part in (".", "overlay", "components"))
+    return {"PYTHONPATH": paths, "NUMBA_OPT": "0"}  # its inputs are tiny, so compiling would take most of its time
 
 
 def _unpack(folder):
