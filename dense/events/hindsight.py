@@ -110,7 +110,7 @@ class Hindsight:
         online = np.column_stack([notes.online for notes in others])
         typical = _typical(online, alike)
         scales = np.where(online > OUTAGE * typical[:, None], typical[:, None] / online, np.nan)
-        hours = np.tile((typical > 0) * _WEIGHT_DAYS, 2)
+        hours = np.tile(np.where(typical > 0, _WEIGHT_DAYS, 0.0), 2)
         fleet = replace(
             shared.fleet,
             hours=hours,

@@ -30,7 +30,8 @@ def sizes(labels: Ints) -> Ints:
 
 
 def centres(taxis: Taxis, labels: Ints) -> tuple[Floats, Floats]:
-    return directions(vector_sums(lat=taxis.lat, lon=taxis.lon, labels=labels, count=labels.max(initial=-1) + 1))
+    count = int(labels.max(initial=-1)) + 1
+    return directions(vector_sums(lat=taxis.lat, lon=taxis.lon, labels=labels, count=count))
 
 
 def milliseconds(work: Callable[[], object]) -> float:

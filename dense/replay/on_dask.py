@@ -142,7 +142,7 @@ class DaskReplay(Replay):
             if digest.time_indexes:
                 self._time_indexes += digest.time_indexes
                 times = np.concatenate(digest.time_indexes)
-                self._runs.append((run, times.min(), times.max()))
+                self._runs.append((run, int(times.min()), int(times.max())))
             progress((index + 1) / len(runs))
 
     def _blocks(self, spans: list[Window], period_us: int) -> list[_Future]:

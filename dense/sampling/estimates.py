@@ -153,9 +153,9 @@ class _Answers:
 
     def energy_mean(self) -> Bounded:
         """The mean level of decibels. A few loud readings carry most energy, so they set the degrees of freedom."""
-        loudest = self.values.max()
+        loudest = float(self.values.max())
         energy = 10 ** (np.maximum(self.values - loudest, -3000) / 10)
-        mean, parts = self.shares @ energy, self.exposure * energy**2
+        mean, parts = float(self.shares @ energy), self.exposure * energy**2
         freedom = parts.sum() ** 2 / (parts**2).sum() if (parts**2).any() else math.inf
         level = loudest + 10 * math.log10(mean)
         margin = 10 / math.log(10) * self.t(freedom) * math.sqrt(self.variance(energy)) / mean

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 _DATED_FOLDER = re.compile(
     r"(?i)(?<=/)((\w+=)?(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([T_ -][\d:._-]+Z?)?)?|(/(\w+=)?\d\d?)+)(/(\w+=)?\d\d)?"
@@ -20,7 +21,8 @@ def device_names(files: Sequence[tuple[str, str]]) -> list[str]:
     undated = {folder: _DATED_FOLDER.sub("", f"{folder}/").split("/")[:-1] for folder in {each for each, _ in files}}
     if len(undated) == 1:
         return [escaped_name(name) for _, name in files]
-    shared = len(os.path.commonprefix(list(undated.values())))  # noqa: RUF071 (these are lists of parts)
+    levels = map(set, zip(*undated.values(), strict=False))
+    shared = len(list(takewhile(lambda names: len(names) == 1, levels)))
     own = {folder: "/".join(parts[shared:]) for folder, parts in undated.items()}
     folders = defaultdict(set)
     for folder, name in files:

@@ -66,7 +66,9 @@ def _measure(snapshots: Sequence[Fixes], eps: Radius, min_points: int) -> tuple[
     clusters = clustered = largest = 0
     for snapshot in (everyone.accurate(eps.reach_m) for everyone in snapshots):
         sizes = np.bincount(cluster(lat=snapshot.lat, lon=snapshot.lon, eps=eps, min_points=min_points) + 1)[1:]
-        clusters, clustered, largest = clusters + len(sizes), clustered + sizes.sum(), largest + sizes.max(initial=0)
+        clusters += len(sizes)
+        clustered += int(sizes.sum())
+        largest += int(sizes.max(initial=0))
     present = sum(map(len, snapshots))
     return present / len(snapshots), clusters / len(snapshots), clustered / max(present, 1), largest / max(present, 1)
 

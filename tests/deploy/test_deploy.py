@@ -138,7 +138,8 @@ def test_a_host_whose_key_is_unknown_or_that_has_no_python_is_named(hosts):
     (hosts.bed.folder / "nobody_known").touch()
     config.write_text(hosts.bed.ssh_config.read_text().replace("known_hosts", "nobody_known"))
     assert hosts.deploy(ssh_config=config.name, fails="3 of 3").count("not among your known hosts") == 3
-    assert "python2.9: command not found" in hosts.deploy("--status", python="python2.9", fails="3 of 3")
+    said = hosts.deploy("--status", python="python2.9", fails="3 of 3")
+    assert "python2.9: not found" in said.replace("command ", "")  # the user's shell words it
 
 
 def test_an_alias_in_the_ssh_config_gives_the_address(hosts):

@@ -74,8 +74,9 @@ def test_a_resumed_model_ends_as_an_unbroken_one(algorithm, folder):
 
 
 def test_dates_and_numbers_are_both_times(folder):
-    for name, start in ("dates", np.datetime64("2024-01-01T00:00:00")), ("numbers", 0):
-        (folder / name).write_text("at,x,y,kind\n" + "".join(f"{start + at},{row}" for at, row in enumerate(ROWS)))
+    seconds = np.arange(len(ROWS))
+    for name, times in ("dates", np.datetime64("2024-01-01") + seconds.astype("m8[s]")), ("numbers", seconds):
+        (folder / name).write_text("at,x,y,kind\n" + "".join(map("{},{}".format, times, ROWS)))
     dates, numbers = (stream(name, "--time", "at").stdout for name in ("dates", "numbers"))
     assert dates == numbers
     assert "decay=0.0005" in dates

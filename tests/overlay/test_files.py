@@ -71,12 +71,16 @@ def test_a_wipe_leaves_nothing_deleted_in_the_files_and_waits_for_a_reader_and_f
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it finds an unnamed file in /proc")
 def test_a_wipes_copy_stays_in_the_data_folder(tmp_path):
-    disk, copies = Folder(tmp_path / "Ann's data"), set()
-
-    def note_copies():
+    def unnamed_files():
         for link in list(Path("/proc/self/fd").iterdir()):
             with suppress(FileNotFoundError):
-                copies.update([link.readlink().parent] * ("etilqs" in link.readlink().name))
+                if (target := link.readlink()).name.endswith(" (deleted)"):
+                    yield target
+
+    disk, copies, earlier = Folder(tmp_path / "Ann's data"), set(), set(unnamed_files())
+
+    def note_copies():
+        copies.update(file.parent for file in unnamed_files() if file not in earlier)
 
     with closing(disk.connect("rows")) as database:
         database.execute("CREATE TABLE rows AS SELECT zeroblob(4000000)")

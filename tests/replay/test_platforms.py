@@ -25,6 +25,7 @@ for module in "fcntl grp pwd pty resource termios tty uvloop".split():
     sys.modules[module] = None
 for name in "fork getuid killpg pread preadv pwrite sched_getaffinity setsid statvfs".split():
     delattr(os, name)
+os.process_cpu_count = os.cpu_count
 for name in "SIGHUP SIGKILL SIGCONT alarm".split():
     delattr(signal, name)
 import dense.traces.runs

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dense.core import codec
-from dense.core.arrays import Bools, Floats
+from dense.core.arrays import Bools, Floats, Ints
 from dense.events.published import ERASED
 from dense.graph.graph import ComponentSpec
 from dense.graph.ports import Draw
@@ -121,12 +121,13 @@ class RequestRound:
                 yield int(samples.event[slots[0]]), answers, counts
 
 
-def _fair_order(draw: Draw, seed: int) -> np.ndarray:
+def _fair_order(draw: Draw, seed: int) -> Ints:
     """Shuffle each event's representatives, and interleave the events in proportion to their numbers."""
     events = draw.samples.event
     shuffled = np.lexsort((np.random.default_rng(seed).random(len(events)), events))
     _, firsts, group, sizes = np.unique(events[shuffled], return_index=True, return_inverse=True, return_counts=True)
-    return shuffled[np.argsort((np.arange(len(events)) - firsts[group]) / sizes[group], kind="stable")]
+    progress: Floats = (np.arange(len(events)) - firsts[group]) / sizes[group]
+    return shuffled[np.argsort(progress, kind="stable")]
 
 
 class RequestScheduler:
