@@ -18,7 +18,9 @@ import numpy as np
 import polars as pl
 import psutil
 
+from benchmarks.breadth import districts
 from benchmarks.measure import best_seconds, report
+from benchmarks.package import Rented, install
 from tests.nodes import Cluster, graph, wait_for
 
 START_S = 1_600_041_600
@@ -43,9 +45,17 @@ LOADS: dict[str, tuple[int, Callable[[int], tuple[pl.DataFrame, str]]]] = {
     "{:,} periods of 1 s": (60, lambda n: trace(500, crowds=5, spread=0.0003, periods=n, period_s=1)),
     "{:,} days of 6 h periods": (37, lambda n: trace(200, crowds=5, spread=0.0003, periods=4 * n, period_s=21_600)),
 }
+# Each feature is tried on crowds of 30 devices, and changes this text of the graph.
+FEATURES = {
+    "Points": ("", ""),
+    "A package's clusterer": ("dynamic-clustering", "rented"),
+    "Named places": ("event-tracking", "event-tracking, places: places.geojson"),
+    "Kept ids": ("gps-ingest", "gps-ingest, ids: keep"),
+}
+LOADS |= {f"{each}, {{:,}} at once": (15_000, lambda n: trace(n, crowds=n // 30, spread=0.0003)) for each in FEATURES}
 
 
-def row(cluster: Cluster, name: str, table: pl.DataFrame, period: str) -> list[str]:
+def row(cluster: Cluster, name: str, feature: str, table: pl.DataFrame, period: str) -> list[str]:
     def command(*words: object) -> str:
         began = time.perf_counter()
         cluster.dense(*words)
@@ -55,8 +65,12 @@ def row(cluster: Cluster, name: str, table: pl.DataFrame, period: str) -> list[s
         return f"{best_seconds(lambda: cluster.call('GET', path, **query), 1) * 1000:,.0f} ms"
 
     table.write_parquet(file := cluster.folder / "trace.parquet")
-    cluster.submit(graph(name, period=period, ttl=period))
-    cells = [f"{len(table):,}", command("send", name, file), command("events", name), command("status")]
+    (cluster.folder / "places.geojson").write_text(districts(table))
+    text = graph(name, period=period, ttl=period).replace(*FEATURES.get(feature, ("", "")))
+    (application := cluster.folder / "app.yaml").write_text(text)
+    cluster.dense("submit", application)
+    sending = command("send", name, file, *["--points"] * (feature == "Points"))
+    cells = [f"{len(table):,}", sending, command("events", name), command("status")]
     cells += [command("export", name, "--out", cluster.folder / "out"), get(f"/v1/apps/{name}/events", limit=20)]
     cells += [get(f"/v1/apps/{name}/periods/latest?limit=200"), get("/v1/status")]
     cluster.call("DELETE", f"/v1/apps/{name}")
@@ -121,10 +135,11 @@ def main() -> None:
         if loads := [(title, *load) for title, load in LOADS.items() if only in title]:
             print("| Load | Fixes | `send` | `events` | `status` | `export` | `/events` | `/periods` | `/status` |")
             print("|---" * 9 + "|")
-            with Cluster(Path(scratch, "breadth")).start(1) as cluster:
+            with Cluster(Path(scratch, "breadth")) as cluster:
+                cluster.add(env=install(Path(scratch, "site"), {"rented": Rented})).start().wait_ready()
                 for number, (title, usual, make) in enumerate(loads):
                     for size in (usual, 10 * usual):
-                        cells = row(cluster, f"load-{number}-{size}", *make(size))
+                        cells = row(cluster, f"load-{number}-{size}", title.partition(",")[0], *make(size))
                         print("|", " | ".join([title.format(size), *cells]), "|", flush=True)
         if only in ("", "overload"):
             with Cluster(Path(scratch, "overload")).start(1) as cluster:

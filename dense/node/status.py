@@ -67,7 +67,7 @@ class NodeStatus(TypedDict):
     version: str | None
     engine: int  # nodes close periods together only if this is equal
     load: Load | None
-    link: dict[str, Any] | None  # the overlay's `Link` to it
+    link: dict[str, Any] | None  # the overlay's `LinkStats` to it
     regions: Annotated[int, Metric("node_regions", "Regions that the node owns.")]
     devices: Annotated[int, Metric("node_devices", "Devices present in those regions.")]
 
