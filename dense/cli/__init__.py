@@ -4,9 +4,10 @@ import io
 import pkgutil
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from dense.cli import commands
 from dense.cli.console import printable
@@ -16,7 +17,19 @@ from dense_overlay.errors import OverlayError
 
 _PANELS = ["Files", "Nodes", "Applications", "Operations"]  # in the order that the help shows them
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    """Hides the type that Typer shows beside a flag, which reads as if the flag took a value."""
+
+    def get_command(self, context: Any, name: str) -> Any:
+        command = super().get_command(context, name)
+        for option in command.get_params(context) if command else ():
+            if getattr(option, "is_flag", False):
+                option.metavar = ""
+        return command
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _groups = [
     import_module(f"{commands.__name__}.{module.name}").app for module in pkgutil.iter_modules(commands.__path__)
 ]

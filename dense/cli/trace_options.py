@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Paths = Annotated[
     list[str],
     typer.Argument(
-        metavar="PATH...", help="Files, folders, zips or globs of text, Parquet, JSON, GPX, workbooks or map layers."
+        metavar="PATH", help="Files, folders, zips or globs of text, Parquet, JSON, GPX, workbooks or map layers."
     ),
 ]
 
@@ -27,6 +27,7 @@ _LOCAL_ZONE = (
     "times carry none."
 )
 _TIME_FORMAT = "For ambiguous times: day-first, month-first, s, ms, us, ns, spreadsheet, or a strftime pattern."
+_WHERE = 'Keep matching rows, as in "SOG > 0.5". Its times are in --tz, or else UTC.'
 _CRS = "For coordinates that are not WGS 84 degrees, such as EPSG:32633, if the file does not say."
 
 
@@ -37,7 +38,7 @@ class TraceOptions:
     columns: Annotated[str | None, _option("--columns", _COLUMNS, "NAMES")] = None
     tz: Annotated[str | None, _option("--tz", "The zone of times that carry none. UTC unless given.", "ZONE")] = None
     time_format: Annotated[str | None, _option("--time-format", _TIME_FORMAT, "FORMAT")] = None
-    where: Annotated[str | None, _option("--where", 'Keep matching rows, as in "SOG > 0.5".', "SQL")] = None
+    where: Annotated[str | None, _option("--where", _WHERE, "SQL")] = None
     crs: Annotated[str | None, _option("--crs", _CRS, "SYSTEM")] = None
     keep_strays: Annotated[bool, _option("--keep-strays", "Keep the few rows dated far from all the rest.")] = False
     points: Annotated[
@@ -48,6 +49,11 @@ class TraceOptions:
         from dense.traces.options import ReadOptions
 
         return ReadOptions.of(**vars(self))
+
+    def words(self) -> list[str]:
+        """Spell the options that were given, for another command."""
+        given = {f"--{name.replace('_', '-')}": value for name, value in vars(self).items() if value}
+        return [word for option, value in given.items() for word in ([option] if value is True else [option, value])]
 
 
 @dataclass(frozen=True)

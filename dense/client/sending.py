@@ -55,6 +55,7 @@ async def send_trace(
     speed: float | None = None,
     tz: str | None = None,
     progress: Callable[[str, float], None] = lambda step, share: None,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> Tally:
     """Send a trace, and return once every fix is stored and, in a replay, the last period is published.
 
@@ -102,7 +103,7 @@ async def send_trace(
         await asyncio.gather(*(task for task, _ in in_flight), return_exceptions=True)
     if target.replay and declared_us is not None:
         progress("Waiting for the last periods", 1.0)
-        await _publish(client, target, declared_us + target.period_us)
+        await _publish(client, target, declared_us + target.period_us, warn)
     return total
 
 
@@ -129,15 +130,18 @@ async def _post(client: Client, target: AppInput, body: bytes) -> Tally:
     return Tally(receipt["accepted"], receipt["late"], receipt["dropped"])
 
 
-async def _publish(client: Client, target: AppInput, until_us: int) -> None:
+async def _publish(client: Client, target: AppInput, until_us: int, warn: Callable[[str], None]) -> None:
     until = {"until_us": until_us}
     await client.call("POST", f"/v1/complete/{target.stream}", until)
-    healthy_at = time.monotonic()
+    healthy_at, warned = time.monotonic(), False
     while not (state := await client.call("POST", f"/v1/published/{target.stream}", until))["published"]:
         if state["error"] is None:
             healthy_at = time.monotonic()
         elif time.monotonic() - healthy_at > PATIENCE_S:
             raise DenseError(f"Every fix is stored, but periods are not closing: {state['error']}")
+        elif not warned:
+            warn(f"Periods are not closing. Waiting up to {PATIENCE_S:.0f} s for this to pass: {state['error']}")
+            warned = True
 
 
 def _last_time(trace: "Trace", future_us: int) -> int:

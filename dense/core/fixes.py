@@ -41,6 +41,7 @@ class Drop(StrEnum):
 
 
 _ADVICE: dict[str, str] = {
+    Drop.NO_TIME: "its time cannot be read. The API takes Unix seconds, not milliseconds, or ISO 8601 with a zone.",
     Drop.FUTURE: "its time is over 5 minutes ahead. Check the device's clock.",
     Drop.EXPIRED: "it was older than ttl before it could count. Check the device's clock, and send a current position.",
     Drop.NOT_PRESENT: "a heartbeat came for a device that is not present. Send its position.",

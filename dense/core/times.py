@@ -65,6 +65,7 @@ def check_zone(name: str, option: str = "") -> str:
     if is_zone(name):
         return name
     zones, typed = {zone.lower(): zone for zone in sorted(_zones())}, name[:64].lower()
-    close = get_close_matches(typed, zones, 1) or [zone for zone in zones if zone.endswith(typed)]
+    places = [zone for zone in zones if "/" in zone or zone == typed]  # abbreviations that look alike are hours apart
+    close = get_close_matches(typed, places, 1, 0.7) or [zone for zone in places if zone.endswith(f"/{typed}")]
     example = zones[close[0]] if close and name[:1].isalpha() else "Asia/Shanghai"
     raise InputError(f"{name[:80]!r} is not a time zone. Give an IANA name, such as {option}{example}.")

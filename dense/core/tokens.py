@@ -97,3 +97,12 @@ def _decoded(token: str) -> bytes:
 
 def _signature(claims: bytes, secret: bytes) -> bytes:
     return hmac.digest(secret, _PREFIX.encode() + claims, "sha256")[:_SIGNATURE_BYTES]
+
+
+def refused_token(bearer: str, reason: str) -> str:
+    """Describe a token that was refused, given whom it claims to be for.
+
+    >>> refused_token("nobody", "missing"), refused_token("gateway of fleet", "revoked")
+    ('no token', 'a token that is revoked (gateway of fleet)')
+    """
+    return "no token" if reason == "missing" else f"a token that is {reason}" + f" ({bearer})" * (bearer != "nobody")

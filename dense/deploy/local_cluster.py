@@ -53,6 +53,12 @@ class NodeProcess:
         return self.folder.with_name(f"{self.folder.name}.log")
 
     @property
+    def words(self) -> list[str]:
+        """The arguments of `dense` that start it."""
+        places = ["--data", str(self.folder), "--http", f"127.0.0.1:{self.http_port}", "--listen", self.address]
+        return ["node", *places, *self.options]
+
+    @property
     def running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
@@ -64,10 +70,9 @@ class NodeProcess:
         """Start it in its own process group, so that Ctrl-C reaches only the parent, which stops the nodes."""
         if not _is_free(self.http_port):
             raise DenseError(f"The port {self.http_port} is in use, perhaps by another node. Stop it, or use another.")
-        places = ["--data", str(self.folder), "--http", f"127.0.0.1:{self.http_port}", "--listen", self.address]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dense", "node", *places, *self.options],
+                [sys.executable, "-P", "-m", "dense", *self.words],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

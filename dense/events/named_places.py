@@ -43,6 +43,10 @@ class NamedPlaces:
         exact, blurred = map(np.array, self._names(lat, lon, least_m2).reshape(2, -1).tolist())  # as narrow as may be
         return replace(period, sightings=replace(seen, own_place=exact, blurred_own_place=blurred))
 
+    def name_any(self, *, lat: Floats, lon: Floats) -> bool:
+        """Whether any of these positions is at or near a place."""
+        return bool((self._names(lat, lon, np.zeros(len(lat))) != b"").any())
+
     def _names(self, lat: Floats, lon: Floats, least_m2: Floats) -> Names:
         """Name each position, or give b"". A place smaller than `least_m2` would claim too much, and is left out."""
         rows, areas = self._areas.query(shapely.points(lon, lat), predicate="intersects")

@@ -142,6 +142,15 @@ class Graph:
                 reached[part.name] = part
         return list(reached.values())[1:]
 
+    def works_like(self, other: "Graph") -> bool:
+        """Whether two graphs agree in their described settings, and in their fix filters and clusterers."""
+
+        def early_steps(graph: Graph) -> list[tuple[str, dict[str, Any]]]:
+            steps = (part for part in graph.having(Role.STEP) if part.output in (Port.FIXES, Port.CLUSTERS))
+            return [(part.use, part.settings) for part in steps]
+
+        return self.described() == other.described() and early_steps(self) == early_steps(other)
+
     def described(self) -> dict[str, Any]:
         """Give the settings behind its events and samples, as summary.json has them."""
         trackers = self.giving(Port.EVENTS)

@@ -253,7 +253,8 @@ class Sampler(ArrayStep):
         indices = _column(found[0], "iu", None, "choose must return integer indices").astype(np.int64)
         weights = _column(found[1], "iuf", len(indices), "choose must return one weight per index").astype(np.float64)
         if not len(np.unique(indices)) == len(indices) <= k or not ((indices >= 0) & (indices < len(lat))).all():
-            raise DenseError(f"choose must return at most k = {k} different indices, each from 0 to {len(lat) - 1}")
+            rule = f"choose must return at most k = {k} different indices, each from 0 to {len(lat) - 1}"
+            raise DenseError(f"{rule}, and it returned {np.array2string(indices, threshold=20)}")
         if not ((weights > 1e-100) & (weights < 1e100)).all():
             raise DenseError("choose must return weights that are positive and finite")
         return indices, weights

@@ -18,6 +18,7 @@ from dense.period import StepChain
 from dense.presence.stops import slot_us
 from dense.replay.base import Replay
 from dense.replay.detection import Detection, new_results, summarise, title_of, to_publish
+from dense.replay.elsewhere import check_routine_is_near, unused_shapes_notes
 from dense.replay.explain import explain_nothing
 from dense.replay.hindsight import with_hindsight
 from dense.replay.local import LocalReplay
@@ -67,7 +68,7 @@ def detect(
     tz: the zone of times that carry none, and of the routine. Unless given, it is the loaded routine's, or else that of
         the devices' position, or UTC if the times carry none.
     time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet" or a strftime pattern.
-    where: an SQL condition that rows must meet.
+    where: an SQL condition that rows must meet. Its times are in `tz`, or else UTC.
     crs: the reference system of coordinates that are not WGS 84 degrees, such as "EPSG:32633", if the file has none.
     keep_strays: keep the few rows that are dated far from all the rest.
     points: each row is a one-off with no device, such as a trip's end or a check-in. Ids are not read.
@@ -82,7 +83,7 @@ def detect(
     client: a `dask.distributed.Client`, to run on its cluster.
     progress: called with the name of a step and the share of it that is done.
     """
-    saved = zones = named = None
+    saved = zones = named = learnt = own_zones = own_places = None
     routine_zone_note = ""
     if load_routine is not None:
         from dense.traces.formats.routine_file import LARGEST_ROUTINE, read_routine
@@ -98,12 +99,12 @@ def detect(
         from dense.traces.formats.shape_files import LARGEST_SHAPES, read_zones
 
         zones = Attachment.of(Path(ignore), LARGEST_SHAPES)
-        zones.read(read_zones)
+        own_zones = zones.read(read_zones)
     if places is not None:
         from dense.traces.formats.shape_files import LARGEST_SHAPES, read_places
 
         named = Attachment.of(Path(places), LARGEST_SHAPES)
-        named.read(read_places)
+        own_places = named.read(read_places)
     reading = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
     options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
@@ -122,7 +123,14 @@ def detect(
     )
     source = source if is_frame(source) else paths_of(source)
     with closing(_read(source, reading, options, client, partial(progress, "Reading"))) as replay:
+        if routine_zone_note and replay.stats.where_reads_instants and reading.tz != "UTC":
+            raise InputError(
+                f"The times in --where could be in UTC, or in the routine's zone. Give --tz {reading.tz} to mean that "
+                "zone, as the routine needs. If they were UTC, convert them."
+            )
         progress("Choosing settings", 0)
+        if learnt is not None:
+            replay.inspect(partial(check_routine_is_near, learnt))
         settings = options.complete() or replay.inspect(partial(options.choose, total=replay.stats.accepted))
         zone = None if tz else find_zone(replay, settings.period_us, settings.ttl_us, settings.min_points)
         if zone and not replay.stats.zoneless:
@@ -140,6 +148,8 @@ def detect(
         )
         notes = [*replay.stats.notes, routine_zone_note or zone_note(replay.stats, zone), *settings.chosen.values()]
         notes.append(replay.stats.inaccuracy_note(results.inaccurate))
+        if named or zones:
+            notes += replay.inspect(partial(unused_shapes_notes, own_places, own_zones))
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
         elif summary["clusters"]:

@@ -91,6 +91,7 @@ def from_columns(
     if options.where is not None:
         local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
         used = columns_used(options.where, roles, where)
+        stats.where_reads_instants |= roles.at["time"] in used.values() and not stats.zoneless
         typed = {name: [local] * (at == roles.at["time"]) + forms(columns[at], numbers) for name, at in used.items()}
         for name in used:
             if name.lower() in ("lat", "lon") and used[name] == roles.at.get("point", roles.at.get(name.lower())):

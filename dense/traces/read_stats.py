@@ -45,6 +45,7 @@ class ReadStats:
     date_orders: Counter[str] = field(default_factory=Counter)
     date_only: int = 0  # rows from columns that hold no time of day
     zoneless: bool = False  # some time was a wall-clock reading, which --tz decides
+    where_reads_instants: bool = False  # so which rows are kept depends on --tz
     has_ids: set[bool] = field(default_factory=set)  # whether each file had an id column
     device_rules: dict[str, None] = field(default_factory=dict)  # sentences on who is a device
     accuracy_column: str = ""  # the header that the first accuracies came from
@@ -82,6 +83,7 @@ class ReadStats:
         self.date_orders += other.date_orders
         self.date_only += other.date_only
         self.zoneless |= other.zoneless
+        self.where_reads_instants |= other.where_reads_instants
         self.has_ids |= other.has_ids
         self.points |= other.points
         self.examples = other.examples | self.examples

@@ -146,7 +146,7 @@ def _min_points(snapshots: Sequence[Fixes], eps: Radius | None) -> tuple[int, st
         usual, high = np.quantile(counts, [0.5, 0.95])
         wanted = _nearest(COUNTS, min(_CONTRAST * (usual - 1), high / 2))
         if wanted > least:
-            return wanted, f"the usual {noun} has {usual:,.0f} within {eps}, and the most crowded have {high:,.0f}"
+            return wanted, f"a typical {noun} has {usual:,.0f} within {eps}, and the most crowded have {high:,.0f}"
     return least, f"about {online:,} {noun}{' is' if online == 1 else 's are'} present at a time"
 
 
@@ -157,7 +157,7 @@ def _eps(snapshots: Sequence[Fixes], min_points: int, contrast: int) -> tuple[Ra
     if not distances:
         return Radius(100), f"{group} {noun}s were never seen present together, so the data cannot tell"
     usual_m = float(np.median(np.concatenate(distances)))
-    fact = f"the usual {noun} has {group} within {Radius(float(f'{usual_m:.2g}'))}"
+    fact = f"a typical {noun} has {group} within {Radius(float(f'{usual_m:.2g}'))}"
     if _all_in_even_crowds(distances, usual_m, group):
         return Radius(_nearest(RADII_M, 2.5 * usual_m)), f"{fact} and stands in a crowd, which this keeps whole"
     eps_m = _nearest(RADII_M, usual_m / math.sqrt(contrast))

@@ -2,7 +2,7 @@
 
 import logging
 
-from dense.core.tokens import claimed_by
+from dense.core.tokens import claimed_by, refused_token
 from dense.node import roster
 from dense.node.calls import Call, clock
 from dense.node.catalog import Catalog
@@ -32,7 +32,7 @@ class TokenRefusals:
         bearer = f"{role} of {stream}" if stream in self._catalog.streams else str(role or "nobody")
         count, last = self._counts.get((bearer, reason), (0, 0.0))
         if not count or clock() - last > _LOG_AGAIN_S:
-            log.warning("Refused a token that is %s, for: %s. dense status counts any more", reason, bearer)
+            log.warning("Refused a request with %s. Later ones are only counted", refused_token(bearer, reason))
         self._counts[bearer, reason] = count + 1, clock()
 
     async def everywhere(self) -> list[RefusedTokens]:

@@ -210,6 +210,19 @@ def test_it_shows_only_the_chosen_run_and_says_what_to_do_next(page, node):
     expect(page.get_by_label("Paste a token")).to_be_visible()
 
 
+@pytest.mark.parametrize("role", ["viewer", "operator"])
+def test_a_link_in_a_new_tab_finds_a_viewer_signed_in_but_no_operator(page, node, role):
+    page.goto(f"{node.url}/#token={node.token(role)}")
+    expect(page.locator("#nodes")).to_contain_text("leader")
+    page.evaluate("sessionStorage.clear()")  # which is all that a new tab lacks
+    page.reload()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible(visible=role == "viewer")
+    expect(page.get_by_label("Paste a token")).to_be_visible(visible=role == "operator")
+    if role == "viewer":
+        page.get_by_role("button", name="Sign out").click()
+        assert page.evaluate("localStorage.getItem('dense.token')") is None
+
+
 def test_live_needs_a_leader_fixes_and_a_period_less_than_two_late(page):
     health = page.evaluate_handle(bundle.link(MODULES / "health.js"))
     say = """({ showing }, { late_s = 0, status, stream, app, gaps = [] }) => {

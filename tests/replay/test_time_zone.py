@@ -31,6 +31,26 @@ def zone_of(found):
 
 
 @pytest.mark.parametrize(
+    ("typed", "suggested"),
+    [("Europe/Rom", "Europe/Rome"), ("rome", "Europe/Rome"), ("utc", "UTC"), ("CEST", None), ("PST", None)],
+)
+def test_a_mistyped_zone_suggests_its_place_and_never_another_abbreviation(typed, suggested):
+    with pytest.raises(dense.InputError, match=f"--tz {suggested or 'Asia/Shanghai'}.$"):
+        dense.detect(ROWS, tz=typed)
+
+
+def test_a_cut_by_time_never_moves_with_a_routines_zone(tmp_path):
+    cut = f"'{datetime.fromtimestamp(START + 300, UTC):%F %T}'"
+    dense.detect(ROWS, where=f"time < {cut}", **SETTINGS).save_routine(routine := tmp_path / "routine")
+    with pytest.raises(dense.InputError, match="Give --tz Asia/Tokyo"):
+        dense.detect(ROWS, where=f"time >= {cut}", load_routine=routine, **SETTINGS)
+    for rows, options in (ROWS, {"tz": "Asia/Tokyo"}), (NAIVE, {}):
+        assert dense.detect(rows, where=f"time >= {cut}", load_routine=routine, **options, **SETTINGS).summary[
+            "devices"
+        ]
+
+
+@pytest.mark.parametrize(
     ("header", "spelling", "zone"),
     [
         ("time", "%s", "Asia/Tokyo"),

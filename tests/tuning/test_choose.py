@@ -131,8 +131,9 @@ def test_sweeps_move_the_right_way():
 
 def test_the_command_recommends_and_plots(tmp_path):
     frame(town()).write_csv(tmp_path / "town.csv")
-    result = CliRunner().invoke(app, [str(tmp_path / "town.csv"), "--min-points", "12", "--out", str(tmp_path / "out")])
-    assert f"--eps {choose(town(), min_points=12).eps} --min-points 12 --period 1m --ttl 2m" in result.output
+    options = ["--min-points", "12", "--where", "lat < 90", "--out", str(tmp_path / "out")]
+    result, eps = CliRunner().invoke(app, [str(tmp_path / "town.csv"), *options]), choose(town(), min_points=12).eps
+    assert f"detect: --where 'lat < 90' --eps {eps} --min-points 12 --period 1m --ttl 2m" in result.output
     assert (tmp_path / "out" / "tune.png").read_bytes().startswith(b"\x89PNG")
 
 

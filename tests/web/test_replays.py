@@ -71,6 +71,28 @@ async def test_deleted_periods_are_told_and_a_new_run_keeps_the_old_one(served, 
     assert len(kept) > 2 and kept[-2:] == before[-2:]
 
 
+async def test_another_clusterer_with_the_same_eps_is_told_as_a_change(served):
+    await served.submit()
+    await play(served, [0, 1])
+    assert not (await served.submit())["notes"]
+    updated = await served.call("POST", "/v1/apps", {"graph": graph("phones").replace("dynamic-", "stream-")})
+    assert "run afresh" in updated["notes"][-1]
+
+
+async def test_a_send_says_at_once_why_periods_do_not_close(served, client, tmp_path, monkeypatch):
+    call, failures, warnings = client.call, [{"published": False, "error": "mine failed"}] * 2, []
+
+    async def failing(method, path, *body, **query):
+        return failures.pop() if "/published/" in path and failures else await call(method, path, *body, **query)
+
+    (file := tmp_path / "one.csv").write_text(f"id,time,lat,lon\na,{T},52.5,13.4\n")
+    await served.submit()
+    monkeypatch.setattr(client, "call", failing)
+    with read_trace(file) as trace:
+        await send_trace(client, await AppInput.of(client, "phones"), trace, warn=warnings.append)
+    assert len(warnings) == 1 and warnings[0].endswith("mine failed")
+
+
 async def test_rows_with_no_id_are_points_to_stream_clustering(served, client, tmp_path, monkeypatch):
     monkeypatch.setattr("dense.client.sending.BATCH_FIXES", 25)
     rows = [f"{T + second},52.5,13.4,7\n" for second in (1, 2) for _ in range(20)]

@@ -1,5 +1,6 @@
 """`dense keygen`, `dense node`, `dense up` and `dense retire`."""
 
+import shlex
 import signal
 import time
 from enum import StrEnum
@@ -143,7 +144,8 @@ def up(
             while running:
                 time.sleep(0.5)
                 for ended in [one for one in running if not one.running]:
-                    say(f"The node at {ended.url} has ended. See {ended.log}")
+                    again = shlex.join(["dense", *ended.words])
+                    say(f"The node at {ended.url} has ended. See {ended.log}", f"To start it again: {again}")
                     running.remove(ended)
             raise DenseError("Every node has ended.")
         except KeyboardInterrupt:

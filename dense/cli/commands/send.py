@@ -48,7 +48,9 @@ def send(
         started = time.monotonic()
         with progress_bar() as progress:
             tally = cluster.run(
-                lambda client: send_trace(client, target, trace, speed=speed, tz=reading.tz, progress=progress)
+                lambda client: send_trace(
+                    client, target, trace, speed=speed, tz=reading.tz, progress=progress, warn=say
+                )
             )
         done = f"and published {tally.accepted - tally.late:,}" if target.replay else f"{tally.accepted:,}"
         who = f"Of the applications on {target.stream}, the one that took most" if target.selections[1:] else name

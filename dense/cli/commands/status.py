@@ -9,6 +9,7 @@ from dense.cli.console import print_table, say
 from dense.cli.figures import size, span
 from dense.cli.option_groups import with_option_groups
 from dense.core.calendar import local_time
+from dense.core.tokens import refused_token
 from dense.core.units import SECOND_US, parse_duration_us
 
 if TYPE_CHECKING:
@@ -87,12 +88,12 @@ def _print_cluster(cluster: "ClusterStatus", zones: dict[str, str]) -> None:
             if part["error"]:
                 say(f"{one['name']}: {name} is failing: {part['error']}")
                 if part["backlog"]:
-                    say(f"  Waiting for it: {part['backlog']:,}.")
+                    say(f"  Items that wait for it: {part['backlog']:,}.")
             if part.get("refused"):
                 last = f"The last was {part['last_refusal']}"
                 say(f"{one['name']}: notices set aside by {name}: {part['refused']:,}. {last}")
     for row in cluster.get("refused_tokens", []):
-        refused = f"Node {row['node']} refused tokens that are {row['reason']}, for: {row['bearer']}"
+        refused = f"Node {row['node']} refused requests with {refused_token(row['bearer'], row['reason'])}"
         say(f"{refused}. Requests: {row['count']:,}, the last {span(row['ago_s'])} ago.")
 
 

@@ -1,5 +1,6 @@
 """`dense tune`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,7 +59,8 @@ def tune(
         f"--eps {choice.eps} --min-points {choice.min_points} "
         f"--period {format_duration(choice.period_us)} --ttl {format_duration(choice.ttl_us)}"
     )
-    say("", *choice.reasons.values(), "", f"Recommended for dense detect: {'--points ' * reading.points}{options}")
+    recommended = shlex.join([*reading.words(), *options.split()])
+    say("", *choice.reasons.values(), "", f"Recommended for dense detect: {recommended}")
     out.mkdir(parents=True, exist_ok=True)
     (out / "tune.png").write_bytes(draw(sweeps, f"One setting varied at a time, from {options}"))
     say(f"The plot is in {out / 'tune.png'}")

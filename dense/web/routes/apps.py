@@ -46,9 +46,8 @@ async def submit(call: ApiCall) -> dict[str, Any]:
     services, before = call.services, {app.name: app for app in _shown(call)}
     submitted = await services.apps.submit(sent["graph"], files, source=sent.get("source", "the graph"))
     app, notes = records.zoned(services.peer.table, submitted.app), list(submitted.notes)
-    if before.get(app.name, app).graph.described() != app.graph.described() and (
-        latest := await services.apps.latest(app.name)
-    ):
+    alike = app.graph.works_like(before.get(app.name, app).graph)
+    if not alike and (latest := await services.apps.latest(app.name)):
         await gaps.record(services.peer, app.name, gaps.CHANGED, latest.end_us)
         if app.graph.replay:
             notes.append(f"Published periods stay as they are. To run afresh: dense stop {app.name}, and submit again.")

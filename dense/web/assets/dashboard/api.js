@@ -1,7 +1,7 @@
 const TOKEN = "dense.token";
 const TIMEOUT_MS = 15_000;
 
-/** This node's API, with the token of this tab. The token is kept for the tab only. */
+/** This node's API, with the token of this tab. Only a viewer's token is kept beyond the tab. */
 export class Api {
   /** @param {string} token */
   constructor(token) {
@@ -16,14 +16,19 @@ export class Api {
       given.delete("token");
       history.replaceState(null, "", location.pathname + (given.size ? `#${given}` : ""));
     }
-    const token = sessionStorage.getItem(TOKEN);
+    const token = sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
     return token ? new Api(token) : null;
   }
 
   /** @param {string | null} token Null signs out. */
   static keep(token) {
     if (token) sessionStorage.setItem(TOKEN, token);
-    else sessionStorage.removeItem(TOKEN);
+    else for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN);
+  }
+
+  /** Keep this token for new tabs too, such as an alert's link opens. */
+  share() {
+    localStorage.setItem(TOKEN, this.token);
   }
 
   /**

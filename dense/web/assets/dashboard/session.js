@@ -69,6 +69,7 @@ export class Session {
       this.role ?? api.get("token"),
     ]);
     if (this.#ended) return;
+    if (!this.role && token.role === "viewer") api.share();
     this.role ??= token.role;
     const cluster = this.#choose({ at: Date.now(), status, apps });
     const { source, rates } = this;

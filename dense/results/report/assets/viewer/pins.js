@@ -38,12 +38,14 @@ export class Pins {
       const { lat, lon } = moment?.sightings.find(({ id }) => id === event.id) ?? event;
       return { event, number, place: this.near([lat, lon]), current: isCurrent(event) };
     };
+    /** @param {DenseEvent[]} events A line's. Its pin keeps the colour of the first. */
+    const shownOf = (events) => events.find((each) => each.kind === events[0].kind && isCurrent(each)) ?? events[0];
     const opened = lines.find(({ events }) => events.some(({ id }) => id === open?.id));
     const others = lines.slice(0, PINS).filter((line) => line !== opened);
     this.#openId = open?.id;
     this.#pins = [
       ...(open ? [pinOf(open, opened?.number ?? 0)] : []),
-      ...others.map(({ events, number }) => pinOf(events.find(isCurrent) ?? events[0], number)),
+      ...others.map(({ events, number }) => pinOf(shownOf(events), number)),
     ];
     const look = this.#pins.map(({ event, ...rest }) => [event.id, event.kind, rest]);
     this.#drawn([JSON.stringify(look), this.#openId], () => this.#place());
