@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from dense.core.units import HOUR_US, format_duration
+from dense.core.units import MINUTE_US, format_duration
 
 
 def lasted(us: int) -> str:
     """Spell the time from an event's first sighting to its last: 17h35m rather than 1055m."""
-    hours, rest_us = divmod(us, HOUR_US)
-    return (f"{hours}h" if hours else "") + (format_duration(rest_us) if rest_us else "") or "once"
+    (hours, minutes), rest_us = divmod(us // MINUTE_US, 60), us % MINUTE_US
+    parts = {f"{hours}h": hours, f"{minutes}m": minutes, format_duration(rest_us): rest_us}
+    return "".join(text for text, amount in parts.items() if amount) or "once"
 
 
 def span(seconds: float) -> str:

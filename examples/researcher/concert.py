@@ -30,12 +30,15 @@ async def main(nodes: list[str], token: str) -> None:
         for number, level_db in enumerate(levels_db):
             nearest_first = ",".join(np.roll(nodes, number))
             microphone = {"clip": partial(record, level_db), "sound_db": partial(float, level_db)}
-            phone = Device(nearest_first, stream="phones", token=token, id=f"phone-{number}", sensors=microphone)
+            name = f"phone-{number}"
+            phone = Device(nearest_first, stream="phones", token=token, id=name, sensors=microphone, heartbeat_s=4)
             await crowd.enter_async_context(phone)
             phone.report(lat=north_m[number] / METRES_PER_DEGREE, lon=20 + east_m[number] / METRES_PER_DEGREE)
         await asyncio.Event().wait()
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
     with suppress(KeyboardInterrupt):
         asyncio.run(main(os.environ.get("DENSE_NODE", "http://127.0.0.1:8750").split(","), sys.argv[1]))

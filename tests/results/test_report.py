@@ -320,7 +320,7 @@ def test_figures_are_spelt_as_in_the_terminal_and_every_drop_has_words(page):
     spell, clock = (
         page.evaluate_handle(bundle.link(bundle.ASSETS / f"viewer/{name}.js")) for name in ("format", "clock")
     )
-    for ms in (0, 1500, 600_000, 16_200_000, 90_000_000):
+    for ms in (0, 1500, 600_000, 1_124_000, 16_200_000, 90_000_000):
         assert spell.evaluate("({ lasted }, ms) => lasted(ms)", ms) == figures.lasted(1000 * ms)
     for seconds in (0.0078, 0.35, 1, 12.5, 90, 5400, 200_000):
         assert spell.evaluate("({ span }, seconds) => span(seconds)", seconds) == figures.span(seconds)

@@ -54,8 +54,8 @@ export function ago(/** @type {number} */ ms) {
 
 /** Spell the time from an event's first sighting to its last. */
 export function lasted(/** @type {number} */ ms) {
-  const [hours, rest] = [Math.floor(ms / 3.6e6), ms % 3.6e6];
-  return `${hours ? `${hours}h` : ""}${!rest ? "" : rest % 6e4 ? `${rest / 1000}s` : `${rest / 6e4}m`}` || "once";
+  const parts = Object.entries({ h: Math.floor(ms / 3.6e6), m: Math.floor(ms / 6e4) % 60, s: (ms % 6e4) / 1000 });
+  return parts.map(([unit, amount]) => (amount ? amount + unit : "")).join("") || "once";
 }
 
 /** Read a duration such as "1h30m", in milliseconds. */
