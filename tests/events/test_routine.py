@@ -251,3 +251,14 @@ def test_stray_dates_teach_nothing_and_an_outage_is_no_history():
     clean, strayed = run([]), run([HOUR, 3650 * DAY])
     assert clean.periods[-1].history_needed_us == 42 * HOUR
     assert codec.pack([clean.locals, clean.shared]) == codec.pack([strayed.locals, strayed.shared])
+
+
+@pytest.mark.parametrize(("beyond", "teaches"), [(-1e-15, False), (1e-15, False), (0.01, True)])
+def test_rounding_does_not_decide_when_an_outage_becomes_normal(beyond, teaches):
+    settings, slots = tracking(), np.ones(fleet.SLOTS)
+    period = {"end_us": MONDAY + 12 * HOUR, "online": 100, "places": 0, "partial": False}
+    usual = fleet.Fleet(slots, 1000 * slots, slots, 0 * slots, 3 * DAY, period["end_us"] - settings.period_us)
+    after, weights = fleet.advance_fleet(usual, settings, (5.0, 3.0), **period)
+    assert not weights.learn_hours.any()
+    nearly = replace(usual, short_hours=2 + beyond - after.short_hours)
+    assert fleet.advance_fleet(nearly, settings, (5.0, 3.0), **period)[1].learn_hours.any() == teaches
