@@ -44,8 +44,9 @@ class NamedPlaces:
         return replace(period, sightings=replace(seen, own_place=exact, blurred_own_place=blurred))
 
     def name_any(self, *, lat: Floats, lon: Floats) -> bool:
-        """Whether any of these positions is at or near a place."""
-        return bool((self._names(lat, lon, np.zeros(len(lat))) != b"").any())
+        """Whether any of these positions is at or near a place. A few go first, since each may lie in thousands."""
+        parts = ((lat[::step], lon[::step]) for step in (4096, 256, 16, 1))
+        return any((self._names(north, east, np.zeros(len(north))) != b"").any() for north, east in parts)
 
     def _names(self, lat: Floats, lon: Floats, least_m2: Floats) -> Names:
         """Name each position, or give b"". A place smaller than `least_m2` would claim too much, and is left out."""
