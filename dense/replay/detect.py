@@ -1,35 +1,30 @@
 """`dense.detect`: from a recorded trace to clusters, events and representatives."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta, tzinfo
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dense.clustering.inputs import whole_number
 from dense.core.errors import InputError
 from dense.core.units import Budget, Radius, parse_duration_us
 from dense.events.output.features import history_note
-from dense.graph.settings import Attachment
 from dense.period import StepChain
 from dense.presence.stops import slot_us
 from dense.replay.base import Replay
 from dense.replay.detection import Detection, new_results, summarise, title_of, to_publish
-from dense.replay.elsewhere import check_routine_is_near, unused_shapes_notes
 from dense.replay.explain import explain_nothing
 from dense.replay.hindsight import with_hindsight
 from dense.replay.local import LocalReplay
 from dense.replay.settings import DetectOptions
 from dense.replay.time_zone import find_zone, zone_note
+from dense.replay.tracker_files import PathName, TrackerFiles, attach
 from dense.sampling.design import parse_method
 from dense.traces.formats.frames import is_frame
 from dense.traces.options import ReadOptions
 from dense.traces.trace import Progress, paths_of, read_trace
-
-PathName = str | os.PathLike[str]
 
 
 def detect(
@@ -83,28 +78,14 @@ def detect(
     client: a `dask.distributed.Client`, to run on its cluster.
     progress: called with the name of a step and the share of it that is done.
     """
-    saved = zones = named = learnt = own_zones = own_places = None
-    routine_zone_note = ""
-    if load_routine is not None:
-        from dense.traces.formats.routine_file import LARGEST_ROUTINE, read_routine
-
-        if not routine:
-            raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
-        saved = Attachment.of(Path(load_routine), LARGEST_ROUTINE)
-        learnt = saved.read(read_routine)
-        routine_zone_note = "" if tz else f"The time zone is {learnt.tz}, in which the routine was learnt."
+    if load_routine is not None and not routine:
+        raise InputError("A routine cannot be both loaded and switched off. Leave out one of the two.")
+    attached = attach(saved_routine=load_routine, zones=ignore, places=places)
+    files = TrackerFiles.read(attached)
+    zone_is_routines = files.routine is not None and not tz
+    if (learnt := files.routine) is not None:
         eps, min_points, tz = eps or learnt.eps, min_points or learnt.min_points, tz or learnt.tz
         learnt.check_fits(Radius.parse(eps), str(tz))
-    if ignore is not None:
-        from dense.traces.formats.shape_files import LARGEST_SHAPES, read_zones
-
-        zones = Attachment.of(Path(ignore), LARGEST_SHAPES)
-        own_zones = zones.read(read_zones)
-    if places is not None:
-        from dense.traces.formats.shape_files import LARGEST_SHAPES, read_places
-
-        named = Attachment.of(Path(places), LARGEST_SHAPES)
-        own_places = named.read(read_places)
     reading = ReadOptions.of(columns, tz, where, time_format, crs=crs, keep_strays=keep_strays, points=points)
     options = DetectOptions(
         eps=None if eps is None else Radius.parse(eps),
@@ -114,30 +95,27 @@ def detect(
         tz=reading.tz,
         routine=routine,
         sensitivity=sensitivity,
-        zones=zones,
-        places=named,
-        saved_routine=saved,
+        attached=attached,
         budget=Budget.parse(budget),
         method=parse_method(method),
         sample_all=sample_all,
     )
     source = source if is_frame(source) else paths_of(source)
     with closing(_read(source, reading, options, client, partial(progress, "Reading"))) as replay:
-        if routine_zone_note and replay.stats.where_reads_instants and reading.tz != "UTC":
+        if zone_is_routines and replay.stats.where_reads_instants and reading.tz != "UTC":
             raise InputError(
                 f"The times in --where could be in UTC, or in the routine's zone. Give --tz {reading.tz} to mean that "
                 "zone, as the routine needs. If they were UTC, convert them."
             )
         progress("Choosing settings", 0)
-        if learnt is not None:
-            replay.inspect(partial(check_routine_is_near, learnt))
+        unused_files = replay.inspect(files.check_area) if files else []
         settings = options.complete() or replay.inspect(partial(options.choose, total=replay.stats.accepted))
         zone = None if tz else find_zone(replay, settings.period_us, settings.ttl_us, settings.min_points)
         if zone and not replay.stats.zoneless:
             settings = replace(settings, options=replace(options, tz=zone))
         graph = settings.graph()
         chain, results = StepChain.of(graph), new_results(replay.stats, replay.ids)
-        if routine and not as_live and saved is None:
+        if routine and not as_live and learnt is None:
             learning = partial(progress, "Learning the routine")
             chain = with_hindsight(replay, chain, settings.eps, settings.min_points, learning) or chain
         keep = partial(to_publish, members=members)
@@ -146,10 +124,9 @@ def detect(
         summary = summarise(
             replay.stats, replay.ids, reading, results, settings.described(), chosen=list(settings.chosen)
         )
-        notes = [*replay.stats.notes, routine_zone_note or zone_note(replay.stats, zone), *settings.chosen.values()]
-        notes.append(replay.stats.inaccuracy_note(results.inaccurate))
-        if named or zones:
-            notes += replay.inspect(partial(unused_shapes_notes, own_places, own_zones))
+        whose_zone = f"The time zone is {tz}, in which the routine was learnt." if zone_is_routines else ""
+        notes = [*replay.stats.notes, whose_zone or zone_note(replay.stats, zone), *settings.chosen.values()]
+        notes += [replay.stats.inaccuracy_note(results.inaccurate), *unused_files]
         if any(summary["events"].values()):
             notes.append(history_note(results.chronicle.history_needed_us))
         elif summary["clusters"]:

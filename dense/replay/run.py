@@ -11,6 +11,7 @@ from typing import Any
 from dense.core.errors import InputError
 from dense.events.output.features import history_note
 from dense.graph.component import Component
+from dense.graph.draft import TRACKER
 from dense.graph.graph import Graph, Port, Role
 from dense.graph.local import CheckedGraph, check_graph
 from dense.graph.registry import takes_points
@@ -20,6 +21,7 @@ from dense.replay.local import LocalReplay
 from dense.replay.readings import TraceReadings
 from dense.replay.sinks import Sinks
 from dense.replay.time_zone import zone_note
+from dense.replay.tracker_files import TrackerFiles
 from dense.traces.formats.frames import is_frame
 from dense.traces.options import ReadOptions
 from dense.traces.sensor_values import read_sensor
@@ -64,6 +66,8 @@ def run(
     with closing(LocalReplay(trace)) as replay:
         if tz or replay.stats.zoneless:
             replay.state.central.tz = options.tz
+        for files in filter(None, (TrackerFiles.read(part.settings) for part in app.parts if part.use == TRACKER)):
+            notes += replay.inspect(files.check_area)
         results, sinks = new_results(replay.stats, replay.ids), Sinks(app)
         results.notices = [] if app.having(Role.SINK) else None
         for closed in replay.periods(chain, lambda closed: closed, partial(progress, "Finding events")):

@@ -23,9 +23,7 @@ class DetectOptions:
     tz: str = "UTC"
     routine: bool = True
     sensitivity: float = 1.0
-    zones: Attachment | None = None
-    places: Attachment | None = None
-    saved_routine: Attachment | None = None
+    attached: dict[str, Attachment] = field(default_factory=dict)  # the tracker's files, by their settings
     budget: Budget = Budget(0)  # noqa: RUF009 (it is frozen)
     method: Method = "balanced"
     sample_all: bool = False  # routine events get a share of the budget too
@@ -70,7 +68,7 @@ class DetectSettings:
 
         add("gps", "gps-ingest")
         add("clusters", "dynamic-clustering", eps=str(self.eps), min_points=self.min_points)
-        files = {"zones": given.zones, "places": given.places, "saved_routine": given.saved_routine}
+        files = dict.fromkeys(("zones", "places", "saved_routine")) | given.attached
         add("events", "event-tracking", routine=given.routine, sensitivity=given.sensitivity, **files)
         if given.budget.amount:
             add("sample", "k-sampling", k=str(given.budget), method=given.method, all_events=given.sample_all)

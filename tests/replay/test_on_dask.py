@@ -62,6 +62,18 @@ def test_dask_sets_strays_and_row_numbers_aside_as_a_local_run_does(client, tmp_
     assert files(there, tmp_path / "a") == files(dense.detect(path, **SETTINGS), tmp_path / "b")
 
 
+def test_dask_notices_a_routine_and_places_of_another_area(client, folder, tmp_path):
+    dense.detect(frame(crowd(8, lat=52.5)), **SETTINGS).save_routine(routine := tmp_path / "routine")
+    with pytest.raises(dense.InputError, match="km from this trace"):
+        dense.detect(folder, **SETTINGS, load_routine=routine, client=client)
+    (places := tmp_path / "places.geojson").write_text(
+        '{"type": "Feature", "properties": {"name": "Hall"}, "geometry": {"type": "Point", "coordinates": [48, 11]}}'
+    )
+    assert "never to reach your places" in " ".join(
+        dense.detect(folder, **SETTINGS, places=places, client=client).notes
+    )
+
+
 def test_a_worker_killed_midway_changes_nothing(client, folder, tmp_path, monkeypatch):
     killed = []
 
