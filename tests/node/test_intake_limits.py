@@ -14,7 +14,7 @@ from dense.ingest.receiver import Sender
 from dense.ingest.refusals import Overloaded
 from dense.node import store
 from dense.node.closing.attempt import Attempt
-from dense.node.intake import backlog, batches, device_limit
+from dense.node.intake import backlog, batch_bytes, batches, device_limit
 from dense.node.intake.device_table import ADDED, KNOWN, REFUSED, DeviceTable
 from dense.presence.settle import Presence
 from tests.node.cluster import GRAPH, PERIOD_US, SECOND_US, START_US, Cluster, huddle
@@ -53,7 +53,7 @@ def test_thinned_and_refiled_batches_seal_as_the_fixes_themselves_would(seed, pe
             device=rng.integers(0, 6, 9), time_us=rng.integers(0, 300, 9), lat=lat, lon=lat, accuracy=accuracy
         )
         kept.append(Presence.arriving(fixes).greatest(100))
-        batches.append(database, "flow", "me", batches.by_period(kept[-1], 100), Tally())
+        batches.append(database, "flow", "me", batch_bytes.by_period(kept[-1], 100), Tally())
     batches.refile(database, "flow", period_us)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batches, "_READ_BYTES", read_bytes)

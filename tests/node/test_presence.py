@@ -11,7 +11,7 @@ from dense.core.fixes import Drop, Fixes
 from dense.ingest.bodies import ParsedFix
 from dense.node import roster
 from dense.node.device_presence import Standing
-from dense.node.intake import batches
+from dense.node.intake import batch_bytes
 from dense.presence.settle import Presence
 from tests.node.cluster import PERIOD_US, SECOND_US, Cluster, huddle, one_machine, trace_of, with_leaves
 
@@ -150,7 +150,9 @@ def test_nothing_new_is_stored_while_an_old_node_may_read_it(tmp_path, monkeypat
 @pytest.mark.parametrize("count", [1, 10, 41])
 def test_batches_of_both_versions_are_read_together(count):
     fixes = Fixes.of(device=range(count), time_us=[5] * count, lat=[1] * count, lon=[2] * count, accuracy=[9] * count)
-    old, new = (batches.by_period(Presence.arriving(fixes), 10, upgraded=upgraded)[10] for upgraded in (False, True))
-    assert len(old) == 41 * count and batches.count(old) == batches.count(new) == count
-    accuracy = batches._decode([new, old, new]).fixes.accuracy
+    old, new = (
+        batch_bytes.by_period(Presence.arriving(fixes), 10, upgraded=upgraded)[10] for upgraded in (False, True)
+    )
+    assert len(old) == 41 * count and batch_bytes.count(old) == batch_bytes.count(new) == count
+    accuracy = batch_bytes.decode([new, old, new]).fixes.accuracy
     assert (np.count_nonzero(accuracy == 9), np.count_nonzero(np.isnan(accuracy))) == (2 * count, count)

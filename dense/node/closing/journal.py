@@ -20,7 +20,7 @@ from dense.node import roster
 from dense.node.catalog import Program
 from dense.node.closing.exchange_transport import Inbox, rerun
 from dense.node.closing.orders import EMPTY, Order, Shard
-from dense.node.intake import batches
+from dense.node.intake import batch_bytes
 from dense.period import CoordinatorState, ShardState, forget_devices, recover_steps, settle_period
 from dense.presence.forgotten import Forgotten
 from dense.presence.settle import Presence
@@ -75,7 +75,7 @@ class LoadedShard:
         """All that an order needs to be run again. The flow's definition is included only when it has changed."""
         changed = self.program is None or self.program.digest != program.digest
         record = [program.packed if changed else None, order, index, arrivals, inboxes, _outcome(self.state.presence)]
-        is_large = sum(map(len, arrivals)) * batches.ROW.itemsize > PART_BYTES
+        is_large = sum(map(len, arrivals)) * batch_bytes.ROW.itemsize > PART_BYTES
         return codec.pack_parts(record, PART_BYTES) if is_large else [codec.pack_view(record)]
 
     def redo(

@@ -2,9 +2,6 @@
 
 The node that receives fixes is their origin. It numbers its writes to a flow, and keeps a running tally. Its standby
 keeps copies, which it brings to a close only while the origin is away. A batch that is brought twice changes nothing.
-
-A batch of version 1 is bare rows, with no accuracy and no leave. It is still written where it says all, and while an
-old node may read it. A later one ends in its version, once or twice, so its length is no multiple of the first's rows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -17,22 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dense.core import codec
-from dense.core.arrays import Ints, run_starts, stable_order
-from dense.core.errors import NewerFormat
-from dense.core.fixes import LEFT, Fixes, Tally
+from dense.core.arrays import Ints
+from dense.core.fixes import Fixes, Tally
 from dense.core.units import MINUTE_US
+from dense.node.intake.batch_bytes import ROW, ROW_1, count, cut, decode, encode, presence_of, records_of
 from dense.presence.forgotten import Forgotten
-from dense.presence.latest import period_end, sorted_greatest_rows
+from dense.presence.latest import period_end
 from dense.presence.settle import Presence, nobody
-from dense.presence.stops import slot_us
 
-_ROW_1 = np.dtype(
-    {
-        "names": ["device", "time_us", "lat", "lon", "speed", "battery", "reach"],
-        "formats": ["<i8", "<i8", "<f8", "<f8", "<f4", "<f4", "i1"],
-    }
-)
-ROW = np.dtype([*_ROW_1.descr, ("accuracy", "<f4")])
 MOST_STEPS = 6_000_000  # fixes of one origin and period, in which stops are sought
 _READ_BYTES = 64 << 20  # a seal reduces what it has read whenever it has this much more
 _SEARCH_BYTES = 1 << 20
@@ -88,68 +77,6 @@ def total(tallies: Mapping[str, OriginTally]) -> Tally:
     return sum((each.tally for each in tallies.values()), Tally())
 
 
-def by_period(
-    rows: Presence, period_us: int, whole: bool = False, *, upgraded: bool = True, now_us: int | None = None
-) -> dict[int, bytes]:
-    """The fixes that matter, as one batch per period's end. Accuracy is left out until every node is `upgraded`.
-
-    A leave that is dated after `now_us` is due in the period of `now_us`, so that a fast clock does not delay it.
-    """
-    fixes = rows.fixes
-    kept = np.arange(len(rows)) if whole else sorted_greatest_rows(fixes, slot_us(period_us))
-    plain = not upgraded or (np.isnan(fixes.accuracy).all() and not (fixes.lat == LEFT).any())
-    due = period_end(fixes.time_us[kept], period_us)
-    if now_us is not None and not plain:
-        np.minimum(due, period_end(now_us, period_us), out=due, where=fixes.lat[kept] == LEFT)
-    order, parts = _cut(due)
-    kept, records = kept[order], np.empty(len(kept), _ROW_1 if plain else ROW)
-    for name in records.dtype.names or ():
-        records[name] = (rows.reach if name == "reach" else getattr(fixes, name)).take(kept)
-    return {end_us: _encode(records[part]) for end_us, part in parts.items()}
-
-
-def _cut(due: Ints) -> tuple[Ints | slice, dict[int, slice]]:
-    """Return the order that groups rows by when they are due, and each group's part of it. Groups keep their order."""
-    if len(due) and (due == due[0]).all():
-        return slice(None), {int(due[0]): slice(None)}
-    due = due[order := stable_order(due)]
-    bounds = [*run_starts(due).tolist(), len(due)]
-    return order, {int(due[start]): slice(start, stop) for start, stop in pairwise(bounds)}
-
-
-def presence_of(records: NDArray[np.void]) -> Presence:
-    fixes = Fixes(**{name: records[name].copy() for name in records.dtype.names or () if name != "reach"})
-    return Presence.arriving(fixes, records["reach"])
-
-
-def count(batch: bytes) -> int:
-    """How many rows a batch has."""
-    return len(batch) // (ROW if len(batch) % _ROW_1.itemsize else _ROW_1).itemsize
-
-
-def _encode(records: NDArray[np.void]) -> bytes:
-    if records.dtype == _ROW_1:
-        return records.tobytes()
-    return records.tobytes() + (b"\2" if (records.nbytes + 1) % _ROW_1.itemsize else b"\2\2")
-
-
-def _decode(batches: Sequence[bytes]) -> Presence:
-    first, second = [], []
-    for batch in batches:
-        if len(batch) % _ROW_1.itemsize == 0:
-            first.append(batch)
-        elif batch[-1] == 2:
-            second.append(memoryview(batch)[: count(batch) * ROW.itemsize])
-        else:
-            raise NewerFormat(f"stored batches of version {batch[-1]}")
-    versions = (first, _ROW_1), (second, ROW)
-    return Presence.concat(presence_of(np.frombuffer(b"".join(parts), row)) for parts, row in versions if parts)
-
-
-def _records(batch: bytes) -> NDArray[np.void]:
-    return np.frombuffer(batch, ROW if len(batch) % _ROW_1.itemsize else _ROW_1, count(batch))
-
-
 def append(
     database: Connection,
     flow: str,
@@ -197,14 +124,14 @@ def _split(database: Connection, flow: str, key: BatchKey, batch: bytes, period_
     The parts keep the number of their write, so an origin and its standby need not do this at the same time.
     """
     due_us, origin, seq = key
-    records = _records(batch)
+    records = records_of(batch)
     if not len(records) or period_end(int(records["time_us"].min()), period_us) >= due_us:
         return False
     _rewrite(database, flow, key, records[:0])
-    order, parts = _cut(np.minimum(period_end(records["time_us"], period_us), due_us))
+    order, parts = cut(np.minimum(period_end(records["time_us"], period_us), due_us))
     records = records[order]
     for end_us, part in parts.items():
-        there = _records(_read(database, flow, (end_us, origin, seq)))  # from an earlier copy of the same write
+        there = records_of(_read(database, flow, (end_us, origin, seq)))  # from an earlier copy of the same write
         both = np.concatenate([there, records[part]]) if len(there) else records[part]
         _rewrite(database, flow, (end_us, origin, seq), both)
     return True
@@ -231,7 +158,7 @@ def thin(database: Connection, flow: str, group: Group, step_us: int = MINUTE_US
         "AND due_us BETWEEN ? AND ? ORDER BY due_us, seq"
     )
     unread, greatest = database.execute(query, (flow, *group[:3])).fetchall(), nobody()
-    if sum(size for *_, size in unread) > MOST_STEPS * _ROW_1.itemsize:
+    if sum(size for *_, size in unread) > MOST_STEPS * ROW_1.itemsize:
         step_us = 0
     while unread:
         keys, size = [], 0
@@ -239,8 +166,8 @@ def thin(database: Connection, flow: str, group: Group, step_us: int = MINUTE_US
             keys.append(unread[-1][:3])
             size += unread.pop()[3]
         parts = [(key, _read(database, flow, key)) for key in keys]
-        parts.sort(key=lambda part: len(part[1]) % _ROW_1.itemsize > 0)  # the order in which they are decoded
-        rows = _decode([batch for _, batch in parts])
+        parts.sort(key=lambda part: len(part[1]) % ROW_1.itemsize > 0)  # the order in which they are decoded
+        rows = decode([batch for _, batch in parts])
         needed = np.zeros(len(rows) + 1, np.bool_)  # the last stands for the rows of later batches
         numbered = Presence.concat([greatest, replace(rows, device_state={"row": np.arange(len(rows))})])
         numbered = numbered.greatest(step_us)
@@ -250,7 +177,7 @@ def thin(database: Connection, flow: str, group: Group, step_us: int = MINUTE_US
             kept = needed[start : start + count(batch)]
             start += len(kept)
             if not kept.all():
-                _rewrite(database, flow, key, _records(batch)[kept])
+                _rewrite(database, flow, key, records_of(batch)[kept])
 
 
 def _read(database: Connection, flow: str, key: BatchKey) -> bytes:
@@ -261,7 +188,7 @@ def _read(database: Connection, flow: str, key: BatchKey) -> bytes:
 def _rewrite(database: Connection, flow: str, key: BatchKey, records: NDArray[np.void]) -> None:
     database.execute("DELETE FROM batches WHERE flow = ? AND due_us = ? AND origin = ? AND seq = ?", (flow, *key))
     if len(records):
-        database.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (flow, *key, _encode(records)))
+        database.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (flow, *key, encode(records)))
 
 
 def tallies(database: Connection, flow: str) -> dict[str, OriginTally]:
@@ -285,7 +212,7 @@ def backlog(database: Connection, flow: str) -> int:
         "SELECT total(length(fixes) / CASE length(fixes) % :first WHEN 0 THEN :first ELSE :second END) "
         "FROM batches WHERE flow = :flow"
     )
-    return int(database.execute(query, {"first": _ROW_1.itemsize, "second": ROW.itemsize, "flow": flow}).fetchone()[0])
+    return int(database.execute(query, {"first": ROW_1.itemsize, "second": ROW.itemsize, "flow": flow}).fetchone()[0])
 
 
 def _not_from(others: Collection[str]) -> str:
@@ -301,7 +228,7 @@ def earliest_due(database: Connection, flow: str, others: Collection[str], after
 def sizes(database: Connection, flow: str, ends_us: Sequence[int]) -> list[int]:
     """Return about how many fixes are due between each two of some times."""
     query = "SELECT total(length(fixes)) FROM batches WHERE flow = ? AND due_us > ? AND due_us <= ?"
-    return [int(database.execute(query, (flow, *span)).fetchone()[0]) // _ROW_1.itemsize for span in pairwise(ends_us)]
+    return [int(database.execute(query, (flow, *span)).fetchone()[0]) // ROW_1.itemsize for span in pairwise(ends_us)]
 
 
 def seal(
@@ -324,8 +251,8 @@ def seal(
         unread.append(fixes)
         size += len(fixes)
         if not whole and size > max(_READ_BYTES, len(arrived) * ROW.itemsize):
-            arrived, unread, size = Presence.concat([arrived, _decode(unread)]).greatest(step_us), [], 0
-    arrived = Presence.concat([arrived, _decode(unread)])
+            arrived, unread, size = Presence.concat([arrived, decode(unread)]).greatest(step_us), [], 0
+    arrived = Presence.concat([arrived, decode(unread)])
     return Sealed(arrived if whole else arrived.greatest(step_us), tallies(database, flow), borrowed)
 
 
@@ -341,7 +268,7 @@ def waiting(database: Connection, flow: str, devices: Ints) -> Fixes:
             unread.append(batch)
             size += len(batch)
         if batch is None or size > _SEARCH_BYTES:
-            fixes, unread, size = _decode(unread).fixes, [], 0
+            fixes, unread, size = decode(unread).fixes, [], 0
             found.append(fixes.take(np.isin(fixes.device, devices) & ~np.isnan(fixes.lat)))
     return Fixes.concat(found)
 
@@ -350,7 +277,7 @@ def erase(database: Connection, flow: str, forgotten: Forgotten) -> None:
     """Delete the forgotten rows from all the batches that are kept here."""
     keys = database.execute("SELECT due_us, origin, seq FROM batches WHERE flow = ?", (flow,)).fetchall()
     for key in keys:
-        records = _records(_read(database, flow, key))
+        records = records_of(_read(database, flow, key))
         if (gone := forgotten.covers(presence_of(records).fixes)).any():
             _rewrite(database, flow, key, records[~gone])
 
@@ -359,9 +286,9 @@ def _without(copy: Copy, forgotten: Forgotten) -> Copy:
     """Leave the forgotten rows out of batches that another node has sent."""
     kept = []
     for due_us, origin, seq, batch in copy.batches:
-        records = _records(batch)
+        records = records_of(batch)
         if len(records := records[~forgotten.covers(presence_of(records).fixes)]):
-            kept.append((due_us, origin, seq, _encode(records)))
+            kept.append((due_us, origin, seq, encode(records)))
     return replace(copy, batches=kept)
 
 

@@ -4,7 +4,7 @@ from dense.ingest.refusals import Unavailable
 from dense.node import roster
 from dense.node.calls import Call
 from dense.node.catalog import Catalog
-from dense.node.intake import batches
+from dense.node.intake import batch_bytes, batches
 from dense.node.intake.backlog import Backlog
 from dense.node.intake.routes import Routes
 from dense.node.store import FlowStore
@@ -56,5 +56,5 @@ class Copies:
     async def _keep(self, copy: batches.Copy) -> None:
         period_us, forgotten = self._backlog.period_us(copy.flow), self._catalog.forgotten(copy.flow)
         await self._store.run(batches.keep, copy, period_us, forgotten)
-        self._backlog.add(copy.flow, sum(batches.count(batch[-1]) for batch in copy.batches))
+        self._backlog.add(copy.flow, sum(batch_bytes.count(batch[-1]) for batch in copy.batches))
         await self._routes.report(copy)

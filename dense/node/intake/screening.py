@@ -13,7 +13,7 @@ from dense.ingest.device_keys import as_points
 from dense.ingest.own_fields import FieldReader, no_fields
 from dense.ingest.receiver import NO_IDS, Ids, Sender
 from dense.node.flow import Flow
-from dense.node.intake import batches
+from dense.node.intake import batch_bytes
 from dense.node.wall_clock import FUTURE_US
 from dense.presence.forgotten import Forgotten
 from dense.presence.latest import period_end
@@ -69,7 +69,7 @@ class Screen:
         if self.absent is not None and len(found := self.absent[good[self.absent]]):
             dropped_rows[Drop.NOT_PRESENT], good[found] = found, False  # stored, since the fix may be on its way
         flow, now_us = self.flow, None if self.flow.replay else round(self.now * SECOND_US)
-        parts = batches.by_period(stored, flow.period_us, flow.filtered, upgraded=self.upgraded, now_us=now_us)
+        parts = batch_bytes.by_period(stored, flow.period_us, flow.filtered, upgraded=self.upgraded, now_us=now_us)
         accepted_us = rows.fixes.time_us[good] if dropped_rows else rows.fixes.time_us
         tally = self._tally(accepted_us, write.dropped, dropped_rows)
         if flow.where is not None and not (good & (rows.fixes.lat != LEFT)).any():

@@ -12,7 +12,7 @@ from dense.core.fixes import LEFT, Drop
 from dense.ingest.bodies import ParsedFix, fields_of
 from dense.ingest.receiver import Sender
 from dense.ingest.refusals import Overloaded
-from dense.node.intake import batches
+from dense.node.intake import batch_bytes
 from dense.node.intake.screening import Screened, Write
 from dense.presence.settle import Reach
 from dense_overlay.peer import Peer
@@ -79,7 +79,7 @@ class Singles:
         del self._next[stream, sender]
 
     async def _write_group(self, stream: str, sender: Sender, group: _Group) -> dict[int, Drop]:
-        rows = batches.presence_of(np.array(group.rows, batches.ROW))
+        rows = batch_bytes.presence_of(np.array(group.rows, batch_bytes.ROW))
         write = Write(rows, group.beats, group.dropped, sender, ids=group.ids.items, fields=fields_of(group.fixes))
         screened = await self._write(stream, write)
         return {row: reason for reason, dropped in screened.dropped_rows.items() for row in dropped.tolist()}

@@ -21,7 +21,7 @@ from dense.ingest.refusals import Full, Overloaded, Unavailable, UnknownStream
 from dense.node import roster
 from dense.node.catalog import Catalog
 from dense.node.flow import Flow, published_until_us
-from dense.node.intake import batches, device_limit
+from dense.node.intake import batch_bytes, batches, device_limit
 from dense.node.intake.backlog import Backlog
 from dense.node.intake.copies import Copies
 from dense.node.intake.forwarding import Forwarding
@@ -213,7 +213,7 @@ class Intake:
         if flow.keeping:
             await self._ids.keep(flow, screened.fixes, {key: name for key, name in write.ids() if name})
         copy = await self._append(flow, write, screened)
-        self.backlog.add(flow.id, sum(map(batches.count, screened.parts.values())), write.sender.token)
+        self.backlog.add(flow.id, sum(map(batch_bytes.count, screened.parts.values())), write.sender.token)
         await self.copies.send(copy)
         await self.routes.report(copy)
         return screened
