@@ -95,6 +95,16 @@ def test_a_one_off_teaches_nothing_however_long_it_lasts(follower, rng):
     assert again.score[0] == pytest.approx(first.score[0], rel=0.05)
 
 
+@pytest.mark.parametrize("night_us", [THURSDAY, THURSDAY + 2 * DAY], ids=["a working day", "the first Saturday"])
+def test_a_crowd_at_an_hour_when_the_fleet_rests_does_not_become_its_own_routine(rng, night_us):
+    follower = Follower(tracking())
+    for day_us in range(MONDAY, night_us, DAY):
+        follower.live(day_us + 7 * HOUR, day_us + 19 * HOUR, lambda _: ordinary(rng))
+    periods = follower.live(night_us, night_us + 3 * HOUR, lambda _: [crowd(rng, 80, 4000, first=99)])
+    assert [period.sightings.kind.tolist() for period in periods] == [[Kind.UNUSUAL]] * 3
+    assert periods[-1].sightings.expected[0] < 1
+
+
 @pytest.mark.parametrize("hours", [(9, 12), (-1, 24)], ids=["a daily market", "a new depot"])
 def test_a_lasting_change_becomes_routine(follower, rng, hours):
     def scene(end_us):

@@ -42,7 +42,7 @@ class RoutineWeights:
     end_us: int
     known: bool  # there is enough history to tell kinds
     settled: bool  # there is a day of history, so a deviation from it means something
-    familiar: bool  # this kind of day has been seen enough at this hour
+    familiar: bool  # a surge is taken for a one-off, and not for the way of a new kind of day
     read: Floats  # per slot, and then for the all-day sum: the weights that give a place's expected devices
     nearby: Floats  # the same for an hour earlier and later, and three hours earlier and later, in four rows
     cover: float  # at least 1: the factor that undoes a shortfall in devices online
@@ -180,10 +180,14 @@ def _usual(sums: Floats, weights: Floats, online: int) -> float:
 def _weigh_slots(sums: Floats, hour: float, rests: bool, online: int, reads: Floats) -> tuple[bool, float]:
     """Find the weights that give a place's expected devices, now and at each of `_HOURS_OFF`.
 
-    Returns whether this kind of day is familiar at this hour, and how many devices are usually online.
+    Returns whether a surge is a one-off, and how many devices are usually online. It is one if this kind of day is
+    familiar at this hour. It is also one if today would outweigh all of this hour's history, as when a crowd gathers
+    while the fleet rests, since the crowd would otherwise be its own routine a period later.
     """
     _weigh(hour, _READ_HOURS, rests, 0.0, reads[0])
     familiar, all_day, usual_now = _weighted(sums, _HOURS_EVER, reads[0]) >= _ENOUGH_DAYS * _READ_HOURS, 0.0, 0.0
+    _weigh(hour, _READ_HOURS, rests, 1.0, reads[0])
+    outweighs = online * _READ_HOURS > _weighted(sums, _DEVICE_HOURS, reads[0])
     for slot in range(SLOTS):
         all_day += sums[_DEVICE_HOURS, slot]
     for row in range(len(reads)):
@@ -196,7 +200,7 @@ def _weigh_slots(sums: Floats, hour: float, rests: bool, online: int, reads: Flo
         weights[SLOTS], total = prior / all_day if all_day else 0.0, _weighted(sums, _DEVICE_HOURS, weights) + prior
         for slot in range(SLOTS + 1):
             weights[slot] = weights[slot] / total * devices
-    return familiar, usual_now
+    return familiar or outweighs, usual_now
 
 
 @lean_kernel
