@@ -215,6 +215,16 @@ def test_at_random_moments_and_filters_the_map_list_timeline_and_files_agree(pag
     expect(page.locator("#clock")).to_contain_text("Tue 7 May 2024")
 
 
+def test_a_pin_has_the_colour_of_its_line_while_a_lesser_event_is_under_way_there(page, tmp_path):
+    rows = crowd("depot", 10, 38, 23.7, [6 * hour for hour in range(192) if hour % 24 < 3])
+    rows += crowd("fair", 40, 38, 23.7, [6 * 178, 6 * 179]) + crowd("match", 80, 38.05, 23.7, [6 * 178, 6 * 179])
+    rows += [row for n in range(12) for row in crowd(f"alone{n}-", 1, 38.1, 23.7 + n / 100, range(0, 6 * 192, 6))]
+    viewer.visit(page, report_of(rows, tmp_path, period="1h", ttl="1h"))
+    routine = next(event for event in viewer.ResultFiles(tmp_path / "out").events if event["kind"] == "routine")
+    viewer.change_address(page, time=routine["peak"])
+    expect(page.locator(".pin", has_text="2")).to_have_class(re.compile("unusual.*hollow"))
+
+
 def test_an_area_finds_an_event_that_passed_through_it(page, tmp_path):
     rows = [row for step in range(6) for row in crowd("a", 30 - step, 38, 23.7 + step * 6e-4, [step])]
     viewer.check_area_of_a_walk(viewer.visit(page, report_of(rows, tmp_path)), 38.0001, 23.7031)
