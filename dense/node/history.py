@@ -79,9 +79,9 @@ class History:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._updated = Signal()
-        """Fires when the results or estimates in this node's table change."""
+        """Fires when a result or an estimate is put in this node's table."""
         for prefix in (RESULTS, ESTIMATES):
-            peer.table.watch(prefix, lambda key, value: self._updated.fire())
+            peer.table.watch_puts(prefix, lambda key, value: self._updated.fire())
 
     async def periods(self, name: str, after_us: int | None = None) -> AsyncIterator[Published]:
         graph = records.find(self._peer.table, name).graph

@@ -108,7 +108,9 @@ class OverlayStore:
         entries = [Entry.decode(msgpack.unpackb(entry, use_list=False)) for (entry,) in stored]
         return _raft_state(self.reader), entries
 
-    def write(self, write: Write, updates: Sequence[ConfigUpdate | StagedSnapshot], watched: list[str]) -> WriteEffects:
+    def write(
+        self, write: Write, updates: Sequence[ConfigUpdate | StagedSnapshot], watched: tuple[str, ...]
+    ) -> WriteEffects:
         editor, effects = TableEditor(self._writer, "rows"), WriteEffects()
         base = write.state.base.at
         with self._transaction(sync=write.sync):
@@ -124,7 +126,9 @@ class OverlayStore:
             effects.outcomes = [editor.apply(entry.command) for entry in write.committed]
             self._set(raft=write.state)
         self._unchecked_bytes += sum(len(entry.command) for entry in write.entries + write.committed)
-        effects.changes = editor.changes
+        effects.changes = [
+            (key, value) for key, value in editor.changes if value is not None or key.startswith(watched)
+        ]
         return effects
 
     def begin_staging(self) -> None:
@@ -195,7 +199,7 @@ class OverlayStore:
             editor.change((key, None) for (key,) in held if key not in kept)
         editor.change(update.changes)
 
-    def _adopt_staged(self, watched: list[str]) -> list[str]:
+    def _adopt_staged(self, watched: Sequence[str]) -> list[str]:
         query = (
             "SELECT key FROM {} AS one LEFT JOIN {} AS other USING (key) "
             "WHERE one.key >= ? AND one.key < ? AND one.value IS NOT other.value"

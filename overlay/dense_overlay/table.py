@@ -55,6 +55,8 @@ class Table:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._watchers: list[tuple[str, Watcher]] = []
+        self.watched: tuple[str, ...] = ()
+        """The prefixes under which deletions and snapshots are reported too."""
 
     def get(self, key: str) -> bytes | None:
         return _get(self._connection, "rows", key)
@@ -70,11 +72,15 @@ class Table:
 
     def watch(self, prefix: str, callback: Watcher) -> None:
         """Call back after each change under a prefix, with None for a deletion. A snapshot reports what differs."""
-        self._watchers.append((prefix, callback))
+        self.watch_puts(prefix, callback)
+        self.watched += (prefix,)
 
-    @property
-    def watched(self) -> list[str]:
-        return [prefix for prefix, _ in self._watchers]
+    def watch_puts(self, prefix: str, callback: Watcher) -> None:
+        """Call back after each commit's put under a prefix that holds too many keys to `watch`.
+
+        Reporting each key of a snapshot or a deleted range would hold up the event loop until the node is judged dead.
+        """
+        self._watchers.append((prefix, callback))
 
     def announce(self, changes: Iterable[Change]) -> None:
         for key, value in changes:

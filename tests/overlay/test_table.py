@@ -92,6 +92,19 @@ async def test_a_snapshot_crosses_a_slow_link_while_the_table_keeps_changing(wor
 
 
 @simulated
+async def test_a_watcher_of_puts_hears_of_neither_a_snapshot_nor_a_deleted_range(world):
+    (a,) = await cluster(world, 1)
+    await a.commit({f"history/{number}": b"" for number in range(100)})
+    b, heard = await boot(world, "h1", "h0"), []
+    assert not b.holds_all
+    b.table.watch_puts("history/", lambda *change: heard.append(change))
+    await until(lambda: b.holds_all)
+    await b.commit({"history/new": b"1"}, delete_ranges=[("history/0", "history/:")])
+    await until(lambda: b.table.scan("history/") == [("history/new", b"1")])
+    assert heard == [("history/new", b"1")]
+
+
+@simulated
 async def test_a_leader_with_a_full_disk_is_replaced_and_recovers(world):
     a, b, _ = await cluster(world, 3)
     world.host("h0").disk.set_full(True)

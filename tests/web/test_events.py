@@ -192,3 +192,10 @@ async def test_a_folder_of_the_last_release_is_indexed(tmp_path, monkeypatch):
         await eventually(lambda: asyncio.sleep(0, served.services.peer.table.scan(records.index_prefix("kept"))[8:]))
         folded = fold([each.period async for each in served.services.apps.history("kept")]).events()
         assert (await served.call("GET", "/v1/apps/kept/events"))["features"] == features(folded) != []
+
+
+async def test_a_long_history_adds_nothing_to_what_a_copy_of_the_table_reports_key_by_key(served):
+    await with_history(served)
+    table = served.services.peer.table
+    assert len(table.scan(records.RESULTS)) > 100
+    assert sum(len(table.scan(prefix)) for prefix in table.watched) < 20

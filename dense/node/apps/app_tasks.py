@@ -37,7 +37,7 @@ class AppTasks:
     def __init__(self, peer: Peer, directory: ComponentFinder, app: App) -> None:
         self._peer, self._directory, self.app = peer, directory, app
         graph = app.graph
-        self.updated = Signal()  # fires when its results or estimates change
+        self.updated = Signal()  # fires when a result or an estimate of it is stored
         self.health = {part.name: Health() for part in graph.parts}
         self.last_result = records.last_key(peer.table, results_prefix(app.name))
         self.closing_s = 0.0  # how long a period takes from its seal to being published

@@ -35,9 +35,9 @@ class LeaderLoop:
         self._idle_nodes: set[str] = set()
         self._bulletins = Bulletins(peer, self._wake)
         self._running = self._apps_changed = False
-        peer.table.watch(RESULTS, self._on_result)
+        peer.table.watch_puts(RESULTS, self._on_result)
         for prefix in (RESULTS, ESTIMATES):
-            peer.table.watch(prefix, self._on_history)
+            peer.table.watch_puts(prefix, self._on_history)
         peer.table.watch(APPS, self._on_app)
 
     @property
