@@ -3,16 +3,14 @@
 Each region keeps the diary of its own blocks. A lone arrival in a block's half hour is not tallied.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from dense.core.arrays import Ints
 from dense.core.codec import storable
 from dense.events.routine.other_days import OtherDays
-from dense.events.routine.tallies import HALF_HOURS, Calendar, Tallies
+from dense.events.routine.tallies import HALF_HOURS, Calendar, Int32s, Tallies
 
 
 @storable("events.Diary")
@@ -23,21 +21,20 @@ class Diary:
     filed: Tallies = field(default_factory=Tallies)  # by cell
     new: list[Tallies] = field(default_factory=list)
     _others: tuple[object, OtherDays] | None = field(default=None, init=False)  # the last asked for, and for what
+    _filed_on: tuple[int, Int32s] | None = field(default=None, init=False)  # a day, and its filed tallies' half hours
 
     def __len__(self) -> int:
-        return self._sizes[None]
+        return len(self.filed) + sum(map(len, self.new))
 
     def tallies_in(self, half_hour: int) -> int:
-        return self._sizes[half_hour]
-
-    @cached_property
-    def _sizes(self) -> Counter[int | None]:
-        """How many tallies there are of each half hour, and in all."""
-        return sum(map(_sizes_of, self.new), _sizes_of(self.filed))
+        day, filed = half_hour // HALF_HOURS, self.filed.half_hour
+        if self._filed_on is None or self._filed_on[0] != day:
+            self._filed_on = day, filed[filed // HALF_HOURS == day]
+        half_hours = self._filed_on[1], *(tallies.half_hour for tallies in self.new)
+        return sum(int(np.count_nonzero(each == half_hour)) for each in half_hours)
 
     def add(self, tallies: Tallies) -> None:
         if len(tallies):
-            self._sizes.update(_sizes_of(tallies))
             self.new.append(tallies)
 
     def other_days(self, calendar: Calendar, day: int, tz: str, slack: float) -> OtherDays:
@@ -68,8 +65,3 @@ class Diary:
         filed = Tallies.by_cell([self.filed, *self.new]) if self.new else self.filed
         kept = np.isin(filed.half_hour // HALF_HOURS, days)
         return Diary(filed if kept.all() else filed.take(kept))
-
-
-def _sizes_of(tallies: Tallies) -> Counter[int | None]:
-    half_hours, sizes = np.unique(tallies.half_hour, return_counts=True)
-    return Counter({None: len(tallies), **dict(zip(half_hours.tolist(), sizes.tolist(), strict=True))})
