@@ -1,3 +1,5 @@
+import gc
+
 from hypothesis import HealthCheck, settings
 
 from tests.browser import browser, page, phone  # noqa: F401
@@ -13,3 +15,9 @@ _SLOWEST = "test_last_release.py", "test_docs.py", "test_deploy.py", "test_packa
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in _SLOWEST)
+
+
+def pytest_collection_finish():
+    """Collect garbage as a node does. The libraries and tests are millions of objects that would be scanned often."""
+    gc.freeze()
+    gc.set_threshold(10_000)
