@@ -147,6 +147,26 @@ def test_a_full_flow_counts_what_it_loses_and_holds_up_no_other(tmp_path, monkey
     assert (found["daily"].tally.accepted, found["daily"].tally.dropped) == (35, {"backlog_full": 20})
 
 
+def test_a_sender_is_not_refused_for_fixes_whose_period_closed_just_after_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_BACKLOG", 20)
+    cluster = Cluster(0, tmp_path, 1)
+
+    def crowd_of(period):
+        time_us = START_US + period * PERIOD_US - SECOND_US
+        return Fixes.of(device=range(30), time_us=[time_us] * 30, lat=[45.0] * 30, lon=[90.0] * 30)
+
+    async def scenario():
+        await cluster.start()
+        await asyncio.sleep(5)
+        for period, pause_s in (1, 0.1), (2, 3), (3, 0):
+            assert (await send(cluster, crowd_of(period), GREEDY)).accepted == 30
+            await cluster.complete(START_US + period * PERIOD_US)
+            await cluster.published(START_US + period * PERIOD_US)
+            await asyncio.sleep(pause_s)
+
+    cluster.world.run(scenario())
+
+
 def test_a_flow_that_cannot_close_leaves_another_its_new_devices_and_its_disk(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(backlog, "MAX_BACKLOG", 90)
     monkeypatch.setattr(device_limit, "MAX_DEVICES", 150)

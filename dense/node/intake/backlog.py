@@ -32,6 +32,7 @@ class _Waiting:
     by_token: Counter[str] = field(default_factory=Counter)  # estimates, which shrink in step with `fixes`
     count_at: float = -math.inf  # when the next count may be made
     refusing: bool = False  # since the last count
+    stale: bool = True  # batches may have been deleted since the last count, or there has been none
     published_us: int = -(2**63)
     published_at: float = -math.inf
     thinned_at: float = field(default_factory=clock)  # or published, which deletes batches too
@@ -87,6 +88,7 @@ class Backlog:
         """Note that a published period's batches have been deleted."""
         waiting = self._of(flow)
         waiting.published_us, waiting.published_at, waiting.thinned_at = end_us, clock(), clock()
+        waiting.stale = True
         if waiting.refusing or clock() >= waiting.count_at:  # a replay may be thousands of periods ahead
             await self._count(flow)
 
@@ -94,7 +96,7 @@ class Backlog:
         """Thin the batches of the flows whose periods are long, or do not close."""
         for flow in list(self._catalog.programs):
             waiting = self._of(flow)
-            if waiting.count_at == -math.inf or (waiting.refusing and clock() >= waiting.count_at):
+            if (waiting.stale or waiting.refusing) and clock() >= waiting.count_at:
                 await self._count(flow)
             if clock() >= waiting.thinned_at + THIN_S or waiting.fixes - waiting.left >= max(THIN_FIXES, waiting.left):
                 await self._thin(flow, waiting)
@@ -123,7 +125,7 @@ class Backlog:
 
     async def _count(self, flow: str) -> None:
         waiting, started = self._of(flow), clock()
-        waiting.count_at, waiting.refusing = started + _COUNT_S, False
+        waiting.count_at, waiting.refusing, waiting.stale = started + _COUNT_S, False, False
         fixes = await self._store.run(batches.backlog, flow)
         waiting.count_at = started + max(_COUNT_S, (clock() - started) / _COUNT_SHARE)
         kept = min(1.0, fixes / max(waiting.fixes, 1))
