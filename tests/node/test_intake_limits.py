@@ -158,11 +158,11 @@ def test_a_sender_is_not_refused_for_fixes_whose_period_closed_just_after_anothe
     async def scenario():
         await cluster.start()
         await asyncio.sleep(5)
-        for period, pause_s in (1, 0.1), (2, 3), (3, 0):
+        for period in 1, 2, 3:
             assert (await send(cluster, crowd_of(period), GREEDY)).accepted == 30
             await cluster.complete(START_US + period * PERIOD_US)
             await cluster.published(START_US + period * PERIOD_US)
-            await asyncio.sleep(pause_s)
+            await asyncio.sleep(0.1)
 
     cluster.world.run(scenario())
 

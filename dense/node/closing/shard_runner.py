@@ -271,18 +271,19 @@ class ShardRunner:
         if notice.end_us is not None and not (here.order and here.order.version > notice.version):
             self._intake.sealed_us[flow] = notice.end_us  # even if earlier, since a clock may have been set back
 
-        def tidy(database: Connection) -> None:
-            if notice.end_us is not None:
-                batches.release(database, flow, notice.end_us, notice.seals, borrowed)
+        def tidy(database: Connection) -> int:
             journal.prune(database, flow, notice.version, kept)
             journal.delete_before_erasure(database, flow, notice.shards)
+            if notice.end_us is None:
+                return 0
+            return batches.release(database, flow, notice.end_us, notice.seals, borrowed)
 
         if not self._mine(notice):
             self._intake.devices.holds(flow, nobody().fixes.device)
-        await self._store.run(tidy)
+        released = await self._store.run(tidy)
         if notice.end_us is not None and (program := self._catalog.programs.get(flow)):
             self._intake.devices.published(program.flow, notice.end_us)
-            await self._intake.backlog.released(flow, notice.end_us)
+            await self._intake.backlog.released(flow, notice.end_us, released)
         await self._checkpoint(flow, periods=CHECKPOINT_PERIODS)
 
     async def checkpoint_now(self, flow: str) -> None:

@@ -28,11 +28,10 @@ _LEAST_TRACKED = 100  # a sender with fewer waiting fixes is forgotten
 class _Waiting:
     """What is known of one flow's batches on this node, its own and the copies."""
 
-    fixes: int = 0  # between counts, it only rises
+    fixes: int = 0  # too high if a copy came twice, until the next count
     by_token: Counter[str] = field(default_factory=Counter)  # estimates, which shrink in step with `fixes`
     count_at: float = -math.inf  # when the next count may be made
     refusing: bool = False  # since the last count
-    stale: bool = True  # batches may have been deleted since the last count, or there has been none
     published_us: int = -(2**63)
     published_at: float = -math.inf
     thinned_at: float = field(default_factory=clock)  # or published, which deletes batches too
@@ -41,6 +40,13 @@ class _Waiting:
     filing: asyncio.Lock = field(default_factory=asyncio.Lock)
     filing_us: int | None = None  # the period that new batches are filed under
     filed_us: int | None = None  # the period that all are
+
+    def correct(self, fixes: int) -> None:
+        """Note how many fixes wait now, and shrink each token's estimate in step."""
+        kept = min(1.0, fixes / max(self.fixes, 1))
+        least = min(_LEAST_TRACKED, fixes // 10)
+        self.by_token = Counter({t: round(n * kept) for t, n in self.by_token.items() if n * kept > least})
+        self.fixes = self.left = fixes
 
 
 class Backlog:
@@ -84,11 +90,11 @@ class Backlog:
                 self.moves += await self._store.run(batches.refile, flow, period_us)
                 waiting.filed_us = period_us
 
-    async def released(self, flow: str, end_us: int) -> None:
-        """Note that a published period's batches have been deleted."""
+    async def released(self, flow: str, end_us: int, fixes: int) -> None:
+        """Note that a published period's batches have been deleted, with so many fixes."""
         waiting = self._of(flow)
+        waiting.correct(max(0, waiting.fixes - fixes))
         waiting.published_us, waiting.published_at, waiting.thinned_at = end_us, clock(), clock()
-        waiting.stale = True
         if waiting.refusing or clock() >= waiting.count_at:  # a replay may be thousands of periods ahead
             await self._count(flow)
 
@@ -96,7 +102,7 @@ class Backlog:
         """Thin the batches of the flows whose periods are long, or do not close."""
         for flow in list(self._catalog.programs):
             waiting = self._of(flow)
-            if (waiting.stale or waiting.refusing) and clock() >= waiting.count_at:
+            if waiting.count_at == -math.inf or (waiting.refusing and clock() >= waiting.count_at):
                 await self._count(flow)
             if clock() >= waiting.thinned_at + THIN_S or waiting.fixes - waiting.left >= max(THIN_FIXES, waiting.left):
                 await self._thin(flow, waiting)
@@ -125,10 +131,7 @@ class Backlog:
 
     async def _count(self, flow: str) -> None:
         waiting, started = self._of(flow), clock()
-        waiting.count_at, waiting.refusing, waiting.stale = started + _COUNT_S, False, False
+        waiting.count_at, waiting.refusing = started + _COUNT_S, False
         fixes = await self._store.run(batches.backlog, flow)
         waiting.count_at = started + max(_COUNT_S, (clock() - started) / _COUNT_SHARE)
-        kept = min(1.0, fixes / max(waiting.fixes, 1))
-        least = min(_LEAST_TRACKED, fixes // 10)
-        waiting.by_token = Counter({t: round(n * kept) for t, n in waiting.by_token.items() if n * kept > least})
-        waiting.fixes = waiting.left = fixes
+        waiting.correct(fixes)

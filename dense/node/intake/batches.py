@@ -208,11 +208,13 @@ def origins(database: Connection, flow: str) -> set[str]:
 
 def backlog(database: Connection, flow: str) -> int:
     """How many fixes wait."""
-    query = (
-        "SELECT total(length(fixes) / CASE length(fixes) % :first WHEN 0 THEN :first ELSE :second END) "
-        "FROM batches WHERE flow = :flow"
-    )
-    return int(database.execute(query, {"first": ROW_1.itemsize, "second": ROW.itemsize, "flow": flow}).fetchone()[0])
+    return _fixes_where(database, "flow = ?", (flow,))
+
+
+def _fixes_where(database: Connection, where: str, values: Sequence[str | int]) -> int:
+    size = f"CASE length(fixes) % {ROW_1.itemsize} WHEN 0 THEN {ROW_1.itemsize} ELSE {ROW.itemsize} END"
+    query = f"SELECT total(length(fixes) / {size}) FROM batches WHERE {where}"
+    return int(database.execute(query, values).fetchone()[0])
 
 
 def _not_from(others: Collection[str]) -> str:
@@ -292,16 +294,19 @@ def _without(copy: Copy, forgotten: Forgotten) -> Copy:
     return replace(copy, batches=kept)
 
 
-def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> None:
-    """Delete what a published period has used: each origin's writes up to its seal, and the borrowed copies."""
-    database.executemany(
-        "DELETE FROM batches WHERE flow = ? AND due_us <= ? AND origin = ? AND seq <= ?",
-        [(flow, end_us, origin, seq) for origin, seq in seals.items()],
-    )
-    database.executemany(
-        "DELETE FROM batches WHERE flow = ? AND due_us = ? AND origin = ? AND seq = ?",
-        [(flow, *key) for key in borrowed],
-    )
+def release(database: Connection, flow: str, end_us: int, seals: Mapping[str, int], borrowed: list[BatchKey]) -> int:
+    """Delete what a published period has used, and return how many fixes that was.
+
+    It used each origin's writes up to its seal, and the borrowed copies.
+    """
+
+    def delete(where: str, *values: str | int) -> int:
+        fixes = _fixes_where(database, where, values)
+        database.execute(f"DELETE FROM batches WHERE {where}", values)
+        return fixes
+
+    own = sum(delete("flow = ? AND due_us <= ? AND origin = ? AND seq <= ?", flow, end_us, *s) for s in seals.items())
+    return own + sum(delete("flow = ? AND due_us = ? AND origin = ? AND seq = ?", flow, *key) for key in borrowed)
 
 
 def page(database: Connection, flow: str, others: Collection[str], after: BatchKey | None) -> Copy:
