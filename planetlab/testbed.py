@@ -59,7 +59,6 @@ class Testbed:
 
     folder: Path
     user: str
-    python: str  # one that the account can run
     _stack: ExitStack
 
     @property
@@ -69,6 +68,15 @@ class Testbed:
     @property
     def ssh_config(self) -> Path:
         return self.folder / "ssh_config"
+
+    def python(self) -> str:
+        """Return a Python of this process's version that the account can run, so that its libraries fit."""
+        name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+        for path in os.path.realpath(sys.executable), f"/usr/bin/{name}":
+            with suppress(OSError, subprocess.CalledProcessError):
+                subprocess.run([path, "-I", "-c", ""], user=self.user, cwd="/", check=True, capture_output=True)
+                return path
+        raise FileNotFoundError(f"needs a {name} that an ordinary user can run. Install one outside root's home")
 
     def start_sshd(self, address: str, port: int, *, inside: Sequence[str] = ()) -> None:
         """It runs as the account itself. `inside` is a command that runs another, such as `ip netns exec NAME`."""
@@ -100,7 +108,7 @@ class Testbed:
         """Inventory settings with which hosts download and compile nothing: they get this process's libraries and
         compiled kernels."""
         environment, cache = self.folder / "environment", self.home / "kernels"
-        subprocess.run([self.python, "-m", "venv", "--without-pip", environment], check=True)
+        subprocess.run([self.python(), "-m", "venv", "--without-pip", environment], check=True)
         (libraries,) = environment.glob("lib/*/site-packages")
         pinned = [distribution(pin[1]) for need in release.requirements if (pin := re.match(r"([\w.-]+)==", need))]
         for found in pinned:
@@ -139,12 +147,12 @@ def open_testbed() -> Iterator[Testbed]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dense-hosts-"))).resolve()
         if os.geteuid() == 0:
-            bed = Testbed(folder, f"dense-{secrets.token_hex(4)}", "/usr/bin/python3", stack)
+            bed = Testbed(folder, f"dense-{secrets.token_hex(4)}", stack)
             subprocess.run(["useradd", "-M", "-d", bed.home, "-s", "/bin/bash", "-p", "*", bed.user], check=True)
             stack.callback(subprocess.run, ["userdel", "--force", bed.user], capture_output=True)
             folder.chmod(0o755)
         else:
-            bed = Testbed(folder, getpass.getuser(), sys.executable, stack)
+            bed = Testbed(folder, getpass.getuser(), stack)
         _furnish(bed)
         stack.callback(_kill_nodes, bed)
         yield bed

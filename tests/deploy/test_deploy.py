@@ -96,6 +96,10 @@ class Hosts:
 @pytest.fixture(scope="module")
 def hosts():
     with open_testbed() as bed:
+        try:
+            bed.python()
+        except FileNotFoundError as error:
+            pytest.skip(str(error))
         (bed.home / ".bashrc").write_text("printf 'Welcome to this host'\n")
         (bed.home / "crontab").write_text("0 3 * * * something else\n")
         hosts = Hosts(bed)
