@@ -69,12 +69,18 @@ class Testbed:
     def ssh_config(self) -> Path:
         return self.folder / "ssh_config"
 
+    @property
+    def _as_account(self) -> list[str]:
+        """The words that make a command run as the account."""
+        ids = pwd.getpwnam(self.user)
+        return ["setpriv", f"--reuid={ids.pw_uid}", f"--regid={ids.pw_gid}", "--clear-groups"] * (os.geteuid() == 0)
+
     def python(self) -> str:
         """Return a Python of this process's version that the account can run, so that its libraries fit."""
         name = f"python{sys.version_info.major}.{sys.version_info.minor}"
         for path in os.path.realpath(sys.executable), f"/usr/bin/{name}":
             with suppress(OSError, subprocess.CalledProcessError):
-                subprocess.run([path, "-I", "-c", ""], user=self.user, cwd="/", check=True, capture_output=True)
+                subprocess.run([*self._as_account, "env", path, "-I", "-c", ""], check=True, capture_output=True)
                 return path
         raise FileNotFoundError(f"needs a {name} that an ordinary user can run. Install one outside root's home")
 
@@ -82,10 +88,9 @@ class Testbed:
         """It runs as the account itself. `inside` is a command that runs another, such as `ip netns exec NAME`."""
         config, log = self.folder / f"sshd-{address}-{port}", self.folder / f"sshd-{address}-{port}.log"
         config.write_text(_SSHD.format(address=address, port=port, folder=self.folder, home=self.home))
-        ids = pwd.getpwnam(self.user)
-        drop = ["setpriv", f"--reuid={ids.pw_uid}", f"--regid={ids.pw_gid}", "--clear-groups"] * (os.geteuid() == 0)
+        command = [*inside, *self._as_account, "/usr/sbin/sshd", "-D", "-e", "-f", config]
         with log.open("w") as file:
-            server = subprocess.Popen([*inside, *drop, "/usr/sbin/sshd", "-D", "-e", "-f", config], stderr=file)
+            server = subprocess.Popen(command, stderr=file)
         self._stack.callback(server.wait)
         self._stack.callback(server.terminate)
         while "Server listening" not in log.read_text():
